@@ -1,0 +1,447 @@
+"""No false bound on large models and extreme numbers, by independent answers and by relations that need none.
+
+LIFTED_JAX_EXAMPLES=20 runs twenty times the examples, drawn afresh, and shrinks any that fails.
+"""
+
+import functools
+import itertools
+import os
+from collections import defaultdict
+
+import jax
+import numpy as np
+import pytest
+from families import (
+    COUPLINGS,
+    MASKS,
+    STYLES,
+    Choice,
+    Crowd,
+    Individuals,
+    RareWitness,
+    Strip,
+    Witnesses,
+    graph_worlds,
+    mp,
+    pairwise,
+    population_worlds,
+    strip_edges,
+    styled_tables,
+)
+from hypothesis import HealthCheck, Phase, given, reject, settings
+from hypothesis import strategies as st
+
+import lifted_jax as lj
+
+SEARCH = float(os.environ.get("LIFTED_JAX_EXAMPLES", "0"))
+TASKS = "sum", "map", "mmap"
+METHODS = {
+    "auto": (lj.Auto(), TASKS),
+    "exact": (lj.Exact(), TASKS),
+    "gdd": (lj.GDD(), TASKS),
+    "wmb": (lj.WMB(), TASKS),
+    "mean-field": (lj.MeanField(), TASKS),
+    "hierarchy": (lj.Hierarchy(), ("sum", "map")),
+    "spectral": (lj.Spectral(), ("sum", "map")),
+    "bp": (lj.BeliefPropagation(), ("sum",)),
+}
+PHASES = 8 if SEARCH else 4
+MILLION = 10**6
+RUNGS = 60
+
+
+def examples(count):
+    return settings(
+        max_examples=max(1, round(count * (SEARCH or 1))),
+        derandomize=not SEARCH,
+        database=None,
+        deadline=None,
+        phases=[Phase.explicit, Phase.generate, *[Phase.shrink] * bool(SEARCH)],
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+def runs(*names, tasks=TASKS):
+    pairs = [(name, task) for name in names or METHODS for task in METHODS[name][1] if task in tasks]
+    return pytest.mark.parametrize(("name", "task"), pairs)
+
+
+def among(*values):
+    return st.sampled_from(values)
+
+
+def between(low, high):
+    """Weights that no short binary fraction holds."""
+    return st.integers(0, 996).map(lambda step: low + (high - low) * (step + 0.5) / 997)
+
+
+seeds, styles, mild, rare = st.integers(0, 2**32 - 1), among(*STYLES), between(-3, 3), between(-30, -11)
+sizes, huge = among(MILLION, 300), among(1e30, 1e20, 1e15, 1e9)
+ladders = st.builds(Strip, styles, seeds, st.just(RUNGS))
+
+
+def sizes_for(name, task):
+    """Population sizes. Runs that list the groundings get a small one."""
+    return st.just(20) if task == "mmap" or name in ("gdd", "hierarchy") else sizes
+
+
+def choices(n):
+    k = among(1, 2, n // 3, n - 1)
+    return st.builds(Choice, st.just(n), k, among(*MASKS.values()), among(1, 0, 30, 1e7), seeds)
+
+
+def individuals(n):
+    plain = Individuals, n, rare | mild, rare | mild
+    return st.one_of(
+        st.builds(*plain, mild, cancelled=huge),
+        st.builds(*plain, huge | mild),
+        st.builds(*plain, huge.map(lambda weight: -weight)),
+        st.builds(*plain, mild, unavoidable=huge.map(lambda weight: -weight)),
+    )
+
+
+def paired_crowds(n):
+    tail = rare, rare | mild
+    return st.one_of(
+        st.builds(Crowd, n, among("S(x) v S(y)"), between(-60, -1), mild, rare | mild),
+        st.builds(Crowd, n, among("S(x) => S(y)"), huge | between(1, 60), mild, rare | mild),
+        st.builds(Crowd, n, among("S(x) ^ S(y)"), huge.map(lambda weight: -weight) | between(-3, 0), *tail),
+    )
+
+
+def counted_crowds(n):
+    formulas = among("EXIST x S(x)", "#x[S(x)] = 2", "#x[S(x)] >= 3")
+    return st.builds(Crowd, n, formulas, st.none() | huge | between(-40, 40), rare, rare | mild)
+
+
+def witnesses(n):
+    return st.builds(Witnesses, n, between(-35, 1)) | st.builds(RareWitness, n, rare, between(-1, 6))
+
+
+def slack(value):
+    return 1e-6 + 1e-13 * abs(value)
+
+
+def phases(model, name, task):
+    """The first few results. An example that the method is documented to refuse is dropped."""
+    try:
+        return list(itertools.islice(lj.anytime(model, METHODS[name][0], task=task), PHASES))
+    except lj.InputError as error:
+        if name in ("exact", "spectral") and "contradict" not in str(error):
+            reject()
+        raise
+
+
+def interval(model, name, task):
+    result = phases(model, name, task)[-1]
+    assert np.isfinite(result.upper)
+    return np.array([result.lower, result.upper])
+
+
+def assert_meet(*intervals):
+    """Some value lies in all these intervals, each of which may miss it by the slack."""
+    lower, upper = max(low for low, _ in intervals), min(high for _, high in intervals)
+    assert lower <= upper + 2 * slack(upper), intervals
+
+
+def check(case, name, task):
+    """Every phase holds the value and loosens nothing, and what comes with the bounds bears them out."""
+    value, lower, upper = case.value(task), -np.inf, np.inf
+    for result in phases(case.model, name, task):
+        assert result.lower - slack(value) <= value <= result.upper + slack(value), result.trace
+        assert lower <= result.lower <= result.upper <= upper, result.trace
+        if task != "sum" and result.lower > lower:
+            assert result.lower <= case.achieved(task, result.assignment) + slack(result.lower)
+        lower, upper = result.lower, result.upper
+        if result.exact:
+            assert upper - lower <= slack(value)
+        if result.exact and task == "sum" and (result.stop or result.marginals is not None):
+            for key, marginal in case.marginals().items():
+                np.testing.assert_allclose(result.marginals[key], marginal, atol=1e-4, err_msg=str(key))
+    assert np.isfinite(result.estimate if name == "bp" else upper)
+    return result
+
+
+def check_oracle(case, worlds, query=None):
+    """The case's answers are those of enumeration. With no query, it has only the task `sum`."""
+
+    def close(found, weight):
+        expected = float(mp.log(weight))
+        return found == expected or abs(found - expected) <= 1e-12 + 1e-15 * abs(expected)
+
+    def key_of(world):
+        return str([world[key] for key in query])
+
+    weighted = [(world, mp.exp(score)) for world, score in worlds]
+    total = mp.fsum(weight for _, weight in weighted)
+    assert close(case.value("sum"), total)
+    for key, marginal in case.marginals().items():
+        if isinstance(key, str):
+            at = tuple(int(constant) - 1 for constant in key[2:-1].split(","))
+            expected = float(mp.fsum(w for world, w in weighted if world[key[0]][at]) / total)
+        else:
+            states = range(len(marginal))
+            expected = [float(mp.fsum(w for world, w in weighted if world[key] == s) / total) for s in states]
+        np.testing.assert_allclose(marginal, expected, atol=1e-14)
+    if query is not None:
+        summed = defaultdict(int)
+        for world, weight in weighted:
+            summed[key_of(world)] += weight
+        assert close(case.value("map"), max(weight for _, weight in weighted))
+        assert close(case.value("mmap"), max(summed.values()))
+        for world, weight in weighted[::13]:
+            assert close(case.achieved("map", world), weight)
+            assert close(case.achieved("mmap", world), summed[key_of(world)])
+
+
+# The oracles.
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("shape", [(3, 2, 2), (4, 1, 3)], ids=["ladder", "chain"])
+def test_transfer_matrices_match_enumeration(style, shape):
+    case = Strip(style, STYLES.index(style), *shape)
+    check_oracle(case, graph_worlds(case.model), [0, 1])
+
+
+@examples(15)
+@given(choices(6))
+def test_symmetric_polynomials_match_enumeration(case):
+    check_oracle(case, graph_worlds(case.model), [0, 1])
+
+
+@examples(15)
+@given(individuals(st.just(2)))
+def test_the_form_for_individuals_matches_enumeration(case):
+    check_oracle(case, population_worlds(case.model, {"A": 2, "B": 2}, []), ["A"])
+
+
+@pytest.mark.parametrize("formula", COUPLINGS)
+@pytest.mark.parametrize("coupling", [None, 0.7, -50.3, 1e30])
+def test_sums_over_counts_match_enumeration(formula, coupling):
+    case = Crowd(3, formula, coupling, -1.3, 0.4)
+    check_oracle(case, population_worlds(case.model, {"S": 3, "U": 3}, [formula] * (coupling is None)), ["S"])
+
+
+@pytest.mark.parametrize("weight", [0.3, -25])
+def test_the_forms_for_witnesses_match_enumeration(weight):
+    case = Witnesses(2, weight)
+    check_oracle(case, population_worlds(case.model, {"F": (2, 2)}, ["EXIST y F(x, y)"]))
+    case = RareWitness(2, weight, 5)
+    check_oracle(case, population_worlds(case.model, {"S": 2, "F": (2, 2)}, ["EXIST x S(x)"]))
+
+
+# Models with an answer.
+
+
+@runs()
+@examples(4)
+@given(case=ladders)
+def test_ladders(name, task, case):
+    check(case, name, task)
+
+
+@pytest.mark.parametrize("style", STYLES)
+@examples(2)
+@given(seed=seeds, name=among("auto", "exact"))
+def test_long_chains(style, seed, name):
+    case = Strip(style, seed, 200, 1, 3)
+    for task in TASKS:
+        result = check(case, name, task)
+        assert result.exact or style not in (*MASKS, "mild")
+
+
+@runs("auto", "hierarchy")
+@examples(3)
+@given(case=choices(150))
+def test_exactly_k_of_many(name, task, case):
+    check(case, name, task)
+
+
+@runs()
+@examples(3)
+@given(data=st.data())
+def test_independent_individuals(name, task, data):
+    check(data.draw(individuals(sizes_for(name, task))), name, task)
+
+
+@runs("auto", "wmb", "spectral", "mean-field", "bp")
+@examples(3)
+@given(data=st.data())
+def test_crowds_coupled_in_pairs(name, task, data):
+    check(data.draw(paired_crowds(sizes_for(name, task))), name, task)
+
+
+@runs("auto", "exact", tasks=["sum"])
+@examples(3)
+@given(case=counted_crowds(sizes))
+def test_quantifiers_and_counting_terms(name, task, case):
+    check(case, name, task)
+
+
+@runs("auto", "exact", tasks=["sum"])
+@examples(3)
+@given(case=witnesses(among(100_000, 100)))
+def test_rare_witnesses(name, task, case):
+    check(case, name, task)
+
+
+# Relations that need no answer.
+
+
+@st.composite
+def loopy(draw, styles=styles, length=RUNGS // 2, width=4):
+    """Unaries, edges and pairwise tables on a grid."""
+    edges = strip_edges(length, width)
+    unaries, pairs = styled_tables(draw(styles), draw(seeds), length * width, edges)
+    return unaries, edges, pairs
+
+
+@runs("auto", "gdd", tasks=["sum", "map"])
+@examples(3)
+@given(tables=loopy(length=RUNGS // 3, width=2))
+def test_copies_add_up(name, task, tables):
+    unaries, edges, pairs = tables
+    apart = np.concatenate([edges + copy * len(unaries) for copy in range(3)])
+    three = pairwise(np.tile(unaries, (3, 1)), apart, np.tile(pairs, (3, 1, 1)))
+    assert_meet(interval(pairwise(*tables), "exact", task), interval(three, name, task) / 3)
+
+
+@runs("auto", "gdd")
+@examples(3)
+@given(tables=loopy(), constant=among(1e15, -1e15, 1e9, -1e30, 0.1))
+def test_a_constant_shifts_the_value(name, task, tables, constant):
+    graph = pairwise(*tables, query=range(8))
+    factors = [*graph.factors, lj.Factors([[5]], [constant] * 2)]
+    shifted = lj.FactorGraph(graph.domain_sizes, factors, query=range(8))
+    plain = interval(graph, "exact", task)
+    assert_meet(plain + constant + slack(plain[1]) * np.array([-1, 1]), interval(shifted, name, task))
+
+
+@runs("auto", "gdd")
+@examples(3)
+@given(tables=loopy(), seed=seeds)
+def test_renumbering_changes_nothing(name, task, tables, seed):
+    (unaries, edges, pairs), rng = tables, np.random.default_rng(seed)
+    new, order = rng.permutation(len(unaries)), rng.permutation(len(edges))
+    # The variables, the factors, their arguments and the states all change places.
+    turned = unaries[np.argsort(new), ::-1], new[edges[order, ::-1]], pairs[order, ::-1, ::-1].swapaxes(1, 2)
+    assert_meet(
+        interval(pairwise(*tables, query=range(8)), "exact", task),
+        interval(pairwise(*turned, query=new[:8].tolist()), name, task),
+    )
+
+
+@runs("auto", "wmb", tasks=["sum"])
+@examples(3)
+@given(weights=st.tuples(mild | huge, mild, rare, between(-1e-3, 1e-3)))
+def test_renaming_changes_nothing(name, task, weights):
+    def model(s, c, x, y, observed, step):
+        rules = f"{s}({x}) => {c}({x})", f"{s}({x})", f"{c}({y})", f"{s}({x}) ^ {s}({y})"
+        lines = [f"{weight!r} {rule}" for weight, rule in zip(weights, rules, strict=True)]
+        text = "\n".join(["p = {1,...,300}", *[f"{s}(p)", f"{c}(p)"][::step], *lines[::step]])
+        return lj.MLN.parse(text).with_evidence(s, true=observed)
+
+    one, other = model("S", "C", "x", "y", [0, 1], 1), model("Am", "Zed", "q", "b", [299, 17], -1)
+    assert_meet(interval(one, "auto", task), interval(other, name, task))
+
+
+@runs("auto", "exact", "gdd", "mean-field")
+@examples(2)
+@given(tables=loopy(among("zeros")), mask=among(-1e30, -1e20, -1e9))
+def test_a_finite_mask_agrees_with_a_zero(name, task, tables, mask):
+    unaries, edges, pairs = tables
+    hard, soft = (pairwise(unaries, edges, t, query=range(8)) for t in (pairs, np.maximum(pairs, mask)))
+    assert_meet(interval(hard, "exact", task), interval(hard, name, task), interval(soft, name, task))
+
+
+@runs("auto", "gdd", tasks=["sum", "map"])
+@examples(3)
+@given(tables=loopy(), variable=st.integers(0, 2 * RUNGS - 1))
+def test_the_conditioned_values_make_up_the_whole(name, task, tables, variable):
+    graph, parts = pairwise(*tables), []
+    for state in (0, 1):
+        try:
+            parts.append(phases(graph.with_evidence({variable: state}), name, task)[-1])
+        except lj.InputError as error:
+            assert "contradict" in str(error)
+    combine = np.logaddexp if task == "sum" else np.maximum
+    assert_meet(interval(graph, "exact", task), combine.reduce([(p.lower, p.upper) for p in parts]))
+
+
+@pytest.mark.parametrize("task", TASKS)
+@examples(2)
+@given(tables=loopy())
+def test_every_method_meets_every_other(task, tables):
+    graph = pairwise(*tables, query=range(8))
+    names = [name for name, (_, tasks) in METHODS.items() if task in tasks and name != "bp"]
+    assert_meet(*(interval(graph, name, task) for name in names))
+
+
+# Probabilities and structures.
+
+
+def assert_probability(model, event, truth, name="auto"):
+    low, high = lj.probability_bounds(model, event, METHODS[name][0], time_limit=20)
+    assert 0 <= low <= high <= 1 and low - 1e-9 <= truth <= high + 1e-9
+    return high - low
+
+
+@examples(12)
+@given(case=ladders, variable=st.integers(0, 2 * RUNGS - 1))
+def test_probability_bounds_on_ladders(case, variable):
+    assert_probability(case.model, (variable, 1), case.marginals()[variable][1])
+
+
+@examples(4)
+@given(case=individuals(sizes))
+def test_probability_bounds_on_populations(case):
+    assert_probability(case.model, "A(1)", case.marginals()["A(1)"])
+
+
+@examples(2)
+@given(weight=mild, other=among("F(p, p)\n5 F(x, y)", "T(p, p, p)\n0.5 T(x, y, z)", "U(p)\n1e30 U(x)"))
+def test_a_huge_independent_part_does_not_blur_a_probability(weight, other):
+    model = lj.MLN.parse(f"p = {{1,...,{MILLION}}}\nS(p)\n{weight!r} S(x)\n{other}")
+    assert assert_probability(model, "S(1)", float(mp.sigmoid(weight))) < 1e-6
+
+
+def assert_on_its_side(case, structure):
+    with jax.enable_x64():
+        found = float(lj.log_partition(case.model, structure, steps=50))
+    value = case.value("sum")
+    assert np.isfinite(found)
+    assert structure.side not in ("upper", "exact") or found >= value - slack(value)
+    assert structure.side not in ("lower", "exact") or found <= value + slack(value)
+
+
+@functools.cache
+def structure_for(family, name):
+    plain = {
+        "ladder": lambda: Strip("mild", 0, RUNGS),
+        "individuals": lambda: Individuals(MILLION, 1, 1),
+        "witnesses": lambda: Witnesses(100, -1),
+    }
+    return lj.structure(plain[family]().model, METHODS[name][0])
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [
+        ("ladder", "gdd"),
+        ("ladder", "mean-field"),
+        ("individuals", "exact"),
+        ("individuals", "wmb"),
+        ("witnesses", "auto"),
+    ],
+)
+@examples(8)
+@given(data=st.data())
+def test_a_structure_stays_on_its_side(family, name, data):
+    cases = {
+        "ladder": st.builds(Strip, among(*STYLES[1:4], *STYLES[5:]), seeds, st.just(RUNGS)),
+        "individuals": individuals(st.just(MILLION)),
+        "witnesses": st.builds(Witnesses, st.just(100), between(-35, 1)),
+    }
+    assert_on_its_side(data.draw(cases[family]), structure_for(family, name))
