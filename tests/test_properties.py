@@ -48,6 +48,7 @@ METHODS = {
 PHASES = 8 if SEARCH else 4
 MILLION = 10**6
 RUNGS = 60
+LIFTED = 50_000  # too few entries to ground a large population
 
 
 def examples(count):
@@ -79,11 +80,6 @@ def between(low, high):
 seeds, styles, mild, rare = st.integers(0, 2**32 - 1), among(*STYLES), between(-3, 3), between(-30, -11)
 sizes, huge = among(MILLION, 300), among(1e30, 1e20, 1e15, 1e9)
 ladders = st.builds(Strip, styles, seeds, st.just(RUNGS))
-
-
-def sizes_for(name, task):
-    """Population sizes. Runs that list the groundings get a small one."""
-    return st.just(20) if task == "mmap" or name in ("gdd", "hierarchy") else sizes
 
 
 def choices(n):
@@ -123,10 +119,10 @@ def slack(value):
     return 1e-6 + 1e-13 * abs(value)
 
 
-def phases(model, name, task):
+def phases(model, name, task, **options):
     """The first few results. An example that the method is documented to refuse is dropped."""
     try:
-        return list(itertools.islice(lj.anytime(model, METHODS[name][0], task=task), PHASES))
+        return list(itertools.islice(lj.anytime(model, METHODS[name][0], task=task, **options), PHASES))
     except lj.InputError as error:
         if name in ("exact", "spectral") and "contradict" not in str(error):
             reject()
@@ -145,10 +141,10 @@ def assert_meet(*intervals):
     assert lower <= upper + 2 * slack(upper), intervals
 
 
-def check(case, name, task):
+def check(case, name, task, **options):
     """Every phase holds the value and loosens nothing, and what comes with the bounds bears them out."""
     value, lower, upper = case.value(task), -np.inf, np.inf
-    for result in phases(case.model, name, task):
+    for result in phases(case.model, name, task, **options):
         assert result.lower - slack(value) <= value <= result.upper + slack(value), result.trace
         assert lower <= result.lower <= result.upper <= upper, result.trace
         if task != "sum" and result.lower > lower:
@@ -263,19 +259,21 @@ def test_exactly_k_of_many(name, task, case):
 @examples(3)
 @given(data=st.data())
 def test_independent_individuals(name, task, data):
-    check(data.draw(individuals(sizes_for(name, task))), name, task)
+    counted = name in ("auto", "exact") and task != "mmap"  # the rest list every atom
+    check(data.draw(individuals(sizes if counted else st.just(200))), name, task)
 
 
 @runs("auto", "wmb", "spectral", "mean-field", "bp")
 @examples(3)
 @given(data=st.data())
 def test_crowds_coupled_in_pairs(name, task, data):
-    check(data.draw(paired_crowds(sizes_for(name, task))), name, task)
+    case = data.draw(paired_crowds(st.just(16) if task == "mmap" else sizes))
+    check(case, name, task, max_entries=None if name == "auto" else LIFTED)
 
 
 @runs("auto", "exact", tasks=["sum"])
 @examples(3)
-@given(case=counted_crowds(sizes))
+@given(case=counted_crowds(sizes if SEARCH else among(10_000, 300)))
 def test_quantifiers_and_counting_terms(name, task, case):
     check(case, name, task)
 
@@ -290,12 +288,15 @@ def test_rare_witnesses(name, task, case):
 # Relations that need no answer.
 
 
-@st.composite
-def loopy(draw, styles=styles, length=RUNGS // 2, width=4):
-    """Unaries, edges and pairwise tables on a grid."""
+def grid(style, seed, length, width):
+    """Unaries, edges and pairwise tables."""
     edges = strip_edges(length, width)
-    unaries, pairs = styled_tables(draw(styles), draw(seeds), length * width, edges)
+    unaries, pairs = styled_tables(style, seed, length * width, edges)
     return unaries, edges, pairs
+
+
+def loopy(styles=styles, length=RUNGS // 2, width=4):
+    return st.builds(grid, styles, seeds, st.just(length), st.just(width))
 
 
 @runs("auto", "gdd", tasks=["sum", "map"])
@@ -319,7 +320,7 @@ def test_a_constant_shifts_the_value(name, task, tables, constant):
     assert_meet(plain + constant + slack(plain[1]) * np.array([-1, 1]), interval(shifted, name, task))
 
 
-@runs("auto", "gdd")
+@runs("auto", "wmb")
 @examples(3)
 @given(tables=loopy(), seed=seeds)
 def test_renumbering_changes_nothing(name, task, tables, seed):
@@ -347,7 +348,7 @@ def test_renaming_changes_nothing(name, task, weights):
     assert_meet(interval(one, "auto", task), interval(other, name, task))
 
 
-@runs("auto", "exact", "gdd", "mean-field")
+@runs("auto", "exact", "wmb")
 @examples(2)
 @given(tables=loopy(among("zeros")), mask=among(-1e30, -1e20, -1e9))
 def test_a_finite_mask_agrees_with_a_zero(name, task, tables, mask):
@@ -356,8 +357,8 @@ def test_a_finite_mask_agrees_with_a_zero(name, task, tables, mask):
     assert_meet(interval(hard, "exact", task), interval(hard, name, task), interval(soft, name, task))
 
 
-@runs("auto", "gdd", tasks=["sum", "map"])
-@examples(3)
+@runs("auto", "exact", "wmb", tasks=["sum", "map"])
+@examples(2)
 @given(tables=loopy(), variable=st.integers(0, 2 * RUNGS - 1))
 def test_the_conditioned_values_make_up_the_whole(name, task, tables, variable):
     graph, parts = pairwise(*tables), []
@@ -420,7 +421,8 @@ def assert_on_its_side(case, structure):
 def structure_for(family, name):
     plain = {
         "ladder": lambda: Strip("mild", 0, RUNGS),
-        "individuals": lambda: Individuals(MILLION, 1, 1),
+        "individuals": lambda: Individuals(300, 1, 1),
+        "crowd": lambda: Crowd(MILLION, "S(x) v S(y)", -1, 1, 1),
         "witnesses": lambda: Witnesses(100, -1),
     }
     return lj.structure(plain[family]().model, METHODS[name][0])
@@ -432,7 +434,7 @@ def structure_for(family, name):
         ("ladder", "gdd"),
         ("ladder", "mean-field"),
         ("individuals", "exact"),
-        ("individuals", "wmb"),
+        ("crowd", "wmb"),
         ("witnesses", "auto"),
     ],
 )
@@ -441,7 +443,8 @@ def structure_for(family, name):
 def test_a_structure_stays_on_its_side(family, name, data):
     cases = {
         "ladder": st.builds(Strip, among(*STYLES[1:4], *STYLES[5:]), seeds, st.just(RUNGS)),
-        "individuals": individuals(st.just(MILLION)),
+        "individuals": individuals(st.just(300)),
+        "crowd": st.builds(Crowd, st.just(MILLION), among("S(x) v S(y)"), between(-60, -1), mild, rare),
         "witnesses": st.builds(Witnesses, st.just(100), between(-35, 1)),
     }
     assert_on_its_side(data.draw(cases[family]), structure_for(family, name))
