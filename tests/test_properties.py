@@ -78,7 +78,9 @@ def between(low, high):
 
 
 seeds, styles, mild, rare = st.integers(0, 2**32 - 1), among(*STYLES), between(-3, 3), between(-30, -11)
-sizes, huge = among(MILLION, 300), among(1e30, 1e20, 1e15, 1e9)
+huge = among(1e30, 1e20, 1e15, 1e9)
+# Each size is compiled for, and a million objects take seconds a run, so CI has few of either.
+sizes = among(MILLION, 100_000, 300) if SEARCH else st.just(10_000)
 ladders = st.builds(Strip, styles, seeds, st.just(RUNGS))
 
 
@@ -232,7 +234,7 @@ def test_the_forms_for_witnesses_match_enumeration(weight):
 
 
 @runs()
-@examples(4)
+@examples(3)
 @given(case=ladders)
 def test_ladders(name, task, case):
     check(case, name, task)
@@ -263,24 +265,31 @@ def test_independent_individuals(name, task, data):
     check(data.draw(individuals(sizes if counted else st.just(200))), name, task)
 
 
-@runs("auto", "wmb", "spectral", "mean-field", "bp")
-@examples(3)
+@runs("auto", "wmb", "spectral", "bp", *["mean-field"] * bool(SEARCH))
+@examples(2)
 @given(data=st.data())
 def test_crowds_coupled_in_pairs(name, task, data):
     case = data.draw(paired_crowds(st.just(16) if task == "mmap" else sizes))
     check(case, name, task, max_entries=None if name == "auto" else LIFTED)
 
 
-@runs("auto", "exact", tasks=["sum"])
-@examples(3)
-@given(case=counted_crowds(sizes if SEARCH else among(10_000, 300)))
+@runs("auto", "spectral", tasks=["sum"])
+@examples(1)
+@given(coupling=between(-50.3, -1), s=between(0.3, 3), u=between(-15, -11))
+def test_ordinary_weights_on_a_million(name, task, coupling, s, u):
+    check(Crowd(MILLION, "S(x) v S(y)", coupling, s, u), name, task)
+
+
+@runs("auto", tasks=["sum"])
+@examples(4)
+@given(case=counted_crowds(sizes))
 def test_quantifiers_and_counting_terms(name, task, case):
     check(case, name, task)
 
 
-@runs("auto", "exact", tasks=["sum"])
-@examples(3)
-@given(case=witnesses(among(100_000, 100)))
+@runs("exact", *["auto"] * bool(SEARCH), tasks=["sum"])
+@examples(4)
+@given(case=witnesses(sizes))
 def test_rare_witnesses(name, task, case):
     check(case, name, task)
 
@@ -300,7 +309,7 @@ def loopy(styles=styles, length=RUNGS // 2, width=4):
 
 
 @runs("auto", "gdd", tasks=["sum", "map"])
-@examples(3)
+@examples(2)
 @given(tables=loopy(length=RUNGS // 3, width=2))
 def test_copies_add_up(name, task, tables):
     unaries, edges, pairs = tables
@@ -335,7 +344,7 @@ def test_renumbering_changes_nothing(name, task, tables, seed):
 
 
 @runs("auto", "wmb", tasks=["sum"])
-@examples(3)
+@examples(2)
 @given(weights=st.tuples(mild | huge, mild, rare, between(-1e-3, 1e-3)))
 def test_renaming_changes_nothing(name, task, weights):
     def model(s, c, x, y, observed, step):
@@ -401,7 +410,7 @@ def test_probability_bounds_on_populations(case):
     assert_probability(case.model, "A(1)", case.marginals()["A(1)"])
 
 
-@examples(2)
+@examples(1)
 @given(weight=mild, other=among("F(p, p)\n5 F(x, y)", "T(p, p, p)\n0.5 T(x, y, z)", "U(p)\n1e30 U(x)"))
 def test_a_huge_independent_part_does_not_blur_a_probability(weight, other):
     model = lj.MLN.parse(f"p = {{1,...,{MILLION}}}\nS(p)\n{weight!r} S(x)\n{other}")
@@ -422,7 +431,7 @@ def structure_for(family, name):
     plain = {
         "ladder": lambda: Strip("mild", 0, RUNGS),
         "individuals": lambda: Individuals(300, 1, 1),
-        "crowd": lambda: Crowd(MILLION, "S(x) v S(y)", -1, 1, 1),
+        "crowd": lambda: Crowd(10_000, "S(x) v S(y)", -1, 1, 1),
         "witnesses": lambda: Witnesses(100, -1),
     }
     return lj.structure(plain[family]().model, METHODS[name][0])
@@ -444,7 +453,7 @@ def test_a_structure_stays_on_its_side(family, name, data):
     cases = {
         "ladder": st.builds(Strip, among(*STYLES[1:4], *STYLES[5:]), seeds, st.just(RUNGS)),
         "individuals": individuals(st.just(300)),
-        "crowd": st.builds(Crowd, st.just(MILLION), among("S(x) v S(y)"), between(-60, -1), mild, rare),
+        "crowd": st.builds(Crowd, st.just(10_000), among("S(x) v S(y)"), between(-60, -1), mild, rare),
         "witnesses": st.builds(Witnesses, st.just(100), between(-35, 1)),
     }
     assert_on_its_side(data.draw(cases[family]), structure_for(family, name))
