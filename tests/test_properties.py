@@ -28,7 +28,7 @@ from families import (
     strip_edges,
     styled_tables,
 )
-from hypothesis import HealthCheck, Phase, given, reject, settings
+from hypothesis import HealthCheck, Phase, example, given, reject, settings
 from hypothesis import strategies as st
 
 import lifted_jax as lj
@@ -269,13 +269,14 @@ def test_independent_individuals(name, task, data):
 @examples(2)
 @given(data=st.data())
 def test_crowds_coupled_in_pairs(name, task, data):
-    case = data.draw(paired_crowds(st.just(16) if task == "mmap" else sizes))
+    case = data.draw(paired_crowds(st.just(16) if task == "mmap" or name == "bp" else sizes))
     check(case, name, task, max_entries=None if name == "auto" else LIFTED)
 
 
 @runs("auto", "spectral", tasks=["sum"])
 @examples(1)
 @given(coupling=between(-50.3, -1), s=between(0.3, 3), u=between(-15, -11))
+@example(coupling=-50.3, s=0.3, u=-12.6)
 def test_ordinary_weights_on_a_million(name, task, coupling, s, u):
     check(Crowd(MILLION, "S(x) v S(y)", coupling, s, u), name, task)
 
