@@ -1,1 +1,1 @@
-"""Exact lifted inference: the host plans the elimination, and the plan is a pure function."""
+"""Exact lifted inference, without JAX: `program.plan` records a tape, and `evaluation.evaluate` runs it."""

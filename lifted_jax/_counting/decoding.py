@@ -4,86 +4,100 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Ints, starts
-from .planner import Slot, orbit
+from .._arrays import Floats, Ints, starts
+from .planner import Elimination
 from .program import Program
+from .slots import Slot, orbit
 from .tape import Axis, Known
 
 
 class BestWorld:
-    """Constants are put in a row, in which every cluster is an interval."""
+    """Each constant gets a *place* in a row, in which every cluster is an interval.
 
-    def __init__(self, program: Program, arrays: list[Any]) -> None:
-        self.program, self.planner, self.arrays = program, program.planner, arrays
-        self.chosen: dict[Axis, int] = {}
-        for joined, axes in reversed(self.planner.eliminated):
-            if not self.planner.variables(*joined.axes):
-                table = arrays[joined.step][
-                    tuple(slice(None) if a in axes else self.chosen[a] for a in joined.axes)
-                ]
-                self.chosen[axes[0]] = int(table.argmax())
-        self.place = np.argsort(program.base.members)
-        self.first = dict(enumerate(starts(program.base.sizes)[:-1].tolist()))
-        self.size = [self._size(cluster.size) for cluster in self.planner.clusters]
-        for cluster, parts, _ in self.planner.splits:
-            self.first.update(
-                zip(
-                    parts,
-                    (self.first[cluster] + starts(np.array([self.size[p] for p in parts]))).tolist(),
-                    strict=False,
-                )
-            )
-        sizes = [family.states for family in program.atoms.families.values()]
-        self.offset = dict(zip(program.atoms.families, starts(np.square(sizes)).tolist(), strict=False))
-        self.one_hot = np.concatenate([np.eye(size).ravel() for size in sizes])
+    `tables` has the joined table of each elimination, by its step.
+    """
 
-    def _size(self, size: Known) -> int:
-        return int(np.asarray(size.values)[tuple(self.chosen[axis] for axis in size.axes)])
+    def __init__(self, program: Program, tables: dict[int, Floats]) -> None:
+        self._program = program
+        self._planner = program.planner
+        self._tables = tables
+        self._chosen: dict[Axis, int] = {}  # the states of histograms and ground atoms
+        for joined, axes in reversed(self._planner.eliminations):
+            if not self._planner.variables(*joined.axes):
+                given = tuple(slice(None) if axis in axes else self._chosen[axis] for axis in joined.axes)
+                self._chosen[axes[0]] = int(tables[joined.step][given].argmax())
 
-    def _in_orbit(self, key: Slot, places: Ints) -> Ints:
+        self._place = np.argsort(program.base.members)
+        self._size = [self._chosen_value(cluster.size) for cluster in self._planner.clusters]
+        self._start = dict(enumerate(starts(program.base.sizes)[:-1].tolist()))
+        for cluster, parts, _ in self._planner.splits:
+            start = self._start[cluster]
+            for part in parts:
+                self._start[part] = start
+                start += self._size[part]
+
+        # Each predicate has an identity matrix here, whose rows are its atoms' possible beliefs.
+        states = [family.states for family in program.atoms.families.values()]
+        self.one_hot = np.concatenate([np.eye(count).ravel() for count in states])
+        self._offset = dict(zip(program.atoms.families, starts(np.square(states)).tolist(), strict=False))
+
+    def variables(self, name: str | None, keys: Ints) -> Ints:
+        """Where each atom's row of `one_hot` begins."""
+        assert name is not None
+        states = self._states(name, self._place[self._program.constants.of_keys(name, keys)])
+        return self._offset[name] + states * self._program.atoms.families[name].states
+
+    def _chosen_value(self, known: Known) -> int:
+        return int(np.asarray(known.values)[tuple(self._chosen[axis] for axis in known.axes)])
+
+    def _in_orbit(self, key: Axis, name: str, places: Ints) -> Ints:
+        """Which of a predicate's atoms, each a row of places, are in this orbit."""
+        if not isinstance(key, Slot) or key.name != name:
+            return np.zeros(0, np.int64)
         inside = np.ones(len(places), bool)
         for i, variable in enumerate(key.arguments):
-            inside &= (places[:, i] >= self.first[variable[0]]) & (
-                places[:, i] < self.first[variable[0]] + self.size[variable[0]]
-            )
+            position = places[:, i] - self._start[variable[0]]
+            inside &= (position >= 0) & (position < self._size[variable[0]])
             for j, other in enumerate(key.arguments[:i]):
                 inside &= (places[:, i] == places[:, j]) == (variable == other)
         return np.flatnonzero(inside)
 
-    def states(self, name: str, places: Ints) -> Ints:
-        found = np.zeros(len(places), np.int64)
-        for _, parts, key in self.planner.splits:
-            if isinstance(key, Slot) and key.name == name and len(rows := self._in_orbit(key, places)):
-                own = places[rows, key.arguments.index(min(self.planner.variables(key)))]
-                found[rows] = np.searchsorted([self.first[part] for part in parts], own, "right") - 1
-        for joined, axes in self.planner.eliminated:
-            key = orbit(axes[0])
-            if not isinstance(key, Slot) or key.name != name or not len(rows := self._in_orbit(key, places)):
-                continue
-            if key in self.chosen:
-                found[rows] = self.chosen[key]
-                continue
-            bound = {variable: places[rows, key.arguments.index(variable)] for variable in key.arguments}
+    def _states(self, name: str, places: Ints) -> Ints:
+        states = np.zeros(len(places), np.int64)
+        for _, parts, counted in self._planner.splits:
+            rows = self._in_orbit(counted, name, places)
+            if counted and len(rows):
+                argument = counted.arguments.index(min(self._planner.variables(counted)))
+                part_starts = [self._start[part] for part in parts]
+                states[rows] = np.searchsorted(part_starts, places[rows, argument], "right") - 1
+        for elimination in self._planner.eliminations:
+            key: Any = orbit(elimination.axes[0])
+            rows = self._in_orbit(key, name, places)
+            if len(rows) and key in self._chosen:
+                states[rows] = self._chosen[key]
+            elif len(rows):
+                states[rows] = self._inverted_states(elimination, key, places[rows])
+        return states
+
+    def _inverted_states(self, elimination: Elimination, key: Slot, places: Ints) -> Ints:
+        """The best states of an inverted orbit's atoms, given the atoms that were eliminated later."""
+        joined, axes = elimination
+        bound = {variable: places[:, key.arguments.index(variable)] for variable in key.arguments}
+        if len(axes) > 1:
             # Atoms that were summed out together must see their constants in one order.
-            for cluster in {variable[0] for variable in bound} if len(axes) > 1 else ():
+            for cluster in {variable[0] for variable in bound}:
                 alike = sorted(variable for variable in bound if variable[0] == cluster)
                 bound.update(zip(alike, np.sort([bound[variable] for variable in alike], 0), strict=True))
 
-            def ground(slot: Any, bound: dict = bound, count: int = len(rows)) -> Ints:
-                return np.column_stack(
-                    [bound.get(v, np.full(count, self.first[v[0]])) for v in slot.arguments]
-                )
+        def ground(slot: Any) -> Ints:
+            single = {v: np.full(len(places), self._start[v[0]]) for v in slot.arguments if v not in bound}
+            return np.column_stack([(bound | single)[variable] for variable in slot.arguments])
 
-            others = [axis for axis in joined.axes if axis not in axes]
-            given = [self.chosen[a] if a in self.chosen else self.states(a.name, ground(a)) for a in others]  # pyright: ignore
-            table = self.arrays[joined.step].transpose([joined.axes.index(axis) for axis in others + axes])
-            best = table.reshape(*table.shape[: len(others)], -1).argmax(-1)[tuple(given)]
-            for axis, state in zip(axes, np.unravel_index(best, table.shape[len(others) :]), strict=True):
-                found[rows] = np.where((ground(axis) == places[rows]).all(1), state, found[rows])
-        return found
-
-    def variables(self, name: str | None, keys: Ints) -> Ints:
-        """Where each atom's one-hot vector begins."""
-        assert name is not None
-        states = self.states(name, self.place[self.program.constants.of_keys(name, keys)])
-        return self.offset[name] + states * self.program.atoms.families[name].states
+        others: list[Any] = [axis for axis in joined.axes if axis not in axes]
+        given = [self._chosen[a] if a in self._chosen else self._states(a.name, ground(a)) for a in others]
+        table = self._tables[joined.step].transpose([joined.axes.index(axis) for axis in others + axes])
+        best = table.reshape(*table.shape[: len(others)], -1).argmax(-1)[tuple(given)]
+        states = np.zeros(len(places), np.int64)
+        for axis, state in zip(axes, np.unravel_index(best, table.shape[len(others) :]), strict=True):
+            states = np.where((ground(axis) == places).all(1), state, states)
+        return states
