@@ -54,17 +54,41 @@ def unravel(flat: Ints, shape: Sequence[int]) -> Ints:
     )
 
 
+def unique(keys: NDArray) -> NDArray:
+    """The distinct items, sorted. `np.unique` hashes integers, which is many times slower on millions."""
+    ordered = np.sort(keys, axis=None)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
+
+
+def _row_keys(rows: Ints) -> NDArray:
+    """An item for each row, equal just when the rows are."""
+    if rows.shape[1] == 1:
+        return rows[:, 0]
+    by_column = np.asfortranarray(rows) if rows.shape[1] < 16 else rows  # NumPy is slow across short rows
+    low, high = by_column.min(0), by_column.max(0)
+    varying = np.flatnonzero(low != high)
+    spans = [int(high[column]) - int(low[column]) + 1 for column in varying[:63]]
+    if math.prod(spans) < 2**63:
+        return ravel(by_column[:, varying] - low[varying].astype(np.int64), spans)
+    # Rows are slow to sort as bytes, and one column often tells them apart, in the same order.
+    leading = rows[:, varying[0]].view(f"u{rows.itemsize}").byteswap()
+    if len(unique(leading)) == len(rows):
+        return leading
+    return np.ascontiguousarray(rows).view(f"V{rows.itemsize * rows.shape[1]}")[:, 0]
+
+
 def classes(keys: NDArray) -> tuple[Ints, Ints]:
     """Numbers equal items, or equal rows of integers: one index per class, and each one's class."""
-    if keys.ndim == 2 and len(keys):
-        low = keys.min(0).astype(np.int64)
-        spans = [int(top) - int(bottom) + 1 for top, bottom in zip(keys.max(0), low, strict=True)]
-        if math.prod(spans) < 2**63:
-            keys = ravel(keys - low, spans)
-        else:
-            keys = np.ascontiguousarray(keys).view(f"V{keys.itemsize * keys.shape[1]}")[:, 0]
-    if not len(keys):
-        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    if len(keys) < 2:
+        return np.zeros(len(keys), np.int64), np.zeros(len(keys), np.int64)
+    if keys.ndim == 2:
+        keys = _row_keys(keys)
+    if keys.dtype.kind == "i" and keys.min() >= 0 and keys.max() < 4 * len(keys):
+        # Small keys can index a table, so there is no need to sort.
+        first = np.full(int(keys.max()) + 1, len(keys))
+        np.minimum.at(first, keys, np.arange(len(keys)))
+        used = first < len(keys)
+        return first[used], (np.cumsum(used) - 1)[keys]
     order = np.argsort(keys)
     ordered = keys[order]
     new = np.concatenate([[True], ordered[1:] != ordered[:-1]])
@@ -75,9 +99,10 @@ def classes(keys: NDArray) -> tuple[Ints, Ints]:
 
 def groups(keys: NDArray) -> Iterator[Ints]:
     """The positions of each class of equal items or rows."""
-    _, label = classes(keys)
+    first, label = classes(keys)
     if len(label):
-        yield from np.split(np.argsort(label, kind="stable"), np.cumsum(np.bincount(label))[:-1])
+        order = np.argsort(label.astype(np.min_scalar_type(len(first))), kind="stable")  # short ones by radix
+        yield from np.split(order, np.cumsum(np.bincount(label))[:-1])
 
 
 def ragged_classes(start: Ints, items: Ints) -> tuple[Ints, Ints]:
@@ -94,8 +119,11 @@ def ragged_classes(start: Ints, items: Ints) -> tuple[Ints, Ints]:
 
 def row_classes(matrix: Sparse) -> tuple[Ints, Ints]:
     """`classes` for the rows of a matrix from `summed`."""
-    distinct, value = np.unique(matrix.data, return_inverse=True)
-    return ragged_classes(matrix.indptr, matrix.indices.astype(np.int64) * len(distinct) + value)
+    distinct = unique(matrix.data)
+    items = matrix.indices.astype(np.int64)
+    if len(distinct) > 1:
+        items = items * len(distinct) + np.searchsorted(distinct, matrix.data)
+    return ragged_classes(matrix.indptr, items)
 
 
 def summed(rows: Ints, cols: Ints, values: Floats, shape: tuple[int, int]) -> Sparse:

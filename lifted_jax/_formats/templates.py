@@ -1,20 +1,64 @@
-"""Templates: `+x` gives a formula for each constant, `*P` one for each sign, and `P|Q` one for each predicate."""
+"""Templates: `+x` gives a formula for each constant, `*P` one for each sign, and `P|Q` one for each predicate.
+
+Formulas that differ only in constants have one *schema*, which is parsed once.
+"""
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 
 from .. import _limits
 from .._errors import InputError, LimitError
+from .._models import logic
 from .._models.theory import Formula, Rule
 from .elaboration import elaborate
-from .formula import Parsed, edited
+from .formula import RELATIONS, Call, Parsed, edited
 from .lexicon import as_constant
 from .vocabulary import Vocabulary
+
+_PLAIN = re.compile(r"(?:[\w\s(),!^]++|<?=>)++")  # no template, comparison, arithmetic or quotes
+_CONSTANT = re.compile(r"(?<=[(,])\s*([A-Z0-9]\w*)\s*(?=[,)])")
+_GAP = "_'"  # begins the variable that stands for a constant; no plain formula can have it
+
+
+def _parse_schema(pieces: list[str], rule: Rule, vocabulary: Vocabulary) -> Formula | None:
+    """The formula with a variable between each two pieces, if it has only predicates and connectives."""
+    text = "".join(f"{piece}{_GAP}{gap}" for gap, piece in enumerate(pieces[:-1])) + pieces[-1]
+    try:
+        tree = Parsed(text, vocabulary, rule.place).tree
+        atoms = logic.atoms(tree)
+        calls = any(isinstance(term, Call) for atom in atoms for term in atom.terms)
+        if calls or logic.quantified(tree) or any(atom.predicate in RELATIONS for atom in atoms):
+            return None
+        return elaborate(tree, text, rule, vocabulary)
+    except InputError:
+        return None  # the text as it was written gives the message
+
+
+def _instance(text: str, rule: Rule, vocabulary: Vocabulary) -> Formula | None:
+    """The formula from its schema, if it has one."""
+    if not _PLAIN.fullmatch(text):
+        return None
+    pieces = _CONSTANT.split(text)
+    if (key := (rule.hard, *pieces[::2])) not in vocabulary.schemas:
+        vocabulary.schemas[key] = _parse_schema(pieces[::2], rule, vocabulary)
+    if not (schema := vocabulary.schemas[key]):
+        return None
+    types, constants = dict(schema.types), {}
+    for number, word in enumerate(pieces[1::2]):
+        gap = f"{_GAP}{number}"
+        constants[gap] = vocabulary.position(types.pop(gap), word)
+    return Formula(
+        logic.substitute(schema.tree, constants), types, rule.hard, text, rule.place, (), rule.fixed
+    )
 
 
 def plus_types(rule: Rule, vocabulary: Vocabulary, parsed: Parsed | None = None) -> dict[str, str]:
     """The type of each variable with a `+`."""
+    if not rule.unique and (formula := _instance(rule.text, rule, vocabulary)):
+        vocabulary.instances[rule] = formula
+        return {}
     parsed = parsed or Parsed(rule.text, vocabulary, rule.place)
     types = elaborate(parsed.tree, rule.text, rule, vocabulary).types
     if rule.unique and (not set(rule.unique) <= set(parsed.plus) or len({types[v] for v in rule.unique}) > 1):
@@ -23,6 +67,9 @@ def plus_types(rule: Rule, vocabulary: Vocabulary, parsed: Parsed | None = None)
 
 
 def expand_rule(rule: Rule, vocabulary: Vocabulary) -> Iterator[Formula]:
+    if formula := vocabulary.instances.get(rule) or _instance(rule.text, rule, vocabulary):
+        yield formula
+        return
     parsed = Parsed(rule.text, vocabulary, rule.place)
     if not parsed.plus and not parsed.choices:
         yield elaborate(parsed.tree, rule.text, rule, vocabulary)
@@ -42,4 +89,6 @@ def expand_rule(rule: Rule, vocabulary: Vocabulary) -> Iterator[Formula]:
         constants = [(span, as_constant(domains[v][position[v]])) for v in domains for span in parsed.free[v]]
         for words in itertools.product(*choices):
             text = edited(rule.text, [*constants, *zip(spans, words, strict=True)])
-            yield elaborate(Parsed(text, vocabulary, rule.place).tree, text, rule, vocabulary)
+            yield _instance(text, rule, vocabulary) or elaborate(
+                Parsed(text, vocabulary, rule.place).tree, text, rule, vocabulary
+            )

@@ -1,6 +1,7 @@
 """UAI models, evidence and queries. BAYES tables are taken as written."""
 
 import decimal
+import functools
 import itertools
 import math
 import os
@@ -11,7 +12,7 @@ from typing import NoReturn
 import numpy as np
 
 from .. import _limits
-from .._arrays import Floats, Ints
+from .._arrays import Bools, Floats, Ints, starts
 from .._errors import InputError, LimitError, warn
 from .._models.factor_graph import Factors
 from .lexicon import shorten
@@ -42,8 +43,8 @@ class _Numbers:
         self.source, self.tokens, self.at = source, source.text.split(), skip
 
     def place(self, at: int | None = None) -> str:
-        at = min(self.at if at is None else at, len(self.tokens) - 1)
-        token = next(itertools.islice(re.finditer(r"\S+", self.source.text), max(at, 0), None), None)
+        index = min(self.at if at is None else at, len(self.tokens) - 1)
+        token = next(itertools.islice(re.finditer(r"\S+", self.source.text), max(index, 0), None), None)
         return self.source.place(self.source.line_at(token.start() if token else 0))
 
     def fail(self, cause: str, at: int | None = None) -> NoReturn:
@@ -55,15 +56,29 @@ class _Numbers:
         token = self.tokens[self.at]
         if not token.isdecimal() or len(token) > 18:
             self.fail(f"syntax error: expected {what}, found {shorten(token)}")
-        if not low <= int(token) <= high:
+        if not low <= (value := int(token)) <= high:
             self.fail(
                 f"{what} must be {f'from {low} to {high}' if high < math.inf else f'at least {low}'}, not {token}"
             )
         self.at += 1
-        return int(token)
+        return value
 
-    def table(self, factor: int, size: int, previous: int | None, log: bool) -> Floats:
-        """Its logs."""
+    def tables(self, sizes: list[int], log: bool) -> tuple[Floats, Ints]:
+        """The logs of all tables' entries in one array, and where each table begins in it."""
+        begin, heads = self.at, starts(np.array(sizes, np.int64) + 1)
+        tokens = self.tokens[begin : begin + heads[-1]]
+        entries = _logs(tokens, log)
+        wrong = np.append(np.flatnonzero(~_allowed(entries)), len(tokens))[0]
+        first = heads.tolist()
+        for factor, (size, (head, end)) in enumerate(zip(sizes, itertools.pairwise(first), strict=True)):
+            if end > wrong or tokens[head] != str(size):
+                self.at = begin + head
+                self.check_table(factor, size, begin + first[factor - 1] if factor else None, log)
+        self.at = begin + len(tokens)
+        return entries, heads[:-1] + 1
+
+    def check_table(self, factor: int, size: int, previous: int | None, log: bool) -> None:
+        """Fails if the next table has a wrong size or entry. `previous` is where the one before began."""
         start = self.at
         if (
             self.tokens[start : start + 1] != [str(size)]
@@ -82,27 +97,35 @@ class _Numbers:
             self.fail(
                 f"short table: factor {factor} needs {size} entries, but the file ends after {len(tokens)}"
             )
-        try:
-            entries = np.array(tokens, np.float64)
-        except ValueError:
-            entries = np.array([_real(token) for token in tokens])
-        if not log:
-            with np.errstate(divide="ignore", invalid="ignore"):
-                entries = np.log(entries)
-            for at in np.flatnonzero(np.abs(entries) > 708).tolist():  # a float cannot hold these in full
-                entries[at] = _wide_log(tokens[at]) if "e" in tokens[at].lower() else entries[at]
-        for bad in np.flatnonzero(~((np.abs(entries) <= 1e50) | (entries == -np.inf)))[:1]:
+        for bad in np.flatnonzero(~_allowed(_logs(tokens, log)))[:1]:
             needed = "or -inf" if log else "0 or more"
             advice = "; if the tables hold logs, end the name in .LG" * (not log and _real(tokens[bad]) < 0)
             self.fail(
                 f"a table entry must be a finite number, {needed}, not {shorten(tokens[bad])}{advice}",
                 self.at + int(bad),
             )
-        self.at += size
-        return entries
 
     def starts_line(self, at: int) -> bool:
         return at in itertools.accumulate(len(line.split()) for line in self.source.text.split("\n"))
+
+
+def _logs(tokens: list[str], log: bool) -> Floats:
+    """With `log`, the tokens are logs already. One that is no number gives NaN."""
+    try:
+        entries = np.array(tokens, np.float64)
+    except ValueError:
+        entries = np.array([_real(token) for token in tokens])
+    if not log:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            entries = np.log(entries)
+        extreme = np.flatnonzero(np.abs(entries) > 708).tolist()  # a float cannot hold these in full
+        wide = [at for at in extreme if "e" in tokens[at].lower()]
+        entries[wide] = [_wide_log(tokens[at]) for at in wide]
+    return entries
+
+
+def _allowed(logs: Floats) -> Bools:
+    return (np.abs(logs) <= 1e50) | (logs == -np.inf)
 
 
 def _real(token: str) -> float:
@@ -112,6 +135,7 @@ def _real(token: str) -> float:
         return math.nan
 
 
+@functools.lru_cache(256)
 def _wide_log(token: str) -> float:
     return float(
         decimal.Context(traps=[], Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
@@ -129,7 +153,7 @@ def parse_uai(source: Source) -> tuple[Ints, list[Factors]]:
         numbers.integer(f"the number of states of variable {v}", 1, _limits.TABLE_ENTRIES)
         for v in range(count)
     ]
-    scopes, entries = [], sum(sizes)
+    scopes, shapes, entries = [], [], sum(sizes)
     if entries > _limits.TABLE_ENTRIES:
         raise LimitError(
             f"the variables have over {_limits.TABLE_ENTRIES:,} states in all, which is the limit",
@@ -137,20 +161,18 @@ def parse_uai(source: Source) -> tuple[Ints, list[Factors]]:
         )
     for factor in range(numbers.integer("the number of factors")):
         arity = numbers.integer(f"the arity of factor {factor}", 0, 60)
-        scopes.append([numbers.integer(f"a variable of factor {factor}", 0, count - 1) for _ in range(arity)])
-        if (
-            entries := entries + math.prod(sizes[variable] for variable in scopes[-1])
-        ) > _limits.TABLE_ENTRIES:
+        what = f"a variable of factor {factor}"
+        scopes.append([numbers.integer(what, 0, count - 1) for _ in range(arity)])
+        shapes.append(tuple([sizes[variable] for variable in scopes[-1]]))
+        if (entries := entries + math.prod(shapes[-1])) > _limits.TABLE_ENTRIES:
             raise LimitError(
                 f"factor {factor} takes the model past the limit of {_limits.TABLE_ENTRIES:,} table entries",
                 numbers.place(numbers.at - 1),
             )
-    by_shape: dict[tuple[int, ...], list[tuple[list[int], Floats]]] = defaultdict(list)
-    previous = None
-    for factor, scope in enumerate(scopes):
-        shape, start = tuple(sizes[variable] for variable in scope), numbers.at
-        by_shape[shape].append((scope, numbers.table(factor, math.prod(shape), previous, log)))
-        previous = start
+    logs, first = numbers.tables(list(map(math.prod, shapes)), log)
+    by_shape: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    for factor, shape in enumerate(shapes):
+        by_shape[shape].append(factor)
     if numbers.at < len(numbers.tokens):
         extra = len(numbers.tokens) - numbers.at
         warn(
@@ -159,7 +181,8 @@ def parse_uai(source: Source) -> tuple[Ints, list[Factors]]:
         )
     factors = [
         Factors(
-            [scope for scope, _ in found], np.reshape([table for _, table in found], (len(found), *shape))
+            [scopes[factor] for factor in found],
+            logs[first[found, None] + np.arange(math.prod(shape))].reshape(len(found), *shape),
         )
         for shape, found in by_shape.items()
     ]

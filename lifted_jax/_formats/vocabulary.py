@@ -4,7 +4,7 @@ import re
 
 from .. import _limits
 from .._errors import InputError, LimitError
-from .._models.theory import Predicate, Theory
+from .._models.theory import Formula, Predicate, Rule, Theory
 from .lexicon import NAME, WORD, WORDS, other_spelling, shorten, words
 
 DOMAIN = re.compile(rf"({NAME})\s*=\s*\{{(.*)\}}")
@@ -17,6 +17,8 @@ class Vocabulary:
         self.constants: dict[str, list[str]] = {}
         self.predicates: dict[str, Predicate] = {}
         self.bare: set[str] = set()  # constants that were put in quotes only to tell them from variables
+        self.schemas: dict[tuple, Formula | None] = {}  # by a formula's text round its constants
+        self.instances: dict[Rule, Formula] = {}  # of schemas, from when the rules were checked
         self._positions: dict[str, dict[str, int]] = {}
         self._ranged = 0
 

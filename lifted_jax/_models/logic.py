@@ -77,14 +77,11 @@ def equate(left: Tree, right: Tree) -> Tree:
 
 
 def children(tree: Tree) -> tuple[Tree, ...]:
-    match tree:
-        case Not(body) | Exists(_, body):
-            return (body,)
-        case Or(parts):
-            return parts
-        case Iff(left, right):
-            return left, right
-    return ()
+    if isinstance(tree, Or):
+        return tree.parts
+    if isinstance(tree, Iff):
+        return tree.left, tree.right
+    return (tree.body,) if isinstance(tree, (Not, Exists)) else ()
 
 
 def rebuild(tree: Tree, change: Callable[[Tree], Tree]) -> Tree:
@@ -110,10 +107,13 @@ def assign(tree: Tree, truth: Mapping[Atom, Tree]) -> Tree:
 
 
 def substitute(tree: Tree, terms: Mapping[str, Term]) -> Tree:
-    def rename(atom: Atom) -> Atom:
-        return Atom(atom.predicate, tuple(terms.get(t, t) if isinstance(t, str) else t for t in atom.terms))
-
-    return map_atoms(tree, rename)
+    if isinstance(tree, Atom):
+        return Atom(tree.predicate, tuple([terms.get(t, t) if isinstance(t, str) else t for t in tree.terms]))
+    if isinstance(tree, Not):
+        return Not(substitute(tree.body, terms))
+    if isinstance(tree, Or):
+        return Or(tuple([substitute(part, terms) for part in tree.parts]))
+    return rebuild(tree, lambda child: substitute(child, terms))
 
 
 def atoms(tree: Tree) -> list[Atom]:

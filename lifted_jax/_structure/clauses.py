@@ -4,8 +4,11 @@ A wide clause is scored through the conjunction of its negated literals. Any oth
 an auxiliary variable, which hard constraints tie to its truth, so Z does not change.
 """
 
+import itertools
 import math
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,12 +20,13 @@ from .._models.atoms import OWN_STATE, Atoms, Relation
 from .._models.logic import Atom, Count, Exists, Iff, Not, Or, Tree
 from .._models.theory import FALSE, TRUE, UNKNOWN, Formula
 from .conditioning import Bindings, Conditioner
-from .counting_trees import adder_table, adders, counting_trees
-from .terms import NOTHING, Conjunctions, Terms, collapse
+from .counting_trees import adder_table, adders
+from .terms import NOTHING, Conjunctions, Terms, check_entries, collapse
 
 UNROLLED_ATOMS = 6  # a quantifier this small is written out
 DENSE_CLAUSE = 6  # literals in a clause that is still a table
 DENSE_ENTRIES = 4096  # in the table of any other formula
+_MEMBER = "#"  # the variable that says which formula of a batch a row belongs to
 
 Literals = tuple[Ints, Ints]  # Boolean variables, and the truth of each that satisfies the literal
 Disjuncts = tuple[Ints, Ints, Ints]  # literals, each after the row that it belongs to
@@ -44,6 +48,28 @@ def breaks(formula: Formula) -> Contradiction:
     )
 
 
+def _schema(tree: Tree, atoms: dict[tuple, int]) -> object:
+    """Equal for trees that differ only in constants. Numbers the atoms' predicates and terms in `atoms`."""
+    if isinstance(tree, Atom):
+        number = atoms.setdefault((tree.predicate, tree.terms), len(atoms))
+        return number, tree.predicate, *[term if isinstance(term, str) else None for term in tree.terms]
+    if isinstance(tree, Exists | bool):
+        return object()  # equal to no other, since a quantifier is conditioned apart from its formula's rows
+    return type(tree), *[_schema(child, atoms) for child in logic.children(tree)]
+
+
+def _generalise(tree: Tree) -> Tree:
+    """The tree with the variables #0, #1, ... in place of its atoms' constants."""
+    names = map("#{}".format, itertools.count())
+    general = {
+        atom: Atom(
+            atom.predicate, tuple(term if isinstance(term, str) else next(names) for term in atom.terms)
+        )
+        for atom in logic.atoms(tree)
+    }
+    return logic.assign(tree, general)
+
+
 class Grounder:
     """Collects the terms of formulas. `hard` is the position of -inf among the model's values."""
 
@@ -56,12 +82,12 @@ class Grounder:
         self.terms: list[Terms | Conjunctions] = []
         self.conditioner = Conditioner(self.relations, {}, "", clock)
 
-    def condition(self, formula: Formula) -> dict[Tree, list[Bindings]]:
+    def condition(self, formula: Formula, start: Bindings | None = None) -> dict[Tree, list[Bindings]]:
         sizes = {name: len(self.atoms.theory.domains[kind]) for name, kind in formula.types.items()}
         self.conditioner = Conditioner(self.relations, sizes, formula.place, self.clock)
         # Bound variables are named apart with a space. A free one counts even if it was simplified away.
         variables = [name for name in formula.types if " " not in name]
-        return self.conditioner.residuals(self._unquantify(formula.tree), variables)
+        return self.conditioner.residuals(self._unquantify(formula.tree), variables, [_MEMBER], start)
 
     def size(self, residuals: dict[Tree, list[Bindings]]) -> int:
         """The groundings in what `condition` has just left."""
@@ -69,17 +95,35 @@ class Grounder:
             self.conditioner.expanded_size(parts, logic.free_variables(t)) for t, parts in residuals.items()
         )
 
-    def add_formula(self, formula: Formula, position: int) -> None:
-        """Adds a formula whose weight has this position."""
-        residuals = self.condition(formula)
+    def add_formulas(self, formulas: Iterable[tuple[Formula, int]]) -> None:
+        """Adds formulas, each with its weight's position. Those that differ only in constants are one batch."""
+        batches = defaultdict(list)
+        for formula, position in formulas:
+            self.clock.check()
+            atoms: dict[tuple, int] = {}
+            key = _schema(formula.tree, atoms), formula.hard, *formula.types.items()
+            constants = [term for _, terms in atoms for term in terms if not isinstance(term, str)]
+            batches[key].append((formula, position, constants))
+        for batch in batches.values():
+            self._add_batch(*zip(*batch, strict=True))
+
+    def _add_batch(
+        self, formulas: tuple[Formula, ...], positions: tuple[int, ...], constants: tuple[list[int], ...]
+    ) -> None:
+        """Conditions the formulas at once: their constants are the rows of a join."""
+        formula, values = formulas[0], {_MEMBER: np.arange(len(formulas))}
+        if len(formulas) > 1:
+            formula = replace(formula, tree=_generalise(formula.tree))
+            values |= {f"#{i}": column for i, column in enumerate(np.array(constants, np.int64).T)}
+        residuals = self.condition(formula, Bindings(values, np.ones(len(formulas), np.int64)))
         self.conditioner.check(self.groundings + self.size(residuals))
         for tree, parts in residuals.items():
             self.clock.check()
-            if len(rows := self.conditioner.expand(parts, logic.free_variables(tree))):
+            if len(rows := self.conditioner.expand(parts, [_MEMBER, *logic.free_variables(tree)])):
                 if tree is False and formula.hard:
-                    raise breaks(formula)
+                    raise breaks(formulas[int(rows.values[_MEMBER][0])])
                 self.groundings += len(rows)
-                self._add(tree, rows, position)
+                self._add(tree, rows, np.array(positions)[rows.values[_MEMBER]])
 
     def _width(self, tree: Tree) -> int:
         repeats = math.prod(self.conditioner.sizes[v] for v in tree.bound) if isinstance(tree, Exists) else 1
@@ -148,7 +192,7 @@ class Grounder:
         for alike in (alike for alike in groups(lengths) if lengths[alike[0]]):
             self.clock.check()
             width = int(lengths[alike[0]])
-            circuit, bits, end = adders(counting_trees([np.arange(width)]), width)
+            circuit, bits, end = adders([np.arange(width)], width, self.clock)
             own = np.hstack(
                 [
                     keys[starts(lengths)[alike, None] + np.arange(width)],
@@ -156,7 +200,7 @@ class Grounder:
                 ]
             )
             for inputs, scopes in circuit.items():
-                self._constrain(adder_table(inputs), own[:, np.array(scopes, int)].reshape(-1, inputs + 2))
+                self._constrain(adder_table(inputs), own[:, scopes].reshape(-1, inputs + 2))
             for same in groups(settled[alike]):
                 total = settled[alike[same[0]]] + np.arange(2 ** width.bit_length())
                 allowed = ((tree.low <= total) & (total <= tree.high))[:, None] == [False, True]
@@ -168,9 +212,10 @@ class Grounder:
         return Atom(name, tuple(outer))
 
     def _constrain(self, allowed: Bools, scopes: Ints) -> None:
+        self.clock.check()
         tables, first = np.where(allowed, NOTHING, self.hard)[None], np.zeros(len(scopes), np.int64)
         self.terms += collapse(
-            Terms.plain(tables, first, np.ones(len(scopes)), scopes), self.conditioner.place
+            Terms.plain(tables, first, np.ones(len(scopes)), scopes), self.conditioner.place, self.clock
         )
 
     def _is_quantifier(self, tree: Tree) -> bool:
@@ -189,22 +234,27 @@ class Grounder:
             return len(sizes) <= DENSE_CLAUSE
         return len(sizes) < 2 or math.prod(sizes) <= DENSE_ENTRIES * (8 if len(sizes) <= 3 else 1)
 
-    def _add(self, tree: Tree, rows: Bindings, position: int) -> None:
+    def _add(self, tree: Tree, rows: Bindings, positions: Ints) -> None:
         count = rows.count.astype(np.float64)
         if self._fits_table(tree):
-            self._add_table(tree, rows, position, count)
-        else:
-            holds = not isinstance(tree, Not)
-            self._add_clauses(
-                self._disjuncts(tree if holds else logic.negate(tree), rows), holds, position, count
-            )
+            return self._add_table(tree, rows, positions, count)
+        holds = not isinstance(tree, Not)
+        for own in groups(positions):
+            disjuncts = self._disjuncts(tree if holds else logic.negate(tree), rows.take(own))
+            self._add_clauses(disjuncts, holds, int(positions[own[0]]), count[own])
 
     def _add_table(
-        self, tree: Tree, rows: Bindings, position: int, count: Floats, given: dict[Atom, Ints] | None = None
+        self,
+        tree: Tree,
+        rows: Bindings,
+        positions: Ints,
+        count: Floats,
+        given: dict[Atom, Ints] | None = None,
     ) -> None:
         """`given` has the variables of atoms that are no part of the model."""
         slots, keys, states, sizes = logic.atoms(tree), [], [], []
         for atom in slots:
+            self.clock.check()
             if atom.predicate in self.atoms.families:
                 key, state = self.atoms.families[atom.predicate].locate(rows.table(atom.terms))
                 sizes.append(self._size(atom))
@@ -214,12 +264,14 @@ class Grounder:
                 sizes.append(2)
             keys.append(key)
             states.append(state)
-        scored = logic.truth_table(tree, slots) != (position == self.hard)
-        tables, table = np.where(scored, position, NOTHING)[None], np.zeros(len(rows), np.int64)
+        first, table = classes(positions)
+        check_entries(len(first) * 2 ** len(slots), self.conditioner.place)
+        position = positions[first].reshape(-1, *[1] * len(slots))
+        tables = np.where(logic.truth_table(tree, slots) != (position == self.hard), position, NOTHING)
         terms = Terms(
             tables, table, count, columns(keys, len(rows)), columns(states, len(rows)), tuple(sizes)
         )
-        self.terms += collapse(terms, self.conditioner.place)
+        self.terms += collapse(terms, self.conditioner.place, self.clock)
 
     def _fresh(self, count: int) -> Ints:
         self.next_key += count
@@ -242,7 +294,7 @@ class Grounder:
         rows, keys, ones = rows.take(first), self._fresh(len(first)), np.ones(len(first))
         defined = Atom("is true", ())
         if self._fits_table(tree):
-            self._add_table(Iff(defined, tree), rows, self.hard, ones, {defined: keys})
+            self._add_table(Iff(defined, tree), rows, np.full(len(rows), self.hard), ones, {defined: keys})
         elif isinstance(tree, Iff):
             (left, left_truths), (right, right_truths) = (
                 self._literal(s, rows) for s in logic.children(tree)
@@ -261,6 +313,7 @@ class Grounder:
         return keys[label], truths
 
     def _disjuncts(self, tree: Tree, rows: Bindings) -> Disjuncts:
+        self.clock.check()
         found = []
         if isinstance(tree, Or):
             found = [self._disjuncts(part, rows) for part in tree.parts]
@@ -279,6 +332,7 @@ class Grounder:
 
     def _add_clauses(self, disjuncts: Disjuncts, holds: bool, position: int, count: Floats) -> None:
         """Scores each row's clause, or with `holds` false its negation."""
+        self.clock.check()
         owner, keys, truths = disjuncts
         if position == self.hard and not holds:
             tables = np.array([[self.hard, NOTHING], [NOTHING, self.hard]])
@@ -302,6 +356,7 @@ class Grounder:
         )
         first = starts(lengths)
         for rows in groups(lengths):
+            self.clock.check()
             width = int(lengths[rows[0]])
             at, shape = first[rows, None] + np.arange(width), (2,) * width
             if width > DENSE_CLAUSE:

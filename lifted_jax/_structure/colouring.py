@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from .._arrays import Bools, Ints, Sparse, classes, join, ragged_classes, runs, scramble, starts
+from .._arrays import Bools, Ints, Sparse, classes, join, ragged_classes, runs, scramble, starts, unique
 from .._clock import Clock
 from .graph import Graph
 
@@ -34,11 +34,11 @@ def peel(graph: Graph) -> Ints:
         level[leaves] = round
         touched = factor[axes[runs(first[leaves], graph.degrees[leaves])[1]]]
         np.subtract.at(left, touched, 1)
-        ended = np.unique(touched[(left[touched] <= 1) & ~spent[touched]])
+        ended = unique(touched[(left[touched] <= 1) & ~spent[touched]])
         spent[ended] = True
         freed = variable[runs(factor_start[ended], arity[ended])[1]]
         np.subtract.at(degree, freed, 1)
-        leaves = np.unique(freed[(degree[freed] <= 1) & (level[freed] == _PEELED_LEVELS)])
+        leaves = unique(freed[(degree[freed] <= 1) & (level[freed] == _PEELED_LEVELS)])
     return level
 
 
@@ -124,13 +124,17 @@ def stable_colouring(graph: Graph, node: Ints, clock: Clock) -> Ints:
     for _ in range(_REFINEMENT_ROUNDS):
         clock.check()
         if not len(stale) or colours == len(colour):
-            return subdivide(node, classes(colour)[0][classes(colour)[1]])
+            example, label = classes(colour)
+            return subdivide(node, example[label])
         owner, axis = runs(factor_start[stale], arity[stale])
         seen = scramble(scramble(colour[variable[axis]]) + role[axis].astype(np.uint64))
         hashes = np.add.reduceat(seen, starts(arity[stale])[:-1]) + scramble(template[stale])
-        touched, local = np.unique(variable[axis], return_inverse=True)
+        clock.check()
+        example, local = classes(variable[axis])
+        touched = variable[axis[example]]
         signature = np.zeros(len(touched), np.uint64)
         np.add.at(signature, local, scramble(scramble(hashes)[owner] + seen))
+        clock.check()
         example, part = classes(np.column_stack([colour[touched], classes(signature)[1]]))
         parent, size = colour[touched[example]], np.bincount(part)
         np.subtract.at(population, parent, size)
@@ -142,5 +146,5 @@ def stable_colouring(graph: Graph, node: Ints, clock: Clock) -> Ints:
         new = np.where(moves, colours + np.cumsum(moves) - 1, parent)
         population[new], colour[touched], colours = size, new[part], colours + int(moves.sum())
         moved = touched[moves[part]]
-        stale = np.unique(factor[axes[runs(first[moved], graph.degrees[moved])[1]]])
+        stale = unique(factor[axes[runs(first[moved], graph.degrees[moved])[1]]])
     return subdivide(node, np.arange(len(node)))

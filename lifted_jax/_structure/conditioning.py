@@ -115,11 +115,12 @@ class Conditioner:
             )
 
     def residuals(
-        self, tree: Tree, variables: list[str], keep: Iterable[str] = ()
+        self, tree: Tree, variables: list[str], keep: Iterable[str] = (), start: Bindings | None = None
     ) -> dict[Tree, list[Bindings]]:
         """Trees of unknown atoms, with signed rows that add up to the groundings of `variables`.
 
         A row stands for all values of the variables of its tree, or in `keep`, that it does not bind.
+        The rows extend those of `start`, which binds variables other than `variables`.
         """
         found: dict[Tree, list[Bindings]] = defaultdict(list)
         exact = np.int64 if math.prod(self.sizes[name] for name in variables) < 2**62 else object
@@ -148,7 +149,9 @@ class Conditioner:
             self._decide(tree, pending, rows, branch)
 
         if all(self.sizes[name] for name in variables):
-            walk(tree, Bindings({}, np.ones(1, exact)), set(variables), frozenset())
+            start = start or Bindings({}, np.ones(1, np.int64))
+            rows = Bindings(start.values, start.count.astype(exact))
+            walk(tree, rows, {*variables, *start.values}, frozenset())
         return found
 
     def _decide(
@@ -199,4 +202,6 @@ class Conditioner:
     def expand(self, parts: list[Bindings], names: list[str]) -> Bindings:
         """One residual's groundings, each listed once with a positive count."""
         self.check(self.expanded_size(parts, names))
-        return Bindings.total([self._expand(rows, names) for rows in parts], names)
+        parts = [self._expand(rows, names) for rows in parts]
+        self.clock.check()
+        return Bindings.total(parts, names)

@@ -1,13 +1,17 @@
 """Assignments and supports that break no hard constraint. A *nogood* is a monomial worth -inf."""
 
+import itertools
+
 import numpy as np
 from pysat.solvers import Minisat22
 
-from .._arrays import Bools, Floats, starts
+from .._arrays import Bools, Floats, starts, unique
 from .._clock import Clock
 from .monomials import Monomials
 
 _CONFLICTS = 2_000  # between looks at the clock
+_PROPAGATIONS = 2_000_000  # likewise, beyond a few for each state
+_BATCH = 20_000  # nogoods loaded between looks at the clock
 _SEARCH_ROUNDS = 100
 _CORES = 2_000
 _GROWTH_ROUNDS = 200
@@ -22,19 +26,22 @@ class Search:
 
     def __init__(self, nogoods: Monomials) -> None:
         self.nogoods = nogoods
-        self.constrained = np.unique(nogoods.state_node[nogoods.states])
+        self.constrained = unique(nogoods.state_node[nogoods.states])
         self.solver: Minisat22 | None = None
 
     def _load(self, clock: Clock) -> Minisat22:
         # A variable may take several states here. Dropping all but one cannot complete a nogood.
         solver, nogoods = Minisat22(), self.nogoods
         for node in self.constrained.tolist():
+            clock.check()
             solver.add_clause(list(range(nogoods.first_state[node] + 1, nogoods.first_state[node + 1] + 1)))
-        literals, first = (-1 - nogoods.states).tolist(), starts(nogoods.degree).tolist()
-        for i in range(len(nogoods.degree)):
-            if i % 100_000 == 99_999:
-                clock.check()
-            solver.add_clause(literals[first[i] : first[i + 1]])
+        first = starts(nogoods.degree)
+        for at in range(0, len(nogoods.degree), _BATCH):
+            clock.check()
+            ends = first[at : at + _BATCH + 1]
+            literals = (-1 - nogoods.states[ends[0] : ends[-1]]).tolist()
+            for begin, end in itertools.pairwise((ends - ends[0]).tolist()):
+                solver.add_clause(literals[begin:end])
         return solver
 
     def near(self, scores: Floats, clock: Clock) -> Bools | None:
@@ -53,6 +60,7 @@ class Search:
             clock.check()
             wishes = wishes if cores > 0 else []
             solver.conf_budget(_CONFLICTS)
+            solver.prop_budget(_PROPAGATIONS + 4 * len(wanted))
             # Otherwise the solver would take Ctrl-C for itself, and turn it into an error.
             if solved := solver.solve_limited(wishes, expect_interrupt=True):
                 break
@@ -72,13 +80,13 @@ class Search:
         return nogoods.most_probable(np.where(allowed, scores, -np.inf))
 
 
-def grow_support(nogoods: Monomials, support: Bools, scores: Floats) -> Bools:
-    """Adds states to a feasible support, the best-scoring first, while it holds no nogood."""
+def grow_support(nogoods: Monomials, support: Bools, scores: Floats, clock: Clock | None = None) -> Bools:
+    """Adds states to a feasible support, the best-scoring first, while it holds no nogood and time is left."""
     rank = np.empty(len(scores), np.int64)
     rank[np.argsort(scores, kind="stable")] = np.arange(len(scores))
     support, candidate, state_of = support.copy(), ~support, np.argsort(rank)
     for _ in range(_GROWTH_ROUNDS):
-        if not candidate.any():
+        if not candidate.any() or (clock and clock.remaining <= 0):
             break
         nogoods = nogoods.select(nogoods.within(support | candidate))
         missing = ~support[nogoods.states]

@@ -19,16 +19,20 @@ def fold(graph: Graph, late: Bools, clock: Clock) -> tuple[Graph, Ints]:
     count, component = sparse.csgraph.connected_components(graph.adjacency, directed=False)
     if count < 3:
         return graph, np.arange(len(graph.sizes))
+    clock.check()
     colour = stable_colouring(graph, classes(np.column_stack([late, graph.kinds, graph.sizes]))[1], clock)
     order, first = np.lexsort((colour, component)), starts(np.bincount(component))
     place = np.argsort(order) - first[component]
     owners, items = [component], [classes(np.column_stack([place, late, unary_classes(graph)]))[1]]
     for block in graph.blocks:
+        clock.check()
         local = np.sort(block.roles[block.template] * len(place) + place[block.scopes], axis=1)
         owners.append(component[block.scopes[:, 0]])
         items.append(items[-1].max() + 1 + classes(np.column_stack([block.template, local]))[1])
+    clock.check()
     owner, item = join(owners), join(items)
     example, shape = ragged_classes(starts(np.bincount(owner)), item[np.lexsort((item, owner))])
+    clock.check()
     kept, stand_in = np.unique(order[first[example[shape[component]]] + place], return_inverse=True)
     is_example, blocks = np.isin(np.arange(count), example), []
     for block, owner in zip(graph.blocks, owners[1:], strict=True):

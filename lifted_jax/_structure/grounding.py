@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import _limits
-from .._arrays import Ints, find, join, runs, starts
+from .._arrays import Ints, classes, find, join, runs, starts, unique
 from .._clock import Clock
 from .._errors import LimitError
 from .._models.atoms import Atoms, Family
@@ -11,22 +11,22 @@ from .._models.factor_graph import Cardinality, FactorGraph, Factors
 from .._models.model import Model, model_values, value_count
 from .._models.theory import FALSE, TRUE, UNKNOWN, Theory
 from .clauses import Grounder
-from .counting_trees import adder_table, adders, counting_trees
+from .counting_trees import adder_table, adders
 from .graph import Graph
 from .terms import NOTHING, OBSERVED, Terms, collapse, merge
 
 
 def ground(model: Model, atoms: Atoms | None, clock: Clock, by_value: bool = False) -> Graph:
     if isinstance(model, FactorGraph):
-        return _ground_factor_graph(model, by_value)
+        return _ground_factor_graph(model, by_value, clock)
     return _ground_theory(atoms or Atoms(model._theory), value_count(model), clock)
 
 
-def _ground_factor_graph(model: FactorGraph, by_value: bool) -> Graph:
+def _ground_factor_graph(model: FactorGraph, by_value: bool, clock: Clock) -> Graph:
     positions = np.arange(value_count(model))
     if by_value:
         # A file has no way to say that two tables are the same one.
-        _, first, label = np.unique(model_values(model), return_index=True, return_inverse=True)
+        first, label = classes(model_values(model))
         positions = first[label]
     own = np.split(positions, starts(np.array([table.size for table in model.tables], np.int64))[1:])
     pairs = list(zip(model.factors, own, strict=False))
@@ -34,11 +34,10 @@ def _ground_factor_graph(model: FactorGraph, by_value: bool) -> Graph:
         (f.scopes, at.reshape(-1, *f._shape)) for f, at in pairs if isinstance(f, Factors) and len(f.scopes)
     ]
     counted = [(f.scope, at) for f, at in pairs if isinstance(f, Cardinality)]
-    circuit, bits, count = adders(counting_trees([scope for scope, _ in counted]), len(model.domain_sizes))
+    circuit, bits, count = adders([scope for scope, _ in counted], len(model.domain_sizes), clock)
     for inputs, scopes in circuit.items():
-        groups += [(np.array(scopes), np.where(adder_table(inputs), NOTHING, positions[-1])[None])] * bool(
-            scopes
-        )
+        if len(scopes):
+            groups.append((scopes, np.where(adder_table(inputs), NOTHING, positions[-1])[None]))
     for factor, scope in bits.items():
         table = np.append(counted[factor][1], np.full(2 ** len(scope), NOTHING))[: 2 ** len(scope)]
         groups.append((np.array([scope]), table.reshape(1, *[2] * len(scope))))
@@ -48,13 +47,14 @@ def _ground_factor_graph(model: FactorGraph, by_value: bool) -> Graph:
         np.append(model.domain_sizes, np.full(added, 2)),
     )
     for scopes, tables in groups:
+        clock.check()
         keys, table = np.where(observed[scopes] < 0, scopes, OBSERVED), np.arange(len(scopes)) % len(tables)
         # Where nothing is observed, the state is -1, which is OWN_STATE.
         terms += collapse(
-            Terms(tables, table, np.ones(len(scopes)), keys, observed[scopes], tables.shape[1:])
+            Terms(tables, table, np.ones(len(scopes)), keys, observed[scopes], tables.shape[1:]), clock=clock
         )
     keys = np.flatnonzero(observed < 0)
-    return merge(terms, keys, sizes[keys], np.ones(len(keys)), 0 * keys, len(positions))
+    return merge(terms, keys, sizes[keys], np.ones(len(keys)), 0 * keys, len(positions), clock)
 
 
 def weight_positions(theory: Theory, hard: int) -> list[int]:
@@ -101,26 +101,29 @@ def unknown_variables(atoms: Atoms, name: str) -> int:
         return atoms.unknown_count(name)
     if relation.default == UNKNOWN:
         return family.count - int((relation.status == TRUE).sum())
-    return len(np.unique(family.locate(atoms.unknown(name))[0]))
+    return len(unique(family.locate(atoms.unknown(name))[0]))
 
 
 def _ground_theory(atoms: Atoms, value_count: int, clock: Clock) -> Graph:
     hard = value_count - 1
     grounder = Grounder(atoms, hard, clock)
-    for formula, position in zip(atoms.theory.formulas, weight_positions(atoms.theory, hard), strict=True):
-        grounder.add_formula(formula, position)
+    grounder.add_formulas(zip(atoms.theory.formulas, weight_positions(atoms.theory, hard), strict=True))
     terms = [*grounder.terms, *evidence_terms(atoms, hard)]
-    clock.check()
-    return theory_graph(
-        atoms,
-        terms,
-        np.unique(join([atoms.pinned, *(np.unique(part.keys) for part in terms)])),
-        value_count,
-        {},
-    )
+    return theory_graph(atoms, terms, listed_keys([atoms.pinned], terms, clock), value_count, {}, clock)
 
 
-def theory_graph(atoms: Atoms, terms: list, keys: Ints, value_count: int, rests: dict[str, Ints]) -> Graph:
+def listed_keys(held: list[Ints], terms: list, clock: Clock) -> Ints:
+    """The keys that are held or are in a term."""
+    found = list(held)
+    for part in terms:
+        clock.check()
+        found.append(unique(part.keys))
+    return unique(join(found))
+
+
+def theory_graph(
+    atoms: Atoms, terms: list, keys: Ints, value_count: int, rests: dict[str, Ints], clock: Clock
+) -> Graph:
     """A predicate's variables that are not in `keys` are one variable, whose key follows all atoms'.
 
     The predicates in `rests` have several such variables, with those keys, which come last of all.
@@ -140,7 +143,7 @@ def theory_graph(atoms: Atoms, terms: list, keys: Ints, value_count: int, rests:
     keys = join([np.insert(keys, at, atoms.end_key + free), *rests.values()])
     kinds = join([np.insert(kinds, at, free), *(np.full(len(rests[n]), names.index(n)) for n in rests)])
     sizes = np.array([*(family.states for family in families), 2])[kinds]
-    return merge(terms, keys, sizes, copies, kinds, value_count)
+    return merge(terms, keys, sizes, copies, kinds, value_count, clock)
 
 
 def variables_of(graph: Graph, atoms: Atoms, name: str, keys: Ints) -> Ints:

@@ -6,10 +6,9 @@ mini-bucket or, if that is one node, to the node. *Bridges* are shifts on all th
 of a bucket share. They span the bucket, so they include its whole shared scope.
 """
 
-import itertools
 import math
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -32,23 +31,28 @@ def table_strengths(tables: Floats) -> Floats:
     return np.sqrt((tables**2).mean(axes)) + 1e-9
 
 
-@dataclass
 class _Planner:
     """Items are the factors and then the messages."""
 
-    scopes: list[Scope]
-    strength: list[float]
-    nodes: int
-    ibound: int
-
-    def __post_init__(self) -> None:
-        pairs = [
-            (*pair, s)
-            for scope, s in zip(self.scopes, self.strength, strict=True)
-            for pair in itertools.combinations(scope, 2)
-        ]
-        first, second, amount = np.array(pairs).reshape(-1, 3).T
-        pairs = sparse.csr_array((amount, (first.astype(int), second.astype(int))), shape=(self.nodes,) * 2)
+    def __init__(
+        self, lifted: Lifted, factors: list[Regions], potentials: Floats, ibound: int, clock: Clock
+    ) -> None:
+        self.ibound, self.scopes, self.strength = ibound, list[Scope](), list[float]()
+        firsts, seconds, amounts = [], [], []
+        for part in factors:
+            clock.check()
+            scopes = lifted.separator_node[part.separators]
+            strength = part.multiplicity * table_strengths(potentials[part.tables])
+            clock.check()
+            self.scopes += zip(*scopes.T.tolist(), strict=True)
+            self.strength += strength.tolist()
+            first, second = np.triu_indices(scopes.shape[1], 1)
+            firsts.append(scopes[:, first])
+            seconds.append(scopes[:, second])
+            amounts.append(np.repeat(strength, len(first)))
+        clock.check()
+        shape = (len(lifted.sizes),) * 2
+        pairs = sparse.csr_array((join(amounts, np.float64), (join(firsts), join(seconds))), shape=shape)
         self.coupling = np.append(0.0, pairs.data)
         self.pair = sparse.csr_array(
             (1 + np.arange(pairs.nnz), pairs.indices, pairs.indptr), shape=pairs.shape
@@ -76,10 +80,10 @@ class _Planner:
         for seed in range(len(items)):
             if not left[seed]:
                 continue
-            clock.check()
             missing, pull, chosen = np.ones(len(neighbours)), np.zeros(len(neighbours)), seed
             cover: list[int] = []
             while True:
+                clock.check()
                 for new in scopes[chosen].tolist():
                     if missing[new]:
                         cover.append(new)
@@ -102,10 +106,11 @@ class _Planner:
         return parts
 
 
-def _bridges(scopes: list[Scope], first: int) -> list[tuple[int, int, Scope]]:
+def _bridges(scopes: list[Scope], first: int, clock: Clock) -> list[tuple[int, int, Scope]]:
     """Ties each of a bucket's mini-buckets to the earlier one with which it shares most."""
     holders, bridges = defaultdict(list), []
     for number in range(first, len(scopes)):
+        clock.check()
         later = scopes[number][1:]
         if sharing := [other for node in later for other in holders[node][-8:]]:
             other = max(set(sharing), key=sharing.count)
@@ -126,18 +131,12 @@ def join_regions(
     """The model with its joinable regions in a tree, or None if that has over `limit` entries."""
     every, nodes, sizes = np.arange(len(lifted.separator_node)), len(lifted.sizes), lifted.sizes.tolist()
     factors = [_take(r, np.flatnonzero(r.joinable), every) for r in lifted.regions if r.joinable.any()]
-    items = [tuple(scope) for part in factors for scope in lifted.separator_node[part.separators].tolist()]
-    planner = _Planner(
-        items,
-        join(
-            (part.multiplicity * table_strengths(potentials[part.tables]) for part in factors), np.float64
-        ).tolist(),
-        nodes,
-        ibound,
-    )
+    planner = _Planner(lifted, factors, potentials, ibound, clock)
+    items = planner.scopes
     amount = join((part.multiplicity for part in factors), np.float64).tolist()
     copies, buckets = totals(lifted.member_node, lifted.member_copies, nodes), defaultdict(list)
     for item, scope in enumerate(items):
+        clock.check()
         buckets[scope[0]].append(item)
     scopes, multiplicity, senders, bridges, home = [], [], [], [], {}
     cost = lifted.cost - sum(part.cost for part in factors)
@@ -148,6 +147,7 @@ def join_regions(
         bucket, first = buckets.pop(node), len(scopes)
         whole = len(bucket) == 1 or len({v for item in bucket for v in items[item]}) <= ibound + 1
         for part in (parts := [bucket] if whole else planner.divide(bucket, clock)):
+            clock.check()
             scope = tuple(sorted({v for item in part for v in items[item]}))
             if (cost := cost + math.prod(sizes[v] for v in scope)) > limit:
                 return None
@@ -161,8 +161,8 @@ def join_regions(
                 planner.strength.append(sum(planner.strength[item] for item in part) / min(len(part), 2))
                 senders.append(len(scopes))
             scopes.append(scope)
-        bridges += _bridges(scopes, first)
-    kept = np.setdiff1d(every, join(part.separators for part in factors))
+        bridges += _bridges(scopes, first, clock)
+    kept = np.delete(every, join(part.separators for part in factors))
     multiplicity = np.array(multiplicity)
     last = np.array([i for i, scope in enumerate(scopes) if len(scope) == 2], np.int64)
     new_nodes = np.array([scope[0] for scope in scopes] + [scopes[i][1] for i in last], np.int64)

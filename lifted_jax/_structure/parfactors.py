@@ -149,6 +149,7 @@ class Lifter:
             own = [atom for atom in logic.atoms(tree) if len(self.atoms.families[atom.predicate].axes) < 2]
             status = columns([self._status(atom, rows) for atom in own], len(rows))
             for alike in groups(status):
+                self.clock.check()
                 known = {a: bool(s) for a, s in zip(own, status[alike[0]], strict=True) if s != UNKNOWN}
                 if (residual := logic.assign(tree, known)) is False and formula.hard:
                     raise breaks(formula)
@@ -189,13 +190,14 @@ class Lifter:
         )
         states = columns([self._locate(atom, rows)[1] for atom in atoms], len(rows))
         for order in orders:
+            self.clock.check()
             axes = np.broadcast_to(np.array([signature.index(s) for s in renamed(order)], int), states.shape)
             (terms,) = collapse(Terms(tables, table, count, axes, states, sizes))
             self.terms[tuple(signature)].append(replace(terms, keys=self.base.cluster[rows[:, list(order)]]))
 
     def parfactors(self) -> tuple[Sparse, list[Parfactors]]:
         """The forms, and the parfactors on them."""
-        sums = {slots: add_up(parts, self.hard + 1) for slots, parts in self.terms.items()}
+        sums = {slots: add_up(parts, self.hard + 1, self.clock) for slots, parts in self.terms.items()}
         forms, labels = intern([part.entries for part in sums.values()], self.hard + 1)
         return forms, [
             Parfactors(slots, part.scopes, label.reshape(-1, *part.shape), part.table)

@@ -23,7 +23,7 @@ from .._models.theory import Formula
 from .clauses import Grounder
 from .conditioning import Bindings, Conditioner, Join
 from .graph import Block, Graph
-from .grounding import evidence_terms, theory_graph, weight_positions
+from .grounding import evidence_terms, listed_keys, theory_graph, weight_positions
 from .parfactors import Lifter, Parfactors, Slot, base_clusters, base_tuples, can_lift, is_guarded
 from .partition import Constants, Partition, distinct
 from .terms import NOTHING, OBSERVED, Terms, canonical_blocks, collapse
@@ -98,32 +98,42 @@ def _liftable(atoms: Atoms, constants: Constants, grounder: Grounder) -> list[in
         except LimitError:
             return False
 
-    lifted = [
-        i
-        for i, f in enumerate(formulas)
-        if f.types and can_lift(f, atoms) and not (is_guarded(f, atoms) and listable(f))
-    ]
+    lifted = []
+    for i, formula in enumerate(formulas):
+        grounder.clock.check()
+        if (
+            formula.types
+            and can_lift(formula, atoms)
+            and not (is_guarded(formula, atoms) and listable(formula))
+        ):
+            lifted.append(i)
     while lifted:
-        base = base_clusters([formulas[i] for i in lifted], atoms, constants)
-        sizes = {i: base_tuples(formulas[i], atoms, constants, base) for i in lifted}
-        if max(sizes.values()) <= _BASE_TUPLES:
+        base, sizes = base_clusters([formulas[i] for i in lifted], atoms, constants), {}
+        for i in lifted:
+            grounder.clock.check()
+            sizes[i] = base_tuples(formulas[i], atoms, constants, base)
+        if (most := max(sizes.values())) <= _BASE_TUPLES:
             break
-        lifted = [i for i in lifted if sizes[i] <= max(_BASE_TUPLES, max(sizes.values()) / 2)]
+        lifted = [i for i in lifted if sizes[i] <= max(_BASE_TUPLES, most / 2)]
     return lifted
 
 
 def first_order(atoms: Atoms, value_count: int, clock: Clock) -> Population | None:
     """The model with as much as can stay first-order, or None if it has no more groundings than evidence."""
-    constants, formulas, hard = Constants(atoms), atoms.theory.formulas, value_count - 1
-    grounder = Grounder(atoms, hard, clock)
+    formulas, hard = atoms.theory.formulas, value_count - 1
+    if all(len(formula.types) < 2 for formula in formulas):
+        return None
+    constants, grounder = Constants(atoms), Grounder(atoms, hard, clock)
     lifted = _liftable(atoms, constants, grounder)
     if not any(len(formulas[i].types) > 1 for i in lifted):
         return None
     lifter = Lifter(
         atoms, constants, base_clusters([formulas[i] for i in lifted], atoms, constants), hard, clock
     )
-    for i, position in enumerate(weight_positions(atoms.theory, hard)):
-        (lifter if i in lifted else grounder).add_formula(formulas[i], position)
+    listed = dict(enumerate(zip(formulas, weight_positions(atoms.theory, hard), strict=True)))
+    for i in lifted:
+        lifter.add_formula(*listed.pop(i))
+    grounder.add_formulas(listed.values())
     return _Builder(lifter, grounder).population()
 
 
@@ -181,6 +191,7 @@ class _Builder:
 
     def _condition(self, part: Parfactors) -> tuple[Parfactors, Ints, Ints]:
         """The parfactors where relations have their defaults, and the groundings where they do not."""
+        self.clock.check()
         removed, row = self._exceptions(part)
         keys, states, index = [], [], []
         for name, variables in part.slots:
@@ -207,6 +218,7 @@ class _Builder:
 
     def _unary_terms(self, part: Parfactors, variables: dict[str, tuple[Ints, Ints]]) -> Terms:
         """Parfactors of one slot or none, for each variable that they reach."""
+        self.clock.check()
         inside = Partition(self.base.cluster, np.arange(len(self.base.sizes)))
         row, rows = inside.tuples(part.bases)
         tables, count = (
@@ -232,6 +244,7 @@ class _Builder:
     def _dense(
         self, part: Parfactors, types: tuple, removed: Ints, row: Ints, offset: int
     ) -> Iterator[Dense]:
+        self.clock.check()
         arity = len(part.slots)
         scopes = np.arange(len(part.table) * arity).reshape(-1, arity)
         tables = np.where(part.tables == 0, 0, offset + part.tables)
@@ -248,7 +261,7 @@ class _Builder:
         used = {name for _, part, *_ in parts for name, _ in part.slots}
         examples = {name: constants.examples(name, self.base) for name in families if name in used}
         held = [families[name].first_key + self.observed[name].flat for name in self.tied]
-        listed = np.unique(join([self.atoms.pinned, *held, *(np.unique(part.keys) for part in self.terms)]))
+        listed = listed_keys([self.atoms.pinned, *held], self.terms, self.clock)
         variables, rests = {}, {}
         for name, rows in examples.items():
             first, last = np.searchsorted(
@@ -269,7 +282,9 @@ class _Builder:
                 self.terms.append(self._clamps(name, variables[name][0], states[at]))
         self.terms += [self._unary_terms(part, variables) for _, part, *_ in parts if len(part.slots) < 2]
         terms = [part for part in self.terms if len(part.count)]
-        graph = theory_graph(self.atoms, terms, listed, self.hard + 1 + self.forms.shape[0], rests)
+        graph = theory_graph(
+            self.atoms, terms, listed, self.hard + 1 + self.forms.shape[0], rests, self.clock
+        )
         basis = sparse.vstack([sparse.eye_array(self.hard + 1), self.forms], format="csr")
         forms, offset = sparse.vstack([graph.forms @ basis, self.forms], format="csr"), graph.forms.shape[0]
         dense = [

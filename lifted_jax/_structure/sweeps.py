@@ -12,13 +12,14 @@ from .graph import Block, Graph
 
 
 def _colour(graph: Graph, clock: Clock) -> Ints:
-    adjacency, colour = graph.adjacency, np.full(len(graph.sizes), -1)
+    neighbours, first = graph.adjacency.indices, graph.adjacency.indptr.tolist()
+    colour = np.full(len(graph.sizes), -1)
     for variable in np.argsort(-graph.degrees, kind="stable").tolist():
         clock.check()
-        taken = set(
-            colour[adjacency.indices[adjacency.indptr[variable] : adjacency.indptr[variable + 1]]].tolist()
-        )
-        colour[variable] = next(c for c in range(len(taken) + 1) if c not in taken)
+        taken, free = set(colour.take(neighbours[first[variable] : first[variable + 1]]).tolist()), 0
+        while free in taken:
+            free += 1
+        colour[variable] = free
     return colour
 
 

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from .. import _limits
 from .._arrays import Floats, Ints, Sparse, classes, find, groups, row_classes, scramble, starts, summed
+from .._clock import Clock
 from .._errors import LimitError
 from .._models.atoms import OWN_STATE
 from .graph import Block, Graph
@@ -57,13 +58,17 @@ def check_entries(entries: float, place: str | None = None) -> None:
         )
 
 
-def collapse(terms: Terms, place: str | None = None) -> Iterator[Terms]:
+def collapse(terms: Terms, place: str | None = None, clock: Clock | None = None) -> Iterator[Terms]:
     """The same terms as plain ones on sorted, distinct variables."""
+    clock = clock or Clock(math.inf)
     order = np.argsort(terms.keys, axis=1)
+    clock.check()
     ordered = np.take_along_axis(terms.keys, order, 1)
     axis_of = np.empty_like(order)
     np.put_along_axis(axis_of, order, np.cumsum(np.diff(ordered, prepend=OBSERVED) != 0, axis=1) - 1, 1)
+    clock.check()
     for rows in groups(axis_of):
+        clock.check()
         axes = axis_of[rows[0]].tolist()
         slots = [axes.index(axis) for axis in range(max(axes, default=-1) + 1)]
         shape = tuple(terms.sizes[slot] for slot in slots)
@@ -94,19 +99,24 @@ class _Sums:
     truths: Ints | None = None
 
 
-def add_up(parts: list[Terms], value_count: int) -> _Sums:
+def add_up(parts: list[Terms], value_count: int, clock: Clock) -> _Sums:
+    clock.check()
     shape, offsets = parts[0].sizes, starts(np.array([len(part.tables) for part in parts]))
     tables = np.concatenate([part.tables for part in parts]).reshape(offsets[-1], -1)
     table = np.concatenate([part.table + offset for part, offset in zip(parts, offsets, strict=False)])
     keys = np.concatenate([part.keys for part in parts])
     first, scope = classes(keys)
     mixtures = summed(scope, table, np.concatenate([p.count for p in parts]), (len(first), len(tables)))
+    clock.check()
     examples, mixture = row_classes(mixtures)
     used, size = mixtures[examples].tocoo(), tables.shape[1]
     check_entries(used.nnz * size)
-    item, entry = np.nonzero(tables[used.col] != NOTHING)
-    rows, positions = used.row[item].astype(np.int64) * size + entry, tables[used.col[item], entry]
-    entries = summed(rows, positions, used.data[item], (len(examples) * size, value_count))
+    clock.check()
+    positions = tables[used.col]
+    scored = positions != NOTHING
+    rows = used.row[:, None].astype(np.int64) * size + np.arange(size)
+    counts = np.repeat(used.data, scored.sum(1))
+    entries = summed(rows[scored], positions[scored], counts, (len(examples) * size, value_count))
     return _Sums(keys[first], mixture, entries, shape)
 
 
@@ -140,7 +150,8 @@ def canonical_blocks(parts: Iterable[tuple[Ints, Ints, Ints, Floats]]) -> list[B
         sizes = np.broadcast_to(tables.shape[1:], (len(tables), tables.ndim - 1))
         orders = np.lexsort((_axis_hashes(tables), sizes))
         for rows in groups(classes(orders)[1][table]):
-            used, local = np.unique(table[rows], return_inverse=True)
+            first, local = classes(table[rows])
+            used = table[rows[first]]
             order = orders[used[0]]
             turned = tables[used].transpose(0, *(order + 1))
             by_shape[turned.shape[1:]].append((turned, local, scopes[rows][:, order], multiplicity[rows]))
@@ -178,18 +189,21 @@ def merge(
     copies: Floats,
     kinds: Ints,
     value_count: int,
+    clock: Clock,
 ) -> Graph:
     """The graph of collapsed terms on the listed variables."""
     tabular, wide = defaultdict(list), defaultdict(list)
     for part in terms:
         (tabular[part.sizes] if isinstance(part, Terms) else wide[part.keys.shape[1]]).append(part)
-    sums = [add_up(parts, value_count) for parts in tabular.values()]
+    sums = [add_up(parts, value_count, clock) for parts in tabular.values()]
     sums += [_add_up_conjunctions(parts, value_count) for parts in wide.values()]
+    clock.check()
     forms, labels = intern([part.entries for part in sums], value_count)
     check_entries(float(sizes.sum()))
     constant, first_state, unary = 0, starts(sizes), np.zeros(sizes.sum(), np.int64)
     dense, blocks = [], []
     for part, label in zip(sums, labels, strict=True):
+        clock.check()
         tables, scopes = label.reshape(-1, *part.shape), find(keys, part.scopes)
         if part.truths is not None:
             blocks.append(_wide_block(tables, scopes, part.truths))
@@ -199,4 +213,5 @@ def merge(
             unary[first_state[scopes] + np.arange(part.shape[0])] = tables[part.table]
         else:
             dense.append((tables, part.table, scopes, np.ones(len(scopes))))
+    clock.check()
     return Graph(forms, constant, keys, sizes, copies, kinds, unary, (*canonical_blocks(dense), *blocks))
