@@ -320,6 +320,17 @@ def test_a_counting_term_with_a_free_variable_and_one_over_pairs():
     assert result.upper == pytest.approx(free + binom.logcdf(4199, n * (n - 1), p))
 
 
+@pytest.mark.parametrize("least", [2, 5])
+def test_counts_past_the_last_edge_are_merged_across_orbits(least):
+    rules = f"K(person, person)\nB(person)\n-4 K(x, y)\n1 B(y) ^ K(x, y)\n#y[K(x, y)] >= {least}.\n"
+    evidence = "".join(f"B(P{i})\n" for i in range(40))
+    model = lj.MLN.parse(people(100) + rules + evidence, query="K")
+    found = evaluate(planned(model), model_values(model), Clock(60))
+    (j, ways_j), (k, ways_k) = choose(40), choose(60)
+    weights = np.add.outer(ways_j - 3 * j, ways_k - 4 * k)
+    assert found.value == pytest.approx(100 * logsumexp(weights[np.add.outer(j, k) >= least]), abs=1e-8)
+
+
 def test_a_table_over_an_atom_and_a_count():
     table, (k, ways) = np.random.default_rng(0).normal(size=(2, 6)), choose(40)
     table[0, 2] = -np.inf

@@ -64,8 +64,11 @@ class Definitions:
         if not isinstance(tree, Exists):
             return tree
         low, high = (tree.low, tree.high) if isinstance(tree, Count) else (1, math.inf)
-        if not all(self._domains[source.types[variable]] for variable in tree.bound):
+        most = math.prod(len(self._domains[source.types[variable]]) for variable in tree.bound)
+        if not most:
             return bool(low <= 0 <= high)
+        if high >= most:
+            high = math.inf  # so that the range has no upper edge
         free = logic.free_variables(tree)
         holds = self._new_atom(free, source)
         if self._skolemise and not isinstance(tree, Count):

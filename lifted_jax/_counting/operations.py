@@ -134,6 +134,9 @@ class LogSum(Operation):
 
     def value(self, backend: Backend, array: Any) -> Any:
         xp = backend.xp
+        if [array.shape[axis] for axis in self.axes] == [2] and not xp.iscomplexobj(array):
+            # A Boolean atom needs no reductions, which are slow to compile.
+            return sum(_larger_and_excess(xp, *xp.moveaxis(array, self.axes[0], 0)))
         top = backend.stop_gradient(array.real).max(self.axes, keepdims=True)
         shifted = array.real - top
         tied = xp.where(shifted == 0, 1.0, 0.0)
@@ -187,6 +190,12 @@ class LogSum(Operation):
         return np.minimum(doubt, 1e20)
 
 
+def _larger_and_excess(xp: Any, left: Any, right: Any) -> tuple[Any, Any]:
+    """Two terms that add up to log(e^left + e^right), with the right derivatives at a tie."""
+    odds = right - left
+    return xp.where(odds > 0, right, left), xp.log1p(xp.exp(xp.where(odds > 0, -odds, odds)))
+
+
 def signs_of(xp: Any, logs: Any) -> Any:
     """The signs of the numbers that have these complex logs."""
     return 1 - 2 * (xp.round(logs.imag) % 2)
@@ -198,8 +207,7 @@ class AtLeastOne(Operation):
     def _terms(self, xp: Any, false: Any, true: Any, n: Any) -> tuple[Any, Any, Any]:
         """Two terms for the weight of all assignments, and the log probability of a true atom among them."""
         odds = true - false
-        larger = xp.where(odds > 0, true, false)
-        excess = xp.logaddexp(0.0, xp.where(odds > 0, -odds, odds))
+        larger, excess = _larger_and_excess(xp, false, true)
         # For rare atoms the log probability is linear in the log odds, and the rate would underflow.
         rare = odds < _RARE
         rate = xp.maximum(n, 1) * xp.logaddexp(0.0, xp.where(rare, _RARE, odds))

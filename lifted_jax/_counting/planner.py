@@ -259,7 +259,7 @@ class Planner:
 
         It is None unless those atoms are independent, given atoms on the free arguments alone.
         """
-        groups: dict = defaultdict(lambda: defaultdict(list))
+        groups: dict[tuple, dict[Slot, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
         for factor in self.factors:
             slots = slots_of(name, factor)
             if not slots:

@@ -108,7 +108,7 @@ class Program:
         for formula, position in zip(formulas, positions, strict=True):
             self._lifter.add_formula(formula, position)
         formula_forms, parfactors = self._lifter.parfactors()
-        forms = sparse.vstack([formula_forms, sparse.eye_array(hard + 1)], format="csr")
+        forms: Sparse = sparse.vstack([formula_forms, sparse.eye_array(hard + 1)], format="csr")
         self.forms: Sparse = forms[:, np.delete(np.arange(hard + 1), minus_one)]
         self.negations: Floats = forms[:, [minus_one]].toarray()[:, 0]
 

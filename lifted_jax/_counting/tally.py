@@ -1,7 +1,7 @@
 """Summing out the atoms under a quantifier or counting term, keeping only how many are true."""
 
+import math
 from dataclasses import dataclass, field
-from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from .slots import Slot, Variable
 from .tape import Axis, Known, Tape, Tensor
 
 _COUNT = "count"  # the axis of how many atoms are true
+_FEW_COUNTS = 16  # too few to be worth merging
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class Tally:
     ) -> Tensor:
         """The factor on the result, from each orbit's atom, the product of its factors, and its size."""
         weights = [self._by_count(tape, *orbit) for orbit in orbits]
-        total = reduce(partial(_convolve, tape), weights or [tape.constant(Known((_COUNT,), np.zeros(1)))])
+        total = weights[0] if weights else tape.constant(Known((_COUNT,), np.zeros(1)))
+        for weight in weights[1:]:
+            total = _convolve(tape, self._capped(tape, total), self._capped(tape, weight))
         states = Known((Slot(self.result, free),), np.arange(len(self.edges) + 1))
 
         def in_range(state: Any, *counts: Any) -> Any:
@@ -44,11 +47,26 @@ class Tally:
         true = tape.take(factor, slot, 1)
         most = int(np.max(size.values))
         if self.saturates and most > 1:
-            weights = [tape.scale(false, size), tape.at_least_one(false, true, size)]
-            counts = [Known((_COUNT,), row) for row in np.eye(2)]
-            return tape.add(list(map(tape.scale, weights, counts)))
+            return _with_last(tape, tape.scale(false, size), tape.at_least_one(false, true, size), 1)
         counts = histograms(tape, size, most, 2, _COUNT)
         return tape.add([*map(tape.scale, [false, true], counts), log_assignments(tape, size, counts)])
+
+    def _capped(self, tape: Tape, weights: Tensor) -> Tensor:
+        """Merges the counts from the last edge on, which no range tells apart, if that saves much."""
+        cap = math.ceil(self.edges.max(initial=0))
+        length = weights.length(_COUNT)
+        if length < 2 * cap + _FEW_COUNTS:
+            return weights
+        kept = tape.take(weights, _COUNT, _indices(_COUNT, cap + 1))
+        merged = tape.take(weights, _COUNT, Known((_COUNT,), np.arange(cap, length)))
+        return _with_last(tape, kept, tape.eliminate(merged, [_COUNT]), cap)
+
+
+def _with_last(tape: Tape, others: Tensor, last: Tensor, cap: int) -> Tensor:
+    """Weights for the counts up to `cap`, which has `last`."""
+    is_last = np.arange(cap + 1) == cap
+    masks = Known((_COUNT,), 1.0 * ~is_last), Known((_COUNT,), 1.0 * is_last)
+    return tape.add(list(map(tape.scale, (others, last), masks)))
 
 
 def _log_indicator(holds: Any) -> Any:
