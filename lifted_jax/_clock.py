@@ -20,6 +20,7 @@ class Clock:
         self.start = now() if start is None else start
         self.seconds: dict[str, float] = dict.fromkeys(("read", "structure", "compile", "optimise"), 0.0)
         self._counted = 0.0
+        self.paces: dict[str, float] = {}  # measured seconds for a unit of each kind of work
         self.compilations, self.longest_compilation = 0, 0.0
 
     @property

@@ -3,6 +3,7 @@
 import importlib
 import numbers
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -19,6 +20,31 @@ class LimitError(InputError):
 
 class Contradiction(InputError):
     """Evidence and hard constraints that no world satisfies."""
+
+
+def unsatisfiable() -> Contradiction:
+    return Contradiction(
+        "contradictory model: no world satisfies the hard constraints and the evidence together; "
+        "correct the evidence, or give a hard formula a weight"
+    )
+
+
+def too_many_entries(cost: float, limit: int) -> LimitError:
+    return LimitError(
+        f"the first structure has {cost:,.0f} table entries, and the limit is {limit:,}; raise --max-entries"
+    )
+
+
+def all_refused(refusals: Iterable[Exception | None]) -> LimitError:
+    """Each refusal's cause, without its advice."""
+    causes = dict.fromkeys(str(refusal).split("; ")[0] for refusal in refusals)
+    return LimitError("; and ".join(causes) + "; use --method wmb for bounds")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """JAX raises a RuntimeError, but a ValueError when a compiled program is called again."""
+    text = "" if isinstance(error, InputError) else str(error).lower()
+    return isinstance(error, MemoryError) or "resource_exhausted" in text or "out of memory" in text
 
 
 class InputWarning(UserWarning):

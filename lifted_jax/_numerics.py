@@ -19,7 +19,11 @@ LOG_ZERO = -1e100
 _LEAST_SCORE = 1e-20 * LOG_ZERO
 
 _FLOOR_DEPTH = 100.0  # nats, at least
-_PLAIN_SIZE = 1e3  # terms that add up to less are summed as they are
+
+# Operations that a table entry has passed through before a method sees it, with some to spare.
+INPUT_ROUNDINGS = 16
+# Marginals count as exact while the allowance on the scores that compete is under this.
+SHARP = 1e-2
 
 
 def precision(value: float) -> float:
@@ -57,7 +61,7 @@ def allowance(roundings: Any, gains: Any, value: Any, log_worlds: Any) -> Any:
         value: The computed result.
         log_worlds: At least the log of the number of worlds.
     """
-    return roundings * ROUNDING * (2 * gains + abs(value) + log_worlds)
+    return (roundings + INPUT_ROUNDINGS) * ROUNDING * (2 * gains + abs(value) + log_worlds)
 
 
 def potentials_of(forms: Sparse, values: Floats) -> Floats:
@@ -68,7 +72,7 @@ def potentials_of(forms: Sparse, values: Floats) -> Floats:
     if lengths.max(initial=0) <= 1:
         return potentials
     sizes = abs(forms) @ np.abs(finite_values)
-    doubtful = (lengths > 1) & (lengths * sizes > 8 * np.abs(potentials) + _PLAIN_SIZE)
+    doubtful = (lengths > 1) & (lengths * sizes > 8 * np.abs(potentials))
     rows = np.flatnonzero(doubtful & np.isfinite(potentials))
     chosen = forms[rows]
     parts = _exact_products(chosen.data, finite_values[chosen.indices]).ravel().tolist()

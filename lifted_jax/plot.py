@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import classes
-from ._errors import InputError, require
-from ._methods.base import Run
-from ._methods.coarse_to_fine import CoarseToFine
-from ._models.queried import instances
-from ._models.theory import UNKNOWN
-from ._pictures import finish
-from ._solve.result import Result
+from lifted_jax._arrays import classes
+from lifted_jax._errors import InputError, require
+from lifted_jax._models.queried import instances
+from lifted_jax._models.theory import UNKNOWN
+from lifted_jax._pictures import finish
+from lifted_jax._solve.first_interval import FIRST_INTERVAL
+from lifted_jax._solve.result import Result
 
 __all__ = ["interval", "marginals", "partition"]
 
@@ -46,6 +45,8 @@ def interval(results: Any, *, x: str = "seconds", y: str = "bounds", ax: Any = N
     ax, runs = _axes(ax), {}
     for label, result in results.items():
         trace = result.trace if isinstance(result, Result) else result["trace"]
+        # The first interval is so wide that it would squeeze the rest out of sight.
+        trace = [phase for phase in trace if phase["event"] != FIRST_INTERVAL] or trace
         numbers = np.array([[phase[key] for key in (x, "upper", "lower")] for phase in trace], float).reshape(
             -1, 3
         )
@@ -117,10 +118,16 @@ def _ticks(axis: Any, labels: Iterable[Any], **style: Any) -> None:
         axis.set_ticks(range(len(labels)), labels, parse_math=False, **style)
 
 
-def _tied(run: Run | None) -> CoarseToFine | None:
-    if run is None or isinstance(run, CoarseToFine):
-        return run
-    return next(filter(None, map(_tied, run.parts().values())), None)
+def _tied(result: Result) -> Any:
+    """The decomposition bound whose classes a run was splitting, if any."""
+    from lifted_jax._methods.decomposition.lifted_bound import LiftedBound  # loads JAX
+    from lifted_jax._methods.decomposition.schedule import Schedule
+
+    for _, state in result._run.portfolio.states:
+        bound = (state.coarse or state.joined) if isinstance(state, Schedule) else state
+        if isinstance(bound, LiftedBound):
+            return bound
+    return None
 
 
 def partition(result: Result, predicate: str, *, ax: Any = None) -> Any:
@@ -128,19 +135,20 @@ def partition(result: Result, predicate: str, *, ax: Any = None) -> Any:
 
     One argument gives the individuals in order of their soft evidence, and two an image sorted by class.
     """
-    atoms, run = result._problem.atoms, _tied(result._run)
-    if atoms is None or run is None:
+    atoms = result._run.work.atoms
+    bound = _tied(result)
+    if atoms is None or bound is None:
         raise InputError("only a run of GDD or WMB on a Markov logic network has a partition")
     theory = atoms.theory
     rows, shape = instances(atoms, theory.whole(predicate)), theory.shape(predicate)
     if len(shape) not in (1, 2):
         raise InputError(f"a partition is drawn for one or two arguments, and {predicate} has {len(shape)}")
     unknown, node = atoms.relations[predicate].lookup(rows) == UNKNOWN, np.full(len(rows), np.nan)
-    variables = run.layout.variables.variables(predicate, atoms.families[predicate].locate(rows[unknown])[0])
-    first, label = classes(run.assembly.lifted.member_node[run.member[variables]])
+    variables = bound.named.variables(predicate, atoms.families[predicate].locate(rows[unknown])[0])
+    first, label = classes(bound.node[variables])
     ax, evidence = _axes(ax), np.zeros(shape)
     if predicate in theory.soft_atoms:
-        evidence[tuple(theory.soft_atoms[predicate].T)] = result._problem.model._log_odds[predicate]  # pyright: ignore
+        evidence[tuple(theory.soft_atoms[predicate].T)] = result._run.problem.model._log_odds[predicate]  # pyright: ignore
     # Classes that are neighbours in evidence get different colours.
     node[unknown] = np.argsort(
         np.argsort(np.bincount(label, evidence.ravel()[unknown]) / np.bincount(label))

@@ -43,3 +43,10 @@ def cli():
 @pytest.fixture
 def smokers():
     return lj.read(ROOT / "examples/smokers.mln", ROOT / "examples/smokers.db", query=["Smokes", "Cancer"])
+
+
+@pytest.fixture(autouse=True)
+def no_solver_fails(caplog):
+    """A run survives a solver's numerical failure. A test does not, unless it clears `caplog`."""
+    yield
+    assert not [record.message for record in caplog.get_records("call") if record.name == "lifted_jax"]

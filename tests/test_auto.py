@@ -8,13 +8,15 @@ import numpy as np
 import pytest
 from oracle import factor_case, random_case
 from scipy.special import expit
+from solvers import CLOCK, own_upper, steps, workspace
 
 import lifted_jax as lj
-from lifted_jax._clock import Clock
-from lifted_jax._methods import exact
-from lifted_jax._methods.base import Problem
-from lifted_jax._methods.best_of import BestOf
-from lifted_jax._methods.one_pass import OnePassRun
+from lifted_jax._methods.belief_propagation.method import Propagation
+from lifted_jax._methods.exact import elimination
+from lifted_jax._methods.exact.mini_buckets import MiniBucketPasses, Passes
+from lifted_jax._methods.search.annealing import Annealer
+from lifted_jax._methods.search.gibbs import Gibbs
+from lifted_jax._solve.marginals import Marginals
 
 
 def spin_glass(seed, count=9):
@@ -33,11 +35,9 @@ def spin_glass(seed, count=9):
 def test_the_interval_holds_where_nothing_is_exact(method, entries, task, seed):
     case, last = spin_glass(seed), (-np.inf, np.inf)
     for result in itertools.islice(lj.anytime(case.model, method, task=task, max_entries=entries), 25):
-        assert (
-            last[0] <= result._run.lower <= case.value(task) + 1e-8
-            and case.value(task) - 1e-8 <= result._run.upper <= last[1]
-        )
-        last = result._run.lower, result._run.upper
+        assert last[0] <= result.lower <= case.value(task) + 1e-8
+        assert case.value(task) - 1e-8 <= result.upper <= last[1]
+        last = result.lower, result.upper
     assert last[1] - last[0] < 6
 
 
@@ -62,7 +62,7 @@ def test_the_tied_bound_holds_with_private_relations():
     model = lj.examples.smokers(60).with_evidence("Smokes", true=[0, 1], false=[2])
     *_, result = itertools.islice(lj.anytime(model, lj.Spectral()), 30)
     exact = lj.infer(model, lj.Exact()).upper
-    assert exact - 1e-9 <= result._run.above.runs["spectral"].upper < exact + 10
+    assert exact - 1e-9 <= own_upper(result, "spectral") < exact + 10
 
 
 def test_spectral_refuses_other_models():
@@ -77,13 +77,15 @@ def test_a_cutset_lifts_the_lower_bound_of_a_sparse_model():
     assert result.lower_from == "cutset" and result.lower == pytest.approx(case.value())
 
 
+def sampled(model):
+    work = workspace(model)
+    return Annealer.of(work, CLOCK).sample(0, np.ones(len(work.graph(CLOCK).unary)), None, CLOCK)[0]
+
+
 def test_gibbs_marginals():
     case = spin_glass(0)
-    annealer = lj._methods.local_search.Annealer(
-        lj._methods.base.Problem(case.model, "sum", None, 0), clock := lj._clock.Clock(60)
-    )
     np.testing.assert_allclose(
-        annealer.sample(0, clock), np.concatenate([case.marginal(v) for v in range(11)]), atol=0.03
+        sampled(case.model), np.concatenate([case.marginal(v) for v in range(11)]), atol=0.03
     )
 
 
@@ -109,30 +111,26 @@ def test_the_command_bounds_an_atom(cli, write):
 def test_triangles_close_the_gap_on_a_frustrated_cycle():
     """The plain semidefinite bound on the best cut of a 5-cycle is 4.52."""
     model = lj.FactorGraph([2] * 5, [lj.Factors([(i, (i + 1) % 5) for i in range(5)], 1 - np.eye(2))])
-    assert (
-        4 - 1e-9
-        <= lj.infer(model, lj.Spectral(), task="map", gap=0.01)._run.above.runs["spectral"].upper
-        < 4.05
-    )
+    assert 4 - 1e-9 <= own_upper(lj.infer(model, lj.Spectral(), task="map", gap=0.01), "spectral") < 4.05
 
 
 @pytest.mark.parametrize("task", ["sum", "map", "mmap"])
 @pytest.mark.parametrize("seed", range(20))
 def test_one_pass_of_mini_buckets_is_an_upper_bound(seed, task):
-    case, clock = random_case("graph", seed, task == "mmap"), Clock(60)
+    case = random_case("graph", seed, task == "mmap")
     for largest in (1, 4, 16, 2**30):
-        run = OnePassRun(Problem(case.model, task, None, seed), 1.0)
-        run.largest = largest
-        run.step(clock)
-        assert case.value(task) - 1e-9 <= run.upper < np.inf
-    assert run.upper == pytest.approx(case.value(task), abs=1e-8)
+        bounds = steps(MiniBucketPasses(), workspace(case.model, task, seed), 1, Passes(largest, 1.0))[
+            0
+        ].bounds
+        assert bounds.lower - 1e-9 <= case.value(task) <= bounds.upper + 1e-9 < np.inf
+    assert bounds.upper == pytest.approx(case.value(task), abs=1e-8)
 
 
 def test_a_long_elimination_gives_bounds_before_its_marginals(monkeypatch):
     model = lj.examples.grid(5, 1.0)
     expected = lj.infer(model, lj.Exact())
-    monkeypatch.setattr(exact, "SECONDS_AN_ENTRY", 1 / expected.trace[-1].cost)
-    first, *_, early, last = lj.anytime(model)
+    monkeypatch.setattr(elimination, "seconds_needed", lambda *_: 1.0)
+    _, first, *_, early, last = lj.anytime(model)
     assert first.upper_from == "mini-bucket" and first.upper >= expected.upper
     assert early.exact and early.marginals is None and early.stop is None
     for result in (last, lj.infer(model, resume=early)):
@@ -144,9 +142,8 @@ def test_gibbs_samples_a_wide_quantifier():
     own = np.random.default_rng(0).normal(-3, 1, 40)
     people = ", ".join(f"P{i}" for i in range(40))
     model = lj.MLN.parse(f"p = {{{people}}}\nA(p)\nB\n-4 B => EXIST x A(x)").with_soft_evidence("A", own)
-    problem, clock = Problem(model, "sum", None, 0), Clock(60)
-    assert any(block.wide for block in problem.graph(clock).blocks)
-    found = lj._methods.local_search.Annealer.of(problem, clock).sample(0, clock)[1::2]
+    assert any(block.wide for block in workspace(model).graph(CLOCK).blocks)
+    found = sampled(model)[1::2]
     every = np.prod(1 + np.exp(own))
     exceptions = 1 - np.exp(-4)  # the one world with B and no A is not penalised
     total = 2 * np.exp(-4) * every + exceptions
@@ -154,15 +151,9 @@ def test_gibbs_samples_a_wide_quantifier():
     np.testing.assert_allclose(np.sort(found), np.sort(exact), atol=0.03)
 
 
-def test_gibbs_marginals_keep_their_names_beside_a_tied_lower_bound():
-    model = lj.examples.complete(80, -0.001)
-    problem, clock = Problem(model, "sum", None, 0), Clock(60)
-    run = BestOf(problem, clock)
-    while run.propagation is None:
-        run.step(clock)
-    expected = lj._solve.marginals.Marginals(model, problem.atoms, run.propagation.marginals)["V"]
-    run.propagation.finished = True  # as if it had given up
-    run._estimate(clock)
-    assert run.estimated.source == "gibbs"
-    found = lj._solve.marginals.Marginals(model, problem.atoms, run.estimated)["V"]
+def test_gibbs_marginals_keep_their_names_after_a_lifted_guess():
+    work = workspace(lj.examples.complete(80, -0.001))
+    guess = steps(Propagation(), work, 1)[0].bounds.marginals
+    drawn = steps(Gibbs(), work, 1, guess=guess)[0].bounds.marginals
+    found, expected = (Marginals(work.model, work.atoms, beliefs)["V"] for beliefs in (drawn, guess))
     np.testing.assert_allclose(found, expected, atol=0.02)

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import lifted_jax as lj
+
 MODEL = "person = {Anna, Bob}\nSmokes(person)\nFriends(person, person)\n1 Smokes(x)\n"
 UAI = "MARKOV\n2\n2 2\n1\n2 0 1\n4\n1 2 3 4\n"
 
@@ -75,10 +77,10 @@ def test_a_bad_output_path_is_found_first(cli, write, output, message):
     assert done.exit_code == 2 and message in done.stderr and Path("m").read_text() == MODEL
 
 
-def test_no_time_gives_an_unbounded_interval(cli, write):
+def test_no_time_gives_the_first_interval(cli, write):
     assert cli("infer", write("m", MODEL), "--time-limit", 0, "--json", "j").exit_code == 0
     result = json.loads(Path("j").read_text())
-    assert (result["lower"], result["upper"], result["stop"]) == (None, None, "time_limit")
+    assert result["lower"] < lj.infer(lj.read("m")).upper < result["upper"] and result["stop"] == "time_limit"
 
 
 def test_the_installed_command(write):

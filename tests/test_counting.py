@@ -25,11 +25,11 @@ from lifted_jax._counting.histograms import log_multinomial
 from lifted_jax._counting.operations import NUMPY, AtLeastOne, Backend, Computed, LogSum
 from lifted_jax._counting.program import plan
 from lifted_jax._errors import LimitError
-from lifted_jax._methods.base import Beliefs, Layout
-from lifted_jax._methods.counting import Counted, marginals
+from lifted_jax._methods.exact.counted import Counted, marginals
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.model import model_values
 from lifted_jax._numerics import LOG_ZERO, ROUNDING, is_log_zero
+from lifted_jax._solve.beliefs import Beliefs, Layout
 from lifted_jax._solve.marginals import Assignment, Marginals
 
 SEEDS = range(int(os.environ.get("LIFTED_JAX_SEEDS", "4")) * 2)

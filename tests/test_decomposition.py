@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from oracle import factor_case, random_case
 from scipy.special import logsumexp
+from solvers import workspace
 
 import lifted_jax as lj
 from lifted_jax._clock import Clock
-from lifted_jax._methods.base import Problem
 from lifted_jax._objectives import decomposition
 from lifted_jax._objectives.decomposition import Smoothing
 from lifted_jax._structure.assembly import assemble
@@ -38,7 +38,7 @@ class Tied:
 
     def __init__(self, model, seed):
         self.rng = np.random.default_rng(seed)
-        problem = Problem(model, "sum", None, 0)
+        problem = workspace(model)
         self.graph = graph = problem.graph(Clock(60))
         self.potentials = graph.forms @ problem.values
         self.node = subdivide(self.rng.integers(1 + seed % 3, size=len(graph.sizes)), graph.sizes)

@@ -30,7 +30,7 @@ found = []
 for model, method in cases:
     runs = [lj.infer(model, method, mesh=own, time_limit=200, gap=1e-4) for own in (None, mesh)]
     marginals = [np.hstack(list(run.marginals.to_dict().values())).tolist() for run in runs]
-    found.append([[run.trace[0].upper for run in runs], [run.upper for run in runs], marginals])
+    found.append([[run.trace[1].upper for run in runs], [run.upper for run in runs], marginals])
 print(json.dumps([mesh.size, found]))
 """
 
@@ -107,7 +107,7 @@ def test_a_traced_program_is_kept_and_a_damaged_one_is_traced_again(tmp_path):
     script = """
 import json, numpy as np
 from lifted_jax._clock import Clock
-from lifted_jax._methods import engine
+from lifted_jax._runtime import engine
 from lifted_jax._objectives.power_sums import get
 print(json.dumps(engine.run(Clock(60), get, np.array([0.1, 1e300]), np.array([1, 0])).tolist()))
 """

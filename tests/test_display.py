@@ -21,7 +21,7 @@ def result():
 def test_the_interval_is_drawn_with_its_splits(result, ax):
     upper, lower, splits = result.plot(ax=ax).lines
     np.testing.assert_allclose(
-        (upper.get_ydata() - lower.get_ydata())[1:], [p.upper - p.lower for p in result.trace[1:]]
+        (upper.get_ydata() - lower.get_ydata())[1:], [p.upper - p.lower for p in result.trace[2:]]
     )
     assert np.isnan(lower.get_ydata()[0])  # too far below to share the axes
     assert list(splits.get_xdata()) == [p.seconds for p in result.trace if p.event == "split"]

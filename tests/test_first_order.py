@@ -6,14 +6,17 @@ import os
 import numpy as np
 import pytest
 from oracle import random_case
+from solvers import CLOCK, steps, workspace
 
 import lifted_jax as lj
-from lifted_jax._clock import Clock
-from lifted_jax._methods.base import Beliefs, Problem
-from lifted_jax._methods.coarse_to_fine import CoarseToFine
-from lifted_jax._methods.first_order import FirstOrderRun
+from lifted_jax._methods.decomposition.lifted_bound import begin, optimise
+from lifted_jax._methods.decomposition.splitters import DomainSplitter
+from lifted_jax._methods.mean_field.solver import MeanFieldSolver
+from lifted_jax._solve.beliefs import Beliefs
+from lifted_jax._solve.marginals import Marginals
 from lifted_jax._structure import population as populations
 from lifted_jax._structure.minibuckets import join_regions
+from lifted_jax._structure.orbits import Orbits
 
 SEEDS = range(int(os.environ.get("LIFTED_JAX_SEEDS", "12")) * 2)
 
@@ -25,59 +28,50 @@ def first_order_case(seed, monkeypatch):
         monkeypatch.setattr(populations, "_GUARDED_GROUNDINGS", -1)
     for attempt in itertools.count(100 * seed):
         case = random_case("mln", attempt)
-        problem = Problem(case.model, "sum", None, seed)
-        if (population := problem.population(Clock(60))) and (population.dense or attempt % 4 == 0):
+        problem = workspace(case.model, seed=seed)
+        if (population := problem.population(CLOCK)) and (population.dense or attempt % 4 == 0):
             return case, problem, population
+
+
+def optimised(bound, work):
+    for _ in range(2):
+        bound, _ = optimise(bound, work, "wmb", CLOCK)
+    return bound
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_split_and_join_holds_the_exact_value(seed, monkeypatch):
-    case, problem, population = first_order_case(seed, monkeypatch)
-    exact, clock = case.value(), Clock(600)
-    run = FirstOrderRun(problem, population, "objective", None)
+    case, work, population = first_order_case(seed, monkeypatch)
+    exact, splitter = case.value(), DomainSplitter()
+    bound = splitter.first(work, CLOCK)
     while True:
-        run.finest = True
-        run.step(clock), run.step(clock)
-        uppers, below = [run.descent.value], run.mean_field(None, clock)
+        bound = optimised(bound, work)
+        uppers = [bound.descent.value]
         for ibound in (1, 2, 8):
-            joined = CoarseToFine(problem, "wmb", None, run.potentials)
-            joined.adopt(
-                run.orbits,
-                join_regions(run.assembly.lifted, run.potentials, ibound, 1e6, clock),
-                run.member,
-                None,
-            )
-            joined.step(clock), joined.step(clock)
+            tree = join_regions(bound.lifted, work.potentials(population.graph), ibound, 1e6, CLOCK)
+            joined = optimised(begin(work, bound.named, tree, bound.member), work)
             uppers.append(joined.upper)
-        for _ in range(3):
-            below.step(clock)
-        assert below.lower - 1e-8 <= exact <= min(uppers) + 1e-8, case.text
-        before = run.descent.value
-        if run.refine(clock) is None:
+        lower = steps(MeanFieldSolver(), work, 3, orbits=bound.named)[-1].bounds.lower
+        assert lower - 1e-8 <= exact <= min(uppers) + 1e-8, case.text
+        if (finer := splitter.split(bound, work, CLOCK)) is None:
             break
-        assert run.descent.improve(1, 1.0, 1e-12, clock).value <= before + 1e-6, case.text
-    if not any(regions.wide for regions in run.assembly.lifted.regions) and not len(
-        joined.descent.parameters.shifts
-    ):
+        assert finer.descent.improve(1, 1.0, 1e-12, CLOCK).value <= bound.descent.value + 1e-6, case.text
+        bound = finer
+    if joined.exact and not any(regions.wide for regions in bound.lifted.regions):
         assert joined.upper == pytest.approx(exact, abs=1e-8), case.text
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_tied_mean_field_equals_its_ground_expansion(seed, monkeypatch):
     """The expected score of random tied distributions, against the sum over all worlds."""
-    case, problem, population = first_order_case(seed, monkeypatch)
-    run, clock = FirstOrderRun(problem, population, "random", None), Clock(600)
-    below = run.mean_field(None, clock)
-    for _ in range(3):
-        below.step(clock)
-    if below.marginals is None or len(
-        population.graph.kinds[population.graph.kinds >= len(problem.atoms.families)]
-    ):
+    case, work, population = first_order_case(seed, monkeypatch)
+    orbits = DomainSplitter("random").first(work, CLOCK).named
+    found = steps(MeanFieldSolver(), work, 3, orbits=orbits)[-1].state.best
+    below = found.bounds
+    if below.marginals is None or (population.graph.kinds >= len(work.atoms.families)).any():
         assert below.lower <= case.value() + 1e-8
         return
-    q = lj._solve.marginals.Marginals(
-        case.model, problem.atoms, Beliefs(below.layout, np.exp(below.best[0]), "")
-    )
+    q = Marginals(case.model, work.atoms, Beliefs(found.family.layout, np.exp(found.best[0]), ""))
     p = np.ones(len(case.scores))
     for name, truth in case.values.items():
         p *= np.where(truth, q[name], 1.0 if name.startswith("K") else 1 - q[name])
@@ -98,13 +92,11 @@ def test_lifted_objective_equals_its_ground_expansion():
     model = lj.MLN.parse(
         people(count) + "V(person)\n*L(person, person)\n0.4 x = y v L(x, y) v (V(x) <=> V(y))"
     )
-    problem = Problem(model.with_soft_evidence("V", evidence).with_evidence("L", true=links), "sum", None, 0)
-    population, clock = problem.population(Clock(60)), Clock(60)
+    problem = workspace(model.with_soft_evidence("V", evidence).with_evidence("L", true=links))
+    population = problem.population(CLOCK)
     base = populations.Partition.within(population.base.cluster)
-    orbits = lj._structure.orbits.Orbits(population, base, np.zeros(count, int), problem.maximised)
-    run = CoarseToFine(problem, "wmb", None, population.graph.forms @ problem.values)
-    run.adopt(orbits, *orbits.lifted, None)
-    run.step(clock), run.step(clock)
+    orbits = Orbits(population, base, np.zeros(count, int), problem.maximised)
+    run = optimised(begin(problem, orbits, *orbits.lifted), problem)
     lifted, parameters = run.assembly.lifted, run.descent.parameters
     ground, field, load = 0.4 * count, evidence.copy(), np.zeros(count)
     (regions,) = lifted.regions
@@ -114,7 +106,7 @@ def test_lifted_objective_equals_its_ground_expansion():
     factors += [(x, y, np.full((2, 2), 0.4 * linked[x, y])) for x, y in np.argwhere(linked)]
     for x, y, table in factors:
         ((separator, _),) = regions.separators[
-            [np.allclose(run.potentials[t], table) for t in regions.tables]
+            [np.allclose(problem.potentials(lifted)[t], table) for t in regions.tables]
         ]
         shift, weight = (
             parameters.shifts[run.assembly.first_shift[separator]],

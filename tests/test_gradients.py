@@ -174,7 +174,7 @@ def test_score_agrees_with_enumeration(kind, seed):
     world = {name: int(values[at]) for name, values in case.values.items()}
     assert float(lj.score(case.model, world)) == pytest.approx(case.scores[at], abs=1e-4), case.text
     if kind == "mln":
-        arrays = lj._solve.score._arrays(lj._models.atoms.Atoms(case.model._theory), world)
+        arrays = lj._queries.score._arrays(lj._models.atoms.Atoms(case.model._theory), world)
         assert float(jax.jit(lj.score)(case.model, arrays)) == pytest.approx(case.scores[at], abs=1e-4), (
             case.text
         )
@@ -191,3 +191,12 @@ def test_a_network_does_better_through_the_layer():
         "held_out_accuracy"
     ]
     assert accuracy(True) > accuracy(False) + 0.08
+
+
+@pytest.mark.parametrize("method", [lj.Exact(), lj.MeanField()], ids=repr)
+@pytest.mark.parametrize("huge", [1e9, 1e30, 1e50])
+def test_weights_that_cancel_cost_a_structure_no_precision(method, huge):
+    model = lj.MLN.parse(f"p = {{1,...,30}}\nA(p)\n{huge} A(x)\n-1.7 A(x)\n{-huge} A(x)")
+    with jax.enable_x64():
+        found = lj.log_partition(model, lj.structure(model, method))
+    assert float(found) == pytest.approx(30 * np.logaddexp(0, -1.7), abs=1e-7)

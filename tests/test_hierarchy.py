@@ -5,11 +5,12 @@ import itertools
 import numpy as np
 import pytest
 from oracle import Case, factor_case, random_case
+from solvers import workspace
 
 import lifted_jax as lj
 from lifted_jax._clock import Clock
-from lifted_jax._methods.base import Problem
-from lifted_jax._methods.hierarchy import HierarchyRun
+from lifted_jax._methods.hierarchy.cycles import cycle
+from lifted_jax._methods.hierarchy.solver import HierarchySolver
 from lifted_jax._structure.state_splitting import finer_groups
 
 
@@ -34,15 +35,15 @@ def test_no_change_raises_the_bound_or_alters_a_score(task, seed):
     factors = [([scope], rng.normal(size=[sizes[v] for v in scope])) for scope in scopes]
     factors[0][1][0, 1] = -np.inf
     case, clock = factor_case(sizes, factors), Clock(600)
-    run, bounds = HierarchyRun(Problem(case.model, task, None, 0), "objective", clock), [np.inf]
+    run, bounds = HierarchySolver().init(workspace(case.model, task), clock).hierarchy, [np.inf]
     worlds, possible = np.array(list(case.values.values())).T, case.scores > -np.inf
     for number, width in [(None, 0), (0, 2), (1, 2), (0, 3), (2, 3), (1, 9), (2, 81)]:
         if number is not None:
             level = run.levels[number]
-            run.levels += [level.add_level()] * (level is run.levels[-1])
+            run.levels.extend([level.add_level()] * (level is run.levels[-1]))
             level.split(run.levels[number + 1], finer_groups(level, width, "objective", rng), width)
-        for run.cycles in range(2):
-            run.cycle(clock)
+        for changed in (True, False):
+            run = cycle(run, changed, clock)
             bounds.append(run.bound())
             np.testing.assert_allclose(dense_scores(run, worlds[possible]), case.scores[possible], atol=1e-8)
     assert (np.diff(bounds) <= 1e-8).all() and bounds[-1] == pytest.approx(case.value(task), abs=1e-8)
@@ -85,7 +86,7 @@ def test_cardinality_factors_against_enumeration(method, task, seed):
     for result in itertools.islice(
         lj.anytime(case.model, method, task=task), 4 if method == lj.GDD() else None
     ):
-        assert result._run.lower - 1e-8 <= exact <= result._run.upper + 1e-8
+        assert result.lower - 1e-8 <= exact <= result.upper + 1e-8
     assert method == lj.GDD() or result.upper == pytest.approx(exact, abs=1e-6)
     if task == "map":
         assert float(lj.score(case.model, result.assignment)) == pytest.approx(result.lower, abs=1e-4)

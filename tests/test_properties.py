@@ -394,7 +394,7 @@ def test_every_method_meets_every_other(task, tables):
 
 
 def assert_probability(model, event, truth, name="auto"):
-    low, high = lj.probability_bounds(model, event, METHODS[name][0], time_limit=20)
+    low, high = lj.probability_bounds(model, event, METHODS[name][0], time_limit=6)
     assert 0 <= low <= high <= 1 and low - 1e-9 <= truth <= high + 1e-9
     return high - low
 

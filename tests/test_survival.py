@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import lifted_jax as lj
-from lifted_jax._methods import engine
+from lifted_jax._runtime import engine
 
 DATA = Path(__file__).parent / "data"
 
@@ -36,9 +36,10 @@ def test_a_resumed_run_starts_where_the_checkpoint_stopped(tmp_path, model, meth
     saved = after(8, model, method, checkpoint=tmp_path / "c", gap=0)
     resumed = after(1, model, resume=tmp_path / "c", gap=0)
     assert resumed.trace[:-1] == saved.trace and resumed.method == saved.method
-    gained = saved.trace[0].upper - saved.upper
+    gained = saved.trace[1].upper - saved.upper
     assert (
-        resumed.trace[-1].cost == saved.trace[-1].cost and resumed._run.upper <= saved.upper + 0.02 * gained
+        resumed.trace[-1].cost == saved.trace[-1].cost
+        and resumed._run.portfolio.progress.bounds.upper <= saved.upper + 0.02 * gained
     )
 
 
@@ -77,18 +78,20 @@ def test_wrong_checkpoints_are_refused(tmp_path, smokers):
     ("error", "stop"),
     [
         (jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory"), "out_of_memory"),
+        (ValueError("RESOURCE_EXHAUSTED: Out of memory"), "out_of_memory"),
         (MemoryError(), "out_of_memory"),
         (KeyboardInterrupt(), "interrupted"),
     ],
 )
-def test_the_last_good_result_survives(monkeypatch, smokers, error, stop):
+def test_the_last_good_result_survives(monkeypatch, caplog, smokers, error, stop):
     def fail(*_, **__):
         raise error
 
     found = lj.anytime(smokers, lj.GDD())
-    good = next(found)
+    *_, good = itertools.islice(found, 2)
     monkeypatch.setattr(engine, "run", fail)
-    (result,) = found
+    *_, result = found
+    caplog.clear()
     assert (result.stop, result.lower, result.upper) == (stop, good.lower, good.upper) and result.marginals
 
 

@@ -1,16 +1,17 @@
 """Exact elimination, MAP, marginal MAP and belief propagation, beyond the shared suite."""
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from oracle import factor_case, random_case
+from solvers import CLOCK, steps, workspace
 
 import lifted_jax as lj
-from lifted_jax._clock import Clock
-from lifted_jax._methods.base import Problem
-from lifted_jax._methods.stars import StarRun
+from lifted_jax._methods.belief_propagation import method as propagation
+from lifted_jax._methods.decomposition.stars import Stars
 
 
 def people(count):
@@ -28,12 +29,9 @@ def test_no_star_update_raises_the_bound(seed):
     case = factor_case(
         [2] * 9, [grid_graph(3, 2, seed), ([(0, 4, 8)], np.random.default_rng(seed).normal(size=(2, 2, 2)))]
     )
-    run, values = StarRun(Problem(case.model, "map", None, 0), Clock(60)), []
-    run.work = 1e7  # one sweep a step
-    for _ in range(6):
-        run.upper = np.inf
-        run.step(Clock(60))
-        values.append(run.upper)
+    solver, work = Stars(name="stars"), workspace(case.model, "map")
+    one_sweep_a_step = replace(solver.init(work, CLOCK), work=1e7)
+    values = [step.bounds.upper for step in steps(solver, work, 6, one_sweep_a_step)]
     assert (np.diff(values) <= 1e-10).all() and values[-1] >= case.value("map") - 1e-10
 
 
@@ -98,7 +96,7 @@ def test_belief_propagation_is_exact_on_a_tree_and_lifted_on_a_clique():
 
 
 def test_belief_propagation_says_when_it_has_not_converged(cli, write, monkeypatch):
-    monkeypatch.setattr(lj._methods.belief_propagation, "_RATES", (1.0, 1.0))
+    monkeypatch.setattr(propagation, "_RATES", (1.0, 1.0))
     pairs = np.array(list(itertools.combinations(range(40), 2)))
     rng = np.random.default_rng(1)
     couplings = rng.normal(0, 2, (len(pairs), 1, 1)) * np.eye(2)

@@ -2,8 +2,8 @@
 
 import os
 
-from .._errors import InputError
-from .._formats.output import check_writable
+from lifted_jax._errors import InputError
+from lifted_jax._formats.output import check_writable
 
 
 def paths(given: tuple[str, ...]) -> list[str]:

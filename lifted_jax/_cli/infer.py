@@ -7,26 +7,28 @@ from typing import Any
 
 import click
 
-from .._clock import Clock
-from .._formats.output import replacing
-from .._formats.query import items
-from .._formats.read import read
-from .._methods.base import TASKS
-from .._methods.catalogue import METHODS, SCHEDULES, make_method
-from .._models.atoms import Atoms
-from .._models.mln import MLN
-from .._models.model import Model
-from .._models.queried import queried_atoms
-from .._pictures import figure, kind_of, save
-from .._progress import progress_bar
-from .._solve.controller import last, results
-from .._solve.probability import conditioned, probability_bounds
-from .._solve.result import Result
-from .._structure.splitting import RULES
-from .files import check_outputs, paths
-from .options import model_options, note_semantics
-from .report import result_lines, summary
-from .signals import handling
+import lifted_jax.plot as plot
+from lifted_jax._cli.files import check_outputs, paths
+from lifted_jax._cli.options import model_options, note_semantics
+from lifted_jax._cli.report import result_lines, summary
+from lifted_jax._cli.signals import handling
+from lifted_jax._clock import Clock
+from lifted_jax._formats.output import replacing
+from lifted_jax._formats.query import items
+from lifted_jax._formats.read import read
+from lifted_jax._methods.catalogue import METHODS, make_method
+from lifted_jax._methods.options import RULES, SCHEDULES
+from lifted_jax._models.atoms import Atoms
+from lifted_jax._models.mln import MLN
+from lifted_jax._models.model import Model
+from lifted_jax._models.queried import queried_atoms
+from lifted_jax._pictures import figure, kind_of, save
+from lifted_jax._progress import progress_bar
+from lifted_jax._queries.inference import results
+from lifted_jax._queries.probability import parse_event, probability_bounds
+from lifted_jax._solve.controller import last
+from lifted_jax._solve.problem import TASKS
+from lifted_jax._solve.result import Result
 
 _SECONDS_TO_WRITE_AN_ATOM = 3e-6
 _SECONDS_TO_DRAW = 1.0
@@ -73,9 +75,8 @@ def infer(**given: Any) -> None:
         text.replace(" ", "") if '"' not in text else text: _event(text, model) for text in items(args.events)
     }
     clock.limit -= max(clock.remaining, 0) * len(events) / (len(events) + 1) if events else 0
-    found = results(
-        model, method, args.task, clock, args.gap, args.max_entries, args.seed, args.resume, args.checkpoint
-    )
+    passed = {name: given[name] for name in ("task", "gap", "max_entries", "seed", "resume", "checkpoint")}
+    found = results(model, method, clock, **passed)
     with progress_bar(clock, None) as show:
         result, bounds = last(found, lambda result: show(f"[{result.lower:.3f}, {result.upper:.3f}]")), {}
     for text, event in events.items():
@@ -119,7 +120,7 @@ def _read(args: SimpleNamespace, clock: Clock) -> Model:
 
 def _event(text: str, model: Model) -> Any:
     event = text if isinstance(model, MLN) else tuple(int(n) if n.isdecimal() else n for n in text.split("="))
-    conditioned(model, event)  # finds a mistake before the time is spent
+    parse_event(model, event)  # finds a mistake before the time is spent
     return event
 
 
@@ -133,7 +134,7 @@ def _report(args: SimpleNamespace, result: Result, bounds: dict[str, tuple[float
             file.writelines(result_lines(result))
     if args.plot_path is not None:
         picture, (ax,) = figure()
-        result.plot(ax=ax)
+        plot.interval(result, ax=ax)
         save(picture, args.plot_path)
     click.echo(summary(result))
     for text, (low, high) in bounds.items():

@@ -4,14 +4,14 @@ import signal
 
 import click
 
-from .._clock import Clock
-from .._formats.output import replacing
-from .._formats.read import read
-from .._formats.write import mln_lines
-from .._methods.catalogue import METHODS, make_method
-from .files import check_outputs, paths
-from .options import model_options, note_semantics
-from .signals import handling
+from lifted_jax._cli.files import check_outputs, paths
+from lifted_jax._cli.options import model_options, note_semantics
+from lifted_jax._cli.signals import handling
+from lifted_jax._clock import Clock
+from lifted_jax._formats.output import replacing
+from lifted_jax._formats.read import read
+from lifted_jax._formats.write import mln_lines
+from lifted_jax._methods.catalogue import METHODS, make_method
 
 
 @click.command()
@@ -49,7 +49,7 @@ def learn(
     seed: int,
 ) -> None:
     """Learn the weights of MLN files, read as one, from training databases."""
-    from .._learn.fit import fits, follow  # loads JAX
+    from lifted_jax._learn.fit import fits, follow  # loads JAX
 
     clock = Clock(time_limit, click.get_current_context().obj)
     check_outputs([output], paths(models + inputs + train))

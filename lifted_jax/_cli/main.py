@@ -5,13 +5,13 @@ import warnings
 
 import click
 
-from .._clock import IMPORTED
-from .._errors import InputError, InputWarning
-from .._startup import prepare_process
-from .infer import infer
-from .learn import learn
-from .signals import handling
-from .sweep import sweep
+from lifted_jax._cli.infer import infer
+from lifted_jax._cli.learn import learn
+from lifted_jax._cli.signals import handling
+from lifted_jax._cli.sweep import sweep
+from lifted_jax._clock import IMPORTED
+from lifted_jax._errors import InputError, InputWarning
+from lifted_jax._startup import prepare_process
 
 
 class _Group(click.Group):

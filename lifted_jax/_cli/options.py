@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from .._formats.clausal import first_to_differ
-from .._formats.dialects import DIALECTS
-from .._formats.lexicon import shorten
-from .._models.mln import MLN
-from .._models.model import Model
-from .._models.theory import SEMANTICS
+from lifted_jax._formats.clausal import first_to_differ
+from lifted_jax._formats.dialects import DIALECTS
+from lifted_jax._formats.lexicon import shorten
+from lifted_jax._models.mln import MLN
+from lifted_jax._models.model import Model
+from lifted_jax._models.theory import SEMANTICS
 
 _OPTIONS = (
     click.argument("models", metavar="MODEL...", nargs=-1),

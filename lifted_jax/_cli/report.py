@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._errors import LimitError
-from .._models.factor_graph import FactorGraph
-from .._models.mln import MLN
-from .._solve.result import Result
+from lifted_jax._errors import LimitError
+from lifted_jax._models.factor_graph import FactorGraph
+from lifted_jax._models.mln import MLN
+from lifted_jax._models.model import has_constraints
+from lifted_jax._solve.result import Result
 
 _SHOWN = 12
 _VALUES = {"sum": "ln Z", "map": "MAP value", "mmap": "marginal MAP value"}
@@ -19,12 +20,13 @@ _STOPS = {
     "not_converged": "the messages did not converge",
     "interrupted": "it was interrupted",
     "out_of_memory": "the memory ran out; a lower --max-entries lets it go on",
+    "bounds_crossed": "two bounds crossed, so one of them is false",
     "time_limit": "the time limit was reached",
 }
 
 
 def summary(result: Result) -> str:
-    value, model = _VALUES[result.task], result._problem.model
+    value, model = _VALUES[result.task], result._run.problem.model
     lines = [
         f"{value} is in [{result.lower:.6f}, {result.upper:.6f}], width {result.upper - result.lower:.6g}"
     ]
@@ -38,12 +40,11 @@ def summary(result: Result) -> str:
         )
     stopped = f"{result.method} on {result.device} stopped after {result.seconds['total']:.1f} s"
     lines.append(f"{stopped}: {_STOPS[result.stop or '']}")
-    if result._run and result._run.unsettled and result.stop == "time_limit":
+    if result._run.portfolio.unsettled and result.stop == "time_limit":
         lines.append("The messages had not converged.")
     if isinstance(model, MLN) and model.closed:
         lines.append(f"Closed predicates: {', '.join(model.closed)}")
-    if result.task != "sum" and result.assignment is None:
-        lines.append("No assignment that satisfies the hard constraints was found.")
+    lines += _missing(result)
     if (answers := result.marginals if result.task == "sum" else result.assignment) is not None:
         title = f"Marginals from {result.marginals_from}" if result.task == "sum" else "Assignment"
         try:
@@ -58,9 +59,32 @@ def summary(result: Result) -> str:
     return "\n".join(lines)
 
 
+def _missing(result: Result) -> list[str]:
+    """Why a side has no bound, or a task no assignment."""
+    run = result._run
+    if math.isfinite(result.upper - result.lower) or not run.method.gives_bounds:
+        return (
+            []
+            if result.task == "sum" or result.assignment is not None
+            else ["No assignment was found in time."]
+        )
+    spent = ", ".join(
+        f"{name} {seconds:.1f} s" for name, seconds in result.seconds.items() if name != "total"
+    )
+    lines = [
+        f"There is no {'lower' if result.upper < math.inf else 'upper'} bound yet. The time went to: {spent}."
+    ]
+    if result.upper < math.inf and has_constraints(run.work.model):
+        lines.append("No assignment that satisfies the hard constraints was found.")
+    return lines
+
+
 def result_lines(result: Result) -> Iterator[str]:
     """Alchemy's atoms with their numbers; or UAI's PR, in log10, and MAR, or its MAP or MMAP."""
-    model, answers = result._problem.model, result.marginals if result.task == "sum" else result.assignment
+    model, answers = (
+        result._run.problem.model,
+        result.marginals if result.task == "sum" else result.assignment,
+    )
     if answers is None:
         return
     if not isinstance(model, FactorGraph):

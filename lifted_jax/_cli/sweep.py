@@ -4,7 +4,7 @@ import contextlib
 
 import click
 
-from .._errors import InputError
+from lifted_jax._errors import InputError
 
 
 @click.command()
@@ -20,9 +20,9 @@ def sweep(
 ) -> None:
     """Run a grid of jobs from a YAML file, and write results.csv and plot.png."""
     # The other commands start sooner without these.
-    from .._sweep.config import read_sweep
-    from .._sweep.folder import Folder
-    from .._sweep.launch import run_here, run_on_cluster
+    from lifted_jax._sweep.config import read_sweep
+    from lifted_jax._sweep.folder import Folder
+    from lifted_jax._sweep.launch import run_here, run_on_cluster
 
     if scheduler and workers:
         raise InputError("a cluster has its own workers; give --workers or --scheduler, not both")

@@ -7,12 +7,11 @@ import numpy as np
 
 from .._arrays import Floats, Sparse
 from .._clock import Clock
-from .._numerics import ROUNDING, is_log_zero, potentials_of
+from .._numerics import ROUNDING, SHARP, is_log_zero, potentials_of
 from .decoding import BestWorld
 from .operations import NUMPY, Computed, signs_of
 from .program import Program
 
-SHARP = 1e-2  # the most that rounding may move a probability, in the worst case, for marginals to be used
 _MARGIN = 1 + 1e-6  # for the rounding of the error itself, and for products of roundings
 
 

@@ -2,29 +2,31 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._arrays import Bools, Floats
-from .._clock import Clock, OutOfTime
-from .._errors import InputError, LimitError
-from .._methods import engine
-from .._methods.auto import Auto
-from .._methods.base import Method, Problem
-from .._methods.counting import Counted
-from .._methods.interval import Interval
-from .._methods.relaxation import Decomposed, times
-from .._methods.wmb import WMB
-from .._models.mln import MLN
-from .._objectives import likelihood
-from .._objectives.decomposition import Smoothing
-from .._objectives.likelihood import Loss, Term
-from .._structure.program import Capacity, pad, rung
+from lifted_jax._arrays import Bools, Floats
+from lifted_jax._clock import Clock, OutOfTime
+from lifted_jax._errors import InputError, LimitError
+from lifted_jax._methods.catalogue import finest
+from lifted_jax._methods.decomposition.method import GDD, WMB
+from lifted_jax._methods.decomposition.relaxation import Decomposed
+from lifted_jax._methods.exact.counted import Counted
+from lifted_jax._models.mln import MLN
+from lifted_jax._objectives import likelihood
+from lifted_jax._objectives.decomposition import Smoothing
+from lifted_jax._objectives.likelihood import Loss, Term
+from lifted_jax._runtime import engine
+from lifted_jax._runtime.pace import host_pace
+from lifted_jax._solve.problem import Problem, Workspace
+from lifted_jax._solve.relaxation import times
+from lifted_jax._solve.solver import Method, Progress
+from lifted_jax._structure.program import Capacity, pad, rung
 
 _FIRST_ENTRIES, _GROWTH = 10_000, 4
 _MOST_PHASES = 40  # in fitting one structure
@@ -53,7 +55,7 @@ class Batch:
             np.array(list(Counter(keys).values()), float),
             dict(zip(keys, models, strict=True)),
         )
-        self.problems = [Problem(model, "sum", None, seed) for model in distinct.values()]
+        self.problems = [Workspace(Problem(model, "sum", None, seed)) for model in distinct.values()]
         self.method, self.budget, self.relaxations = method, _FIRST_ENTRIES // _GROWTH, {}
         self.counted = _NOTHING_COUNTED
         self.seconds = 0.0  # for one evaluation
@@ -66,26 +68,28 @@ class Batch:
     def cost(self) -> int:
         return sum(relaxation.cost for relaxation in self.relaxations.values())
 
-    def _fit(self, problem: Problem, weights: Floats, clock: Clock, until: float) -> Decomposed | Counted:
+    def _fit(self, work: Workspace, weights: Floats, clock: Clock, until: float) -> Decomposed | Counted:
         """An exact structure if one is in the budget, and else one that is fitted to these weights."""
-        assert isinstance(problem.model, MLN)
-        problem = replace(problem, model=problem.model.with_weights(weights))
-        run = self.method._finest(problem, self.budget, clock)
-        if (relaxation := run.relaxation()).side == "upper":
-            method = WMB() if isinstance(self.method, Auto) else self.method
-            try:
-                run = method._start(replace(problem, max_entries=max(self.budget, relaxation.cost)), clock)
-            except LimitError:
-                run = method._start(problem, clock)
-            run = run.above if isinstance(run, Interval) else run
-            for phase in range(_MOST_PHASES):
-                if run.finished or (phase and clock.elapsed > until):
-                    break
-                run.step(clock)
-            relaxation = run.relaxation()
+        assert isinstance(work.model, MLN)
+        work = work.varied(model=work.model.with_weights(weights))
+        solver, state = finest(self.method, work, self.budget, clock)
+        relaxation = solver.relaxation(state, work)
         if not isinstance(relaxation, Decomposed | Counted):
-            raise InputError(f"the method {self.method._name} cannot learn; use auto, wmb, gdd or exact")
-        return relaxation
+            raise InputError(f"the method {self.method.name} cannot learn; use auto, wmb, gdd or exact")
+        if relaxation.side == "exact":
+            return relaxation
+        upper: Any = (self.method if isinstance(self.method, GDD | WMB) else WMB()).upper()
+        try:
+            within = work.varied(max_entries=max(self.budget, relaxation.cost))
+            state, work = upper.init(within, clock), within
+        except LimitError:
+            state = upper.init(work, clock)
+        for _ in range(_MOST_PHASES):
+            step = upper.step(state, work, Progress(), clock)
+            state = step.state
+            if step.done or clock.elapsed > until:
+                break
+        return upper.relaxation(state, work)
 
     def refine(self, weights: Floats, clock: Clock, seconds: float) -> None:
         self.budget, begin = self.budget * _GROWTH, clock.elapsed
@@ -94,15 +98,15 @@ class Batch:
             if i not in self.relaxations or self.relaxations[i].side != "exact":
                 until = begin + seconds * (i + 1) / len(self.problems)
                 self.relaxations[i] = self._fit(problem, weights, clock, until)
-        self._pack(len(weights))
+        self._pack(len(weights), host_pace(clock))
 
-    def _pack(self, count: int) -> None:
+    def _pack(self, count: int, pace: float) -> None:
         every = list(zip(self.relaxations.values(), self.problems, self.repeats, strict=True))
         self.size = max(sum(repeats * part.copies.sum() / 2 for part, _, repeats in every), 1.0)
         if plans := [item for item in every if isinstance(item[0], Counted)]:
             self.counted = partial(_counted, plans)
         bounded = [item for item in every if isinstance(item[0], Decomposed)]
-        self.terms, self.parameters, self.seconds = None, np.zeros(0), 1e-8 * self.cost + 1e-6
+        self.terms, self.parameters, self.seconds = None, np.zeros(0), pace * (self.cost / 4 + 25)
         if not (relaxations := [item[0] for item in bounded]):
             return
         programs = [relaxation.assembly.program for relaxation in relaxations]
@@ -128,7 +132,7 @@ class Batch:
             )
             points.append(relaxation.parameters.pack(program, capacity, softness))
         self.terms = engine.upload(jax.tree.map(lambda *arrays: np.stack(arrays), *terms))
-        self.parameters, self.seconds = np.stack(points), 1e-7 * len(terms) * capacity.entries
+        self.parameters, self.seconds = np.stack(points), 2 * pace * len(terms) * capacity.entries
 
     def descend(
         self, weights: Floats, counts: Floats, precision: float, basis: Floats, budget: int, clock: Clock

@@ -11,22 +11,22 @@ import jax
 import numpy as np
 import optax
 
-from .._arrays import Floats
-from .._clock import Clock, OutOfTime
-from .._errors import InputError, check_number
-from .._formats.query import items
-from .._methods import engine
-from .._methods.base import Method
-from .._methods.catalogue import check_method
-from .._methods.descent import Optimizer
-from .._methods.gdd import check_options
-from .._models.mln import MLN
-from .._models.model import Model
-from .._objectives import likelihood
-from .._progress import progress_bar
-from .._structure.grounding import ground
-from .batch import Batch
-from .training_set import Example, training_set
+from lifted_jax._arrays import Floats
+from lifted_jax._clock import Clock, OutOfTime
+from lifted_jax._errors import InputError, check_number
+from lifted_jax._formats.query import items
+from lifted_jax._learn.batch import Batch
+from lifted_jax._learn.training_set import Example, training_set
+from lifted_jax._methods.catalogue import check_method
+from lifted_jax._methods.options import check_optimizer
+from lifted_jax._models.mln import MLN
+from lifted_jax._models.model import Model
+from lifted_jax._objectives import likelihood
+from lifted_jax._objectives.phase import Optimizer
+from lifted_jax._progress import progress_bar
+from lifted_jax._runtime import engine
+from lifted_jax._solve.solver import Method
+from lifted_jax._structure.grounding import ground
 
 _PHASE = 200  # evaluations
 _USER_STEPS = 50  # between looks at the progress
@@ -50,7 +50,7 @@ def learn(
     generative: bool = False,
     prior: float | None = None,
     unit_clauses: bool = True,
-    method: Method | None = None,
+    method: Any = None,
     optimizer: Optimizer = None,
     time_limit: float = 60.0,
     seed: int = 0,
@@ -91,7 +91,7 @@ def fits(
     generative: bool,
     prior: float | None,
     unit_clauses: bool,
-    method: Method | None,
+    method: Any,
     optimizer: Optimizer,
     seed: int,
     clock: Clock,
@@ -107,7 +107,7 @@ def fits(
         prior := (100.0 if generative else 2.0) if prior is None else prior,
         1e-9,
     )
-    check_options("objective", optimizer)
+    check_optimizer(optimizer)
     theory, method = model._theory, check_method(method, "sum")
     learned = (
         [a.predicate for a in theory.query or ()]

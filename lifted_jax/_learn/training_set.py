@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import InputError
-from .._formats.clausal import as_clauses
-from .._formats.database import sections, with_databases
-from .._formats.mln import with_rules
-from .._formats.read import load
-from .._formats.source import Source
-from .._formats.templates import plus_types
-from .._formats.vocabulary import Vocabulary
-from .._models import logic
-from .._models.logic import Atom
-from .._models.mln import MLN
-from .._models.theory import Facts, Rule, Theory
+from lifted_jax._errors import InputError
+from lifted_jax._formats.clausal import as_clauses
+from lifted_jax._formats.database import sections, with_databases
+from lifted_jax._formats.mln import with_rules
+from lifted_jax._formats.read import load
+from lifted_jax._formats.source import Source
+from lifted_jax._formats.templates import plus_types
+from lifted_jax._formats.vocabulary import Vocabulary
+from lifted_jax._models import logic
+from lifted_jax._models.logic import Atom
+from lifted_jax._models.mln import MLN
+from lifted_jax._models.theory import Facts, Rule, Theory
 
 
 @dataclass(frozen=True)

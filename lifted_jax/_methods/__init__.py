@@ -1,1 +1,1 @@
-"""A file per method: how it starts, what it optimises and how it refines."""
+"""A folder for each family of methods, with the structures that only it uses."""

@@ -1,41 +1,45 @@
 """The methods by the names that the command line uses."""
 
 import dataclasses
-import importlib
+import pkgutil
 from typing import Any
 
-from .._errors import InputError
-from .base import TASKS, Method
+from lifted_jax._clock import Clock
+from lifted_jax._errors import InputError
+from lifted_jax._solve.problem import TASKS, Workspace
+from lifted_jax._solve.solver import Method, Solver
 
 # Most of these load JAX, so each is imported when it is named.
 METHODS = {
-    "auto": "Auto",
-    "gdd": "GDD",
-    "wmb": "WMB",
-    "hierarchy": "Hierarchy",
-    "exact": "Exact",
-    "bp": "BeliefPropagation",
-    "mean-field": "MeanField",
-    "spectral": "Spectral",
+    "auto": "auto:Auto",
+    "gdd": "decomposition.method:GDD",
+    "wmb": "decomposition.method:WMB",
+    "hierarchy": "hierarchy.method:Hierarchy",
+    "exact": "exact.method:Exact",
+    "bp": "belief_propagation.method:BeliefPropagation",
+    "mean-field": "mean_field.method:MeanField",
+    "spectral": "spectral.method:Spectral",
 }
-_MODULES = {"bp": "belief_propagation", "mean-field": "variational"}
-SCHEDULES = ("gain", "thesis")
 
 
-def method_class(name: str) -> type[Method]:
-    attribute = METHODS[name]
-    return getattr(importlib.import_module(f".{_MODULES.get(name, name)}", __package__), attribute)
+def _method_class(name: str) -> Any:
+    return pkgutil.resolve_name(f"{__package__}.{METHODS[name]}")
+
+
+def _options(name: str) -> set[str]:
+    return {field.name for field in dataclasses.fields(_method_class(name))}
 
 
 def check_method(method: Any, task: str) -> Method:
-    method = method_class("auto")() if method is None else method
+    """The plain record behind a user's method, if it can do the task."""
+    method = make_method("auto") if method is None else getattr(method, "_plain", method)
     if not isinstance(method, Method):
         raise InputError(f"the method must be an object such as lifted_jax.GDD(), not {method!r}")
     if task not in TASKS:
         raise InputError(f"unknown task {task!r}; choose one of {', '.join(TASKS)}")
-    if task not in method._tasks:
+    if task not in method.tasks:
         raise InputError(
-            f"the method {method._name} cannot do the task {task}; it does {', '.join(method._tasks)}"
+            f"the method {method.name} cannot do the task {task}; it does {', '.join(method.tasks)}"
         )
     return method
 
@@ -43,8 +47,13 @@ def check_method(method: Any, task: str) -> Method:
 def make_method(name: str, **options: Any) -> Method:
     """Options that are None are left at their defaults. `auto` has none, so with any it means `wmb`."""
     given = {key: value for key, value in options.items() if value is not None}
-    kind = method_class("wmb" if name == "auto" and given else name)
-    for key in given.keys() - {field.name for field in dataclasses.fields(kind)}:
-        takers = [other for other in METHODS if key in method_class(other).__dataclass_fields__]
+    chosen = "wmb" if name == "auto" and given else name
+    for key in given.keys() - _options(chosen):
+        takers = [other for other in METHODS if key in _options(other)]
         raise InputError(f"--{key} does not apply to the method {name}; it is for {', '.join(takers)}")
-    return kind(**given)
+    return _method_class(chosen)(**given)
+
+
+def finest(method: Method, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
+    """The method's finest structure or, if it has none of its own, a mini-bucket tree."""
+    return method.finest(work, budget, clock) or _method_class("wmb")().finest(work, budget, clock)

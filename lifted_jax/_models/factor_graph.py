@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import _tables
-from .._arrays import Ints
+from .._arrays import Floats, Ints
 from .._errors import InputError
 from .._pytree import Pytree
 from .values import Frozen, Values, as_indices, as_values
@@ -47,6 +48,16 @@ class Factors(Pytree):
     def _shape(self) -> tuple[int, ...]:
         return self.log_tables.shape[self.log_tables.ndim - self.scopes.shape[1] :]
 
+    @property
+    def _count(self) -> int:
+        return len(self.scopes)
+
+    @property
+    def _rows(self) -> Floats:
+        """Each table, flattened: one for each factor, or one that they share."""
+        rows = np.reshape(self.log_tables, (-1, math.prod(self._shape)))
+        return rows[: self._count]
+
 
 class Cardinality(Pytree):
     """A factor on binary variables that scores `log_values[k]` when k of them are 1. It is never a table."""
@@ -68,6 +79,12 @@ class Cardinality(Pytree):
     @property
     def scope(self) -> Ints:
         return self._scopes.array
+
+    _count = 1
+
+    @property
+    def _rows(self) -> Floats:
+        return np.reshape(self.log_values, (1, -1))
 
 
 class FactorGraph(Pytree):

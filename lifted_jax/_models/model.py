@@ -20,6 +20,12 @@ def model_values(model: Model) -> Floats:
     return join([*(np.asarray(part) for part in model._parts()), np.array(-np.inf)], np.float64)
 
 
+def has_constraints(model: Model) -> bool:
+    """Whether a hard formula or a zero rules out any world."""
+    hard = isinstance(model, MLN) and any(formula.hard for formula in model._theory.formulas)
+    return hard or bool((model_values(model)[:-1] == -np.inf).any())
+
+
 def shape_of(model: Model) -> Any:
     """Equal for models that one structure serves."""
     if isinstance(model, MLN):

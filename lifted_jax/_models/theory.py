@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._arrays import Ints, classes
+from .._arrays import Bools, Ints, classes
 from .._errors import InputError
 from .computed import Computed
 from .logic import Atom, Tree
@@ -98,6 +98,8 @@ class Theory:
     soft_atoms: Mapping[str, Ints] = field(default_factory=dict)  # distinct
     # `w !P(A)` scores w - w·P(A). These are the sums of those constants.
     soft_offsets: Mapping[str, float] = field(default_factory=dict)
+    # Which log-odds are scored when their atom is false. Only a model whose masks were hardened has any.
+    soft_negated: Mapping[str, Bools] = field(default_factory=dict)
     query: tuple[Atom, ...] | None = None
     declared_open: frozenset[str] = frozenset()
     declared_closed: frozenset[str] = frozenset()
@@ -128,6 +130,14 @@ class Theory:
 
     def size(self, name: str) -> int:
         return math.prod(self.shape(name))
+
+    def groundings(self, formula: Formula) -> int:
+        """Bound variables are named apart with a space. A free one counts even if it was simplified away."""
+        return math.prod(len(self.domains[kind]) for name, kind in formula.types.items() if " " not in name)
+
+    def assignments(self, formula: Formula) -> int:
+        """Of constants to all its variables, the bound ones too."""
+        return math.prod(len(self.domains[kind]) for kind in formula.types.values())
 
     def label(self, name: str, constants: Ints) -> str:
         types = self.predicates[name].types

@@ -13,12 +13,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._numerics import LOG_ZERO
 from . import Data
 from .power_sums import Paired, Ragged, add, get
-
-# Stands for log 0. Raising a potential keeps an upper bound valid, and a finite number cannot
-# make a NaN. It is so low that no real score competes with it.
-LOG_ZERO = -1e100
+from .summation import accurate_sum
 
 
 class Circuit(NamedTuple):
@@ -100,7 +98,7 @@ def forward(circuit: Circuit, tables: Array, shifts: Array, weights: Array) -> t
 
     start = _put(jnp.zeros(count + shifts.size), shifts, count), jnp.zeros(tables.shape[1])
     values, odds = lax.fori_loop(jnp.int32(0), circuit.windows.reshape(()), eliminate, start)
-    return values[:count] @ circuit.multiplicity, odds
+    return accurate_sum(values[:count] * circuit.multiplicity), odds
 
 
 def backward(circuit: Circuit, odds: Array, shifts: Array, weights: Array) -> tuple[Array, Array, Array]:

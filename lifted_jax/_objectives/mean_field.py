@@ -8,8 +8,9 @@ from jax import Array, lax
 from jax.ops import segment_max, segment_sum
 
 from . import Data
+from .summation import accurate_sum
 
-_LEAST = -40.0  # a state in the support keeps this log probability, so its field can be read
+LEAST_LOG_PROBABILITY = -40.0  # of a state in the support, so that its field can be read
 _NONE = -1e4  # exp gives exactly 0
 
 
@@ -26,20 +27,29 @@ def log_probabilities(logits: Array, support: Array, polynomial: Polynomial) -> 
     node, count = polynomial.state_node, logits.size
     logits = jnp.where(support, logits, -1e300)
     top = segment_max(lax.stop_gradient(logits), node, count, indices_are_sorted=True)
-    logits = jnp.where(support, jnp.maximum(logits - top[node], _LEAST), _NONE)
+    logits = jnp.where(support, jnp.maximum(logits - top[node], LEAST_LOG_PROBABILITY), _NONE)
     return (
         logits
         - jnp.log(jnp.maximum(segment_sum(jnp.exp(logits), node, count, indices_are_sorted=True), 1.0))[node]
     )
 
 
+def _log_monomials(log_q: Array, count: int, polynomial: Polynomial) -> Array:
+    return segment_sum(log_q[polynomial.states], polynomial.owner, count, indices_are_sorted=True)
+
+
 def expected_score(log_q: Array, coefficients: Array, polynomial: Polynomial) -> Array:
-    logs = segment_sum(log_q[polynomial.states], polynomial.owner, coefficients.size, indices_are_sorted=True)
-    return coefficients @ jnp.exp(logs)
+    return accurate_sum(coefficients * jnp.exp(_log_monomials(log_q, coefficients.size, polynomial)))
+
+
+def magnitude(log_q: Array, coefficients: Array, polynomial: Polynomial) -> Array:
+    """The total size of the bound's terms, each times how much the rounding of its logarithm matters."""
+    logs = _log_monomials(log_q, coefficients.size, polynomial)
+    return jnp.abs(coefficients) @ (jnp.exp(logs) * (1 - logs)) + polynomial.state_copies.sum()
 
 
 def entropy(log_q: Array, polynomial: Polynomial) -> Array:
-    return -polynomial.state_copies @ (jnp.exp(log_q) * log_q)
+    return -accurate_sum(polynomial.state_copies * jnp.exp(log_q) * log_q)
 
 
 def ascend(
@@ -49,10 +59,10 @@ def ascend(
     polynomial: Polynomial,
     temperature: Array,
     budget: Array,
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Array]:
     """Damped fixed-point steps on score + temperature × entropy, each kept only if it gains.
 
-    Returns the log probabilities and that objective. The temperature is given by state.
+    Returns the log probabilities, that objective and its `magnitude`. The temperature is given by state.
     """
     copies = polynomial.state_copies
     tempered = polynomial._replace(state_copies=copies * temperature)
@@ -66,7 +76,9 @@ def ascend(
         trial = log_probabilities(log_q + share * (target - log_q), support, polynomial)
         score, gradient = jax.value_and_grad(expected_score)(trial, coefficients, polynomial)
         found = score + entropy(trial, tempered)
-        field = gradient * jnp.exp(-jnp.maximum(trial, 2 * _LEAST)) / jnp.maximum(copies, 1e-300)
+        field = (
+            gradient * jnp.exp(-jnp.maximum(trial, 2 * LEAST_LOG_PROBABILITY)) / jnp.maximum(copies, 1e-300)
+        )
         aim = log_probabilities(field / jnp.maximum(temperature, 1e-30), support, polynomial)
         gained = found >= value
         log_q, target = jnp.where(gained, trial, log_q), jnp.where(gained, aim, target)
@@ -76,4 +88,5 @@ def ascend(
 
     one = jnp.ones((), logits.dtype)
     start = logits, -jnp.inf * one, logits, one, jnp.int32(0), jnp.array(True)
-    return lax.while_loop(lambda carry: carry[5] & (carry[4] < budget), step, start)[:2]
+    log_q, value, *_ = lax.while_loop(lambda carry: carry[5] & (carry[4] < budget), step, start)
+    return log_q, value, magnitude(log_q, coefficients, polynomial)

@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.ops import segment_max, segment_sum
 
 from . import Data
+from .summation import accurate_sum
 
 
 class Classes(NamedTuple):
@@ -37,7 +38,7 @@ def dual(
     unary = unary.at[jnp.take_along_axis(classes.variables, classes.owner, 1)].add(shifts)
     tables = tables.at[stars.entry].add(-jax.vmap(_spread)(shifts, stars.slot))
     best = segment_max(tables, stars.entry_factor, tables.size, indices_are_sorted=True)
-    return unary[:-1].max(1).sum() + jnp.where(best == -jnp.inf, 0.0, best).sum(), unary, tables
+    return accurate_sum(jnp.append(unary[:-1].max(1), jnp.where(best == -jnp.inf, 0.0, best))), unary, tables
 
 
 def descend(

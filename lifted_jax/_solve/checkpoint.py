@@ -10,27 +10,32 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .. import _limits
-from .._arrays import Ints, find, join, runs, starts
-from .._errors import InputError, LimitError
-from .._formats.output import check_writable, replacing
-from .._formats.source import PathLike
-from .._methods.base import Beliefs, Layout, Method, Problem, State
-from .._methods.catalogue import method_class
-from .._models.factor_graph import FactorGraph
-from .._models.model import Model, model_values
-from .._structure.graph import Graph
-from .marginals import Assignment, Index, Marginals, MissingKey
-from .result import Phase, Result, plain
+from lifted_jax import _limits
+from lifted_jax._arrays import Ints, find, join, runs, starts
+from lifted_jax._errors import InputError, LimitError
+from lifted_jax._formats.output import check_writable, replacing
+from lifted_jax._formats.source import PathLike
+from lifted_jax._models.factor_graph import FactorGraph
+from lifted_jax._models.model import Model, model_values
+from lifted_jax._numerics import precision
+from lifted_jax._solve.beliefs import Beliefs, Layout, Trust
+from lifted_jax._solve.bounds import Bounds
+from lifted_jax._solve.first_interval import FIRST_INTERVAL
+from lifted_jax._solve.marginals import Index, Marginals, MissingKey
+from lifted_jax._solve.portfolio import Portfolio
+from lifted_jax._solve.problem import Problem, Workspace
+from lifted_jax._solve.result import Result, plain
+from lifted_jax._solve.run import Phase, Run
+from lifted_jax._solve.solver import Method, Saved
 
 FORMAT = 1
-_STATE = 1  # changes whenever a run's `state` comes to mean something else
+_STATE = 2  # changes whenever what a solver saves comes to mean something else
 _KEPT = ("task", "method", "upper", "lower", "upper_from", "lower_from", "estimate")
 
 
@@ -71,10 +76,6 @@ class _Listed:
 
     keys: Ints
 
-    @property
-    def graph(self) -> Graph:
-        raise NotImplementedError
-
     def variables(self, name: str | None, keys: Ints) -> Ints:
         if ((found := find(self.keys, keys)) < 0).any():
             raise MissingKey(
@@ -83,7 +84,7 @@ class _Listed:
         return found
 
 
-def _flat(state: State, prefix: str) -> Iterator[tuple[str, Any]]:
+def _flat(state: Saved, prefix: str) -> Iterator[tuple[str, Any]]:
     for name, part in state.items():
         yield from _flat(part, f"{prefix}/{name}") if isinstance(part, dict) else [(f"{prefix}/{name}", part)]
 
@@ -91,11 +92,17 @@ def _flat(state: State, prefix: str) -> Iterator[tuple[str, Any]]:
 class Checkpoints:
     """Writes each result of one problem over the last."""
 
-    def __init__(self, path: PathLike, model: Model, state: State | None) -> None:
+    def __init__(
+        self,
+        path: PathLike,
+        model: Model,
+    ) -> None:
         check_writable(path)
-        self.path, self.digest, self.state = path, digest(model), state or {}
+        self.path = path
+        self.digest = digest(model)
         self.queried: list[tuple[str | None, Ints, Ints]] | None = None
-        self.layout, self.index = None, np.zeros(0, np.int64)
+        self.layout = None
+        self.index = np.zeros(0, np.int64)  # of the queried states, in that layout
 
     def _queried(self, index: Index) -> list[tuple[str | None, Ints, Ints]]:
         """Each predicate with its variables' keys, in order, and their numbers of states."""
@@ -125,7 +132,8 @@ class Checkpoints:
         }
 
     def write(self, result: Result) -> None:
-        answers, method = result.marginals if result.task == "sum" else result.assignment, result._method
+        answers = result.marginals if result.task == "sum" else result.assignment
+        method: Any = result._run.method
         options = {
             f.name: getattr(method, f.name) for f in dataclasses.fields(method) if f.name != "optimizer"
         }
@@ -134,12 +142,13 @@ class Checkpoints:
             "state": _STATE,
             "model": self.digest,
             "options": options,
-            "max_entries": result._problem.max_entries,
+            "max_entries": result._run.problem.max_entries,
+            "exact": result.exact,
             "answers_from": None if answers is None else answers._beliefs.source,
             "trace": [{name: plain(value) for name, value in phase.items()} for phase in result.trace],
         }
         arrays = {} if answers is None else self._answers(answers)
-        arrays |= dict(_flat(result._run.state() if result._run else self.state, "state"))
+        arrays |= dict(_flat(result._run.portfolio.save(), "state"))
         with replacing(self.path, binary=True) as file:
             text = np.frombuffer(json.dumps(header, default=lambda number: number.item()).encode(), np.uint8)
             np.savez(file, allow_pickle=False, header=text, **arrays)
@@ -153,8 +162,8 @@ def _interval(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def load(path: PathLike, model: Model) -> tuple[Result, State]:
-    """The result that a checkpoint holds, and its run's state."""
+def load(path: PathLike, model: Model, method_named: Callable[..., Method]) -> Run:
+    """The run that a checkpoint holds. Its portfolio has only the warm starts."""
     name = os.fspath(path)
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
@@ -171,7 +180,7 @@ def load(path: PathLike, model: Model) -> tuple[Result, State]:
                 "this checkpoint belongs to another model, evidence or query; give the same, or start afresh",
                 name,
             )
-        return _result(header, arrays, model), _state(arrays) if header["state"] == _STATE else {}
+        return _run(header, arrays, model, method_named(header["method"], **header["options"]))
     except InputError:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
@@ -191,8 +200,8 @@ def load(path: PathLike, model: Model) -> tuple[Result, State]:
         ) from None
 
 
-def _state(arrays: dict[str, np.ndarray]) -> State:
-    state: State = {}
+def _state(arrays: dict[str, np.ndarray]) -> Saved:
+    state: Saved = {}
     for key, array in arrays.items():
         *folders, last = key.split("/")
         inner = state
@@ -202,29 +211,26 @@ def _state(arrays: dict[str, np.ndarray]) -> State:
     return state.get("state", {})
 
 
-def _result(header: dict[str, Any], arrays: dict[str, np.ndarray], model: Model) -> Result:
-    problem, answers = Problem(model, header["task"], header["max_entries"], 0), None
-    method: Method = method_class(header["method"])(**header["options"])
-    summing = problem.task == "sum"
-    if header["answers_from"]:
-        beliefs = Beliefs(
-            Layout(_Listed(arrays["keys"]), starts(arrays["sizes"])),
-            arrays["beliefs"],
-            header["answers_from"],
-        )
-        answers = (Marginals if summing else Assignment)(model, problem.atoms, beliefs)
-    return Result(
-        **_interval({name: header[name] for name in _KEPT}),
-        exact=False,
-        stop=None,
-        device="",
-        marginals=answers if summing else None,
-        marginals_from=header["answers_from"] if summing else None,
-        assignment=answers if isinstance(answers, Assignment) else None,
-        trace=[Phase(_interval(phase)) for phase in header["trace"]],
-        seconds={},
-        compilations=0,
-        _problem=problem,
-        _method=method,
-        _run=None,
+def _run(header: dict[str, Any], arrays: dict[str, np.ndarray], model: Model, method: Method) -> Run:
+    problem = Problem(model, header["task"], header["max_entries"])
+    interval = _interval(header)
+    bounds = Bounds(
+        lower=interval["lower"],
+        upper=interval["upper"],
+        lower_from=header["lower_from"],
+        upper_from=header["upper_from"],
+        lower_allowance=precision(interval["lower"]) / 2,
+        upper_allowance=precision(interval["upper"]) / 2,
+        estimate=header["estimate"],
     )
+    if source := header["answers_from"]:
+        trust = Trust.GUESS if source == FIRST_INTERVAL else Trust.UPPER_BOUND
+        # The first checkpoints of this format do not say whether they are exact.
+        if header.get("exact", bounds.width <= 1e-9):
+            trust = Trust.EXACT
+        layout = Layout(_Listed(arrays["keys"]), starts(arrays["sizes"]))
+        answers = Beliefs(layout, arrays["beliefs"], source, trust)
+        bounds = dataclasses.replace(bounds, **{"marginals" if problem.task == "sum" else "witness": answers})
+    portfolio = Portfolio((), saved=_state(arrays) if header["state"] == _STATE else {})
+    trace = tuple(Phase(_interval(phase)) for phase in header["trace"])
+    return Run(problem, method, Workspace(problem), None, portfolio, bounds, trace)

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Ints, runs, starts
-from .._errors import InputError, LimitError, require
-from .._formats.query import parse_atom
-from .._methods.base import Beliefs, Layout
-from .._models.atoms import OWN_STATE, Atoms
-from .._models.factor_graph import FactorGraph
-from .._models.model import Model
-from .._models.queried import free_shape, instances, queried_atoms
-from .._models.theory import UNKNOWN
-from .._tables import table
+from lifted_jax._arrays import Ints, runs, starts
+from lifted_jax._errors import InputError, LimitError, require
+from lifted_jax._formats.query import parse_atom
+from lifted_jax._models.atoms import OWN_STATE, Atoms
+from lifted_jax._models.factor_graph import FactorGraph
+from lifted_jax._models.model import Model
+from lifted_jax._models.queried import free_shape, instances, queried_atoms
+from lifted_jax._models.theory import UNKNOWN
+from lifted_jax._solve.beliefs import Beliefs, Layout
+from lifted_jax._tables import table
 
 
 class MissingKey(InputError, KeyError):

@@ -6,13 +6,11 @@ variables. A tree node's groups of states are the counts of ones beneath it.
 
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from .._arrays import Bools, Floats, Ints, join, runs, starts
+from .._arrays import Bools, Ints, join, runs, starts
 from .._clock import Clock
 
 
@@ -67,61 +65,6 @@ def counting_trees(scopes: list[Ints], clock: Clock | None = None) -> list[Count
     for tree, top, _ in families:
         tree.roots = sorted(set(top.values()))
     return [tree for tree, *_ in families]
-
-
-class Counter:
-    """Sums or maximises over a tree, given a field for each variable. Values must be finite."""
-
-    def __init__(self, tree: CountingTree, log_values: list[Floats], fields: Floats, summing: bool) -> None:
-        self.tree, self.fields, self.combine = tree, fields, np.logaddexp if summing else np.maximum
-        self.own = {
-            node: sum(log_values[factor] for factor in factors) for node, factors in tree.factors.items()
-        }
-        self.inside: list[Floats] = []
-        for node in range(len(tree.children)):
-            self.inside.append(self._inside(node))
-
-    def _inside(self, node: int) -> Floats:
-        left, right = self.tree.children[node]
-        if left < 0:
-            return self.fields[right] + self.own.get(node, 0.0)
-        short, long = sorted((self.inside[left], self.inside[right]), key=len)
-        windows = sliding_window_view(np.pad(long, len(short) - 1, constant_values=-np.inf), len(short))
-        return self.combine.reduce(windows + short[::-1], 1) + self.own.get(node, 0.0)
-
-    @property
-    def value(self) -> float:
-        return float(sum(self.combine.reduce(self.inside[root]) for root in self.tree.roots))
-
-    def visit(self, at_leaf: Callable[[int, Floats], None]) -> None:
-        """Shows each variable its marginal. The caller may change its field, and later marginals reflect that."""
-        stack = [(root, np.zeros(len(self.inside[root])), 0) for root in self.tree.roots]
-        while stack:
-            node, outside, turn = stack.pop()
-            pair = self.tree.children[node]
-            if pair[0] < 0:
-                at_leaf(pair[1], outside + self.inside[node])
-            if pair[0] < 0 or turn == 2:
-                self.inside[node] = self._inside(node)
-                continue
-            sibling = self.inside[pair[1 - turn]]
-            windows = sliding_window_view(outside + self.own.get(node, 0.0), len(sibling))
-            stack += [(node, outside, turn + 1), (pair[turn], self.combine.reduce(windows + sibling, 1), 0)]
-
-    def best_states(self) -> dict[int, int]:
-        states, stack = {}, [(root, int(self.inside[root].argmax())) for root in self.tree.roots]
-        while stack:
-            node, count = stack.pop()
-            left, right = self.tree.children[node]
-            if left < 0:
-                states[right] = count
-                continue
-            options = np.arange(
-                max(0, count - len(self.inside[right]) + 1), min(count + 1, len(self.inside[left]))
-            )
-            taken = int(options[(self.inside[left][options] + self.inside[right][count - options]).argmax()])
-            stack += [(left, taken), (right, count - taken)]
-        return states
 
 
 def adder_table(inputs: int) -> Bools:

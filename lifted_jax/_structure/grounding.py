@@ -68,18 +68,21 @@ def evidence_terms(atoms: Atoms, hard: int) -> list[Terms]:
     theory, terms = atoms.theory, []
     offset, constants = sum(not formula.hard for formula in theory.formulas), [np.array([hard - 1])]
 
-    def add_unary(family: Family, listed: Ints, positions: Ints) -> None:
+    def add_unary(family: Family, listed: Ints, positions: Ints, truth: int = TRUE) -> None:
         keys, states = family.locate(listed)
         distinct, table = np.unique(positions, return_inverse=True)
-        tables = np.column_stack([np.full(len(distinct), NOTHING), distinct])
+        tables = np.where(np.arange(2) == truth, distinct[:, None], NOTHING)
         unary = Terms(tables, table, np.ones(len(keys)), keys[:, None], states[:, None], (family.states,))
         terms.extend(collapse(unary, family.predicate.place))
 
     for name in sorted(theory.soft_atoms):
         listed = theory.soft_atoms[name]
         status, positions = atoms.relations[name].lookup(listed), offset + np.arange(len(listed))
-        constants.append(positions[status == TRUE])
-        add_unary(atoms.families[name], listed[status == UNKNOWN], positions[status == UNKNOWN])
+        scored_if = np.where(theory.soft_negated.get(name, np.zeros(len(listed), bool)), FALSE, TRUE)
+        constants.append(positions[status == scored_if])
+        for truth in (TRUE, FALSE) if name in theory.soft_negated else (TRUE,):
+            chosen = (status == UNKNOWN) & (scored_if == truth)
+            add_unary(atoms.families[name], listed[chosen], positions[chosen], truth)
         offset += len(listed)
     for name, family in atoms.families.items():
         if family.predicate.exclusive:

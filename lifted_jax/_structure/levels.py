@@ -14,7 +14,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from .._arrays import Floats, Ints, Sparse, runs, starts
+from .._arrays import Floats, Ints, Sparse, join, runs, starts
+from .._numerics import floored
 from .._objectives.padded_stars import Moves
 from .graph import Graph
 from .lifting import Scope
@@ -36,6 +37,11 @@ class Plan:
         counts = np.bincount([len(scope) for scope in scopes], minlength=1)
         self.counts = {arity: int(counts[arity]) for arity in self.arities}
 
+    @cached_property
+    def degree(self) -> int:
+        """The most regions on one node."""
+        return int(np.bincount([node for scope in self.scopes for node in scope] or [0]).max())
+
     def cost(self, states: int) -> int:
         return self.nodes * states + sum(count * states**arity for arity, count in self.counts.items())
 
@@ -44,7 +50,9 @@ class Plan:
         """Pairs of nodes, first those with most of their coupling between them. A lone node has -1."""
         pairs: Sparse = sparse.triu(self.coupling, 1).tocoo()
         free, found = set(range(self.nodes)), []
-        total = self.coupling.sum(1) - self.coupling.diagonal()
+        total = np.bincount(pairs.row, pairs.data, self.nodes) + np.bincount(
+            pairs.col, pairs.data, self.nodes
+        )
         for at in np.argsort(-pairs.data / (total[pairs.row] + total[pairs.col]), kind="stable").tolist():
             if (a := int(pairs.row[at])) in free and (b := int(pairs.col[at])) in free:
                 found.append((a, b))
@@ -115,10 +123,9 @@ class Level:
 
     @staticmethod
     def ground(graph: Graph, potentials: Floats) -> Level:
-        finite = potentials[np.isfinite(potentials)]
-        floor = float(
-            finite.min() - min(np.ptp(finite) * (len(graph.incidence[0]) + len(graph.sizes)), 1e6) - 100
-        )
+        # The constant is in no table, and its size would only deepen the floor.
+        in_tables = potentials[join([graph.unary, *(block.templates for block in graph.blocks)])]
+        floor = float(floored(np.append(in_tables, -np.inf), len(graph.incidence[0]) + len(graph.sizes))[-1])
         count, states, found = len(graph.sizes), int(graph.sizes.max(initial=1)), []
         coupling = sparse.csr_array((count, count))
         for block in sorted(graph.blocks, key=lambda block: len(block.shape)):
@@ -174,6 +181,12 @@ class Level:
     def region_bound(self) -> float:
         return float(sum(tables.reshape(len(tables), -1).max(1).sum() for tables in self.tables))
 
+    def gains(self) -> float:
+        """The sum of the tables' maxima, where those are positive."""
+        return float(
+            sum(t.reshape(len(t), -1).max(1).clip(0).sum() for t in [self.unary, *self.tables] if t.size)
+        )
+
     def add_level(self) -> Level:
         """AddLvl: the level above, with one state a node and no cost."""
         plan = self.plan.above[0]
@@ -196,7 +209,7 @@ class Level:
         old = (parent[left, :, None] * self.width + parent[right, None]).reshape(len(left), -1)
         above.real = (used[left, :, None] & used[right, None]).reshape(old.shape)
         above.unary = np.where(
-            above.real, np.take_along_axis(above.unary, old, 1), self.floor + above.unary.min()
+            above.real, np.take_along_axis(above.unary, old, 1), self.floor + min(above.unary.min(), 0.0)
         )
         above.group = np.take_along_axis(above.group, old, 1)
         before = above.regions
@@ -206,7 +219,7 @@ class Level:
                 table = table.take(old[scope[axis]], axis)
             new[...] = table
             for axis, node in enumerate(scope):
-                new.swapaxes(0, axis)[~above.real[node]] = self.floor + table.max()
+                new.swapaxes(0, axis)[~above.real[node]] = self.floor + min(table.max(), 0.0)
         self.group, self.width = np.where(self.real, group, 0), width
 
     def _links(self, above: Level) -> list[tuple[Floats, list[tuple[Floats, Scope, list[int]]]]]:

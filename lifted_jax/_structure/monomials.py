@@ -9,7 +9,10 @@ import numpy as np
 from .. import _limits
 from .._arrays import Bools, Floats, Ints, join, runs, starts, totals, unravel
 from .._errors import LimitError
+from .._numerics import INPUT_ROUNDINGS
 from .graph import Block, Graph
+
+_HEAVY = 1e6  # nats, over all the factors of one template
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,11 @@ class Monomials:
     def owner(self) -> Ints:
         """The monomial of each item of `states`."""
         return np.repeat(np.arange(len(self.degree), dtype=np.int32), self.degree)
+
+    @property
+    def roundings(self) -> int:
+        """The most that go into one term of the bound, through each literal's normalisation."""
+        return INPUT_ROUNDINGS + int(self.degree.max(initial=1)) * (4 + int(self.sizes.max(initial=1)))
 
     def coefficients(self, potentials: Floats) -> Floats:
         return self.multiplicity * (potentials[self.form] - potentials[self.base])
@@ -67,15 +75,21 @@ class Monomials:
         return chosen
 
 
-def _majorities(templates: Ints, finite: Bools) -> Ints:
-    """The form that most of a table's entries have, or 0. Taking it out leaves a clause one monomial."""
+def _majorities(templates: Ints, potentials: Floats, uses: Floats) -> Ints:
+    """The form that most of a table's entries have, or 0. Taking it out leaves a clause one monomial.
+
+    A heavy penalty stays in, since the monomials that put it back would cancel it only to within rounding.
+    """
     middle = np.sort(templates, axis=1)[:, templates.shape[1] // 2]
-    return middle * (finite[middle] & (2 * (templates == middle[:, None]).sum(1) > templates.shape[1]))
+    light = potentials[middle] > -_HEAVY / np.maximum(uses, 1)
+    return middle * (light & (2 * (templates == middle[:, None]).sum(1) > templates.shape[1]))
 
 
-def expand(sizes: Ints, copies: Floats, constant: int, blocks: Iterable[Block], finite: Bools) -> Monomials:
-    """A block's scopes may repeat a node, and may have one axis. `finite` marks the forms that are."""
-    first_state, constants = starts(sizes), totals(np.array([constant]), np.ones(1), len(finite))
+def expand(
+    sizes: Ints, copies: Floats, constant: int, blocks: Iterable[Block], potentials: Floats
+) -> Monomials:
+    """A block's scopes may repeat a node, and may have one axis."""
+    first_state, constants = starts(sizes), totals(np.array([constant]), np.ones(1), len(potentials))
     parts, literals = [], 0
     for block in blocks:
         if block.wide:
@@ -87,8 +101,10 @@ def expand(sizes: Ints, copies: Floats, constant: int, blocks: Iterable[Block], 
             states = block.roles[block.template]
         else:
             templates = block.templates.reshape(len(block.templates), -1)
-            majority = _majorities(templates, finite)
-            constants += totals(majority[block.template], block.multiplicity, len(finite))
+            majority = _majorities(
+                templates, potentials, totals(block.template, block.multiplicity, len(templates))
+            )
+            constants += totals(majority[block.template], block.multiplicity, len(potentials))
             template, entry = np.nonzero(templates != majority[:, None])
             lengths = np.bincount(template, minlength=len(templates))
             literals += int(lengths[block.template].sum()) * len(block.shape)
@@ -115,6 +131,6 @@ def unary_blocks(node: Ints, sizes: Ints, copies: Floats, unary: Ints) -> list[B
     return blocks
 
 
-def ground_monomials(graph: Graph, finite: Bools) -> Monomials:
+def ground_monomials(graph: Graph, potentials: Floats) -> Monomials:
     unary = unary_blocks(np.arange(len(graph.sizes)), graph.sizes, graph.copies, graph.unary)
-    return expand(graph.sizes, graph.copies, graph.constant, [*unary, *graph.blocks], finite)
+    return expand(graph.sizes, graph.copies, graph.constant, [*unary, *graph.blocks], potentials)

@@ -82,6 +82,16 @@ class Orbits:
         self.parent, self.node = self._order(before, late(self.graph))
         self.orbit_node = np.full(max(orbits, self.label.max(initial=-1) + 1), -1)
         self.orbit_node[self.label] = self.node
+        self.cuts: tuple[Ints, ...] = ()  # that led here, each as the bits of the constants that left
+
+    def cut(self, leaving: Bools, late: Callable[[Graph], Bools], limit: float) -> "Orbits | None":
+        """The orbits once some constants have left their clusters, unless their parfactors pass the limit."""
+        partition = Partition.within(self.population.base.cluster, self.partition.cluster, leaving)
+        if self.population.cost(partition) > limit:
+            return None
+        finer = Orbits(self.population, partition, self, late)
+        finer.cuts = (*self.cuts, np.packbits(leaving))
+        return finer
 
     @property
     def arguments(self) -> Ints:

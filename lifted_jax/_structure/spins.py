@@ -14,15 +14,14 @@ from scipy import linalg
 
 from .._arrays import Bools, Floats, Ints, groups, totals
 from .._errors import LimitError
+from .._numerics import allowance
 from .lifting import Lifted
 
 MOST_NODES = 1500
 
 
 def not_spins(cause: str) -> LimitError:
-    return LimitError(
-        f"the spectral bound needs a binary pairwise model with no zeros, but {cause}; use --method wmb"
-    )
+    return LimitError(f"the spectral bound needs a binary pairwise model, but {cause}; use --method wmb")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +33,8 @@ class Spins:
     copies: Floats
     field: Floats
     kept: Bools  # which of the lifted model's nodes these are
+    magnitude: float  # the total size of the tables, which cancel in the change to spins
+    roundings: int
 
     @staticmethod
     def of(lifted: Lifted, potentials: Floats, summing: bool) -> "Spins":
@@ -51,7 +52,12 @@ class Spins:
             raise not_spins(f"it has larger domains or over {MOST_NODES:,} classes of variables")
         own, number, start = kept[node], np.cumsum(kept) - 1, first[np.searchsorted(node, np.arange(count))]
         alone = combine.reduceat(unary, first)[degree[node] == 0] if len(first) else first
-        constant = potentials[lifted.constant] + lifted.member_copies[degree[node] == 0] @ alone
+        constant = potentials[lifted.constant] + (lifted.member_copies[degree[node] == 0] * alone).sum()
+        if (unary == -np.inf).any():
+            raise not_spins("it has a zero")
+        magnitude = abs(potentials[lifted.constant]) + np.repeat(lifted.member_copies, lifted.sizes[node]) @ (
+            np.abs(unary) + 1
+        )
         fields, pairs = np.zeros(kept.sum()), np.zeros((kept.sum(),) * 2)
         for regions in lifted.regions:
             scopes = lifted.separator_node[regions.separators]
@@ -61,6 +67,9 @@ class Spins:
                     kept[scopes[rows[0]]],
                     regions.multiplicity[rows],
                 )
+                magnitude += multiplicity @ np.abs(np.nan_to_num(tables, neginf=0.0)).reshape(
+                    len(rows), -1
+                ).max(1)
                 for axis in np.flatnonzero(~axes)[::-1]:
                     tables = np.moveaxis(tables, axis + 1, -1)
                     private = unary[start[scopes[rows, axis], None] + np.arange(tables.shape[-1])]
@@ -79,12 +88,17 @@ class Spins:
                 if axes.sum() == 2:
                     np.add.at(pairs, tuple(ends.T), flat @ signs.prod(0))
         low, high, sizes = unary[first[own]], unary[first[own] + 1], sizes[kept]
-        if not np.isfinite([*low, *high, constant]).all():
-            raise not_spins("it has a zero")
         coupling = (pairs + pairs.T) / np.maximum(np.outer(sizes, sizes) - np.diag(sizes), 1)
         node, copies = number[node[own]], lifted.member_copies[own]
         field = (high - low) / 2 + (fields / sizes)[node]
-        return Spins(float(constant + copies @ (low + high) / 2), sizes, coupling, node, copies, field, kept)
+        constant += (copies * (low + high)).sum() / 2
+        regions_a_node = np.bincount(lifted.separator_node, minlength=1).max()
+        roundings = 64 + 2 * len(sizes) + int(regions_a_node + lifted.sizes.max(initial=0))
+        return Spins(float(constant), sizes, coupling, node, copies, field, kept, float(magnitude), roundings)
+
+    def allowance(self, magnitude: float) -> float:
+        """For a bound whose own terms have this total size."""
+        return allowance(self.roundings, 2 * self.magnitude + magnitude, 0.0, 0.0)
 
     def quotient(self, diagonal: Floats) -> Floats:
         """Q, summed over nodes. Within a node, its other eigenvalue is the diagonal plus the coupling."""
@@ -95,18 +109,22 @@ class Spins:
     def _free(self, force: Floats, heat: float) -> tuple[float, Floats]:
         """Σ heat · log 2cosh((h - Qm) / heat), and each class's mean spin."""
         field = self.field - (force / self.sizes)[self.node]
-        return float(
-            self.copies @ (np.abs(field) + heat * np.log1p(np.exp(-2 * np.abs(field) / heat)))
-        ), np.tanh(field / heat)
+        free = np.abs(field) + heat * np.log1p(np.exp(-2 * np.abs(field) / heat))
+        return float((self.copies * free).sum()), np.tanh(field / heat)
 
-    def bound(self, diagonal: Floats, force: Floats, heat: float) -> float:
-        """The diagonal is first raised past what rounding could hide of a negative eigenvalue."""
+    def bound(self, diagonal: Floats, force: Floats, summing: bool) -> tuple[float, float]:
+        """The bound and its allowance. The diagonal is first raised past any eigenvalue that rounding hides."""
         mean = linalg.solve(self.quotient(diagonal), force, assume_a="gen", check_finite=False)
         spectrum = linalg.eigvalsh(self.quotient(diagonal) / np.sqrt(np.outer(self.sizes, self.sizes)))
         least = min(spectrum[0], (diagonal + self.coupling.diagonal())[self.sizes > 1].min(initial=np.inf))
         diagonal = diagonal + max(8e-16 * len(spectrum) * np.abs(spectrum).max() - least, 0.0)
-        force = self.quotient(diagonal) @ mean
-        return self.constant + float(self.sizes @ diagonal + mean @ force) / 2 + self._free(force, heat)[0]
+        matrix = self.quotient(diagonal)
+        force = matrix @ mean
+        free = self._free(force, 1.0 if summing else 1e-200)[0]
+        magnitude = float(self.sizes @ np.abs(diagonal) + (1 + np.abs(mean)) @ np.abs(matrix) @ np.abs(mean))
+        return self.constant + float(self.sizes @ diagonal + mean @ force) / 2 + free, self.allowance(
+            magnitude
+        )
 
     def newton(
         self, diagonal: Floats, force: Floats, heat: float, barrier: float

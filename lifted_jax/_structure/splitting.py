@@ -14,8 +14,6 @@ import scipy
 from .._arrays import Bools, Floats, Ints, groups, starts, totals
 from .lifting import Lifted
 
-RULES = ("objective", "size", "random", "full")
-
 
 def _means(owner: Ints, mass: Floats, rows: Floats, count: int) -> Floats:
     total = np.maximum(totals(owner, mass, count), 1e-300)

@@ -12,13 +12,14 @@ from .levels import Level
 from .splitting import best_cuts, project
 
 _FEATURES = 24
+_DEEPEST = 1e15  # keeps float32 from overflowing
 
 
 def _features(level: Level, rng: np.random.Generator) -> Floats:
     """Each state's rows, projected at random."""
     features = np.zeros((level.plan.nodes, level.states, _FEATURES), np.float32)
     for scope, table in zip(level.plan.scopes, level.regions, strict=True):
-        below = (table - table.max()).astype(np.float32)
+        below = np.maximum(table - table.max(), -_DEEPEST).astype(np.float32)
         sample = below.ravel()[:: 1 + below.size // 500 * 2]
         heat = np.float32(1e-9 - 0.3 * np.median(np.append(sample[sample > level.floor / 1000], 0.0)))
         soft = heat * np.exp(np.maximum(below / heat, -30))

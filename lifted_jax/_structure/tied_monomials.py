@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._arrays import Bools, Ints, classes, find, find_rows, runs, starts, totals
+from .._arrays import Floats, Ints, classes, find, find_rows, runs, starts, totals
 from .._clock import Clock
 from .._models.atoms import OWN_STATE
 from .conditioning import Bindings, Conditioner, Join
@@ -57,7 +57,9 @@ def _merged(block: Block) -> Block:
     return replace(block, multiplicity=multiplicity[multiplicity > 0], **changes)
 
 
-def tied_monomials(orbits: Orbits, terms: list[list[Correction]], finite: Bools) -> tuple[Monomials, Ints]:
+def tied_monomials(
+    orbits: Orbits, terms: list[list[Correction]], potentials: Floats
+) -> tuple[Monomials, Ints]:
     """The polynomial, and each variable's node. Observed variables go to nodes that are then fixed."""
     population, graph, partition = orbits.population, orbits.graph, orbits.partition
     nodes = int(orbits.node.max(initial=-1)) + 1
@@ -99,4 +101,4 @@ def tied_monomials(orbits: Orbits, terms: list[list[Correction]], finite: Bools)
     )
     copies[nodes:] = 0
     state = np.append(np.full(nodes, OWN_STATE), runs(0, states)[1])
-    return expand(sizes, copies, graph.constant, blocks, finite).given(state), node
+    return expand(sizes, copies, graph.constant, blocks, potentials).given(state), node

@@ -68,10 +68,12 @@ class Triangles:
     def _positions(self) -> Ints:
         return self.corners[:, _PAIRS] @ [len(self.coupling), 1]
 
-    def bound(self) -> float:
+    def bound(self) -> tuple[float, float]:
+        """The bound, and the total size of the terms that this adds to those of the spins."""
         value, matrix, _ = self._parts(self.point)
         spectrum = linalg.eigvalsh(matrix)
-        return float(value + len(matrix) / 2 * (8e-16 * len(matrix) * np.abs(spectrum).max() - spectrum[0]))
+        margin = 8e-16 * len(matrix) * np.abs(spectrum).max()
+        return float(value + len(matrix) / 2 * (margin - spectrum[0])), 4 * float(np.abs(self.point).sum())
 
     def improved(self, clock: Clock) -> Triangles:
         from scipy.optimize import minimize  # slow to import

@@ -14,15 +14,15 @@ from typing import Any
 
 import yaml
 
-from .. import _limits, examples
-from .._errors import InputError, LimitError, check_number
-from .._formats.dialects import DIALECTS
-from .._formats.query import items
-from .._formats.source import Source
-from .._formats.uai import is_log
-from .._methods.base import Method
-from .._methods.catalogue import METHODS, check_method, make_method
-from .._models.theory import SEMANTICS
+from lifted_jax import _limits, examples
+from lifted_jax._errors import InputError, LimitError, check_number
+from lifted_jax._formats.dialects import DIALECTS
+from lifted_jax._formats.query import items
+from lifted_jax._formats.source import Source
+from lifted_jax._formats.uai import is_log
+from lifted_jax._methods.catalogue import METHODS, check_method, make_method
+from lifted_jax._models.theory import SEMANTICS
+from lifted_jax._solve.solver import Method
 
 Settings = dict[str, Any]
 

@@ -7,11 +7,11 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from .. import plot
-from .._errors import InputError
-from .._formats.output import check_writable, replacing
-from .._pictures import figure, finish, save
-from .config import MEASURES, Settings, Sweep
+from lifted_jax import plot
+from lifted_jax._errors import InputError
+from lifted_jax._formats.output import check_writable, replacing
+from lifted_jax._pictures import figure, finish, save
+from lifted_jax._sweep.config import MEASURES, Settings, Sweep
 
 FORMAT = 1
 _COLUMNS = (

@@ -8,12 +8,13 @@ import threading
 from importlib.metadata import version
 from platform import python_version
 
-from .._clock import IMPORTED, Clock
-from .._errors import InputError, LimitError
-from .._formats.read import read
-from .._solve.controller import last, results
-from .._startup import prepare_process
-from .config import Settings, method_of, under
+from lifted_jax._clock import IMPORTED, Clock
+from lifted_jax._errors import InputError, LimitError
+from lifted_jax._formats.read import read
+from lifted_jax._queries.inference import results
+from lifted_jax._solve.controller import last
+from lifted_jax._startup import prepare_process
+from lifted_jax._sweep.config import Settings, method_of, under
 
 _LISTED = 100_000  # a record has no marginals or assignment for a larger query
 
@@ -22,16 +23,13 @@ def run(job: Settings) -> Settings:
     clock, source = Clock(job["time_limit"], IMPORTED), under(job, "model.")
     with clock.timing("read"):
         if "example" in source:
-            from .. import examples
+            from lifted_jax import examples
 
             model = getattr(examples, source["example"])(**under(source, "options."))
         else:
             model = read(source.pop("files"), **source)
-    result = last(
-        results(
-            model, method_of(job), job["task"], clock, job["gap"], job.get("max_entries"), job["seed"], None
-        )
-    )
+    options = {key: job.get(key) for key in ("task", "gap", "max_entries", "seed")}
+    result = last(results(model, method_of(job), clock, **options))  # pyright: ignore
     if result.stop == "interrupted":
         raise KeyboardInterrupt
     try:

@@ -11,8 +11,8 @@ from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from .._errors import InputError, require
-from .config import Settings
+from lifted_jax._errors import InputError, require
+from lifted_jax._sweep.config import Settings
 
 _GRACE = 300  # seconds past twice its limit, after which a job counts as hung
 

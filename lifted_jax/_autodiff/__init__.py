@@ -1,0 +1,1 @@
+"""ln Z and marginals as differentiable functions of a model."""

@@ -1,0 +1,165 @@
+"""A solved bound with its derivative rules.
+
+Its inputs are the model's values and then the probes, which are all 0. By the envelope theorem the
+gradient is that of the objective with the parameters held, and its probe part gives the marginals.
+Their derivative is one symmetric Hessian.
+"""
+
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from lifted_jax._autodiff.precision import outward, sealed
+from lifted_jax._numerics import is_log_zero
+from lifted_jax._objectives.summation import accurate_products
+from lifted_jax._solve.relaxation import Relaxation, times
+
+_TINY = 200  # entries
+
+
+@jax.custom_jvp
+def _last_derivative(arrays: tuple) -> tuple:
+    return arrays
+
+
+@_last_derivative.defjvp
+def _(primals: tuple, tangents: tuple) -> tuple:
+    raise NotImplementedError("log_partition has two derivatives, and marginals and objective have one")
+
+
+class Solved:
+    """`low` is what rounding took from the model's float64 values, so the bound is on the model as given."""
+
+    def __init__(self, relaxation: Relaxation) -> None:
+        self.relaxation, self.count = relaxation, relaxation.forms.shape[1] - 1
+        self.outward = {"upper": 1, "lower": -1}.get(relaxation.side, 0)
+        self.solver = cache(self._solver)
+
+    def _sealed(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        # On a CPU, batched gathers and scatters are slower than a loop for all but tiny structures.
+        return sealed(function, jax.default_backend() == "cpu" and self.relaxation.cost > _TINY)
+
+    def _potentials(self, inputs: Array, low: Array) -> Array:
+        """Each is accurate to its own size, however large the weights that cancel in it."""
+        forms = self.relaxation.forms
+        values = jnp.append(inputs[: self.count].astype(jnp.float64) + low, -jnp.inf)
+        potentials = times(forms, values)
+        rows = np.flatnonzero(np.diff(forms.indptr) > 1)
+        if not len(rows):
+            return potentials
+        terms = forms[rows].tocoo()
+        finite = jnp.nan_to_num(values, neginf=0.0)
+        accurate = accurate_products(
+            jnp.asarray(terms.data), finite[terms.col], jnp.asarray(terms.row), len(rows)
+        )
+        return potentials.at[rows].set(jnp.where(potentials[rows] == -jnp.inf, -jnp.inf, accurate))
+
+    def _gradient(self, by_form: Array, by_probe: Array, dtype: Any) -> Array:
+        return jnp.append(times(self.relaxation.forms.T, by_form)[:-1], by_probe).astype(dtype)
+
+    def _narrow(self, value: Array, parameters: Array, potentials: Array, dtype: Any) -> Array:
+        """The value as the user gets it: past its rounding allowance, and in their type."""
+        possible = ~is_log_zero(value)
+        if self.outward:
+            value += self.outward * self.relaxation.allowance(parameters, potentials, value)
+        return outward(jnp.where(possible, value, -jnp.inf), self.relaxation.side, dtype)
+
+    def _solver(self, steps: int) -> Callable[..., tuple[Array, Array]]:
+        """From the inputs, `low`, a start and an order, 0 or 1, to that derivative and the parameters."""
+        relaxation = self.relaxation
+
+        @self._sealed
+        def solve(inputs: Array, low: Array, start: Array) -> tuple:
+            potentials = self._potentials(inputs, low)
+            parameters = relaxation.solve(start.astype(jnp.float64), potentials, steps)
+            value, by_form, by_probe = relaxation.evaluate(parameters, potentials)
+            gradient, narrow = (
+                self._gradient(by_form, by_probe, inputs.dtype),
+                parameters.astype(inputs.dtype),
+            )
+            return (
+                self._narrow(value, parameters, potentials, inputs.dtype),
+                gradient,
+                narrow,
+                (parameters - narrow).astype(inputs.dtype),
+            )
+
+        @jax.custom_jvp
+        def slope(inputs: Array, gradient: Array, *point: Array) -> Array:
+            return gradient
+
+        @slope.defjvp
+        def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+            inputs, gradient, *point = primals
+            point = _last_derivative((inputs, *point))
+            # This is the one public way to declare a linear map that is its own transpose.
+            bend = lambda _, tangent: self._curvature(*point, tangent)  # noqa: E731
+            return gradient, lax.custom_linear_solve(lambda x: x, tangents[0], bend, symmetric=True)
+
+        @jax.custom_jvp
+        def height(inputs: Array, value: Array, *rest: Array) -> Array:
+            return value
+
+        @height.defjvp
+        def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+            return height(*primals), jnp.sum(slope(primals[0], *primals[2:]) * tangents[0])
+
+        def solved(inputs: Array, low: Array, start: Array, order: int) -> tuple[Array, Array]:
+            value, gradient, *parameters = solve(*lax.stop_gradient((inputs, low, start)))
+            rest = gradient, low, *parameters
+            return slope(inputs, *rest) if order else height(inputs, value, *rest), parameters[0]
+
+        return solved
+
+    @cached_property
+    def _curvature(self) -> Callable[..., Array]:
+        @self._sealed
+        def curvature(
+            inputs: Array, low: Array, parameters: Array, remainder: Array, tangent: Array
+        ) -> Array:
+            probes, point = (
+                tangent[self.count :].astype(jnp.float64),
+                parameters.astype(jnp.float64) + remainder,
+            )
+            inputs_, tangents = (
+                (self._potentials(inputs, low), 0 * probes),
+                (
+                    times(self.relaxation.forms, jnp.append(tangent[: self.count].astype(jnp.float64), 0.0)),
+                    probes,
+                ),
+            )
+            by_form, by_probe = self.relaxation.curvature(point, inputs_, tangents)
+            return self._gradient(by_form, by_probe, inputs.dtype)
+
+        return curvature
+
+    @cached_property
+    def objective(self) -> Callable[[Array, Array, Array], Array]:
+        relaxation = self.relaxation
+
+        @self._sealed
+        def evaluate(values: Array, low: Array, parameters: Array) -> tuple[Array, Array, Array]:
+            arguments = (
+                parameters.astype(jnp.float64),
+                self._potentials(values, low),
+                jnp.zeros(len(relaxation.copies)),
+            )
+            value, (slope, by_form) = jax.value_and_grad(relaxation.objective, (0, 1))(*arguments)
+            gradient = self._gradient(by_form, by_form[:0], values.dtype)
+            return self._narrow(value, *arguments[:2], values.dtype), gradient, slope.astype(values.dtype)
+
+        @jax.custom_jvp
+        def objective(values: Array, low: Array, parameters: Array) -> Array:
+            return evaluate(values, low, parameters)[0]
+
+        @objective.defjvp
+        def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+            value, gradient, slope = evaluate(*_last_derivative(primals))
+            return value, jnp.sum(gradient * tangents[0]) + jnp.sum(slope * tangents[2])
+
+        return objective

@@ -1,0 +1,237 @@
+"""Bucket elimination, exact or by weighted mini-buckets, in one pass on the host (thesis Algorithms 1 to 4).
+
+The tables all differ in shape and are each used once, so compiling would cost more than it saves. Each is
+kept with a largest entry of 0, and what was taken out is summed with no rounding. So the error does not
+grow with the value, however long a chain is.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lifted_jax._arrays import Bools, Floats, Ints, groups
+from lifted_jax._buckets.partition import partition
+from lifted_jax._buckets.tables import (
+    Scope,
+    Table,
+    additions,
+    log_sum,
+    normalised,
+    product,
+    softmax,
+    summed_to,
+)
+from lifted_jax._clock import Clock
+from lifted_jax._numerics import ROUNDING, SHARP, allowance
+from lifted_jax._structure.graph import Graph
+
+_ROUNDINGS = 8  # in eliminating a place from a joined table, and in normalising the message
+
+
+@dataclass(frozen=True, eq=False)
+class BucketTree:
+    """The buckets of a graph after one pass. A variable's *place* is its position in the elimination order.
+
+    Attributes:
+        order: The variable at each place.
+        maximised: By place. The others are summed.
+        buckets: By place: the model's tables and the messages whose first place it is.
+        offsets: By place, what was taken out of the messages that it sent.
+        value: ln Z, or the MAP or marginal MAP value. It is an upper bound unless `exact`.
+        allowance: The most that rounding has moved the value.
+        sharp: Whether rounding has left the conditionals accurate.
+        exact: Whether no bucket was split.
+        entries: In all the joined tables.
+    """
+
+    graph: Graph
+    order: Ints
+    sizes: list[int]
+    maximised: Bools
+    buckets: list[list[Table]]
+    offsets: Floats
+    value: float
+    allowance: float
+    sharp: bool
+    exact: bool
+    entries: int
+
+    def _scores(self, place: int, states: Ints) -> Floats:
+        """By state and then by column of `states`, a bucket's total given the states of later places."""
+        scores = np.zeros((self.sizes[place], states.shape[1]))
+        for table in self.buckets[place]:
+            later = tuple(states[other] for other in table.scope[1:])
+            scores += table.values[(slice(None), *later)].reshape(len(scores), -1)
+        return scores
+
+    def conditional(self, place: int, states: Ints) -> Floats:
+        """A place's distribution given the later ones, whose `states` have a column for each assignment."""
+        return softmax(self._scores(place, states))
+
+    def heuristic(self, place: int, states: Ints) -> Floats:
+        """An upper bound on the value given the states from this place on. It is the value if the tree is exact."""
+        bound = np.full(states.shape[1], self.value - math.fsum(self.offsets[place:]))
+        for bucket in self.buckets[place:]:
+            for table in bucket:
+                if table.sender is None or table.sender < place:
+                    bound += table.values[tuple(states[other] for other in table.scope)]
+        return bound
+
+    def decode(self, places: Bools, clock: Clock) -> Ints:
+        """By variable, the best state given the later ones at these last places, and -1 at the others."""
+        states = np.full((len(self.sizes), 1), -1)
+        for place in np.flatnonzero(places)[::-1].tolist():
+            clock.check()
+            states[place] = self._scores(place, states).argmax(0)
+        return states[np.argsort(self.order), 0]
+
+    def sample(self, count: int, rng: np.random.Generator, clock: Clock) -> tuple[Ints, Floats]:
+        """Worlds drawn from the conditionals, a column each, and their log probabilities under those."""
+        states = np.zeros((len(self.sizes), count), np.int64)
+        log_probability = np.zeros(count)
+        for place in reversed(range(len(self.sizes))):
+            clock.check()
+            scores = self._scores(place, states)
+            scores[:, scores.max(0) == -np.inf] = 0.0  # a dead end of mini-buckets, whose world weighs 0
+            states[place] = (scores + rng.gumbel(size=scores.shape)).argmax(0)
+            log_probability += scores[states[place], np.arange(count)] - log_sum(scores)
+        return states[np.argsort(self.order)], log_probability
+
+    def marginals(self, clock: Clock) -> Floats:
+        """Of an exact tree in which every variable is summed, by state of the graph."""
+        found = np.zeros(len(self.graph.unary))
+        separators: dict[int, Floats] = {}  # by sender, the marginal on its message's scope
+        for place in reversed(range(len(self.sizes))):
+            clock.check()
+            scope, joined = product(self.buckets[place], self.sizes)
+            belief = softmax(joined)
+            belief *= separators.pop(place, 1.0)
+            first = self.graph.first_state[self.order[place]]
+            found[first : first + len(belief)] = belief.reshape(len(belief), -1).sum(1)
+            for table in self.buckets[place]:
+                if table.sender is not None:
+                    separators[table.sender] = summed_to(belief, scope, table.scope)
+        return found
+
+
+def eliminate(
+    graph: Graph,
+    potentials: Floats,
+    rank: Ints,
+    maximised: Bools,
+    clock: Clock,
+    *,
+    given: Ints | None = None,
+    largest: float = math.inf,
+) -> BucketTree:
+    """One pass, in which summed variables must come before maximised ones.
+
+    Args:
+        rank: Each variable's place.
+        given: A state for each variable, or -1 to leave it free.
+        largest: The most entries in a joined table. A larger bucket is split into mini-buckets.
+    """
+    order = np.argsort(rank)
+    given = np.full(len(rank), -1) if given is None else given
+    sizes = np.where(given < 0, graph.sizes, 1)[order].tolist()
+    copies = graph.copies[order]
+    buckets: list[list[Table]] = [[] for _ in rank]
+    constants = [float(potentials[graph.constant])]
+    for variable, top, table in _model_tables(graph, potentials, rank, given, clock):
+        constants.append(graph.copies[variable] * top)
+        if table.scope:
+            buckets[table.scope[0]].append(table)
+
+    offsets, spreads, roundings = np.zeros((3, len(rank)))
+    split = np.zeros(len(rank), bool)
+    entries = 0
+    for place, bucket in enumerate(buckets):
+        clock.check()
+        parts = _mini_buckets(bucket, sizes, largest, clock)
+        split[place] = len(parts) > 1
+        spreads[place] = sum(table.spread for table in bucket)
+        roundings[place] = _ROUNDINGS * len(parts) + additions(len(bucket))
+        for scope, values, weight in _weighted(parts, sizes, bool(maximised[order[place]])):
+            entries += values.size
+            message, top, spread = normalised(_power_sum(values, weight)[None])
+            offsets[place] += top[0]
+            if len(scope) > 1:
+                buckets[scope[1]].append(Table(scope[1:], message[0], spread[0], place))
+
+    offsets *= copies
+    value = math.fsum([*constants, *offsets.tolist()])
+    states = float(copies @ sizes)
+    # Entries are at most 0, so one that is further down than this is in no world that counts.
+    reach = 40 + 2 * states + np.abs(offsets).sum()
+    local = ROUNDING * roundings * (np.where(split, spreads, np.minimum(spreads, reach)) + sizes)
+    gains = float(np.clip(constants, 0, None).sum())
+    rounding = float(copies @ local) + allowance(0, gains, value, states) if value > -np.inf else 0.0
+    return BucketTree(
+        graph=graph,
+        order=order,
+        sizes=sizes,
+        maximised=maximised[order],
+        buckets=buckets,
+        offsets=offsets,
+        value=value,
+        allowance=rounding,
+        sharp=bool(local.sum() < SHARP),
+        exact=not split.any(),
+        entries=entries,
+    )
+
+
+def _model_tables(
+    graph: Graph, potentials: Floats, rank: Ints, given: Ints, clock: Clock
+) -> Iterator[tuple[int, float, Table]]:
+    """For each factor: one of its variables, what was taken out of its table, and the table at the given states."""
+    for alike in groups(np.column_stack([graph.sizes, given >= 0])):
+        states = np.arange(int(graph.sizes[alike[0]])) if given[alike[0]] < 0 else given[alike, None]
+        unary = normalised(potentials[graph.unary[graph.first_state[alike, None] + states]])
+        for variable, place, values, top, spread in zip(
+            alike.tolist(), rank[alike].tolist(), *unary, strict=True
+        ):
+            yield variable, top, Table((place,), values, spread)
+    places, fixed = rank.tolist(), given.tolist()
+    for block in graph.blocks:
+        templates, tops, spreads = normalised(potentials[block.templates])
+        for scope, template in zip(block.scopes.tolist(), block.template.tolist(), strict=True):
+            clock.check()
+            values = templates[(template, *(slice(None) if fixed[v] < 0 else fixed[v] for v in scope))]
+            free = [places[v] for v in scope if fixed[v] < 0]
+            values = values.transpose(sorted(range(len(free)), key=free.__getitem__))
+            top = tops[template] if free else potentials[block.templates[(template, *given[scope])]]
+            yield scope[0], float(top), Table(tuple(sorted(free)), values, float(spreads[template]))
+
+
+def _mini_buckets(bucket: list[Table], sizes: list[int], largest: float, clock: Clock) -> list[list[Table]]:
+    if largest == math.inf:
+        return [bucket]
+    parts = partition([table.scope for table in bucket], sizes, largest, clock)
+    return [[bucket[item] for item in part] for part in parts]
+
+
+def _power_sum(values: Floats, weight: float) -> Floats:
+    """w log Σ exp(t / w) over the first axis, which is the maximum at w = 0 (thesis section 2.5)."""
+    if weight == 0:
+        return values.max(0)
+    return log_sum(values) if weight == 1 else weight * log_sum(values / weight)
+
+
+def _weighted(
+    parts: list[list[Table]], sizes: list[int], maximised: bool
+) -> list[tuple[Scope, Floats, float]]:
+    """Each mini-bucket's joined table and its even Hölder weight, with their first marginals matched."""
+    joined = [product(part, sizes) for part in parts]
+    weight = 0.0 if maximised else 1 / len(parts)
+    if len(parts) == 1:
+        return [(*joined[0], weight)]
+    marginals = np.array([_power_sum(values.reshape(len(values), -1).T, weight) for _, values in joined])
+    # The shifts add up to 0. A state that one mini-bucket forbids is forbidden in all.
+    shifts = marginals.mean(0) - np.where(marginals == -np.inf, 0.0, marginals)
+    return [
+        (scope, values + shift.reshape(-1, *[1] * (len(scope) - 1)), weight)
+        for (scope, values), shift in zip(joined, shifts, strict=True)
+    ]

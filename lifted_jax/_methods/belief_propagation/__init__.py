@@ -1,0 +1,1 @@
+"""Lifted loopy belief propagation."""

@@ -1,0 +1,103 @@
+"""The method `bp`: damped loopy belief propagation with counts (thesis section 3.3)."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from lifted_jax._arrays import classes, totals
+from lifted_jax._clock import Clock
+from lifted_jax._errors import too_many_entries
+from lifted_jax._methods.belief_propagation.relaxation import Bethe, network_of
+from lifted_jax._objectives import bethe
+from lifted_jax._runtime import engine, pace
+from lifted_jax._solve.beliefs import Beliefs, Layout, Trust
+from lifted_jax._solve.bounds import Bounds
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.solver import Method, Progress, Role, Solver, Stage, Step
+from lifted_jax._structure.colouring import stable_colouring
+from lifted_jax._structure.lifting import lift
+
+_CONVERGED, _NEARLY, _PROMISING = 1e-8, 1e-3, 0.02  # the most that a step still moves a message
+_RATES = 0.5, 1e-4  # first and least
+_MOST_PHASES = 60
+_DEFAULT_ENTRIES = 20_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Messages:
+    relaxation: Bethe  # it holds the messages, and their rate
+    arguments: Any  # of the kernel, on the device
+    moved: float = math.inf
+    phases: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Propagation(Solver[Messages]):
+    """Messages that do not settle are damped more and more.
+
+    Beside other solvers it is `brief`: it gives marginals only once they have nearly settled, and gives up soon.
+    """
+
+    role: ClassVar[Role] = Role.ESTIMATE
+    name: str = "bp"
+    brief: bool = False
+
+    def init(self, work: Workspace, clock: Clock) -> Messages:
+        graph = work.narrow(clock)
+        node = stable_colouring(graph, classes(np.column_stack([graph.kinds, graph.sizes]))[1], clock)
+        lifted, member = lift(graph, node)
+        limit = work.problem.max_entries or _DEFAULT_ENTRIES
+        if lifted.cost > limit:
+            raise too_many_entries(lifted.cost, limit)
+        clock.check()
+        network = network_of(lifted)
+        layout = Layout(work.ground(clock), lifted.first_state[member])
+        relaxation = Bethe(lifted, network, layout, np.zeros(len(network.slot_state)), _RATES[0])
+        return Messages(relaxation, engine.upload(relaxation.arguments(work.potentials(graph), xp=np)))
+
+    def step(self, state: Messages, work: Workspace, progress: Progress, clock: Clock) -> Step[Messages]:
+        old = state.relaxation
+        lifted, rate = old.lifted, old.rate
+        links = len(old.network.link_entry) + 1000
+        budget = pace.affordable(clock, "bp", links, np.clip(2e7 / links, 10, 500))
+        with pace.measuring(clock, "bp", links * float(budget)):
+            found = engine.run(clock, bethe.propagate, old.start, *state.arguments, np.float64(rate), budget)
+        messages, moved, estimate, beliefs = found
+        if not np.isfinite(estimate):
+            raise FloatingPointError("the messages overflowed")
+        if moved > 0.9 * state.moved and state.phases % 2:
+            degree = totals(lifted.separator_node, lifted.common, 1).max()
+            rate = max(rate / 2, _RATES[1], 0.1 / max(degree, 1))
+        relaxation = Bethe(lifted, old.network, old.layout, messages, rate)
+        state = replace(state, relaxation=relaxation, moved=float(moved), phases=state.phases + 1)
+
+        marginals = Beliefs(old.layout, beliefs, self.name, Trust.ESTIMATE)
+        unsettled = state.moved > _CONVERGED
+        done = not unsettled or state.phases >= _MOST_PHASES
+        if not self.brief:
+            bounds = Bounds(
+                marginals=marginals, estimate=float(estimate + work.potentials(lifted)[lifted.constant])
+            )
+            return Step(state, bounds, "propagate", lifted.cost, done, unsettled=unsettled)
+        hopeless = state.moved >= _NEARLY and state.phases >= (12 if state.moved < _PROMISING else 6)
+        bounds = Bounds(marginals=marginals if state.moved < _NEARLY else None)
+        return Step(state, bounds, "estimate", done=done or hopeless, hint=marginals if unsettled else None)
+
+    def relaxation(self, state: Messages, work: Workspace) -> Bethe:
+        return state.relaxation
+
+
+@dataclass(frozen=True)
+class BeliefPropagation(Method):
+    name: ClassVar[str] = "bp"
+    tasks: ClassVar[tuple[str, ...]] = ("sum",)
+    gives_bounds: ClassVar[bool] = False
+    structure_from: ClassVar[tuple[str, ...]] = ("bp",)
+
+    def stages(self) -> list[Stage]:
+        return [lambda *_: [Propagation(required=True)]]
+
+    def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
+        return Propagation(), Propagation().init(work, clock)

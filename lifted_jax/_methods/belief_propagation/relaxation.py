@@ -1,0 +1,94 @@
+"""The Bethe estimate on the stable colouring, as differentiable functions."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from lifted_jax._arrays import Floats, grid, join, runs, starts
+from lifted_jax._numerics import floored
+from lifted_jax._objectives import bethe
+from lifted_jax._objectives.bethe import Network
+from lifted_jax._solve.beliefs import Layout
+from lifted_jax._solve.relaxation import Relaxation
+from lifted_jax._structure.lifting import Lifted
+
+_FLOOR_TERMS = 1000
+
+
+def network_of(lifted: Lifted) -> Network:
+    """A colouring that gave up is discrete, so either way a node has one member."""
+    sizes = lifted.sizes[lifted.separator_node]
+    first_slot = starts(sizes)
+    separator, state = runs(0, sizes)
+    entries, slots, count = [], [], 0
+    for regions in lifted.regions:
+        states = grid(regions.tables.shape[1:])
+        slots.append(first_slot[regions.separators][:, None] + states)
+        entries.append(np.repeat(count + np.arange(regions.tables.size), states.shape[1]))
+        count += regions.tables.size
+    region_sizes = join(np.full(len(regions.tables), regions.tables[0].size) for regions in lifted.regions)
+    return Network(
+        link_entry=join(entries, np.int32),
+        link_slot=join(slots, np.int32),
+        entry_region=runs(0, region_sizes)[0].astype(np.int32),
+        region_multiplicity=join((regions.multiplicity for regions in lifted.regions), np.float64),
+        slot_state=(lifted.first_state[lifted.separator_node[separator]] + state).astype(np.int32),
+        slot_count=lifted.common[separator],
+        slot_separator=separator.astype(np.int32),
+        separator_multiplicity=lifted.common * lifted.member_copies[lifted.separator_node],
+        state_node=runs(0, lifted.sizes)[0].astype(np.int32),
+        node_copies=lifted.member_copies,
+    )
+
+
+class Bethe(Relaxation):
+    """Its parameters are the messages, which move at this `rate`."""
+
+    side = "estimate"
+
+    def __init__(
+        self, lifted: Lifted, network: Network, layout: Layout, messages: Floats, rate: float
+    ) -> None:
+        self.lifted = lifted
+        self.network = network
+        self.layout = layout
+        self.start = messages
+        self.rate = rate
+        self.cost = lifted.cost
+        self.forms = lifted.forms
+        self.copies = lifted.member_copies[network.state_node]
+
+    def arguments(self, potentials: Any, probes: Any = 0.0, xp: Any = jnp) -> tuple[Any, Any, Network]:
+        """The unary tables, the regions' tables and the network. `xp` is NumPy or jax.numpy."""
+        forms = join([self.lifted.unary, *(regions.tables for regions in self.lifted.regions)])
+        unary, tables = xp.split(floored(potentials[forms], _FLOOR_TERMS, xp), [len(self.lifted.unary)])
+        return unary + probes, tables, jax.tree.map(xp.asarray, self.network)
+
+    def objective(self, parameters: Array, potentials: Array, probes: Array) -> Array:
+        return (
+            bethe.estimate(parameters, *self.arguments(potentials, probes)) + potentials[self.lifted.constant]
+        )
+
+    def solve(self, parameters: Array, potentials: Array, steps: int) -> Array:
+        return bethe.propagate(
+            parameters, *self.arguments(potentials), jnp.array(self.rate), jnp.int32(steps)
+        )[0]
+
+    def curvature(
+        self, parameters: Array, inputs: tuple[Array, Array], tangents: tuple[Array, Array]
+    ) -> tuple:
+        """The messages' tangents settle under the same iteration as the messages."""
+        linear = jax.linearize(lambda m, x: bethe.update(m, *self.arguments(*x)), parameters, inputs)[1]
+
+        def step(carry: tuple) -> tuple:
+            moved, _, count = carry
+            change = linear(moved, tangents) - moved
+            moved += self.rate * change
+            return moved, change @ change > 1e-16 * (moved @ moved), count + 1
+
+        start = jnp.zeros_like(parameters), jnp.array(True), 0
+        moved = lax.while_loop(lambda carry: carry[1] & (carry[2] < 1000), step, start)[0]
+        return jax.jvp(jax.grad(self.objective, (1, 2)), (parameters, *inputs), (moved, *tangents))[1]

@@ -1,0 +1,1 @@
+"""Upper bounds by dual decomposition and weighted mini-buckets, from coarse to fine (thesis chapters 4 and 5)."""

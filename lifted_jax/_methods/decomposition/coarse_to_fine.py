@@ -1,0 +1,77 @@
+"""The loop of thesis Algorithm 7: optimise, split, and start again from the same bound."""
+
+import math
+from dataclasses import dataclass, replace
+
+from lifted_jax._clock import Clock
+from lifted_jax._methods.decomposition.lifted_bound import LiftedBound, optimise
+from lifted_jax._methods.decomposition.relaxation import Decomposed
+from lifted_jax._methods.decomposition.splitters import DomainSplitter, Splitter, VariableSplitter
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.solver import Progress, Saved, Solver, Step
+from lifted_jax._structure.orbits import Orbits
+
+_BRIEF_STEPS = 3  # on a ground model, where mean field needs no classes from an upper bound
+_BRIEF_ENTRIES = 30_000  # beyond the unary ones, on a population
+
+
+def split_and_optimise(
+    bound: LiftedBound, splitter: Splitter | None, work: Workspace, source: str, clock: Clock
+) -> Step[LiftedBound]:
+    """One phase, on a finer structure if optimising this one has gone stale."""
+    event = "optimise" if bound.annealing.steps else "start"
+    if (
+        splitter
+        and bound.annealing.stale
+        and not bound.finest
+        and clock.remaining > 3 * bound.seconds_to_split
+    ):
+        begin = clock.elapsed
+        with clock.timing("structure"):
+            finer = splitter.split(bound, work, clock)
+        bound = (
+            replace(finer, seconds_to_split=clock.elapsed - begin) if finer else replace(bound, finest=True)
+        )
+        event = "split" if finer else event
+    bound, bounds = optimise(bound, work, source, clock)
+    orbits = bound.named if isinstance(bound.named, Orbits) else None
+    return Step(bound, bounds, event, bound.cost, bound.finished, hint=bounds.marginals, orbits=orbits)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoarseToFine(Solver[LiftedBound]):
+    """It stops early after `most_steps`, or at a structure with `most_entries` beyond its unary ones."""
+
+    splitter: Splitter
+    most_steps: float = math.inf
+    most_entries: float = math.inf
+    guides: bool = True
+    required: bool = True
+
+    def init(self, work: Workspace, clock: Clock) -> LiftedBound:
+        return self.splitter.first(work, clock)
+
+    def step(
+        self, state: LiftedBound, work: Workspace, progress: Progress, clock: Clock
+    ) -> Step[LiftedBound]:
+        step = split_and_optimise(state, self.splitter, work, self.name, clock)
+        bound = step.state
+        large = bound.cost > self.most_entries + len(bound.lifted.unary)
+        stalled = self.most_entries < math.inf and bound.finest and bound.annealing.stale
+        return replace(step, done=step.done or large or stalled or bound.annealing.steps >= self.most_steps)
+
+    def save(self, state: LiftedBound) -> Saved:
+        return self.splitter.save(state)
+
+    def restore(self, state: LiftedBound, saved: Saved, work: Workspace, clock: Clock) -> LiftedBound:
+        return self.splitter.restore(state, saved, work, clock)
+
+    def relaxation(self, state: LiftedBound, work: Workspace) -> Decomposed:
+        return state.relaxation()
+
+
+def brief_bound(work: Workspace, clock: Clock) -> CoarseToFine:
+    """A cheap upper bound, whose clusters tie mean field on a population that is too large to ground."""
+    if work.groundable(clock):
+        return CoarseToFine(name="gdd", splitter=VariableSplitter(), most_steps=_BRIEF_STEPS)
+    return CoarseToFine(name="wmb", splitter=DomainSplitter(), most_entries=_BRIEF_ENTRIES)

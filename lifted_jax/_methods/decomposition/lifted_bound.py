@@ -1,0 +1,276 @@
+"""The decomposition bound on one lifted structure, and its optimisation a phase at a time."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lifted_jax._arrays import Bools, Floats, Ints
+from lifted_jax._clock import Clock
+from lifted_jax._errors import unsatisfiable
+from lifted_jax._methods.decomposition.descent import Descent
+from lifted_jax._methods.decomposition.relaxation import Decomposed
+from lifted_jax._methods.decomposition.rounding import Magnitudes, largest_entry
+from lifted_jax._numerics import SHARP, allowance, is_log_zero
+from lifted_jax._objectives.phase import Optimizer
+from lifted_jax._solve.beliefs import Beliefs, Layout, NamedGraph, Trust
+from lifted_jax._solve.bounds import Bounds
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.solver import Saved
+from lifted_jax._structure.assembly import Assembly, assemble
+from lifted_jax._structure.decoding import decode
+from lifted_jax._structure.lifting import Lifted
+from lifted_jax._structure.program import Capacity
+from lifted_jax._structure.splitting import Regrets
+from lifted_jax._structure.warm_start import Parameters, even_start, inherit
+
+_FIRST_FLOOR, _LEAST_FLOOR = 0.02, 1e-12  # under the Hölder weights
+_UNFITTED_FLOOR = 1e-3
+_COLD = 1e-13  # the temperature at which a maximum is reported
+_WORTH_A_PHASE = 0.25  # of what the first phase on a structure gained
+_SMALL = 2000  # entries in a first structure that gets no room to grow
+
+
+@dataclass(frozen=True, eq=False)
+class Annealing:
+    """The smoothing of the bound, and the progress that decides when to lower it or to refine.
+
+    Attributes:
+        weight_floor: Under each Hölder weight.
+        temperature: Of the maximised variables.
+        steps: Phases on all the structures so far.
+        phases: On this structure.
+        smooth: The best value of the smoothed bound.
+        gain, first_gain: In the last phase, and in the first on this structure.
+    """
+
+    weight_floor: float = _FIRST_FLOOR
+    temperature: float = 1.0
+    steps: int = 0
+    phases: int = 0
+    smooth: float = math.inf
+    gain: float = math.inf
+    first_gain: float = math.inf
+
+    @property
+    def stale(self) -> bool:
+        return self.phases > 1 and self.gain <= _WORTH_A_PHASE * self.first_gain
+
+
+@dataclass(frozen=True, eq=False)
+class LiftedBound:
+    """A structure with its parameters. It is the state of every solver of this family.
+
+    Attributes:
+        named: The graph that was lifted, with its names.
+        member: Of each of its variables.
+        maximised: By node.
+        final_cost: About the most entries that refining can reach.
+        finest: Whether the structure will change no more.
+        upper: The best value so far.
+        upper_at_refining: That value when this structure was made.
+    """
+
+    named: NamedGraph
+    member: Ints
+    assembly: Assembly
+    magnitudes: Magnitudes
+    descent: Descent
+    maximised: Bools
+    final_cost: float
+    finest: bool
+    annealing: Annealing = Annealing()
+    upper: float = math.inf
+    upper_at_refining: float = math.inf
+    finished: bool = False
+    seconds_to_split: float = 0.0  # the last time
+
+    @property
+    def lifted(self) -> Lifted:
+        return self.assembly.lifted
+
+    @property
+    def cost(self) -> int:
+        return self.lifted.cost
+
+    @property
+    def node(self) -> Ints:
+        """Of each variable."""
+        return self.lifted.member_node[self.member]
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.named, self.lifted.first_state[self.member])
+
+    @property
+    def exact(self) -> bool:
+        """Whether nothing was relaxed."""
+        return not len(self.descent.parameters.shifts)
+
+    def temperatures(self, temperature: float) -> Floats:
+        return np.where(self.maximised, temperature, 1.0)
+
+    def regrets(self) -> Regrets:
+        if not self.annealing.steps:
+            return Regrets(*np.zeros((4, len(self.lifted.member_node))))
+        own_weight = self.descent.parameters.spare[self.assembly.member_spare]
+        tempered = own_weight * self.temperatures(self.annealing.temperature)[self.lifted.member_node]
+        return Regrets.of(self.lifted, self.descent.log_conditional[self.assembly.member_entries], tempered)
+
+    def relaxation(self) -> Decomposed:
+        # Near 0 the floor leaves corners, where neither L-BFGS nor implicit derivatives do well.
+        weighting = self.assembly.program.weighting
+        relaxed = max(weighting.copies[np.unique(weighting.weight_node)].sum(), 10.0)
+        fitted = max(self.annealing.weight_floor, 1e-3 / relaxed)
+        floor = fitted if self.annealing.steps else min(_UNFITTED_FLOOR, 10 / relaxed)
+        return Decomposed(self.assembly, self.magnitudes, self.layout, self.descent.parameters, floor)
+
+    def save(self) -> Saved:
+        smoothing = {"weight_floor": self.annealing.weight_floor, "temperature": self.annealing.temperature}
+        return vars(self.descent.parameters) | smoothing
+
+    def restored(self, saved: Saved) -> "LiftedBound":
+        """With saved parameters, if they are for this structure."""
+        own = vars(self.descent.parameters)
+        if any(saved[name].shape != array.shape for name, array in own.items()):
+            return self
+        descent = replace(self.descent, parameters=Parameters(*(saved[name] for name in own)))
+        annealing = Annealing(float(saved["weight_floor"]), float(saved["temperature"]))
+        return replace(self, descent=descent, annealing=annealing)
+
+
+def begin(
+    work: Workspace,
+    named: NamedGraph,
+    lifted: Lifted,
+    member: Ints,
+    optimizer: Optimizer = None,
+    *,
+    final_cost: float = 0.0,
+    finest: bool = True,
+    capacity: Capacity | None = None,
+) -> LiftedBound:
+    """At even weights and no shifts. A `capacity` that serves is kept, to spare a compilation."""
+    assembly = assemble(lifted)
+    growth = final_cost / lifted.cost if not finest and lifted.cost > _SMALL else 1.0
+    descent = Descent.at(work, assembly, even_start(assembly.program), optimizer, capacity, growth)
+    maximised = _maximised_nodes(work, named, lifted, member)
+    return LiftedBound(
+        named, member, assembly, Magnitudes.of(assembly), descent, maximised, final_cost, finest
+    )
+
+
+def refined(
+    bound: LiftedBound,
+    work: Workspace,
+    named: NamedGraph,
+    lifted: Lifted,
+    member: Ints,
+    parent: Ints,
+    finest: bool,
+) -> LiftedBound:
+    """On a finer structure, whose nodes have these parents, at parameters that give no higher a value."""
+    assembly = assemble(lifted)
+    old = bound.descent
+    parameters = inherit(assembly, parent, bound.assembly, old.parameters)
+    growth = 1.0 if finest else bound.final_cost / lifted.cost
+    # A lower floor lets every inherited weight stay as it is.
+    floor = max(0.9 * bound.annealing.weight_floor, _LEAST_FLOOR)
+    return replace(
+        bound,
+        named=named,
+        member=member,
+        assembly=assembly,
+        magnitudes=Magnitudes.of(assembly),
+        descent=Descent.at(work, assembly, parameters, old.optimizer, old.capacity, growth),
+        maximised=_maximised_nodes(work, named, lifted, member),
+        finest=finest,
+        annealing=replace(bound.annealing, weight_floor=floor, phases=0),
+        upper_at_refining=bound.upper,
+    )
+
+
+def _maximised_nodes(work: Workspace, named: NamedGraph, lifted: Lifted, member: Ints) -> Bools:
+    maximised = np.zeros(len(lifted.sizes), bool)
+    if work.task != "sum":
+        maximised[lifted.member_node[member]] = work.maximised(named.graph)
+    return maximised
+
+
+def optimise(bound: LiftedBound, work: Workspace, source: str, clock: Clock) -> tuple[LiftedBound, Bounds]:
+    """One phase. The very first only evaluates the bound. The marginals are beliefs for any task."""
+    annealing = bound.annealing
+    # A phase starts L-BFGS afresh, so those on the last structure are long.
+    longer = min(2**annealing.phases, 4) if bound.finest else 1
+    budget = int(np.clip(5e6 / bound.descent.work, 30, 100)) * longer if annealing.steps else 1
+    warm = bound.descent.improve(
+        budget, bound.temperatures(annealing.temperature), annealing.weight_floor, clock
+    )
+    cold = (
+        warm.improve(1, bound.temperatures(_COLD), annealing.weight_floor, clock)
+        if bound.maximised.any()
+        else warm
+    )
+    if is_log_zero(cold.value):
+        raise unsatisfiable()
+    if not math.isfinite(cold.value):
+        raise FloatingPointError(f"the decomposition bound came out as {cold.value}")
+
+    before = bound.upper
+    bound = replace(bound, descent=warm, upper=min(before, cold.value), finest=bound.finest or bound.exact)
+    bound = _annealed(bound, warm.value - cold.value, before - bound.upper)
+    if bound.exact and (work.task == "sum" or annealing.temperature < 0.01):
+        bound = replace(bound, finished=True)
+
+    potentials = work.potentials(bound.lifted)
+    rounding = float(bound.magnitudes.allowance(potentials, warm.parameters.shifts, cold.value))
+    beliefs = Beliefs(bound.layout, _beliefs(bound), source, Trust.UPPER_BOUND, merit=-bound.upper)
+    if bound.exact and work.task == "sum":
+        schedule = bound.assembly.program.schedule
+        sharp = (
+            rounding < SHARP
+            or allowance(bound.magnitudes.roundings, largest_entry(schedule, potentials), 0, 0) < SHARP
+        )
+        beliefs = replace(beliefs, trust=Trust.EXACT if sharp else Trust.ESTIMATE)
+        return bound, Bounds.around(cold.value, rounding, source, beliefs)
+    return bound, Bounds.above(cold.value, rounding, source, beliefs)
+
+
+def _beliefs(bound: LiftedBound) -> Floats:
+    descent = bound.descent
+    weights: Any = descent.parameters.spare, descent.parameters.free
+    beliefs = bound.assembly.marginals(descent.beliefs, descent.mismatch, *weights)
+    if bound.maximised.any() and bound.lifted.tree:
+        return 0.2 * beliefs + 0.8 * decode(bound.assembly, descent.log_conditional, *weights)
+    return beliefs
+
+
+def _annealed(bound: LiftedBound, warmth: float, cold_gain: float) -> LiftedBound:
+    """Lowers the floor, and the temperature, once they cost more than optimising gains.
+
+    `warmth` is what the temperature adds to the bound, and `cold_gain` what the phase gained without it.
+    """
+    old, descent = bound.annealing, bound.descent
+    if not old.steps:
+        return replace(bound, annealing=replace(old, steps=1, smooth=descent.value))
+    phases = old.phases + 1
+    smooth_gain = old.smooth - descent.value
+    smooth = min(old.smooth, descent.value)
+    gain = max(min(smooth_gain, max(cold_gain, 0.0) + warmth), 0.0)
+    first_gain = gain if phases == 1 else old.first_gain
+    worth = max(gain, 1e-9, 0.0 if bound.finest else 0.3 * first_gain)
+
+    floor = old.weight_floor
+    if descent.floor_cost > worth and phases > 1:
+        floor = max(floor / float(np.clip(descent.floor_cost / worth, 1.5, 5)), _LEAST_FLOOR)
+    temperature = old.temperature
+    if warmth > 3 * min(worth, smooth_gain) and (bound.finest or phases > 1):
+        temperature = max(temperature / 2.5, _COLD)
+        smooth = descent.value - 0.5 * warmth
+        gain = max(gain, 0.1 * warmth * bound.finest)
+
+    negligible = 1e-6 + 1e-14 * abs(bound.upper)
+    settled = gain <= negligible and (descent.floor_cost <= negligible or floor <= _LEAST_FLOOR)
+    annealing = Annealing(floor, temperature, old.steps + 1, phases, smooth, gain, first_gain)
+    return replace(bound, annealing=annealing, finished=bound.finest and phases > 1 and settled)

@@ -1,0 +1,94 @@
+"""The methods `gdd` (thesis chapter 4) and `wmb` (chapter 5)."""
+
+import math
+import numbers
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from lifted_jax._clock import Clock
+from lifted_jax._errors import InputError, check_number
+from lifted_jax._methods.decomposition.coarse_to_fine import CoarseToFine
+from lifted_jax._methods.decomposition.split_or_join import SplitOrJoin
+from lifted_jax._methods.decomposition.splitters import VariableSplitter
+from lifted_jax._methods.decomposition.stars import Stars
+from lifted_jax._methods.decomposition.unrelaxed import EliminationCircuit
+from lifted_jax._methods.exact import elimination
+from lifted_jax._methods.mean_field.solver import MeanFieldSolver
+from lifted_jax._methods.options import SCHEDULES, check_optimizer, check_rule
+from lifted_jax._objectives.phase import Optimizer
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.solver import Method, Solver, Stage
+
+
+@dataclass(frozen=True)
+class GDD(Method):
+    name: ClassVar[str] = "gdd"
+    split: str = "objective"
+    optimizer: Optimizer = None
+
+    def __post_init__(self) -> None:
+        check_rule(self.split)
+        check_optimizer(self.optimizer)
+
+    def upper(self) -> CoarseToFine:
+        return CoarseToFine(name=self.name, splitter=VariableSplitter(self.split, self.optimizer))
+
+    def stages(self) -> list[Stage]:
+        return [
+            lambda work, _: [*[Stars(name=self.name)] * (work.task == "map"), self.upper(), MeanFieldSolver()]
+        ]
+
+    def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
+        solver = replace(self, split="size").upper()
+        return solver, solver.splitter.finest(solver.init(work, clock), work, budget, clock)
+
+
+@dataclass(frozen=True)
+class WMB(Method):
+    name: ClassVar[str] = "wmb"
+    ibound: int | None = None
+    split: str = "objective"
+    schedule: str = "gain"
+    optimizer: Optimizer = None
+
+    def __post_init__(self) -> None:
+        check_rule(self.split)
+        check_optimizer(self.optimizer)
+        if self.ibound is not None:
+            check_number("the i-bound", self.ibound, 1, numbers.Integral)
+        if self.schedule not in SCHEDULES:
+            raise InputError(f"unknown schedule {self.schedule!r}; choose one of {', '.join(SCHEDULES)}")
+
+    def upper(self) -> SplitOrJoin:
+        thesis = self.schedule == "thesis"
+        return SplitOrJoin(
+            name=self.name, ibound=self.ibound, rule=self.split, thesis=thesis, optimizer=self.optimizer
+        )
+
+    def uppers(self, work: Workspace) -> list[Solver]:
+        return (
+            [Stars(name=self.name), self.upper()] if work.task == "map" and not work.atoms else [self.upper()]
+        )
+
+    def stages(self) -> list[Stage]:
+        return [lambda work, _: [*self.uppers(work), MeanFieldSolver()]]
+
+    def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
+        """The ground model with the highest i-bound that the budget allows, or else the finest split."""
+        solver = self.upper()
+        state = solver.init(work, clock)
+        splitter, coarse = state.splitter, state.coarse
+        if splitter and coarse and coarse.exact:
+            return CoarseToFine(name=self.name, splitter=splitter), coarse
+        population = work.population(clock)
+        if not coarse or (population.cost(None) if population else work.graph(clock).cost) <= budget:
+            if elimination.fits(work.varied(max_entries=budget), clock, width=self.ibound):
+                return EliminationCircuit(), EliminationCircuit().init(work, clock)
+            ibound = min(self.ibound or math.inf, work.order(clock).width, math.log2(budget))
+            state, _ = solver.join(replace(state, on_ground=True), int(max(ibound, 1)), work, clock, budget)
+        if state.joined:
+            return CoarseToFine(name=self.name, splitter=VariableSplitter()), state.joined
+        if not (splitter and coarse):
+            return GDD().finest(work, budget, clock)
+        splitter = replace(splitter, rule="size")
+        return CoarseToFine(name=self.name, splitter=splitter), splitter.finest(coarse, work, budget, clock)

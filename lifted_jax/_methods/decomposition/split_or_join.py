@@ -1,0 +1,166 @@
+"""Weighted mini-bucket: each phase splits, joins or optimises, whichever promises most (thesis chapter 5)."""
+
+import math
+from dataclasses import dataclass, replace
+
+from lifted_jax._arrays import Ints, classes
+from lifted_jax._clock import Clock
+from lifted_jax._errors import LimitError, too_many_entries
+from lifted_jax._methods.decomposition.coarse_to_fine import split_and_optimise
+from lifted_jax._methods.decomposition.lifted_bound import begin
+from lifted_jax._methods.decomposition.schedule import Schedule, next_action
+from lifted_jax._methods.decomposition.splitters import DomainSplitter, Splitter, VariableSplitter, even
+from lifted_jax._methods.decomposition.unrelaxed import EliminationCircuit
+from lifted_jax._methods.exact import elimination
+from lifted_jax._objectives.phase import Optimizer
+from lifted_jax._runtime import pace
+from lifted_jax._solve.beliefs import NamedGraph
+from lifted_jax._solve.bounds import Bounds
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.relaxation import Relaxation
+from lifted_jax._solve.solver import Progress, Saved, Solver, Step
+from lifted_jax._structure.lifting import Lifted, lift
+from lifted_jax._structure.minibuckets import join_regions
+from lifted_jax._structure.orbits import Orbits
+
+_FEW_VARIABLES = 20_000  # a factor graph this small is joined at once
+_EVALUATIONS = 160  # that a tree must have time for, to be worth building
+_LARGEST_IBOUND = 40
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitOrJoin(Solver[Schedule]):
+    """The options are those of `WMB`."""
+
+    ibound: int | None
+    rule: str
+    thesis: bool
+    optimizer: Optimizer
+    guides: bool = True
+    required: bool = True
+
+    def splitter(self, work: Workspace, clock: Clock) -> Splitter | None:
+        options = self.rule, self.optimizer, 0.0 if self.thesis else 0.5
+        if self.rule == "full":
+            return None
+        if work.population(clock):
+            return DomainSplitter(*options)
+        return (
+            VariableSplitter(*options)
+            if work.atoms or len(work.graph(clock).sizes) > _FEW_VARIABLES
+            else None
+        )
+
+    def init(self, work: Workspace, clock: Clock) -> Schedule:
+        splitter = self.splitter(work, clock)
+        coarse = splitter and splitter.first(work, clock)
+        return Schedule(self.ibound, self.thesis, work.limit, splitter, coarse, on_ground=coarse is None)
+
+    def step(self, state: Schedule, work: Workspace, progress: Progress, clock: Clock) -> Step[Schedule]:
+        action, ibound = next_action(state, progress.bounds.lower)
+        step = Step(state, Bounds(), "optimise")
+        if action == "join":
+            with clock.timing("structure"):
+                state = _grounded_if_due(state, work, clock)
+                if self._eliminates(state, work, clock):
+                    bounds, cost = elimination.solve(work, self.name, clock)
+                    return Step(replace(state, eliminated=True), bounds, "join", cost, done=True)
+                state, built = self.join(state, ibound, work, clock)
+            action = "new tree" if built else None
+        if action == "split" and state.coarse:
+            step = split_and_optimise(
+                state.coarse,
+                state.splitter and even(state.splitter, state.frustrated),
+                work,
+                self.name,
+                clock,
+            )
+            state = replace(state, coarse=step.state, splits=state.splits + (step.event == "split"))
+        elif action and state.joined:
+            step = split_and_optimise(state.joined, None, work, self.name, clock)
+            step = replace(step, event="join") if action == "new tree" and state.upper < math.inf else step
+            state = replace(state, joined=step.state)
+        best = step.state.upper <= state.upper
+        state = replace(state, upper=min(state.upper, step.state.upper))
+        tied = state.coarse and not state.on_ground and isinstance(state.coarse.named, Orbits)
+        return Step(
+            state,
+            step.bounds,
+            step.event,
+            step.cost,
+            done=step.bounds.lower > -math.inf or next_action(state, progress.bounds.lower)[0] is None,
+            hint=step.hint if best else None,
+            orbits=state.coarse.named if tied else None,  # pyright: ignore
+        )
+
+    def _eliminates(self, state: Schedule, work: Workspace, clock: Clock) -> bool:
+        """Whether exact elimination is allowed, and costs less than the joins that it would save."""
+        seconds = min(clock.remaining / 1.5, 1 + 2 * clock.elapsed * (state.joins > 0))
+        return state.on_ground and elimination.fits(work, clock, seconds=seconds, width=self.ibound)
+
+    def _basis(self, state: Schedule, work: Workspace, clock: Clock) -> tuple[NamedGraph, Lifted, Ints]:
+        """The structure whose regions are joined."""
+        if state.coarse and not state.on_ground:
+            return state.coarse.named, state.coarse.lifted, state.coarse.member
+        ground = work.ground(clock)
+
+        def ordered() -> tuple[Lifted, Ints]:
+            order = work.order(clock, greedy=work.order(clock).width > (self.ibound or 0))
+            rank = order.rank[work.folded(clock)[1]][: len(ground.graph.sizes)]
+            return lift(ground.graph, classes(rank)[1], copied=True)
+
+        return ground, *work.once("ordered", ordered)
+
+    def join(
+        self, state: Schedule, ibound: int, work: Workspace, clock: Clock, budget: int | None = None
+    ) -> tuple[Schedule, bool]:
+        """The state with the largest tree that fits, and whether that is a new one."""
+        named, basis, member = self._basis(state, work, clock)
+        tried = state.ibound if basis is state.basis else 0
+        in_time = clock.remaining / (_EVALUATIONS * pace.device_pace(clock, "descent"))
+        limit = min(budget or work.limit, max(in_time, 2 * basis.cost))
+        state = replace(state, basis=basis, ceiling=state.ceiling if tried else math.inf)
+        for trial in range(min(ibound, _LARGEST_IBOUND), tried, -1):
+            if lifted := join_regions(basis, work.potentials(named.graph), trial, limit, clock):
+                clock.check()
+                capacities = (bound.descent.capacity for bound in (state.coarse, state.joined) if bound)
+                roomy = [capacity for capacity in capacities if capacity.entries > 1.5 * lifted.cost]
+                capacity = min(roomy, key=lambda capacity: capacity.entries, default=None)
+                return state.with_tree(
+                    begin(work, named, lifted, member, self.optimizer, capacity=capacity), trial
+                ), True
+            state = replace(state, ceiling=trial)
+        if not (state.coarse or state.joined or budget):
+            raise too_many_entries(basis.cost, work.limit)
+        return replace(state, ibound=max(tried, 1)), False
+
+    def save(self, state: Schedule) -> Saved:
+        saved = {"ibound": state.ibound, "on_ground": state.on_ground, "splits": state.splits}
+        saved |= {"coarse": state.splitter.save(state.coarse)} if state.splitter and state.coarse else {}
+        return saved | ({"joined": state.joined.save()} if state.joined else {})
+
+    def restore(self, state: Schedule, saved: Saved, work: Workspace, clock: Clock) -> Schedule:
+        state = replace(state, splits=int(saved["splits"]))
+        if state.splitter and state.coarse and "coarse" in saved:
+            state = replace(state, coarse=state.splitter.restore(state.coarse, saved["coarse"], work, clock))
+        if "joined" not in saved:
+            return state
+        state = replace(state, on_ground=state.on_ground or bool(saved["on_ground"]))
+        state, _ = self.join(state, int(saved["ibound"]), work, clock)
+        return replace(state, joined=state.joined and state.joined.restored(saved["joined"]))
+
+    def relaxation(self, state: Schedule, work: Workspace) -> Relaxation:
+        bounds = [bound for bound in (state.coarse, state.joined) if bound]
+        if state.eliminated and (work.order(Clock(math.inf)).entries <= work.limit or not bounds):
+            return EliminationCircuit().init(work, Clock(math.inf)).relaxation()
+        return min(bounds, key=lambda bound: bound.upper).relaxation()
+
+
+def _grounded_if_due(state: Schedule, work: Workspace, clock: Clock) -> Schedule:
+    if state.on_ground or not state.wants_ground:
+        return state
+    try:
+        work.ground(clock)
+    except LimitError:
+        return replace(state, may_ground=False)
+    return replace(state, on_ground=True)

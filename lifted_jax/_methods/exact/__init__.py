@@ -1,0 +1,1 @@
+"""Exact inference: by counting, by counting trees, and by bucket elimination."""

@@ -1,0 +1,70 @@
+"""A lifted elimination plan as a JAX function, whose gradient gives the marginals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from lifted_jax._arrays import Floats
+from lifted_jax._clock import Clock
+from lifted_jax._counting.operations import Backend, Computed
+from lifted_jax._counting.program import Program
+from lifted_jax._numerics import ROUNDING, SHARP, is_log_zero, potentials_of
+from lifted_jax._objectives.implicit import curvature_at_minimum
+from lifted_jax._runtime import engine
+from lifted_jax._solve.beliefs import Layout
+from lifted_jax._solve.relaxation import Relaxation
+
+_JAX = Backend(jnp, jax.lax.stop_gradient)
+
+
+def marginals(program: Program, values: Floats, clock: Clock) -> Floats:
+    """Each orbit's distribution, laid out by `program.first`. Use it only if the evaluation is sharp."""
+
+    def log_partition(probes: Array, potentials: Array, constants: Sequence[Array]) -> Array:
+        return program.run(_JAX, Computed(program.vector(jnp, potentials, probes)), constants).value.real
+
+    probes = np.zeros(len(program.copies))
+    potentials = potentials_of(program.forms, values)
+    counts = engine.run(clock, jax.grad(log_partition), probes, potentials, program.tape.constants)
+    return np.clip(counts / np.maximum(program.copies, 1), 0, 1)
+
+
+class Counted(Relaxation):
+    """An exact structure, with no parameters. It gives NaN where a signed plan has lost its precision."""
+
+    side = "exact"
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.cost = program.cost
+        self.forms = program.forms
+        self.copies = program.copies
+        self.layout = Layout(program, program.first)
+        self.start = np.zeros(1)
+
+    def objective(self, parameters: Array, potentials: Array, probes: Array) -> Array:
+        program = self.program
+        vector = program.vector(jnp, potentials, probes)
+        constants: list[Any] = [jnp.asarray(constant) for constant in program.tape.constants]
+        if not program.signed:
+            return program.run(_JAX, Computed(vector), constants).value
+        errors = 4 * ROUNDING * abs(jax.lax.stop_gradient(vector))
+        result = program.run(_JAX, Computed(vector, errors), constants)
+        value = result.value.real
+        trusted = (result.error < SHARP) | is_log_zero(value + result.error)
+        # Multiplying spoils the gradient too, where adding would not.
+        return value * jnp.where(trusted, 1.0, jnp.nan)
+
+    def solve(self, parameters: Array, potentials: Array, steps: int) -> Array:
+        return parameters
+
+    def curvature(
+        self, parameters: Array, inputs: tuple[Array, Array], tangents: tuple[Array, Array]
+    ) -> tuple:
+        return curvature_at_minimum(
+            lambda _, *inputs: self.objective(parameters, *inputs), None, 0, inputs, tangents
+        )

@@ -1,0 +1,82 @@
+"""Exact lifted inference by counting, as a solver. Only the marginals need JAX."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from lifted_jax._clock import Clock
+from lifted_jax._counting.evaluation import evaluate
+from lifted_jax._counting.program import Program, plan
+from lifted_jax._errors import LimitError, unsatisfiable
+from lifted_jax._runtime.pace import host_pace
+from lifted_jax._solve.beliefs import Beliefs, Layout, Trust
+from lifted_jax._solve.bounds import Bounds, merge
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.solver import Progress, Role, Solver, Step
+
+if TYPE_CHECKING:
+    from lifted_jax._solve.relaxation import Relaxation
+
+_ENTRIES_A_STEP = 200_000  # take as long to eliminate as one step of a plan takes to compile
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    program: Program
+    evaluated: bool = False  # then only its marginals are left
+
+    def seconds(self, clock: Clock) -> float:
+        """For the marginals, compiling included."""
+        return (self.program.cost + _ENTRIES_A_STEP * self.program.steps) * host_pace(clock)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counting(Solver[Plan]):
+    """If `timely`, it may take half the time left. Only if `signed` may its plan have terms that cancel."""
+
+    role: ClassVar[Role] = Role.ALONE
+    name: str = "exact"
+    timely: bool = False
+    signed: bool = True
+
+    def init(self, work: Workspace, clock: Clock) -> Plan:
+        assert work.atoms is not None
+        if work.task == "mmap":
+            raise LimitError("marginal MAP has no lifted plan")
+        arguments = work.atoms.theory, len(work.values), work.task == "map", work.problem.max_entries
+        program = plan(*arguments, clock, signed=self.signed)
+        if self.timely and program.cost * host_pace(clock) > clock.remaining / 2:
+            raise LimitError("counting would take too long")
+        return Plan(program)
+
+    def step(self, state: Plan, work: Workspace, progress: Progress, clock: Clock) -> Step[Plan]:
+        program = state.program
+        if state.evaluated:
+            return Step(state, self._marginals(state, work, clock), "count", program.cost, done=True)
+        with clock.timing("optimise"):
+            found = evaluate(program, work.values, clock)
+        if found.value == -math.inf:
+            raise unsatisfiable()
+        witness = None
+        if world := found.best_world:
+            witness = Beliefs(Layout(world, np.arange(len(world.one_hot))), world.one_hot, self.name)
+        above = Bounds.above(found.value, found.above, self.name)
+        bounds = merge(above, Bounds.below(found.value, found.below, self.name, witness))
+        return Step(replace(state, evaluated=True), bounds, "count", program.cost, done=not found.sharp)
+
+    def _marginals(self, state: Plan, work: Workspace, clock: Clock) -> Bounds:
+        if self.timely and state.seconds(clock) > clock.remaining + 0.1 * clock.limit:
+            raise LimitError("the marginals would take too long to compile")
+        with clock.timing(None):
+            from lifted_jax._methods.exact.counted import marginals
+        layout = Layout(state.program, state.program.first)
+        return Bounds(
+            marginals=Beliefs(layout, marginals(state.program, work.values, clock), self.name, Trust.EXACT)
+        )
+
+    def relaxation(self, state: Plan, work: Workspace) -> "Relaxation":
+        from lifted_jax._methods.exact.counted import Counted
+
+        return Counted(state.program)

@@ -1,0 +1,1 @@
+"""Upper bounds from hierarchies of state-space partitions (thesis chapter 6)."""

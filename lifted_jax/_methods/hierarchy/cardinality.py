@@ -1,0 +1,117 @@
+"""The hierarchy of a factor graph that has cardinality factors (thesis section 6.3.5.1).
+
+Each family of nested factors is one region, held as a counting tree, and shares shifts with the
+variables. For `sum`, the first family takes its variables' whole weight, and there are no upper levels.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import softmax
+
+from lifted_jax._arrays import Floats, join, runs, starts
+from lifted_jax._buckets.counts import CountMessages
+from lifted_jax._clock import Clock
+from lifted_jax._errors import too_many_entries
+from lifted_jax._methods.exact.cardinality import Counts
+from lifted_jax._methods.hierarchy.cycles import Levels
+from lifted_jax._methods.hierarchy.solver import DEFAULT_ENTRIES, Growth, grow
+from lifted_jax._numerics import allowance, floored
+from lifted_jax._solve.beliefs import Beliefs, Trust
+from lifted_jax._solve.bounds import Bounds, merge
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.solver import Progress, Solver, Step
+
+
+@dataclass(frozen=True, eq=False)
+class Shifted:
+    counts: Counts
+    log_values: list[Floats]  # of the cardinality factors, floored
+    growth: Growth  # of the tables
+    fields: Floats  # by family, variable and state: what the variable has shifted into the family
+    upper: float = math.inf
+
+
+@dataclass(frozen=True, kw_only=True)
+class CardinalityHierarchy(Solver[Shifted]):
+    name: str = "hierarchy"
+    rule: str = "objective"
+
+    def init(self, work: Workspace, clock: Clock) -> Shifted:
+        counts = Counts.of(work, clock)
+        graph = counts.tables.graph(clock)
+        limit = work.problem.max_entries or DEFAULT_ENTRIES
+        if counts.cost + graph.cost > limit:
+            raise too_many_entries(counts.cost + graph.cost, limit)
+        # The tables and the counts get one floor, so that neither makes up for a zero in the other.
+        parts = [counts.tables.potentials(graph), *counts.log_values]
+        potentials, *log_values = np.split(
+            floored(join(parts, np.float64), graph.cost),
+            starts(np.array([len(part) for part in parts]))[1:-1],
+        )
+        summing = work.task == "sum"
+        growth = Growth(Levels.ground(graph, potentials, summing, limit - counts.cost), growing=not summing)
+        return Shifted(counts, log_values, growth, np.zeros((len(counts.trees), len(graph.sizes), 2)))
+
+    def step(self, state: Shifted, work: Workspace, progress: Progress, clock: Clock) -> Step[Shifted]:
+        counts, fields = state.counts, state.fields.copy()
+        growth, event = grow(state.growth, self.rule, counts.tables, clock)
+        hierarchy = growth.hierarchy
+        graph, ground = hierarchy.graph, hierarchy.levels[0]
+        if len(hierarchy.levels) > 1:
+            ground.pull_down(hierarchy.levels[1])
+
+        def messages(family: int, fields: Floats, summing: bool = False) -> CountMessages:
+            return CountMessages(counts.trees[family], state.log_values, fields, summing, clock)
+
+        maxima = [_balance(messages(family, own), ground.unary) for family, own in enumerate(fields)]
+        value = counts.constant + hierarchy.bound() + math.fsum(maxima)
+        beliefs = hierarchy.beliefs()
+        if counts.trees and hierarchy.summing:
+            summed = messages(0, ground.unary[:, :2] + fields[0], summing=True)
+            alone = np.logaddexp.reduce(ground.unary[counts.trees[0].variables], 1)
+            value += summed.value - maxima[0] - float(alone.sum())
+            beliefs = softmax(ground.unary, 1)
+            summed.visit(lambda variable, marginal: beliefs[variable].put([0, 1], softmax(marginal)))
+
+        # The shifts have moved cost in place too, and the trees add up as many terms as there are variables.
+        hierarchy = replace(hierarchy, roundings=hierarchy.roundings + 2 * len(fields))
+        gains = np.abs(fields).sum() + sum(max(values.max(), 0.0) for values in state.log_values)
+        rounding = hierarchy.allowance(value, gains + ground.gains())
+        rounding += allowance(4 * len(graph.sizes), gains + ground.gains(), value, len(graph.unary))
+        upper = min(state.upper, value)
+        layout = counts.tables.layout(graph, clock)
+        marginals = Beliefs(layout, beliefs[runs(0, graph.sizes)], self.name, Trust.UPPER_BOUND, -upper)
+        bounds = Bounds.above(value, rounding, self.name, marginals)
+
+        # Each family's best assignment, given the variables' own tables, is tried as a world.
+        rounded = hierarchy.beliefs().argmax(1)
+        for family, own in enumerate(fields):
+            states = messages(family, ground.unary[:, :2] + own).decode(rounded)
+            bounds = merge(bounds, counts.scored(states, "search", clock))
+        bounds = merge(bounds, counts.scored(rounded, "search", clock))
+
+        growing = growth.growing and not growth.finished
+        growth = replace(growth, hierarchy=hierarchy, upper=hierarchy.bound(), growing=growing)
+        done = not growing and state.upper - upper <= 1e-5
+        return Step(
+            replace(state, growth=growth, fields=fields, upper=upper),
+            bounds,
+            event,
+            hierarchy.cost + counts.cost,
+            done,
+        )
+
+
+def _balance(messages: CountMessages, unary: Floats) -> float:
+    """Evens out each variable's max-marginal between its own table and the family, and bounds the family."""
+
+    def at_leaf(variable: int, marginal: Floats) -> None:
+        own = unary[variable, :2]
+        change = ((own - own.max()) - (marginal - marginal.max())) / 2
+        messages.fields[variable] += change
+        unary[variable, :2] -= change
+
+    messages.visit(at_leaf)
+    return messages.value

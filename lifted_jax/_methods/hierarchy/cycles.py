@@ -1,0 +1,138 @@
+"""A hierarchy's bound, and the cycles that move cost between its levels (thesis Algorithm 11).
+
+For `sum`, regions are maximised and nodes summed, so a group's entry carries the log of its size.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import softmax
+
+from lifted_jax._arrays import Floats
+from lifted_jax._clock import Clock
+from lifted_jax._errors import too_many_entries
+from lifted_jax._numerics import allowance
+from lifted_jax._objectives.padded_stars import run_moves
+from lifted_jax._runtime import engine
+from lifted_jax._structure.graph import Graph
+from lifted_jax._structure.levels import Level
+
+_MOVES_AN_EDGE = 6  # in one turn of star updates
+_A_TRANSFER = 8  # roundings in pushing a table up or pulling it down
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """The levels, from the ground up. A step changes the tables of a `copy`.
+
+    Attributes:
+        constant: The part of the score that is in no level.
+        cost: Table entries, of which there may be `limit`.
+        roundings: Cost is moved in place, so these add up over all the cycles.
+        gains: The most that the tables' positive maxima have added up to.
+    """
+
+    graph: Graph
+    levels: list[Level]
+    summing: bool
+    constant: float
+    cost: int
+    limit: int
+    roundings: float
+    gains: float
+
+    @staticmethod
+    def ground(graph: Graph, potentials: Floats, summing: bool, limit: int) -> "Levels":
+        states = int(graph.sizes.max(initial=1))
+        cost = len(graph.sizes) * states + sum(len(b.scopes) * states ** len(b.shape) for b in graph.blocks)
+        if cost > limit:
+            raise too_many_entries(cost, limit)
+        level = Level.ground(graph, potentials)
+        # A variable that stands for several has no factors.
+        alone = (np.logaddexp if summing else np.maximum).reduce(level.unary, 1)
+        constants = np.append(potentials[graph.constant], (graph.copies - 1) * alone)
+        constant = math.fsum(constants)
+        return Levels(
+            graph,
+            [level],
+            summing,
+            constant,
+            cost,
+            limit,
+            0.0,
+            level.gains() + constants.clip(0).sum() - max(constant, 0),
+        )
+
+    def copy(self) -> "Levels":
+        return replace(self, levels=[level.copy() for level in self.levels])
+
+    @property
+    def lowest(self) -> int:
+        """The first level that keeps any cost once it has been pushed up."""
+        coarsened = (i for i, level in enumerate(self.levels[:-1]) if not level.uncoarsened)
+        return next(coarsened, len(self.levels) - 1)
+
+    @property
+    def complete(self) -> bool:
+        """Whether the top level has every joint state, so that only zeros' floor keeps the bound from exact."""
+        return not self.levels[-1].tables and self.lowest == len(self.levels) - 1
+
+    def bound(self) -> float:
+        value = self.constant + sum(level.region_bound() for level in self.levels)
+        if self.summing:  # every lower group sums to 1 once it has been pushed up
+            return value + float(np.logaddexp.reduce(self.levels[-1].unary, 1).sum())
+        return value + float(sum(level.unary.max(1).sum() for level in self.levels))
+
+    def allowance(self, value: float, more_gains: float = 0.0) -> float:
+        """For a bound made of these tables, and of others with `more_gains`."""
+        # The entries that count have moved through the tables. The constant has not.
+        moved = allowance(
+            self.roundings, self.gains + more_gains, value - self.constant, len(self.graph.unary)
+        )
+        return moved + allowance(0, abs(self.constant), value, float(self.graph.copies @ self.graph.sizes))
+
+    def beliefs(self) -> Floats:
+        """By ground variable and state."""
+        top = self.levels[-1].unary
+        found = softmax(top, 1) if self.summing else 1.0 * (top.argmax(1)[:, None] == np.arange(top.shape[1]))
+        for level in self.levels[-2::-1]:
+            found = level.beliefs_under(found, self.summing)
+        return found
+
+
+def cycle(hierarchy: Levels, changed: bool, clock: Clock) -> Levels:
+    """Moves cost down the levels and up again, with star updates on each. `changed` follows a split."""
+    levels, lowest = hierarchy.levels, hierarchy.lowest
+    roundings = 0.0
+    for number in () if hierarchy.summing else reversed(range(lowest, len(levels) - 1)):
+        clock.check()
+        levels[number].pull_down(levels[number + 1])
+        if number > lowest:
+            roundings += _stars(hierarchy, levels[number], clock)
+    gains = sum(level.gains() for level in levels[lowest:])
+    for number, level in enumerate(levels):
+        clock.check()
+        roundings += _A_TRANSFER * (1 + level.plan.degree) + level.states
+        if number >= lowest:
+            roundings += _stars(hierarchy, level, clock)
+            gains += level.gains()
+        if number + 1 < len(levels) and (number >= lowest or changed):
+            level.push_up(levels[number + 1], hierarchy.summing)
+    return replace(hierarchy, roundings=hierarchy.roundings + roundings, gains=max(hierarchy.gains, gains))
+
+
+def _stars(hierarchy: Levels, level: Level, clock: Clock) -> float:
+    """Updates the stars of a level, and returns the most roundings that this cost one entry."""
+    if not level.tables:
+        return 0.0
+    plan = level.plan
+    if hierarchy.summing:  # a region has no weight, so it does best to keep nothing
+        moves, stop, turns = plan.edges, len(plan.edges.kind), 1
+    else:
+        moves, stop = plan.moves
+        cheapness = (hierarchy.cost + 1e6) / (plan.cost(level.states) + 2000 * len(plan.scopes))
+        turns = int(np.clip(cheapness, 1, 4 if len(hierarchy.levels) > 1 else 20))
+    arguments = level.unary, level.real, tuple(level.tables), moves, np.int32(stop), np.int32(turns)
+    level.shift(*engine.run(clock, run_moves, *arguments))
+    return _MOVES_AN_EDGE * turns * plan.degree

@@ -1,0 +1,1 @@
+"""Lower bounds from independent variables, and the assignments that they round to."""

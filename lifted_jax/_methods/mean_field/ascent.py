@@ -1,0 +1,74 @@
+"""Maximising the mean-field bound from a given start, on a support that breaks no hard constraint."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lifted_jax._arrays import Bools, Floats
+from lifted_jax._clock import Clock
+from lifted_jax._numerics import ROUNDING
+from lifted_jax._objectives.mean_field import Polynomial, ascend
+from lifted_jax._runtime import engine, pace
+from lifted_jax._structure.feasibility import Search, grow_support
+from lifted_jax._structure.monomials import Monomials
+from lifted_jax._structure.program import pad, rung
+
+_PENALTY = 20.0  # in place of a hard constraint, while looking for a support; no bound is taken from it
+_SMALL = 2**16  # polynomials up to this size are padded, so that they share compiled programs
+
+
+class Optimum(NamedTuple):
+    log_q: Floats
+    value: float
+    allowance: float
+
+
+class Ascent:
+    """A polynomial on the device. One that is `growing` from phase to phase gets more padding."""
+
+    def __init__(self, monomials: Monomials, potentials: Floats, growing: bool = False) -> None:
+        self.monomials = monomials
+        self.coefficients = monomials.coefficients(potentials)
+        hard = self.coefficients == -np.inf
+        self.search = Search(monomials.select(hard)) if hard.any() else None
+
+        def capacity(need: int, floor: int) -> int:
+            return rung(need + 1, floor) if growing or need < _SMALL else need + 1
+
+        literals = capacity(max(len(monomials.states), len(hard)), _SMALL // 4)
+        terms = literals if growing or literals <= _SMALL else len(hard) + 1
+        self._states = capacity(len(monomials.state_node), min(literals, _SMALL) // 4)
+        self.work = literals + 4 * self._states
+        polynomial = Polynomial(
+            states=pad(monomials.states, literals),
+            owner=pad(monomials.owner, literals, fill=terms - 1),
+            state_node=pad(monomials.state_node, self._states, fill=self._states - 1),
+            state_copies=pad(monomials.copies[monomials.state_node], self._states, np.float64),
+        )
+        self._polynomial = engine.upload(polynomial)
+        self._soft = engine.upload(pad(np.where(hard, 0.0, self.coefficients), terms, np.float64))
+        penalised = np.where(hard, -_PENALTY * monomials.multiplicity, self.coefficients)
+        self._penalised = engine.upload(pad(penalised, terms, np.float64)) if self.search else self._soft
+
+    def run(
+        self, logits: Floats, support: Bools | None, temperature: Floats | float, budget: int, clock: Clock
+    ) -> Optimum:
+        """With no support, hard constraints are only penalised."""
+        count = len(logits)
+        log_q, value, magnitude = engine.run(
+            clock,
+            ascend,
+            pad(logits, self._states, np.float64),
+            pad(np.ones(count, bool) if support is None else support, self._states, np.bool_),
+            self._penalised if support is None else self._soft,
+            self._polynomial,
+            pad(np.broadcast_to(temperature, count), self._states, np.float64, 1),
+            pace.affordable(clock, "mean-field", self.work / 4, budget),
+        )
+        return Optimum(log_q[:count], float(value), self.monomials.roundings * ROUNDING * float(magnitude))
+
+    def support_near(self, scores: Floats, clock: Clock) -> Bools | None:
+        if self.search is None:
+            return np.ones(len(scores), bool)
+        assignment = self.search.near(scores, clock)
+        return None if assignment is None else grow_support(self.search.nogoods, assignment, scores, clock)

@@ -1,0 +1,111 @@
+"""A family of fully factorised distributions, in which the variables of one node share theirs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lifted_jax._arrays import Bools, Floats, Ints, runs, totals
+from lifted_jax._clock import Clock
+from lifted_jax._methods.mean_field.ascent import Ascent
+from lifted_jax._solve.beliefs import Beliefs, Layout, NamedGraph, Trust
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._structure.monomials import Monomials, ground_monomials
+from lifted_jax._structure.orbits import Orbits
+from lifted_jax._structure.scoring import total
+from lifted_jax._structure.tied_monomials import corrections, tied_monomials
+
+_LEAST_LOGIT = -1e3  # its exponential is 0, and unlike -inf it can be averaged
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Vectors are over the nodes' states. `own_logits` and `own_maximised` are over the graph's."""
+
+    named: NamedGraph
+    node: Ints
+    ascent: Ascent
+    own_logits: Floats
+    own_maximised: Bools
+
+    @staticmethod
+    def of(work: Workspace, orbits: Orbits | None, clock: Clock) -> "Family":
+        """With a node for each orbit, or with none for each ground variable."""
+        named = orbits or work.ground(clock)
+        graph = named.graph
+        potentials = work.potentials(graph)
+        if orbits:
+            population = orbits.population
+            terms = work.once(
+                "corrections", lambda: [corrections(population, d, clock) for d in population.dense]
+            )
+            monomials, node = tied_monomials(orbits, terms, potentials)
+        else:
+            monomials, node = ground_monomials(graph, potentials), np.arange(len(graph.sizes))
+        clock.check()
+        ascent = Ascent(monomials, potentials, growing=orbits is not None)
+        logits = np.maximum(potentials[graph.unary], _LEAST_LOGIT)
+        return Family(named, node, ascent, logits, np.repeat(work.maximised(graph), graph.sizes))
+
+    @property
+    def monomials(self) -> Monomials:
+        return self.ascent.monomials
+
+    @property
+    def tied(self) -> bool:
+        return isinstance(self.named, Orbits)
+
+    @property
+    def cost(self) -> int:
+        return len(self.monomials.states) + len(self.monomials.state_node)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.named, self.monomials.first_state[self.node])
+
+    @cached_property
+    def _pooled_state(self) -> Ints:
+        """Where each state of the graph is among the nodes'."""
+        return runs(self.layout.first, self.named.graph.sizes)[1]
+
+    def pool(self, by_state: Floats) -> Floats:
+        """The mean over each node's variables."""
+        graph = self.named.graph
+        copies = np.repeat(graph.copies, graph.sizes)
+        count = len(self.monomials.state_node)
+        summed = totals(self._pooled_state, copies * by_state, count)
+        return summed / np.maximum(totals(self._pooled_state, copies, count), 1)
+
+    @cached_property
+    def logits(self) -> Floats:
+        """From the unary tables alone."""
+        return self.pool(self.own_logits)
+
+    @cached_property
+    def maximised(self) -> Bools:
+        return self.pool(self.own_maximised) > 0
+
+    def rounded(self, logits: Floats, support: Bools) -> Bools:
+        """The most probable state of each node."""
+        return self.monomials.most_probable(np.where(support, logits, -np.inf))
+
+    def states(self, chosen: Bools) -> Ints:
+        return np.flatnonzero(chosen) - self.monomials.first_state[:-1]
+
+    def score(self, chosen: Bools) -> tuple[float, float]:
+        """Of the world with these states, and its rounding allowance."""
+        return total([self.ascent.coefficients[self.monomials.within(chosen)]])
+
+    def marginals(self, log_q: Floats, merit: float) -> Beliefs:
+        """Tied variables share their neighbours' field, but each has its own evidence."""
+        if not self.tied:
+            return Beliefs(self.layout, np.exp(log_q), "mean-field", Trust.MEAN_FIELD, merit)
+        graph = self.named.graph
+        variable = runs(0, graph.sizes)[0]
+        logits = (log_q - self.logits)[self._pooled_state] + self.own_logits
+        mass = np.exp(logits - np.maximum.reduceat(logits, graph.first_state[:-1])[variable])
+        mass /= np.bincount(variable, mass)[variable]
+        return Beliefs(Layout(self.named, graph.first_state), mass, "mean-field", Trust.MEAN_FIELD, merit)
+
+    def assignment(self, chosen: Bools) -> Beliefs:
+        return Beliefs(self.layout, np.where(self.maximised, chosen, np.nan), "search")

@@ -1,0 +1,31 @@
+"""The method `mean-field`, which gives the lower bound most of the time."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from lifted_jax._clock import Clock
+from lifted_jax._methods.decomposition.coarse_to_fine import brief_bound
+from lifted_jax._methods.mean_field.family import Family
+from lifted_jax._methods.mean_field.restarts import Restarts
+from lifted_jax._methods.mean_field.solver import MeanFieldSolver, MeanFieldState
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.solver import Method, Solver, Stage
+
+_SOLVER = MeanFieldSolver(share=4.0, gives_marginals=True)
+
+
+@dataclass(frozen=True)
+class MeanField(Method):
+    name: ClassVar[str] = "mean-field"
+    structure_from: ClassVar[tuple[str, ...]] = ("mean-field",)
+
+    def stages(self) -> list[Stage]:
+        return [lambda work, clock: [brief_bound(work, clock), _SOLVER]]
+
+    def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
+        orbits: Any = None
+        if not work.groundable(clock):
+            upper = brief_bound(work, clock)
+            orbits = upper.splitter.finest(upper.init(work, clock), work, budget, clock).named
+        restarts = Restarts(Family.of(work, orbits, clock))
+        return _SOLVER, MeanFieldState(restarts, restarts)

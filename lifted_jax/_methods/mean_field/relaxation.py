@@ -1,0 +1,85 @@
+"""The mean-field bound as differentiable functions."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from lifted_jax._arrays import Bools, Floats, runs
+from lifted_jax._clock import Clock
+from lifted_jax._errors import InputError
+from lifted_jax._methods.mean_field.family import Family
+from lifted_jax._methods.mean_field.restarts import Restarts
+from lifted_jax._numerics import LOG_ZERO, ROUNDING
+from lifted_jax._objectives import mean_field
+from lifted_jax._objectives.implicit import curvature_at_minimum
+from lifted_jax._objectives.mean_field import LEAST_LOG_PROBABILITY, Polynomial
+from lifted_jax._solve.relaxation import Relaxation
+
+
+class Factorised(Relaxation):
+    side = "lower"
+
+    def __init__(self, family: Family, support: Bools, logits: Floats) -> None:
+        self.monomials = monomials = family.monomials.select(family.monomials.within(support))
+        self.layout = family.layout
+        self.forms = family.named.graph.forms
+        self.cost = family.cost
+        self.support = support
+        self.start = np.maximum(logits, LEAST_LOG_PROBABILITY)
+        self.copies = monomials.copies[monomials.state_node]
+        self.polynomial = Polynomial(monomials.states, monomials.owner, monomials.state_node, self.copies)
+
+    @staticmethod
+    def at(restarts: Restarts) -> "Factorised":
+        """At the best point so far or, with none, near the uniform distribution."""
+        family = restarts.family
+        if restarts.best:
+            return Factorised(family, restarts.best[1], restarts.best[0])
+        support = family.ascent.support_near(family.logits, Clock(math.inf))
+        if support is None:
+            raise InputError(
+                "mean field found no world that satisfies the hard constraints; use another method"
+            )
+        return Factorised(family, support, 1e-2 * np.cos(runs(0, family.monomials.sizes)[0]))
+
+    def _coefficients(self, potentials: Array) -> Array:
+        return self.monomials.coefficients(jnp.maximum(potentials, LOG_ZERO))  # pyright: ignore
+
+    def _log_q(self, parameters: Array) -> Array:
+        return mean_field.log_probabilities(parameters, jnp.asarray(self.support), self.polynomial)
+
+    def objective(self, parameters: Array, potentials: Array, probes: Array) -> Array:
+        log_q = self._log_q(parameters)
+        score = mean_field.expected_score(log_q, self._coefficients(potentials), self.polynomial)
+        return score + mean_field.entropy(log_q, self.polynomial) + (probes * self.copies) @ jnp.exp(log_q)
+
+    def allowance(self, parameters: Array, potentials: Array, value: Array) -> Array:
+        """The support was chosen before these tables. If a zero lies inside it, the bound is -inf."""
+        zero = (potentials[self.monomials.form] == -jnp.inf).any()
+        magnitude = mean_field.magnitude(
+            self._log_q(parameters), self._coefficients(potentials), self.polynomial
+        )
+        return jnp.where(zero, jnp.inf, self.monomials.roundings * ROUNDING * magnitude)
+
+    def solve(self, parameters: Array, potentials: Array, steps: int) -> Array:
+        return mean_field.ascend(
+            parameters,
+            jnp.asarray(self.support),
+            self._coefficients(potentials),
+            Polynomial(*map(jnp.asarray, self.polynomial)),
+            jnp.ones_like(parameters),
+            jnp.int32(steps + 1),
+        )[0]
+
+    def curvature(
+        self, parameters: Array, inputs: tuple[Array, Array], tangents: tuple[Array, Array]
+    ) -> tuple:
+        scale = (np.maximum(self.copies, 1) * (jnp.exp(self._log_q(parameters)) + 1e-12)) ** -0.5
+
+        def loss(step: Array, potentials: Array, probes: Array) -> Array:
+            return -self.objective(parameters + step, potentials, probes)
+
+        bent = curvature_at_minimum(loss, lambda step: step * scale, len(scale), inputs, tangents)
+        return tuple(-part for part in bent)

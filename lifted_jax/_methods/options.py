@@ -1,0 +1,18 @@
+"""The options that methods share. This module loads no JAX, so the command can list them."""
+
+from typing import Any
+
+from lifted_jax._errors import InputError
+
+RULES = ("objective", "size", "random", "full")
+SCHEDULES = ("gain", "thesis")
+
+
+def check_rule(split: str) -> None:
+    if split not in RULES:
+        raise InputError(f"unknown split rule {split!r}; choose one of {', '.join(RULES)}")
+
+
+def check_optimizer(optimizer: Any) -> None:
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise InputError("the optimizer must be an Optax transformation, such as optax.adam(0.1)")

@@ -1,0 +1,1 @@
+"""Local search and sampling on the ground model."""

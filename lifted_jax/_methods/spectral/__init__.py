@@ -1,0 +1,1 @@
+"""Upper bounds on binary pairwise models, from a semidefinite relaxation."""

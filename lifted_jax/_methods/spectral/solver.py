@@ -1,0 +1,137 @@
+"""Newton's method on the spectral bound under a falling barrier, and then triangles where no spins are tied."""
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from scipy.linalg import LinAlgWarning
+from threadpoolctl import ThreadpoolController
+
+from lifted_jax._arrays import Floats
+from lifted_jax._clock import Clock
+from lifted_jax._errors import LimitError
+from lifted_jax._numerics import floored
+from lifted_jax._solve.bounds import Bounds
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.solver import Progress, Solver, Step
+from lifted_jax._structure.graph import Graph
+from lifted_jax._structure.lifting import lift
+from lifted_jax._structure.orbits import Orbits
+from lifted_jax._structure.partition import Partition
+from lifted_jax._structure.population import Population
+from lifted_jax._structure.spins import MOST_NODES, Spins, not_spins
+from lifted_jax._structure.triangles import Triangles
+
+_NEWTON_STEPS = 12  # in a phase
+_IDLE_ROUNDS = 6  # of triangles in a row that gain nothing
+_NEGLIGIBLE = 1e-3  # nats
+_libraries = cache(ThreadpoolController)
+
+
+@dataclass(frozen=True, eq=False)
+class Dual:
+    """D and Qm of `Spins`, the barrier's weight, and later the triangles."""
+
+    spins: Spins
+    diagonal: Floats
+    force: Floats
+    barrier: float
+    triangles: Triangles | None = None
+    upper: float = math.inf
+    rounds: int = 0
+    idle: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpectralSolver(Solver[Dual]):
+    """Zeros are floored, which leaves the bound loose. So unless it is `required`, it refuses them."""
+
+    name: str = "spectral"
+
+    def _potentials(self, work: Workspace, graph: Graph) -> Floats:
+        potentials = work.potentials(graph)
+        return floored(potentials, 1) if self.required else potentials
+
+    def _tied_spins(self, work: Workspace, population: Population) -> Spins:
+        """J is constant between nodes if no evidence is on pairs, and an individual has one spin."""
+        if population.graph.blocks or any(len(dense.removed) for dense in population.dense):
+            raise not_spins("this one is too large to ground and has evidence on relations")
+        base = population.base.cluster
+        orbits = Orbits(population, Partition.within(base), 0 * base, work.maximised)
+        spins = Spins.of(orbits.lifted[0], self._potentials(work, population.graph), work.task == "sum")
+        names = {orbits.names[kind] for kind in np.unique(orbits.graph.kinds[spins.kept[orbits.node]])}
+        types = [population.constants.key_types(name) for name in names]
+        if any(len(own) > 1 or (own and types.count(own) > 1) for own in types):
+            raise not_spins("this one is too large to ground and couples several atoms of an individual")
+        return spins
+
+    def _spins(self, work: Workspace, clock: Clock) -> Spins:
+        if population := work.population(clock):
+            try:
+                return self._tied_spins(work, population)
+            except LimitError:
+                if not work.groundable(clock):
+                    raise
+        graph = work.graph(clock)
+        if (graph.degrees > 1).sum() > MOST_NODES:
+            raise not_spins(f"it has over {MOST_NODES:,} variables that no symmetry ties")
+        lifted = lift(graph, np.arange(len(graph.sizes)))[0]
+        return Spins.of(lifted, self._potentials(work, graph), work.task == "sum")
+
+    def init(self, work: Workspace, clock: Clock) -> Dual:
+        spins = self._spins(work, clock)
+        # Q must be dominated by its diagonal, by a margin that rounding does not swallow.
+        diagonal = (1 + 1e-6) * np.abs(spins.coupling) @ spins.sizes + 1
+        barrier = float(spins.sizes @ diagonal) / max(len(diagonal), 1) / 20
+        return Dual(spins, diagonal, np.zeros(len(diagonal)), barrier)
+
+    def step(self, state: Dual, work: Workspace, progress: Progress, clock: Clock) -> Step[Dual]:
+        # At these sizes more threads gain little, and on a busy machine they wait for each other.
+        with (
+            _libraries().limit(limits=1),
+            clock.timing("optimise"),
+            warnings.catch_warnings(action="ignore", category=LinAlgWarning),
+            np.errstate(over="raise", invalid="raise", divide="raise"),
+        ):
+            step = (
+                self._cut(state, state.triangles, work, clock)
+                if state.triangles
+                else self._newton(state, work, progress, clock)
+            )
+        return replace(step, cost=state.spins.coupling.size + 2 * len(state.spins.node))
+
+    def _newton(self, state: Dual, work: Workspace, progress: Progress, clock: Clock) -> Step[Dual]:
+        spins, summing = state.spins, work.task == "sum"
+        nodes = len(spins.sizes)
+        if not nodes:
+            return Step(
+                state, Bounds.above(spins.constant, spins.allowance(0.0), self.name), "spectral", done=True
+            )
+        diagonal, force = state.diagonal, state.force
+        temperature = 1.0 if summing else 2 * state.barrier * nodes / spins.sizes.sum()
+        for _ in range(_NEWTON_STEPS):
+            diagonal, force, gain = spins.newton(diagonal, force, temperature, state.barrier)
+            if gain < 0.1 * state.barrier or clock.remaining < 0:
+                break
+        bounds = Bounds.above(*spins.bound(diagonal, force, summing), self.name)
+        upper = min(state.upper, bounds.upper)
+        slack = state.barrier * nodes  # the most that the barrier still costs
+        tight = slack < _NEGLIGIBLE or slack < 0.3 * (upper - progress.bounds.lower) < math.inf
+        untied = nodes > 2 and (spins.sizes == 1).all()
+        triangles = Triangles.start(spins, diagonal, force, summing) if tight and untied else None
+        state = Dual(spins, diagonal, force, state.barrier / 4, triangles, upper)
+        return Step(state, bounds, "spectral", done=slack < _NEGLIGIBLE and not triangles)
+
+    def _cut(self, state: Dual, triangles: Triangles, work: Workspace, clock: Clock) -> Step[Dual]:
+        if state.rounds:
+            triangles = triangles.renewed(work.rng(state.rounds))
+        triangles = triangles.improved(clock).improved(clock)
+        value, magnitude = triangles.bound()
+        idle = 0 if value < state.upper - _NEGLIGIBLE else state.idle + 1
+        state = replace(
+            state, triangles=triangles, upper=min(state.upper, value), rounds=state.rounds + 1, idle=idle
+        )
+        bounds = Bounds.above(value, state.spins.allowance(magnitude), self.name)
+        return Step(state, bounds, "triangles", done=idle >= _IDLE_ROUNDS)

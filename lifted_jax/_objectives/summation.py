@@ -1,0 +1,41 @@
+"""Sums whose rounding does not grow with their length, or with the terms that cancel in them."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+_PEELS = 7  # each takes about 40 bits, and the largest product is 1e75
+
+
+def accurate_sum(terms: Array) -> Array:
+    """The sum of finite terms, in whatever order the device adds them (Rump, Ogita and Oishi's extraction).
+
+    Each term is cut into a multiple of one power of two and a tiny rest. The multiples add up exactly.
+    """
+    size = lax.stop_gradient(jnp.abs(terms).sum()) + 1
+    unit = 2 * (jnp.nextafter(size, jnp.inf) - size)
+    multiples = lax.stop_gradient(jnp.floor(terms / unit) * unit)
+    return multiples.sum() + (terms - multiples).sum()
+
+
+def _rounded(numbers: Array, scale: Array, bits: int) -> Array:
+    """To this many bits below the leading one of the scale."""
+    unit = jnp.ldexp(1.0, jnp.maximum(jnp.frexp(scale)[1] - bits, -1000))
+    return jnp.round(numbers / unit) * unit
+
+
+def accurate_products(left: Array, right: Array, segments: Array, count: int) -> Array:
+    """Σ left × right in each segment, accurate to its own size (Rump, Ogita and Oishi's error-free extraction)."""
+
+    def halves(numbers: Array) -> Array:
+        high = _rounded(numbers, numbers, 26)
+        return jnp.stack([high, numbers - high])
+
+    def peel(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        terms, total = carry
+        scale = jax.ops.segment_sum(jnp.abs(terms).sum(0), segments, count)
+        high = _rounded(terms, scale[segments], 51)  # these add up with no rounding
+        return terms - high, total + jax.ops.segment_sum(high.sum(0), segments, count)
+
+    exact_terms = (halves(left)[:, None] * halves(right)).reshape(4, -1)
+    return jax.lax.fori_loop(0, _PEELS, peel, (exact_terms, jnp.zeros(count)))[1]

@@ -1,0 +1,1 @@
+"""Questions about a model: its value, a probability, the score of a world."""

@@ -1,0 +1,77 @@
+"""From a user's arguments to a run: new, or carried on from a result or a checkpoint."""
+
+import numbers
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from lifted_jax._clock import Clock
+from lifted_jax._errors import InputError, check_number
+from lifted_jax._formats.source import PathLike
+from lifted_jax._methods.catalogue import check_method, make_method
+from lifted_jax._models.model import Model, check_model
+from lifted_jax._solve import controller
+from lifted_jax._solve.checkpoint import Checkpoints, load
+from lifted_jax._solve.problem import Problem
+from lifted_jax._solve.result import Result
+from lifted_jax._solve.run import Run
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
+
+def results(
+    model: Model,
+    method: Any,
+    clock: Clock,
+    *,
+    task: str | None = None,
+    gap: float = 1e-6,
+    max_entries: int | None = None,
+    seed: int = 0,
+    resume: Result | PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    mesh: "Mesh | None" = None,
+) -> Iterator[Result]:
+    """Checks the arguments at once, and runs when iterated. They are those of `infer`."""
+    check_model(model)
+    check_number("the time limit", clock.limit, 0)
+    check_number("the gap", gap, 0)
+    check_number("the seed", seed, 0, numbers.Integral)
+    if max_entries is not None:
+        check_number("max_entries", max_entries, 1)
+    past = _past(resume, model, task)
+    from_file = isinstance(resume, str | os.PathLike)
+    if past:
+        method = method or past.method
+        task = past.problem.task
+        max_entries = max_entries or (past.problem.max_entries if from_file else None)
+    task = task or "sum"
+    method = check_method(method, task)
+    problem = Problem(model, task, max_entries and int(max_entries), seed, mesh=mesh)
+    if past is None or method != past.method:
+        run = controller.start(problem, method, past, saved={})
+    elif (
+        not from_file
+        and max_entries in (None, past.problem.max_entries)
+        and mesh in (None, past.problem.mesh)
+    ):
+        run = past
+    else:
+        run = controller.start(problem, method, past, past.portfolio.saved)
+    keep = (lambda _: None) if checkpoint is None else Checkpoints(checkpoint, model).write
+    return controller.results(run, clock, gap, keep)
+
+
+def _past(resume: Result | PathLike | None, model: Model, task: str | None) -> Run | None:
+    if resume is None:
+        return None
+    if isinstance(resume, str | os.PathLike):
+        past = load(resume, model, make_method)
+    elif isinstance(resume, Result) and model == resume._run.problem.model:
+        past = resume._run
+    else:
+        raise InputError("only a result for the same model, weights and evidence can be resumed")
+    if task not in (None, past.problem.task):
+        raise InputError(f"the result to resume is for the task {past.problem.task}, not {task}")
+    return past

@@ -1,0 +1,185 @@
+"""The score of one world."""
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from lifted_jax import _limits
+from lifted_jax._arrays import Floats, ravel
+from lifted_jax._autodiff.precision import split_values
+from lifted_jax._clock import Clock
+from lifted_jax._errors import Contradiction, InputError, LimitError
+from lifted_jax._formats.query import parse_atom
+from lifted_jax._models import logic
+from lifted_jax._models.atoms import Atoms
+from lifted_jax._models.factor_graph import FactorGraph
+from lifted_jax._models.logic import EQUALS, Atom, Count, Exists, Iff, Not, Or, Tree
+from lifted_jax._models.mln import MLN
+from lifted_jax._models.model import Model, check_model
+from lifted_jax._models.theory import TRUE, UNKNOWN, Formula
+from lifted_jax._models.values import is_traced
+from lifted_jax._solve.marginals import Marginals
+from lifted_jax._structure.scoring import graph_terms, network_counts
+
+
+def score(model: Model, world: Any) -> Array:
+    """The sum of weight × true groundings, or of log tables. It is differentiable in the model.
+
+    A world that breaks a hard constraint or the evidence scores -inf.
+
+    Args:
+        world: A result's `assignment`. For an MLN, also a mapping from predicates to arrays of
+            truths, or from atoms to truths; what the evidence decides may be left out. For a factor
+            graph, also a state for each variable, in an array or a mapping.
+    """
+    check_model(model)
+    if isinstance(model, FactorGraph):
+        return _score_graph(model, world)
+    atoms = Atoms(model._theory)
+    arrays = _arrays(atoms, world)
+    if is_traced(arrays):
+        return _score_traced(model, atoms, arrays)
+    values, low = split_values(model)
+    try:
+        counts = _counts(model, atoms, arrays)
+    except Contradiction:
+        return 0 * values.sum() - jnp.inf
+    total = jnp.sum(jnp.asarray(counts[:-1], values.dtype) * (values + low))
+    return total - jnp.inf if counts[-1] else total
+
+
+def _score_graph(model: FactorGraph, world: Any) -> Array:
+    sizes, observed = model.domain_sizes, model._observed.array
+    if isinstance(world, Mapping):
+        states = [
+            world.get(v, world.get(str(v), state if state >= 0 else None)) for v, state in enumerate(observed)
+        ]
+        if any(state is None for state in states):
+            raise InputError("the world must give a state to every variable that is not observed")
+        world = states
+    world = jnp.asarray(world)
+    if world.shape != sizes.shape or world.dtype.kind not in "iub":
+        raise InputError(f"the world must be {len(sizes)} integers, a state for each variable")
+    world = world.astype(jnp.int32)
+    total = sum((terms.sum() for terms in graph_terms(model, world, jnp)), jnp.zeros(()))
+    return jnp.where(
+        ((world >= 0) & (world < sizes) & ((observed < 0) | (world == observed))).all(), total, -jnp.inf
+    )
+
+
+def _arrays(atoms: Atoms, world: Any) -> dict[str, Any]:
+    """The truths of the predicates that the world names."""
+    theory, arrays = atoms.theory, {}
+    if isinstance(world, Marginals):
+        return {name: world[name] for name in theory.predicates if atoms.unknown_count(name)}
+    if not isinstance(world, Mapping):
+        raise InputError("the world must map predicates to arrays of truths, or atoms to truths")
+    for key, truth in world.items():
+        if key in theory.predicates:
+            arrays[key] = jnp.asarray(truth) if is_traced(truth) else np.array(truth)
+            if arrays[key].shape != theory.shape(key):
+                raise InputError(
+                    f"the truths of {key} need shape {theory.shape(key)}, not {arrays[key].shape}"
+                )
+            continue
+        atom = parse_atom(str(key), theory)
+        if logic.free_variables(atom) or is_traced(truth):
+            raise InputError(f"{key} must be a predicate, or a ground atom whose truth is a plain number")
+        if atom.predicate not in arrays:
+            arrays[atom.predicate] = _status(atoms, atom.predicate)
+        arrays[atom.predicate][atom.terms] = truth
+    for name in theory.predicates:
+        given = arrays.get(name)
+        if (
+            atoms.unknown_count(name)
+            if given is None
+            else not (is_traced(given) or np.isin(given, (0, 1)).all())
+        ):
+            raise InputError(
+                f"the world must make every atom of {name} true or false, where the evidence does not"
+            )
+    return arrays
+
+
+def _status(atoms: Atoms, name: str) -> np.ndarray:
+    relation = atoms.relations[name]
+    if (size := math.prod(relation.shape)) > _limits.LISTED_ATOMS:
+        raise LimitError(f"{name} has {size:.3g} atoms, and at most {_limits.LISTED_ATOMS:,} can be listed")
+    status = np.full(size, relation.default)
+    status[relation.flat] = relation.status
+    return status.reshape(relation.shape)
+
+
+def _counts(model: MLN, atoms: Atoms, arrays: dict[str, Any]) -> Floats:
+    """How many times each of the model's values is scored, by joins over the true atoms."""
+    true_atoms = {name: np.argwhere(truth) for name, truth in arrays.items()}
+    for name, truth in arrays.items():
+        status = _status(atoms, name)
+        family = atoms.families[name]
+        one_choice_each = not family.predicate.exclusive or len(true_atoms[name]) == family.count
+        if ((status != UNKNOWN) & (status != truth)).any() or not one_choice_each:
+            raise Contradiction("the world breaks the evidence")
+    return network_counts(model, true_atoms, Clock(np.inf)).toarray()[0]
+
+
+def _truth(formula: Formula, sizes: dict[str, int], arrays: dict[str, Array]) -> Array:
+    """A formula's truth, with an axis for each of its variables."""
+    if (size := math.prod(sizes.values())) > _limits.GROUNDINGS:
+        raise LimitError(
+            f"a traced world needs all {size:.3g} groundings; pass NumPy arrays instead", formula.place
+        )
+    axes = dict(zip(sizes, np.indices(tuple(sizes.values()), sparse=True), strict=True))
+
+    def value(tree: Tree) -> Any:
+        match tree:
+            case Atom(name, terms):
+                index = tuple(axes[term] if isinstance(term, str) else term for term in terms)
+                return jnp.asarray(index[0] == index[1] if name.startswith(EQUALS) else arrays[name][index])
+            case Not(body):
+                return ~value(body)
+            case Or(parts):
+                return functools.reduce(jnp.logical_or, map(value, parts))
+            case Iff(left, right):
+                return value(left) == value(right)
+            case Exists(bound, body):
+                everywhere = value(body) & np.ones(
+                    [size if v in bound else 1 for v, size in sizes.items()], bool
+                )
+                count = everywhere.sum(tuple(map(list(sizes).index, bound)), keepdims=True)
+                return (
+                    (count >= min(tree.low, size + 1)) & (count <= min(tree.high, size))
+                    if isinstance(tree, Count)
+                    else count > 0
+                )
+        return jnp.asarray(tree)
+
+    return jnp.broadcast_to(
+        value(formula.tree), tuple(1 if " " in name else size for name, size in sizes.items())
+    )
+
+
+def _score_traced(model: MLN, atoms: Atoms, arrays: dict[str, Any]) -> Array:
+    theory, truths, possible = model._theory, {}, jnp.array(True)
+    for name, family in atoms.families.items():
+        predicate, status = family.predicate, _status(atoms, name)
+        truths[name] = truth = jnp.asarray(arrays.get(name, status)) != 0
+        possible &= ((status == UNKNOWN) | (truth == (status == TRUE))).all()
+        if predicate.exclusive:
+            possible &= (truth.sum(predicate.exclusive) == 1).all()
+    counts = [jnp.zeros(0, int)]
+    for formula in theory.formulas:
+        truth = _truth(
+            formula, {name: len(theory.domains[kind]) for name, kind in formula.types.items()}, truths
+        )
+        possible &= truth.all() | (not formula.hard)
+        counts += [truth.sum()[None]] * (not formula.hard)
+    for name, rows in sorted(theory.soft_atoms.items()):
+        counts.append(truths[name].ravel()[ravel(rows, theory.shape(name))].astype(int))
+    values, low = split_values(model)
+    total = jnp.sum(jnp.append(jnp.concatenate(counts), 1).astype(values.dtype) * (values + low))
+    return jnp.where(possible, total, -jnp.inf)

@@ -1,0 +1,1 @@
+"""Packing and padding, compiling, devices, and the measured cost of work."""

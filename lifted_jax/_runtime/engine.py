@@ -1,0 +1,45 @@
+"""Runs pure functions in float64, compiling each once for each shape, and counts the time."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import numpy as np
+
+from lifted_jax._clock import Clock, OutOfTime
+from lifted_jax._runtime.lowering import compiled
+
+_KEPT_PROGRAMS = 64
+_programs: OrderedDict[Hashable, Any] = OrderedDict()
+
+
+def upload(tree: Any) -> Any:
+    with jax.enable_x64(True):
+        return jax.device_put(tree)
+
+
+def run(clock: Clock, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
+    """The function's results as NumPy arrays."""
+    leaves, tree = jax.tree.flatten(arguments)
+    shapes = tuple((leaf.shape, leaf.dtype, getattr(leaf, "sharding", None)) for leaf in leaves)
+    key = function, tuple(static.items()), tree, shapes, jax.default_device.value
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        if key not in _programs:
+            # A compilation cannot be interrupted.
+            if clock.remaining < clock.longest_compilation - 0.05 * clock.limit - 1:
+                raise OutOfTime
+            begin = clock.now()
+            with clock.timing("compile"):
+                _programs[key] = compiled(function, arguments, static, platform())
+            clock.compilations += 1
+            clock.longest_compilation = max(clock.longest_compilation, clock.now() - begin)
+            if len(_programs) > _KEPT_PROGRAMS:
+                _programs.popitem(last=False)
+        _programs.move_to_end(key)
+        with clock.timing("optimise"):
+            return jax.tree.map(np.asarray, _programs[key](*leaves))
+
+
+def platform() -> str:
+    return next(iter(upload(np.zeros(())).devices())).platform

@@ -1,0 +1,67 @@
+"""A distribution for each variable, and the way from the model's names to its place in a vector."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Protocol
+
+import numpy as np
+
+from lifted_jax._arrays import Floats, Ints, runs
+from lifted_jax._structure.graph import Graph
+
+
+class Names(Protocol):
+    """The way from the model's names to the variables of some structure."""
+
+    def variables(self, name: str | None, keys: Ints) -> Ints:
+        """The variable of each unknown key of a predicate. A factor graph has no predicates."""
+        ...
+
+
+class NamedGraph(Names, Protocol):
+    """A graph, with the way to its variables from the model's names."""
+
+    @property
+    def graph(self) -> Graph: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where each variable's states begin in a vector."""
+
+    names: Names
+    first: Ints
+
+    def first_state(self, predicate: str | None, keys: Ints) -> Ints:
+        return self.first[self.names.variables(predicate, keys)]
+
+
+class Trust(IntEnum):
+    """Kinds of marginals, from the least accurate. docs/performance.md has the errors behind this order."""
+
+    GUESS = 0  # from each variable's own evidence
+    UPPER_BOUND = 1
+    MEAN_FIELD = 2
+    ESTIMATE = 3  # settled belief propagation, or sampling
+    EXACT = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Beliefs:
+    """A distribution for each variable. Those of an assignment are one-hot, or NaN where summed."""
+
+    layout: Layout
+    probabilities: Floats
+    source: str
+    trust: Trust = Trust.GUESS
+    merit: float = 0.0  # ranks marginals of equal trust, by how tight their bound is
+
+    def by_state(self, graph: Graph) -> Floats:
+        """The probabilities of each variable of the graph that the layout is on, end to end."""
+        return self.probabilities[runs(self.layout.first[: len(graph.sizes)], graph.sizes)[1]]
+
+
+def one_hot(sizes: Ints, states: Ints) -> Floats:
+    """An assignment as probabilities. A state of -1 marks a variable that is summed out."""
+    variable, state = runs(0, sizes)
+    return np.where(states[variable] < 0, np.nan, states[variable] == state)

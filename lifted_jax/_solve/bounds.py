@@ -1,0 +1,157 @@
+"""The interval on a task's value. Nothing else compares bounds, or decides that a result is exact."""
+
+import math
+from dataclasses import dataclass, replace
+
+from lifted_jax._numerics import INPUT_ROUNDINGS, ROUNDING, precision
+from lifted_jax._solve.beliefs import Beliefs, Trust
+
+
+class BoundsCrossed(Exception):
+    """A lower bound is above an upper one by more than rounding explains, so one of them is false."""
+
+
+@dataclass(frozen=True, eq=False)
+class Bounds:
+    """Both sides, with their sources and the best answers so far.
+
+    A side is widened by its rounding allowance, all but the part that half of `precision` covers. That
+    part is kept beside it, so lower - lower_allowance ≤ value ≤ upper + upper_allowance holds strictly.
+
+    The `witness` attains `lower`. It is an assignment or, for ln Z, a distribution.
+    """
+
+    lower: float = -math.inf
+    upper: float = math.inf
+    lower_from: str | None = None
+    upper_from: str | None = None
+    lower_allowance: float = 0.0
+    upper_allowance: float = 0.0
+    witness: Beliefs | None = None
+    marginals: Beliefs | None = None
+    estimate: float | None = None
+
+    @staticmethod
+    def above(
+        value: float, allowance: float, source: str | None, marginals: Beliefs | None = None
+    ) -> "Bounds":
+        """An upper bound, as computed, that rounding may have lowered by `allowance`."""
+        if value == math.inf or allowance == math.inf:
+            return Bounds(marginals=marginals)
+        upper, kept = _widened(value, allowance)
+        return Bounds(upper=upper, upper_from=source, upper_allowance=kept, marginals=marginals)
+
+    @staticmethod
+    def below(value: float, allowance: float, source: str | None, witness: Beliefs | None = None) -> "Bounds":
+        """A lower bound, as computed, that rounding may have raised by `allowance`."""
+        if value == -math.inf or allowance == math.inf:
+            return Bounds()
+        negated, kept = _widened(-value, allowance)
+        return Bounds(lower=-negated, lower_from=source, lower_allowance=kept, witness=witness)
+
+    @staticmethod
+    def around(
+        value: float,
+        allowance: float,
+        source: str,
+        marginals: Beliefs | None = None,
+        witness: Beliefs | None = None,
+    ) -> "Bounds":
+        """The result of an exact method."""
+        above = Bounds.above(value, allowance, source, marginals)
+        return merge(above, Bounds.below(value, allowance, source, witness))
+
+    @property
+    def width(self) -> float:
+        return self.upper - self.lower
+
+    @property
+    def strict(self) -> tuple[float, float]:
+        """An interval that misses by nothing, for sums and ratios of values."""
+        return self.lower - self.lower_allowance, self.upper + self.upper_allowance
+
+    @property
+    def meet(self) -> bool:
+        return self.width <= precision(self.upper)
+
+    @property
+    def exact(self) -> bool:
+        """Whether the sides meet, and any marginals are exact too."""
+        return self.meet and (self.marginals is None or self.marginals.trust == Trust.EXACT)
+
+    def within(self, gap: float, needs_marginals: bool) -> bool:
+        """Whether the interval is this narrow, as far as floats of its size can tell, and the answers are in."""
+        trust = self.marginals.trust if self.marginals else Trust.GUESS
+        if needs_marginals and trust == Trust.GUESS:
+            return False
+        # Beside a huge ln Z, bounds can meet while the marginals still have much to gain.
+        if needs_marginals and trust < Trust.ESTIMATE:
+            return self.width <= gap
+        return self.width <= gap + max(precision(self.upper) - precision(0.0), 0.0)
+
+    def shifted(self, offset: float) -> "Bounds":
+        """The bounds on the value plus a constant."""
+        if not offset:
+            return self
+
+        def allowance(side: float, kept: float) -> float:
+            return kept + INPUT_ROUNDINGS * ROUNDING * (abs(side) + abs(offset))
+
+        above = Bounds.above(
+            self.upper + offset, allowance(self.upper, self.upper_allowance), self.upper_from, self.marginals
+        )
+        below = Bounds.below(
+            self.lower + offset, allowance(self.lower, self.lower_allowance), self.lower_from, self.witness
+        )
+        return replace(
+            merge(above, below), estimate=None if self.estimate is None else self.estimate + offset
+        )
+
+
+def _widened(upper: float, allowance: float) -> tuple[float, float]:
+    """An upper bound that misses by at most half the precision, and how much it may still miss by."""
+    if not (math.isfinite(upper) and allowance >= 0):
+        raise FloatingPointError(f"a bound came out as {abs(upper)}, with an allowance of {allowance}")
+    kept = min(allowance, precision(upper) / 2)
+    return float(upper + (allowance - kept)), float(kept)
+
+
+def merge(old: Bounds, new: Bounds) -> Bounds:
+    """The tighter of each side, and the better answers. Neither side of `old` is loosened.
+
+    Raises:
+        BoundsCrossed: If no value can lie in both.
+    """
+    above = new if new.upper < old.upper else old
+    below = new if new.lower > old.lower or (new.lower == old.lower and new.witness) else old
+    if below.lower - above.upper > precision(above.upper):
+        raise BoundsCrossed(
+            f"the lower bound {below.lower:.12g} from {below.lower_from} is above "
+            f"the upper bound {above.upper:.12g} from {above.upper_from}"
+        )
+    # Sides that meet can cross by rounding. The newer one gives way.
+    upper = max(above.upper, old.lower)
+    merged = Bounds(
+        lower=min(below.lower, upper),
+        upper=upper,
+        lower_from=below.lower_from,
+        upper_from=above.upper_from,
+        lower_allowance=below.lower_allowance,
+        upper_allowance=above.upper_allowance,
+        witness=below.witness,
+        estimate=old.estimate if new.estimate is None else new.estimate,
+    )
+    return replace(merged, marginals=_best_marginals(merged, new.marginals, old.marginals))
+
+
+def _best_marginals(bounds: Bounds, *offered: Beliefs | None) -> Beliefs | None:
+    """Of equals, the first."""
+    best = max(filter(None, offered), key=lambda beliefs: (beliefs.trust, beliefs.merit), default=None)
+    if best is None or best.trust == Trust.EXACT or not bounds.meet:
+        return best
+    # The width is at least the witness's KL divergence from the model.
+    lower, upper = bounds.strict
+    if bounds.witness and upper - lower <= precision(0.0):
+        return replace(bounds.witness, trust=Trust.EXACT)
+    # An exact value can come a phase before its marginals, and a guess must not pass for those.
+    return None if best.trust == Trust.GUESS else best

@@ -1,0 +1,229 @@
+"""The interval that every run starts with. It takes time linear in the input, and nothing is compiled.
+
+Each factor or formula lies between its least and its greatest value, and what is left is independent
+variables. The score of any one world is a lower bound too.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from lifted_jax._arrays import Floats, Ints, classes, find, join, runs, starts
+from lifted_jax._clock import Clock, OutOfTime
+from lifted_jax._errors import Contradiction, LimitError, unsatisfiable
+from lifted_jax._models.atoms import Atoms
+from lifted_jax._models.factor_graph import Cardinality, FactorGraph, Factors
+from lifted_jax._models.mln import MLN
+from lifted_jax._models.theory import TRUE
+from lifted_jax._numerics import SHARP, allowance
+from lifted_jax._solve.beliefs import Beliefs, Layout, Trust, one_hot
+from lifted_jax._solve.bounds import Bounds, merge
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.solver import Progress, Role, Solver, Step
+from lifted_jax._structure.grounding import unknown_variables
+from lifted_jax._structure.scoring import graph_terms, network_terms, total
+from lifted_jax._structure.terms import check_entries
+
+FIRST_INTERVAL = "range"
+_SUMMING = 64  # roundings in NumPy's pairwise sums
+_SCORING_SECONDS = 0.5  # at most, for the joins that score one world of a network
+_MOST_FORMULAS = 1000  # for that to be tried
+_MOST_CHOICES = 5_000_000  # atoms with a `!` argument, likewise
+
+
+@dataclass(frozen=True, kw_only=True)
+class FirstInterval(Solver[None]):
+    role: ClassVar[Role] = Role.ALONE
+
+    def step(self, state: None, work: Workspace, progress: Progress, clock: Clock) -> Step[None]:
+        with clock.timing("structure"):
+            model = work.model
+            bounds = (
+                _of_graph(model, work.task) if isinstance(model, FactorGraph) else _of_network(work, clock)
+            )
+        return Step(None, bounds, FIRST_INTERVAL, cost=1, done=True)
+
+
+def opening(work: Workspace, clock: Clock) -> list[Solver]:
+    return [FirstInterval(name=FIRST_INTERVAL)]
+
+
+class _Numbers:
+    """A factor graph's variables keep their own numbers."""
+
+    def variables(self, name: str | None, keys: Ints) -> Ints:
+        return keys
+
+
+def _of_graph(model: FactorGraph, task: str) -> Bounds:
+    sizes = model.domain_sizes
+    check_entries(float(sizes.sum()))
+    first = starts(sizes)
+    variable, state = runs(0, sizes)
+    observed = model._observed.array[variable]
+    fields = np.where((observed < 0) | (observed == state), 0.0, -np.inf)
+    highest, lowest, gains, magnitude, repeats = [], [], 0.0, 0.0, 0
+    for group in model.factors:
+        rows = group._rows
+        copies = group._count / max(len(rows), 1)
+        gains += copies * rows.max(1).clip(0).sum()
+        if isinstance(group, Factors) and group.scopes.shape[1] == 1:
+            np.add.at(fields, first[group.scopes] + np.arange(rows.shape[1]), rows)
+            repeats += int(np.unique(group.scopes, return_counts=True)[1].max(initial=0))
+            magnitude += copies * np.nan_to_num(rows.max(1), neginf=0.0).clip(None, 0).sum()
+        else:
+            highest.append(copies * rows.max(1))
+            lowest.append(copies * rows.min(1))
+
+    top = np.maximum.reduceat(fields, first[:-1]) if len(sizes) else np.zeros(0)
+    high, low = (float(join(values, np.float64).sum()) for values in (highest, lowest))
+    if high == -np.inf or (top == -np.inf).any():
+        raise unsatisfiable()
+    mass = np.exp(fields - top[variable])
+    totals = np.bincount(variable, mass, len(sizes))
+    maximised = np.full(len(sizes), task != "sum")
+    if task == "mmap" and model._query:
+        maximised = np.isin(np.arange(len(sizes)), model._query.array)
+    independent = float((top + ~maximised * np.log(totals)).sum())
+
+    def rounding(value: float) -> float:
+        return allowance(_SUMMING + repeats, gains, value, float(sizes.sum()))
+
+    layout = Layout(_Numbers(), first)
+    sharp = high == low and not lowest and rounding(magnitude) < SHARP
+    marginals = Beliefs(
+        layout, mass / totals[variable], FIRST_INTERVAL, Trust.EXACT if sharp else Trust.GUESS
+    )
+    bounds = Bounds.above(independent + high, rounding(independent + high), FIRST_INTERVAL, marginals)
+    best = np.lexsort((-fields, variable))[first[:-1]] - first[:-1]
+
+    def witness(states: Ints) -> Beliefs:
+        shown = states if task == "sum" else np.where(maximised, states, -1)
+        return Beliefs(layout, one_hot(sizes, shown), FIRST_INTERVAL)
+
+    if task != "map":
+        chosen = witness(best) if task == "mmap" else None
+        bounds = merge(
+            bounds, Bounds.below(independent + low, rounding(independent + low), FIRST_INTERVAL, chosen)
+        )
+    world = _counted(model, best, fields, first)
+    return merge(bounds, Bounds.below(*total(graph_terms(model, world)), FIRST_INTERVAL, witness(world)))
+
+
+def _counted(model: FactorGraph, states: Ints, fields: Floats, first: Ints) -> Ints:
+    """The states with each cardinality factor in turn given its best count, from its keenest variables."""
+    states = states.copy()
+    for factor in (group for group in model.factors if isinstance(group, Cardinality)):
+        off, on = fields[first[factor.scope]], fields[first[factor.scope] + 1]
+        order = np.argsort(off - on, kind="stable")
+        by_count = np.append(0.0, np.cumsum(on[order])) + np.append(np.cumsum(off[order][::-1])[::-1], 0.0)
+        states[factor.scope[order]] = np.arange(len(order)) < np.argmax(by_count + factor.log_values)
+    observed = model._observed.array
+    return np.where(observed < 0, states, observed)
+
+
+def _of_network(work: Workspace, clock: Clock) -> Bounds:
+    model, atoms = work.model, work.atoms
+    assert isinstance(model, MLN) and atoms is not None
+    theory = model._theory
+    groundings = [float(theory.groundings(formula)) for formula in theory.formulas if not formula.hard]
+    ranges = work.values[:-2].copy()
+    ranges[: len(groundings)] *= groundings
+    constant = float(work.values[-2])
+    gains = float(ranges.clip(0).sum())
+
+    # The evidence can rule out states of a `!` argument, so only Boolean atoms add to the lower bound.
+    summed = [name for name in theory.predicates if work.task != "map"]
+    most = sum(
+        unknown_variables(atoms, name) * math.log(max(atoms.families[name].states, 1)) for name in summed
+    )
+    least = math.log(2) * sum(
+        atoms.unknown_count(name) for name in summed if not theory.predicates[name].exclusive
+    )
+
+    def side(value: float) -> tuple[float, float, str]:
+        return value, allowance(_SUMMING, gains + abs(constant), value, most), FIRST_INTERVAL
+
+    bounds = Bounds.above(*side(constant + gains + most), _own_evidence(model, atoms))
+    if (
+        work.task == "sum"
+        and np.isfinite(ranges).all()
+        and not any(formula.hard for formula in theory.formulas)
+    ):
+        return merge(bounds, Bounds.below(*side(constant + float(ranges.clip(None, 0).sum()) + least)))
+    try:
+        return merge(
+            bounds, _sparsest_world(work, Clock(min(_SCORING_SECONDS, 0.1 * clock.limit), now=clock.now))
+        )
+    except (OutOfTime, LimitError, Contradiction):
+        return bounds
+
+
+class _Blocks:
+    """Distributions by predicate: some for listed variables, and then one for all the others."""
+
+    def __init__(self, blocks: dict[str, tuple[Ints, Floats]]) -> None:
+        self.keys = {name: keys for name, (keys, _) in blocks.items()}
+        tables = [table for _, table in blocks.values()]
+        self.first_row = dict(zip(blocks, starts(np.array([len(table) for table in tables])), strict=False))
+        self.layout = Layout(self, starts(join(np.full(len(table), table.shape[1]) for table in tables)))
+        self.probabilities = join(tables, np.float64)
+
+    def variables(self, name: str | None, keys: Ints) -> Ints:
+        assert name is not None
+        row = find(self.keys[name], keys)
+        return self.first_row[name] + np.where(row < 0, len(self.keys[name]), row)
+
+    def beliefs(self) -> Beliefs:
+        return Beliefs(self.layout, self.probabilities, FIRST_INTERVAL)
+
+
+def _own_evidence(model: MLN, atoms: Atoms) -> Beliefs:
+    """Each variable's distribution under its soft evidence alone."""
+    blocks = {}
+    for name, family in atoms.families.items():
+        rows = model._theory.soft_atoms.get(name, np.zeros((0, len(family.shape)), np.int64))
+        keys, states = family.locate(rows)
+        keys, row = np.unique(keys, return_inverse=True)
+        check_entries(float(len(keys) * family.states))
+        fields = np.zeros((len(keys) + 1, max(family.states, 1)))
+        log_odds = np.maximum(model._log_odds.get(name, 0.0), -1e3)
+        negated = model._theory.soft_negated.get(name, False)
+        fields[row, np.where(states < 0, 1, states)] = np.where(negated, -log_odds, log_odds)
+        mass = np.exp(fields - fields.max(1, keepdims=True))
+        blocks[name] = keys, mass / mass.sum(1, keepdims=True)
+    return _Blocks(blocks).beliefs()
+
+
+def _sparsest_world(work: Workspace, clock: Clock) -> Bounds:
+    """The score of the world in which no unknown atom is true, but for the first choice of each `!` argument."""
+    model, atoms = work.model, work.atoms
+    assert isinstance(model, MLN) and atoms is not None
+    theory = model._theory
+    choices = sum(theory.size(name) for name, predicate in theory.predicates.items() if predicate.exclusive)
+    if len(theory.formulas) > _MOST_FORMULAS or choices > _MOST_CHOICES:
+        return Bounds()
+    true_atoms, blocks = {}, {}
+    for name, predicate in theory.predicates.items():
+        family = atoms.families[name]
+        chosen = np.zeros((0, len(family.shape)), np.int64)
+        if predicate.exclusive:
+            open_atoms = atoms.unknown(name)
+            chosen = open_atoms[classes(family.locate(open_atoms)[0])[0]]
+        facts = theory.facts.get(name)
+        true_atoms[name] = np.concatenate([chosen, facts.atoms[facts.status == TRUE]]) if facts else chosen
+
+        chosen_keys, chosen_states = family.locate(chosen)
+        pinned = atoms.pinned[
+            (family.first_key <= atoms.pinned) & (atoms.pinned < family.first_key + family.count)
+        ]
+        keys = np.union1d(chosen_keys, pinned)
+        states = np.zeros(len(keys) + 1, np.int64)
+        states[find(keys, chosen_keys)] = chosen_states
+        if work.task == "mmap" and name not in work.maximised_predicates:
+            states[np.append(~np.isin(keys, pinned), True)] = -1
+        blocks[name] = keys, one_hot(np.full(len(states), family.states), states).reshape(len(states), -1)
+    score = total([network_terms(model, true_atoms, clock)])
+    return Bounds.below(*score, FIRST_INTERVAL, _Blocks(blocks).beliefs())

@@ -1,0 +1,211 @@
+"""A flat list of solvers, and the rule that shares time among them by their measured progress."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from lifted_jax._clock import Clock, OutOfTime
+from lifted_jax._errors import LimitError, is_out_of_memory
+from lifted_jax._solve.bounds import merge
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.solver import Progress, Role, Saved, Solver, Stage, Step
+
+_TRIAL_STEPS = 4  # that each upper bound gets before it is judged
+_LEAST_SHARE = 0.08  # of the upper bounds' time, for one that is not gaining
+_ESTIMATE_SHARE = 0.2  # of all the time, for marginals
+_LOWER_STEPS = 6  # at most, after one step of an upper bound
+_LOWER_HEAD_START = 0.3  # seconds that a lower bound gets beyond its share
+
+log = logging.getLogger("lifted_jax")
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A solver at work."""
+
+    solver: Solver
+    last: Step | None = None
+    history: tuple[tuple[float, float], ...] = ()  # after each step, its seconds so far and its upper bound
+    retired: Exception | None = None  # the refusal or the failure that ended it
+
+    @property
+    def active(self) -> bool:
+        return self.retired is None and not (self.last and self.last.done)
+
+    @property
+    def seconds(self) -> float:
+        return self.history[-1][0] if self.history else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Portfolio:
+    """A method's whole state between phases."""
+
+    stages: Sequence[Stage]  # those yet to start
+    members: tuple[Member, ...] = ()
+    progress: Progress = field(default_factory=Progress)
+    saved: Saved = field(default_factory=dict)  # warm starts from a checkpoint, by solver
+    cost: int = 0
+
+    @property
+    def finished(self) -> bool:
+        return not self.stages and not any(member.active for member in self.members)
+
+    @property
+    def unsettled(self) -> bool:
+        return any(member.last.unsettled for member in self.members if member.last)
+
+    @property
+    def out_of_memory(self) -> bool:
+        return any(is_out_of_memory(member.retired) for member in self.members if member.retired)
+
+    @property
+    def states(self) -> list[tuple[Solver, Any]]:
+        """Of the solvers that have taken a step."""
+        return [(member.solver, member.last.state) for member in self.members if member.last]
+
+    def save(self) -> Saved:
+        return self.saved | {solver.name: solver.save(state) for solver, state in self.states}
+
+    def active(self, role: Role) -> list[int]:
+        return [i for i, member in enumerate(self.members) if member.solver.role == role and member.active]
+
+    def seconds(self, *roles: Role) -> float:
+        return sum(member.seconds for member in self.members if member.solver.role in roles)
+
+
+def advance(portfolio: Portfolio, work: Workspace, clock: Clock) -> tuple[Portfolio, str | None]:
+    """The portfolio after one phase, and that phase's event. There is none if no solver was left to step.
+
+    A phase is one step of one solver and, if that is an upper bound, the steps that the lower one is due.
+    """
+    while not portfolio.finished:
+        chosen = _choose(portfolio, clock)
+        if chosen is None:
+            with clock.timing("structure"):
+                joining = tuple(map(Member, portfolio.stages[0](work, clock)))
+            portfolio = replace(portfolio, stages=portfolio.stages[1:], members=portfolio.members + joining)
+            continue
+        portfolio, step = _step(portfolio, chosen, work, clock)
+        if step is None:
+            continue
+        if portfolio.members[chosen].solver.role == Role.UPPER:
+            portfolio = _follow_below(portfolio, step.event == "start", work, clock)
+        return portfolio, step.event
+    return portfolio, None
+
+
+def _choose(portfolio: Portfolio, clock: Clock) -> int | None:
+    """The member whose turn it is."""
+    if alone := portfolio.active(Role.ALONE):
+        return alone[0]
+    uppers = portfolio.active(Role.UPPER)
+    lowers = portfolio.active(Role.LOWER)
+    estimators = portfolio.active(Role.ESTIMATE)
+    due = portfolio.seconds(Role.ESTIMATE) < _ESTIMATE_SHARE * portfolio.seconds(*Role)
+    bounded = portfolio.progress.hint_bound < math.inf
+    if estimators and ((due and bounded) or not uppers + lowers):
+        return estimators[0]
+    if uppers:
+        total = portfolio.seconds(Role.UPPER)
+        return min(uppers, key=lambda i: _outlook(portfolio.members[i], total, clock))
+    return lowers[0] if lowers else None
+
+
+def _outlook(member: Member, total: float, clock: Clock) -> tuple[int, float]:
+    """An upper bound's claim on the next turn, least first. In the end it is where its recent pace leads."""
+    history = member.history
+    if member.solver.leads:
+        return 0, 0.0
+    if len(history) < _TRIAL_STEPS:
+        return 1, len(history)
+    if member.seconds < _LEAST_SHARE * total:
+        return 2, 0.0
+    earlier = [history[0], *(point for point in history if point[0] <= 0.6 * member.seconds)]
+    then, bound_then = earlier[-1]
+    now, bound_now = history[-1]
+    # Gains shrink, so the last stretch is not expected to repeat more than once over.
+    repeats = min(clock.remaining / max(now - then, 1e-9), 1.0)
+    return 3, bound_now - (bound_then - bound_now) * repeats
+
+
+def _follow_below(portfolio: Portfolio, starting: bool, work: Workspace, clock: Clock) -> Portfolio:
+    """Gives the lower bound its share of the time. At the start that is one step, to have an interval soon."""
+    for index in portfolio.active(Role.LOWER):
+        for turn in range(1 if starting else _LOWER_STEPS):
+            member = portfolio.members[index]
+            due = member.solver.share * portfolio.seconds(Role.UPPER) + _LOWER_HEAD_START * (turn == 0)
+            if member.seconds > due or portfolio.progress.bounds.exact:
+                break
+            try:
+                portfolio, step = _step(portfolio, index, work, clock)
+            except OutOfTime:  # the upper bound's step still counts
+                break
+            if step is None or step.idle or step.done or clock.remaining <= 0:
+                break
+    return portfolio
+
+
+def _is_numerical(error: Exception) -> bool:
+    # SciPy refuses a matrix that has overflowed with a plain ValueError.
+    return isinstance(error, ArithmeticError | np.linalg.LinAlgError) or "infs or NaNs" in str(error)
+
+
+def _step(portfolio: Portfolio, index: int, work: Workspace, clock: Clock) -> tuple[Portfolio, Step | None]:
+    """Steps one member, or retires it if it refuses the model, fails numerically or runs out of memory."""
+    member = portfolio.members[index]
+    solver = member.solver
+    progress = replace(portfolio.progress, upper_done=not portfolio.active(Role.UPPER))
+
+    def with_member(changed: Member) -> Portfolio:
+        return replace(
+            portfolio, members=(*portfolio.members[:index], changed, *portfolio.members[index + 1 :])
+        )
+
+    try:
+        state = member.last.state if member.last else _first_state(solver, portfolio.saved, work, clock)
+        begin = clock.busy
+        step = solver.step(state, work, progress, clock)
+    except LimitError as refusal:
+        if solver.required:
+            raise
+        return with_member(replace(member, retired=LimitError(str(refusal)))), None
+    except (ArithmeticError, ValueError, MemoryError, RuntimeError) as error:
+        if not (_is_numerical(error) or is_out_of_memory(error)):
+            raise
+        log.warning(
+            "%s failed, and the run goes on without it: %s: %s", solver.name, type(error).__name__, error
+        )
+        # The traceback would keep the arrays of the failed step alive.
+        return with_member(replace(member, retired=error.with_traceback(None))), None
+    best = min(step.bounds.upper, member.history[-1][1] if member.history else math.inf)
+    history = (*member.history, (member.seconds + clock.busy - begin, best))
+    stepped = with_member(Member(solver, step, history))
+    progress = _updated(progress, solver, step, work.task)
+    return replace(stepped, progress=progress, cost=step.cost or portfolio.cost), step
+
+
+def _first_state(solver: Solver, saved: Saved, work: Workspace, clock: Clock) -> Any:
+    with clock.timing("structure"):
+        state = solver.init(work, clock)
+        return solver.restore(state, saved[solver.name], work, clock) if saved.get(solver.name) else state
+
+
+def _updated(progress: Progress, solver: Solver, step: Step, task: str) -> Progress:
+    found = step.bounds if task == "sum" else replace(step.bounds, marginals=None)
+    progress = replace(progress, bounds=merge(progress.bounds, found))
+    if solver.role == Role.ESTIMATE:
+        return replace(progress, guess=step.hint)
+    if solver.role != Role.UPPER:
+        return progress
+    heeded = solver.guides or found.upper <= progress.hint_bound
+    return replace(
+        progress,
+        hint=step.hint if heeded and step.hint else progress.hint,
+        hint_bound=min(progress.hint_bound, found.upper),
+        orbits=step.orbits if solver.guides else progress.orbits,
+    )

@@ -1,0 +1,170 @@
+"""What is to be solved, and the forms of the model that solvers share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+import numpy as np
+
+from lifted_jax._arrays import Bools, Floats, Ints, Sparse, find
+from lifted_jax._clock import Clock
+from lifted_jax._models.atoms import Atoms
+from lifted_jax._models.factor_graph import FactorGraph
+from lifted_jax._models.mln import MLN
+from lifted_jax._models.model import Model, model_values, value_count
+from lifted_jax._models.queried import is_whole, pin
+from lifted_jax._numerics import potentials_of
+from lifted_jax._solve.beliefs import Layout
+from lifted_jax._structure.folding import fold
+from lifted_jax._structure.graph import Graph
+from lifted_jax._structure.grounding import ground, variables_of
+from lifted_jax._structure.lifting import Lifted
+from lifted_jax._structure.narrowing import narrow
+from lifted_jax._structure.ordering import Order, best_orders
+from lifted_jax._structure.population import Population, first_order
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
+TASKS = ("sum", "map", "mmap")
+DEFAULT_ENTRIES = 4_000_000
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A task on a model, with the user's limits.
+
+    Attributes:
+        ties: With "value", equal numbers in a factor graph share parameters, which holds for this model
+            alone. With "identity" they do not. With "none" the model's numbers are not even looked at.
+    """
+
+    model: Model
+    task: str = "sum"
+    max_entries: int | None = None
+    seed: int = 0
+    ties: Literal["value", "identity", "none"] = "value"
+    mesh: "Mesh | None" = None
+
+
+@dataclass(frozen=True, eq=False)
+class GroundModel:
+    """The ground graph, with the way to its variables from the model's names."""
+
+    graph: Graph
+    atoms: Atoms | None
+
+    def variables(self, name: str | None, keys: Ints) -> Ints:
+        if self.atoms is None or name is None:
+            return find(self.graph.keys, keys)
+        return variables_of(self.graph, self.atoms, name, keys)
+
+
+class Workspace:
+    """Builds each form of a problem's model when it is first needed, and keeps it. No form is ever changed."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.model = problem.model
+        self.task = problem.task
+        self.limit = problem.max_entries or DEFAULT_ENTRIES
+        self._built: dict[str, Any] = {}
+        self._potentials: list[tuple[Sparse, Floats]] = []
+
+    def varied(self, **changes: Any) -> "Workspace":
+        """For another limit, or other weights of an MLN. Neither alters a structure, so those are shared."""
+        varied = Workspace(replace(self.problem, **changes))
+        varied._built = self._built
+        return varied
+
+    def once(self, name: str, build: Callable[[], T]) -> T:
+        """What `build` returned the first time that this name was asked for."""
+        if name not in self._built:
+            self._built[name] = build()
+        return self._built[name]
+
+    def rng(self, *stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.problem.seed, *stream])
+
+    @cached_property
+    def values(self) -> Floats:
+        """The model's real numbers, and last -inf."""
+        if self.problem.ties == "none":
+            return np.append(np.zeros(value_count(self.model) - 1), -np.inf)
+        return model_values(self.model)
+
+    def potentials(self, graph: Graph | Lifted) -> Floats:
+        """The value of each of the graph's forms."""
+        for forms, potentials in self._potentials:
+            if forms is graph.forms:
+                return potentials
+        self._potentials.append((graph.forms, potentials_of(graph.forms, self.values)))
+        return self._potentials[-1][1]
+
+    @property
+    def atoms(self) -> Atoms | None:
+        """An MLN's ground atoms."""
+        if not isinstance(self.model, MLN):
+            return None
+        theory = self.model._theory
+        single = [atom for atom in theory.reported if self.task == "mmap" and not is_whole(atom)]
+        return self.once("atoms", lambda: pin(Atoms(theory), single))
+
+    def ground(self, clock: Clock) -> GroundModel:
+        by_value = self.problem.ties == "value"
+        return self.once(
+            "ground", lambda: GroundModel(ground(self.model, self.atoms, clock, by_value), self.atoms)
+        )
+
+    def graph(self, clock: Clock) -> Graph:
+        return self.ground(clock).graph
+
+    def layout(self, graph: Graph, clock: Clock) -> Layout:
+        """Of a vector over the states of the ground graph, or of the narrow one."""
+        return Layout(self.ground(clock), graph.first_state)
+
+    def population(self, clock: Clock) -> Population | None:
+        """The first-order form, if the model gains by one."""
+        atoms = self.atoms
+        return self.once("population", lambda: first_order(atoms, len(self.values), clock)) if atoms else None
+
+    def groundable(self, clock: Clock) -> bool:
+        population = self.population(clock)
+        return population is None or population.cost(None) <= self.limit
+
+    def narrow(self, clock: Clock) -> Graph:
+        """The ground graph with each wide clause as a chain of small tables."""
+        return self.once("narrow", lambda: narrow(self.graph(clock)))
+
+    def folded(self, clock: Clock) -> tuple[Graph, Ints]:
+        """The narrow graph with one component of each shape, and each variable's stand-in there."""
+        graph = self.narrow(clock)
+        return self.once("folded", lambda: fold(graph, self.maximised(graph), clock))
+
+    def order(self, clock: Clock, greedy: bool = False) -> Order:
+        """The cheapest elimination order found for the folded graph. A `greedy` one suits mini-buckets better."""
+        graph = self.folded(clock)[0]
+        seconds = min(0.05 * clock.limit, 2.0)
+        orders = self.once(
+            "orders", lambda: best_orders(graph, self.maximised(graph), self.problem.seed, seconds, clock)
+        )
+        return orders[greedy]
+
+    @property
+    def maximised_predicates(self) -> set[str]:
+        """Those that marginal MAP maximises whole."""
+        assert self.atoms is not None
+        return {pattern.predicate for pattern in self.atoms.theory.reported if is_whole(pattern)}
+
+    def maximised(self, graph: Graph) -> Bools:
+        """Which of a graph's variables the task maximises. It sums the others."""
+        if self.task != "mmap":
+            return np.full(len(graph.sizes), self.task == "map")
+        if isinstance(self.model, FactorGraph):
+            query = self.model._query
+            return np.ones(len(graph.sizes), bool) if query is None else np.isin(graph.keys, query.array)
+        assert self.atoms is not None
+        kinds = [kind for kind, name in enumerate(self.atoms.families) if name in self.maximised_predicates]
+        return np.isin(graph.kinds, kinds) | np.isin(graph.keys, self.atoms.pinned)

@@ -1,0 +1,141 @@
+"""What a method gives the controller: solvers, each a pure `init` and `step` over an explicit state."""
+
+import abc
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from lifted_jax._clock import Clock
+from lifted_jax._solve.beliefs import Beliefs
+from lifted_jax._solve.bounds import Bounds
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._structure.orbits import Orbits
+
+if TYPE_CHECKING:
+    from lifted_jax._solve.relaxation import Relaxation
+
+State = TypeVar("State")
+Saved = dict[str, Any]  # a warm start, as a checkpoint keeps it: arrays, numbers and other such mappings
+
+
+class Role(Enum):
+    """How a solver shares the time with the others of its stage."""
+
+    ALONE = auto()  # runs to its end before any other starts
+    UPPER = auto()  # competes with the other upper bounds, by its progress
+    LOWER = auto()  # follows each step of an upper bound, for a share of the time
+    ESTIMATE = auto()  # improves the marginals, for a share of the time
+
+
+@dataclass(frozen=True, eq=False)
+class Progress:
+    """All that a solver sees of the others.
+
+    Attributes:
+        bounds: The best so far.
+        hint: The beliefs of an upper bound, as a start for a lower one.
+        hint_bound: The best of the upper bounds that give hints.
+        orbits: The classes of a first-order upper bound, over which a lower one is tied.
+        upper_done: Whether no more hints will come.
+        guess: Marginals that have not settled, as a start for sampling.
+    """
+
+    bounds: Bounds = field(default_factory=Bounds)
+    hint: Beliefs | None = None
+    hint_bound: float = math.inf
+    orbits: Orbits | None = None
+    upper_done: bool = False
+    guess: Beliefs | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Step(Generic[State]):
+    """What one step gives.
+
+    Attributes:
+        state: For the next step.
+        event: What it did, for the trace.
+        cost: The table entries of its structure.
+        done: Whether the solver has nothing left to do.
+        idle: Whether it has nothing to do until another makes progress.
+        unsettled: Whether its estimate has yet to converge.
+        hint, orbits: For `Progress`.
+    """
+
+    state: State
+    bounds: Bounds
+    event: str
+    cost: int = 0
+    done: bool = False
+    idle: bool = False
+    unsettled: bool = False
+    hint: Beliefs | None = None
+    orbits: Orbits | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Solver(abc.ABC, Generic[State]):
+    """One way to bound or estimate a value. It holds only options, and never changes a state in place.
+
+    Attributes:
+        name: The source of its bounds.
+        required: Whether its refusal, a LimitError, is the method's. Otherwise the others go on.
+        leads: Whether an upper bound runs to its end before the other upper bounds start.
+        guides: Whether an upper bound's hints and orbits are used even while another bound is lower.
+        share: A lower bound's time, as a multiple of the upper bounds'.
+    """
+
+    role: ClassVar[Role] = Role.UPPER
+    name: str
+    required: bool = False
+    leads: bool = False
+    guides: bool = False
+    share: float = 0.25
+
+    def init(self, work: Workspace, clock: Clock) -> State:
+        """The first state, or a LimitError if the model is beyond this solver."""
+        return None  # pyright: ignore
+
+    @abc.abstractmethod
+    def step(self, state: State, work: Workspace, progress: Progress, clock: Clock) -> Step[State]:
+        """Works for about a second at most, or watches the clock."""
+
+    def save(self, state: State) -> Saved:
+        return {}
+
+    def restore(self, state: State, saved: Saved, work: Workspace, clock: Clock) -> State:
+        """Moves a first state to a saved one, as far as it fits. Nothing saved can make a bound false."""
+        return state
+
+    def relaxation(self, state: State, work: Workspace) -> "Relaxation | None":
+        """The structure behind its bound, as differentiable functions, if it has one."""
+        return None
+
+
+# A stage's solvers are listed only once it is reached, so that a run which ends early never loads JAX.
+Stage = Callable[[Workspace, Clock], Sequence[Solver]]
+
+
+class Method(abc.ABC):
+    """A named list of stages. Each starts when the solvers of the one before are done. A subclass holds options.
+
+    Attributes:
+        structure_from: The solvers that can give a result's `structure`, the preferred first.
+    """
+
+    name: ClassVar[str]
+    tasks: ClassVar[tuple[str, ...]] = ("sum", "map", "mmap")
+    gives_bounds: ClassVar[bool] = True
+    structure_from: ClassVar[tuple[str, ...]] = ("exact", "wmb", "gdd")
+
+    @abc.abstractmethod
+    def stages(self) -> Sequence[Stage]: ...
+
+    def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any] | None:
+        """A solver and its state on the finest structure within the budget, or else the coarsest, unoptimised.
+
+        A method with no differentiable structure of its own gives None.
+        """
+        return None

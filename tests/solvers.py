@@ -1,0 +1,27 @@
+"""Driving one solver by hand, and looking at one within a result."""
+
+import numpy as np
+
+from lifted_jax._clock import Clock
+from lifted_jax._solve.problem import Problem, Workspace
+from lifted_jax._solve.solver import Progress
+
+CLOCK = Clock(np.inf)
+
+
+def workspace(model, task="sum", seed=0):
+    return Workspace(Problem(model, task, None, seed))
+
+
+def steps(solver, work, count, state=None, **progress):
+    found = []
+    state = state or solver.init(work, CLOCK)
+    for _ in range(count):
+        found.append(solver.step(state, work, Progress(**progress), CLOCK))
+        state = found[-1].state
+    return found
+
+
+def own_upper(result, name):
+    """The best upper bound of one solver."""
+    return min(m.history[-1][1] for m in result._run.portfolio.members if m.solver.name == name and m.history)
