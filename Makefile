@@ -13,6 +13,7 @@ lint: .venv/installed
 	$(BIN)/pip install -q -e ".[lint]"
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/pyright --pythonpath $(BIN)/python
 
 wheel:

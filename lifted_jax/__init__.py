@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import _clock  # noqa: F401  (first, to note the time)
+from ._runtime import clock as _clock  # noqa: F401  (first, to note the time)
 
 if TYPE_CHECKING:
     from ._api import *  # noqa: F403

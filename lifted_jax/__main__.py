@@ -1,3 +1,3 @@
-from ._cli.main import main
+from lifted_jax._cli.main import main
 
 main()

@@ -4,10 +4,7 @@ import lifted_jax.examples as examples
 import lifted_jax.plot as plot
 from lifted_jax._autodiff.structure import Structure, log_partition, marginals, objective, structure
 from lifted_jax._errors import InputError
-from lifted_jax._formats.read import read
 from lifted_jax._learn.fit import learn
-from lifted_jax._models.factor_graph import Cardinality, FactorGraph, Factors
-from lifted_jax._models.mln import MLN
 from lifted_jax._public.inference import Result, anytime, infer
 from lifted_jax._public.methods import (
     GDD,
@@ -19,12 +16,10 @@ from lifted_jax._public.methods import (
     MeanField,
     Spectral,
 )
-from lifted_jax._pytree import register_pytrees
+from lifted_jax._public.models import MLN, Cardinality, FactorGraph, Factors, read
 from lifted_jax._queries.export import write
 from lifted_jax._queries.probability import probability_bounds
 from lifted_jax._queries.score import score
-
-register_pytrees()
 
 __all__ = [
     "GDD",

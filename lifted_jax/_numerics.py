@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Floats, Sparse
+from lifted_jax._arrays import Floats, Sparse
 
 ROUNDING = 2.0**-53  # the largest relative error of one float64 operation
 

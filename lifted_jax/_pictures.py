@@ -4,9 +4,8 @@ import math
 import os
 from typing import Any
 
-from ._errors import InputError, require
-from ._formats.output import replacing
-from ._formats.source import PathLike
+from lifted_jax._errors import InputError, require
+from lifted_jax._files import PathLike, replacing
 
 _KINDS = ("png", "pdf", "svg", "jpg", "jpeg", "eps")
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ._clock import Clock
+from lifted_jax._runtime.clock import Clock
 
 
 @contextmanager

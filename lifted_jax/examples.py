@@ -5,11 +5,9 @@ import numbers
 
 import numpy as np
 
-from . import _limits
-from ._errors import LimitError, check_number
-from ._models.factor_graph import FactorGraph, Factors
-from ._models.mln import MLN
-from ._pytree import register_pytrees
+from lifted_jax import _limits
+from lifted_jax._errors import LimitError, check_number
+from lifted_jax._public.models import MLN, FactorGraph, Factors
 
 __all__ = [
     "clique_cycle",
@@ -24,8 +22,6 @@ __all__ = [
     "workshop_attributes",
     "workshop_series",
 ]
-
-register_pytrees()  # these models can reach JAX before any other public name is used
 
 _ZETA = np.log(99)  # evidence alone puts a marginal between 0.01 and 0.99
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lifted_jax._clock import Clock
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Problem, Workspace
 from lifted_jax._solve.solver import Progress
 

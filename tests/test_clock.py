@@ -8,14 +8,14 @@ from scipy.special import logsumexp
 
 import lifted_jax as lj
 from lifted_jax._arrays import classes
-from lifted_jax._clock import Clock, OutOfTime
-from lifted_jax._formats import templates
+from lifted_jax._buckets.ordering import best_orders, greedy_order
+from lifted_jax._formats.mln import templates
+from lifted_jax._ground import clauses
+from lifted_jax._ground.counting_trees import adders
+from lifted_jax._ground.grounding import ground
+from lifted_jax._lift.population import first_order
 from lifted_jax._models.atoms import Atoms
-from lifted_jax._structure import clauses
-from lifted_jax._structure.counting_trees import adders
-from lifted_jax._structure.grounding import ground
-from lifted_jax._structure.ordering import best_orders, greedy_order
-from lifted_jax._structure.population import first_order
+from lifted_jax._runtime.clock import Clock, OutOfTime
 
 
 def ticking(limit):

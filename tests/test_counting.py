@@ -19,16 +19,16 @@ from scipy.special import expit, gammaln, logsumexp
 from scipy.stats import binom
 
 import lifted_jax as lj
-from lifted_jax._clock import Clock, OutOfTime
-from lifted_jax._counting.evaluation import evaluate
-from lifted_jax._counting.histograms import log_multinomial
-from lifted_jax._counting.operations import NUMPY, AtLeastOne, Backend, Computed, LogSum
-from lifted_jax._counting.program import plan
 from lifted_jax._errors import LimitError
+from lifted_jax._lift.counting.evaluation import evaluate
+from lifted_jax._lift.counting.histograms import log_multinomial
+from lifted_jax._lift.counting.operations import NUMPY, AtLeastOne, Backend, Computed, LogSum
+from lifted_jax._lift.counting.program import plan
 from lifted_jax._methods.exact.counted import Counted, marginals
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.model import model_values
 from lifted_jax._numerics import LOG_ZERO, ROUNDING, is_log_zero
+from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.beliefs import Beliefs, Layout
 from lifted_jax._solve.marginals import Assignment, Marginals
 
@@ -286,7 +286,7 @@ def test_too_many_formulas_are_refused_before_any_is_lifted():
 
 
 def test_planning_and_evaluating_load_no_jax():
-    code = "import sys, lifted_jax._counting.evaluation; assert 'jax' not in sys.modules"
+    code = "import sys, lifted_jax._lift.counting.evaluation; assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -10,13 +10,13 @@ from scipy.special import logsumexp
 from solvers import workspace
 
 import lifted_jax as lj
-from lifted_jax._clock import Clock
+from lifted_jax._lift.colouring import stable_colouring, subdivide
+from lifted_jax._lift.lifting import lift
+from lifted_jax._methods.decomposition.circuit.assembly import assemble
+from lifted_jax._methods.decomposition.circuit.warm_start import Parameters, inherit
 from lifted_jax._objectives import decomposition
 from lifted_jax._objectives.decomposition import Smoothing
-from lifted_jax._structure.assembly import assemble
-from lifted_jax._structure.colouring import stable_colouring, subdivide
-from lifted_jax._structure.lifting import lift
-from lifted_jax._structure.warm_start import Parameters, inherit
+from lifted_jax._runtime.clock import Clock
 
 CASES = [(kind, seed) for kind in ("graph", "mln") for seed in range(25)]
 bound = jax.jit(decomposition.bound)
@@ -55,10 +55,12 @@ class Tied:
     def assemble(self, node):
         return assemble(lift(self.graph, node)[0])
 
-    def value(self, program, point, capacity, softness=0.01):
+    def value(self, program, point, capacity, weight_floor=0.01):
         structure, forms, _ = program.pack(capacity)
         return float(
-            bound(point, self.potentials[forms], structure, Smoothing(np.ones(capacity.spares), softness))[0]
+            bound(
+                point, self.potentials[forms], structure, Smoothing(np.ones(capacity.spares), weight_floor)
+            )[0]
         )
 
     def value_at(self, program, parameters, capacity):

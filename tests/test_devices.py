@@ -106,7 +106,7 @@ def test_a_model_made_before_jax_is_imported_is_a_pytree():
 def test_a_traced_program_is_kept_and_a_damaged_one_is_traced_again(tmp_path):
     script = """
 import json, numpy as np
-from lifted_jax._clock import Clock
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime import engine
 from lifted_jax._objectives.power_sums import get
 print(json.dumps(engine.run(Clock(60), get, np.array([0.1, 1e300]), np.array([1, 0])).tolist()))
@@ -126,7 +126,7 @@ print(json.dumps(engine.run(Clock(60), get, np.array([0.1, 1e300]), np.array([1,
 def test_an_interrupt_in_a_finaliser_is_not_lost():
     script = """
 import time, weakref
-from lifted_jax._startup import prepare_process
+from lifted_jax._runtime.cache import prepare_process
 def interrupt():
     raise KeyboardInterrupt
 prepare_process()

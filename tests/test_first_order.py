@@ -9,14 +9,14 @@ from oracle import random_case
 from solvers import CLOCK, steps, workspace
 
 import lifted_jax as lj
+from lifted_jax._buckets.joining import join_regions
+from lifted_jax._lift import population as populations
+from lifted_jax._lift.orbits import Orbits
 from lifted_jax._methods.decomposition.lifted_bound import begin, optimise
 from lifted_jax._methods.decomposition.splitters import DomainSplitter
 from lifted_jax._methods.mean_field.solver import MeanFieldSolver
 from lifted_jax._solve.beliefs import Beliefs
 from lifted_jax._solve.marginals import Marginals
-from lifted_jax._structure import population as populations
-from lifted_jax._structure.minibuckets import join_regions
-from lifted_jax._structure.orbits import Orbits
 
 SEEDS = range(int(os.environ.get("LIFTED_JAX_SEEDS", "12")) * 2)
 

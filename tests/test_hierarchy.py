@@ -8,10 +8,10 @@ from oracle import Case, factor_case, random_case
 from solvers import workspace
 
 import lifted_jax as lj
-from lifted_jax._clock import Clock
 from lifted_jax._methods.hierarchy.cycles import cycle
 from lifted_jax._methods.hierarchy.solver import HierarchySolver
-from lifted_jax._structure.state_splitting import finer_groups
+from lifted_jax._methods.hierarchy.state_splitting import finer_groups
+from lifted_jax._runtime.clock import Clock
 
 
 def dense_scores(run, worlds):

@@ -11,10 +11,10 @@ from jax import Array
 
 from lifted_jax._autodiff.derivatives import Solved
 from lifted_jax._autodiff.precision import split_values
-from lifted_jax._clock import Clock
 from lifted_jax._errors import InputError, check_number
 from lifted_jax._methods.catalogue import check_method, finest, make_method
 from lifted_jax._models.model import Model, check_model, shape_of
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.marginals import Index
 from lifted_jax._solve.problem import Problem, Workspace
 from lifted_jax._solve.run import Run

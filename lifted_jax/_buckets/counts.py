@@ -8,8 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from lifted_jax._arrays import Floats, Ints
 from lifted_jax._buckets.tables import log_sum
-from lifted_jax._clock import Clock
-from lifted_jax._structure.counting_trees import CountingTree
+from lifted_jax._ground.counting_trees import CountingTree
+from lifted_jax._runtime.clock import Clock
 
 
 class CountMessages:

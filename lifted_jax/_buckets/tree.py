@@ -23,9 +23,9 @@ from lifted_jax._buckets.tables import (
     softmax,
     summed_to,
 )
-from lifted_jax._clock import Clock
+from lifted_jax._ground.graph import Graph
 from lifted_jax._numerics import ROUNDING, SHARP, allowance
-from lifted_jax._structure.graph import Graph
+from lifted_jax._runtime.clock import Clock
 
 _ROUNDINGS = 8  # in eliminating a place from a joined table, and in normalising the message
 
@@ -146,10 +146,11 @@ def eliminate(
 
     offsets, spreads, roundings = np.zeros((3, len(rank)))
     split = np.zeros(len(rank), bool)
+    widths = np.log(sizes)
     entries = 0
     for place, bucket in enumerate(buckets):
         clock.check()
-        parts = _mini_buckets(bucket, sizes, largest, clock)
+        parts = _mini_buckets(bucket, widths, largest, clock)
         split[place] = len(parts) > 1
         spreads[place] = sum(table.spread for table in bucket)
         roundings[place] = _ROUNDINGS * len(parts) + additions(len(bucket))
@@ -206,10 +207,13 @@ def _model_tables(
             yield scope[0], float(top), Table(tuple(sorted(free)), values, float(spreads[template]))
 
 
-def _mini_buckets(bucket: list[Table], sizes: list[int], largest: float, clock: Clock) -> list[list[Table]]:
-    if largest == math.inf:
+def _mini_buckets(bucket: list[Table], widths: Floats, largest: float, clock: Clock) -> list[list[Table]]:
+    """`widths` has the log of each place's size."""
+    room = math.log(largest) + 1e-9
+    if room == math.inf or widths[list({place for table in bucket for place in table.scope})].sum() <= room:
         return [bucket]
-    parts = partition([table.scope for table in bucket], sizes, largest, clock)
+    scopes = [table.scope for table in bucket]
+    parts = partition(scopes, [1.0] * len(bucket), widths, room - widths[scopes[0][0]], clock)
     return [[bucket[item] for item in part] for part in parts]
 
 

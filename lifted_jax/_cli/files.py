@@ -3,7 +3,7 @@
 import os
 
 from lifted_jax._errors import InputError
-from lifted_jax._formats.output import check_writable
+from lifted_jax._files import check_writable
 
 
 def paths(given: tuple[str, ...]) -> list[str]:

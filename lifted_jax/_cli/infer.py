@@ -12,8 +12,7 @@ from lifted_jax._cli.files import check_outputs, paths
 from lifted_jax._cli.options import model_options, note_semantics
 from lifted_jax._cli.report import result_lines, summary
 from lifted_jax._cli.signals import handling
-from lifted_jax._clock import Clock
-from lifted_jax._formats.output import replacing
+from lifted_jax._files import replacing
 from lifted_jax._formats.query import items
 from lifted_jax._formats.read import read
 from lifted_jax._methods.catalogue import METHODS, make_method
@@ -26,6 +25,7 @@ from lifted_jax._pictures import figure, kind_of, save
 from lifted_jax._progress import progress_bar
 from lifted_jax._queries.inference import results
 from lifted_jax._queries.probability import parse_event, probability_bounds
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.controller import last
 from lifted_jax._solve.problem import TASKS
 from lifted_jax._solve.result import Result

@@ -7,11 +7,11 @@ import click
 from lifted_jax._cli.files import check_outputs, paths
 from lifted_jax._cli.options import model_options, note_semantics
 from lifted_jax._cli.signals import handling
-from lifted_jax._clock import Clock
-from lifted_jax._formats.output import replacing
+from lifted_jax._files import replacing
 from lifted_jax._formats.read import read
 from lifted_jax._formats.write import mln_lines
 from lifted_jax._methods.catalogue import METHODS, make_method
+from lifted_jax._runtime.clock import Clock
 
 
 @click.command()

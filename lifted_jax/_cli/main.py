@@ -9,9 +9,9 @@ from lifted_jax._cli.infer import infer
 from lifted_jax._cli.learn import learn
 from lifted_jax._cli.signals import handling
 from lifted_jax._cli.sweep import sweep
-from lifted_jax._clock import IMPORTED
 from lifted_jax._errors import InputError, InputWarning
-from lifted_jax._startup import prepare_process
+from lifted_jax._runtime.cache import prepare_process
+from lifted_jax._runtime.clock import IMPORTED
 
 
 class _Group(click.Group):

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from lifted_jax._formats.clausal import first_to_differ
-from lifted_jax._formats.dialects import DIALECTS
 from lifted_jax._formats.lexicon import shorten
+from lifted_jax._formats.mln.clausal import first_to_differ
+from lifted_jax._formats.mln.dialects import DIALECTS
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
 from lifted_jax._models.theory import SEMANTICS

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from .._errors import InputError
-from .source import Source
+from lifted_jax._errors import InputError
+from lifted_jax._formats.source import Source
 
 NAME = r"[^\W\d][\w']*(?:-[\w']+)*"
 QUOTED = r'"[^"\n]*"'

@@ -4,11 +4,20 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from .._errors import InputError
-from .._models.logic import Atom, Term
-from .._models.theory import Theory
-from .lexicon import NAME, QUOTED, WORDS, is_variable, lines, other_spelling, shorten, words
-from .source import Source
+from lifted_jax._errors import InputError
+from lifted_jax._formats.lexicon import (
+    NAME,
+    QUOTED,
+    WORDS,
+    is_variable,
+    lines,
+    other_spelling,
+    shorten,
+    words,
+)
+from lifted_jax._formats.source import Source
+from lifted_jax._models.logic import Atom, Term
+from lifted_jax._models.theory import Theory
 
 _ITEM = re.compile(rf"(?:\((?:{QUOTED}|[^()\"])*\)|[^,])+")
 _ATOM = re.compile(rf"({NAME})\s*(?:\(\s*({WORDS})?\s*\))?")

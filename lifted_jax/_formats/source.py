@@ -5,12 +5,14 @@ import io
 import os
 import unicodedata
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from .. import _limits
-from .._errors import InputError, LimitError
+from lifted_jax import _limits
+from lifted_jax._errors import InputError, LimitError
+from lifted_jax._files import PathLike
 
-PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
 
 
 def _check_size(size: int, name: str) -> None:
@@ -60,3 +62,7 @@ class Source:
 
     def line_at(self, offset: int) -> int:
         return self.text.count("\n", 0, offset) + 1
+
+
+def load(paths: Paths) -> list[Source]:
+    return [Source.load(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]

@@ -11,12 +11,15 @@ from typing import NoReturn
 
 import numpy as np
 
-from .. import _limits
-from .._arrays import Bools, Floats, Ints, starts
-from .._errors import InputError, LimitError, warn
-from .._models.factor_graph import Factors
-from .lexicon import shorten
-from .source import PathLike, Source
+from lifted_jax import _limits
+from lifted_jax._arrays import Bools, Floats, Ints, starts
+from lifted_jax._errors import InputError, LimitError, warn
+from lifted_jax._files import PathLike
+from lifted_jax._formats.lexicon import shorten
+from lifted_jax._formats.options import Options
+from lifted_jax._formats.query import items
+from lifted_jax._formats.source import Source
+from lifted_jax._models.factor_graph import FactorGraph, Factors
 
 _COMMENT = re.compile(r"(?:#|//|%|^[ \t]*c(?!\S))[^\n]*", re.MULTILINE)
 _HEADER = re.compile(
@@ -144,7 +147,17 @@ def _wide_log(token: str) -> float:
     )
 
 
-def parse_uai(source: Source) -> tuple[Ints, list[Factors]]:
+def read_uai(sources: list[Source], databases: list[Source], options: Options) -> FactorGraph:
+    if len(sources) > 1:
+        raise InputError("a UAI model is one file; give evidence separately (-e)", sources[1].name)
+    if items(options.open) or items(options.closed):
+        raise InputError("a UAI model has no predicates to open or close", sources[0].name)
+    sizes, factors = _parse_tables(sources[0])
+    variables = None if options.query is None else _parse_variables(items(options.query), len(sizes))
+    return FactorGraph(sizes, factors, evidence=_parse_evidence(databases, sizes), query=variables)
+
+
+def _parse_tables(source: Source) -> tuple[Ints, list[Factors]]:
     """The domain sizes, and the factors grouped by shape in order of first appearance."""
     numbers = _Numbers(source, skip=1)
     log = is_log(source.name) or numbers.tokens[0].upper() == "LG"
@@ -189,7 +202,7 @@ def parse_uai(source: Source) -> tuple[Ints, list[Factors]]:
     return np.array(sizes, np.int64), factors
 
 
-def parse_evidence(sources: list[Source], sizes: Ints) -> dict[int, int]:
+def _parse_evidence(sources: list[Source], sizes: Ints) -> dict[int, int]:
     """Merged files, each a count and that many pairs, with or without a sample count of 1 before it."""
     evidence: dict[int, int] = {}
     for source in sources:
@@ -216,7 +229,7 @@ def parse_evidence(sources: list[Source], sizes: Ints) -> dict[int, int]:
     return evidence
 
 
-def parse_variables(query: list[str], count: int) -> list[int]:
+def _parse_variables(query: list[str], count: int) -> list[int]:
     """Variable numbers, and `@FILE` for a .query file: a count and that many variables."""
     variables = []
     for item in query:

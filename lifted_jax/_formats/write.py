@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._arrays import Floats, Ints
-from .._errors import InputError, LimitError
-from .._models.mln import MLN
-from .._models.theory import FALSE, TRUE, UNKNOWN, Theory
-from .database import is_ground_literal
-from .lexicon import as_constant, check_constant
+from lifted_jax._arrays import Floats, Ints
+from lifted_jax._errors import InputError, LimitError
+from lifted_jax._formats.lexicon import as_constant, check_constant
+from lifted_jax._formats.mln.database import is_ground_literal
+from lifted_jax._models.mln import MLN
+from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Theory
 
 _LARGEST_LOG = 700
 _MOST_PARTS = 100_000

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 
 from lifted_jax._arrays import Bools, Floats
-from lifted_jax._clock import Clock, OutOfTime
 from lifted_jax._errors import InputError, LimitError
 from lifted_jax._methods.catalogue import finest
+from lifted_jax._methods.decomposition.circuit.program import Capacity
 from lifted_jax._methods.decomposition.method import GDD, WMB
 from lifted_jax._methods.decomposition.relaxation import Decomposed
 from lifted_jax._methods.exact.counted import Counted
@@ -22,11 +22,12 @@ from lifted_jax._objectives import likelihood
 from lifted_jax._objectives.decomposition import Smoothing
 from lifted_jax._objectives.likelihood import Loss, Term
 from lifted_jax._runtime import engine
+from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._runtime.pace import host_pace
+from lifted_jax._runtime.padding import pad, padded_length
 from lifted_jax._solve.problem import Problem, Workspace
 from lifted_jax._solve.relaxation import times
 from lifted_jax._solve.solver import Method, Progress
-from lifted_jax._structure.program import Capacity, pad, rung
 
 _FIRST_ENTRIES, _GROWTH = 10_000, 4
 _MOST_PHASES = 40  # in fitting one structure
@@ -113,24 +114,24 @@ class Batch:
         width = max(program.tight_capacity().width for program in programs)
         capacity = Capacity(*np.max([program.needs(width) for program in programs], 0).clip(1).tolist())
         matrices = [relaxation.forms[:, :count].tocoo() for relaxation in relaxations]
-        forms, links = max(m.shape[0] for m in matrices), rung(max(m.nnz for m in matrices), 16)
+        forms, links = max(m.shape[0] for m in matrices), padded_length(max(m.nnz for m in matrices), 16)
         terms, points = [], []
         for (relaxation, problem, repeats), matrix in zip(bounded, matrices, strict=True):
-            program, softness = relaxation.assembly.program, relaxation.softness
+            program, weight_floor = relaxation.assembly.program, relaxation.weight_floor
             structure, entry_form, _ = program.pack(capacity, ragged=not all(p.paired for p in programs))
             fixed = pad(relaxation.forms[:, count:] @ problem.values[count:], forms, np.float64)
             sparse = pad(matrix.row, links), pad(matrix.col, links), pad(matrix.data, links, np.float64)
             terms.append(
                 Term(
                     structure,
-                    Smoothing(np.ones(capacity.spares), softness),
+                    Smoothing(np.ones(capacity.spares), weight_floor),
                     entry_form,
                     fixed,
                     *sparse,
                     repeats,
                 )
             )
-            points.append(relaxation.parameters.pack(program, capacity, softness))
+            points.append(relaxation.parameters.pack(program, capacity, weight_floor))
         self.terms = engine.upload(jax.tree.map(lambda *arrays: np.stack(arrays), *terms))
         self.parameters, self.seconds = np.stack(points), 2 * pace * len(terms) * capacity.entries
 

@@ -12,9 +12,9 @@ import numpy as np
 import optax
 
 from lifted_jax._arrays import Floats
-from lifted_jax._clock import Clock, OutOfTime
 from lifted_jax._errors import InputError, check_number
 from lifted_jax._formats.query import items
+from lifted_jax._ground.grounding import ground
 from lifted_jax._learn.batch import Batch
 from lifted_jax._learn.training_set import Example, training_set
 from lifted_jax._methods.catalogue import check_method
@@ -24,9 +24,10 @@ from lifted_jax._models.model import Model
 from lifted_jax._objectives import likelihood
 from lifted_jax._objectives.phase import Optimizer
 from lifted_jax._progress import progress_bar
+from lifted_jax._public.models import as_module
 from lifted_jax._runtime import engine
+from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.solver import Method
-from lifted_jax._structure.grounding import ground
 
 _PHASE = 200  # evaluations
 _USER_STEPS = 50  # between looks at the progress
@@ -76,7 +77,7 @@ def learn(
     """
     clock = Clock(time_limit)
     found = fits(model, databases, query, generative, prior, unit_clauses, method, optimizer, seed, clock)
-    return follow(found, clock, progress).model
+    return as_module(follow(found, clock, progress).model)
 
 
 def follow(found: Iterator[Fit], clock: Clock, shown: bool | None) -> Fit:

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._errors import InputError
-from lifted_jax._formats.clausal import as_clauses
-from lifted_jax._formats.database import sections, with_databases
-from lifted_jax._formats.mln import with_rules
-from lifted_jax._formats.read import load
-from lifted_jax._formats.source import Source
-from lifted_jax._formats.templates import plus_types
-from lifted_jax._formats.vocabulary import Vocabulary
+from lifted_jax._formats.mln.clausal import as_clauses
+from lifted_jax._formats.mln.database import sections, with_databases
+from lifted_jax._formats.mln.reader import with_rules
+from lifted_jax._formats.mln.templates import plus_types
+from lifted_jax._formats.mln.vocabulary import Vocabulary
+from lifted_jax._formats.source import Source, load
 from lifted_jax._models import logic
 from lifted_jax._models.logic import Atom
 from lifted_jax._models.mln import MLN

@@ -7,13 +7,13 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from lifted_jax._clock import Clock
 from lifted_jax._errors import LimitError
 from lifted_jax._methods.exact.cardinality import CountingTreeSolver, has_cardinality
 from lifted_jax._methods.exact.counting import Counting
 from lifted_jax._methods.exact.elimination import ORDERED_ENTRIES, Elimination
 from lifted_jax._methods.exact.method import quick_to_ground
 from lifted_jax._methods.exact.mini_buckets import MiniBucketPasses
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
 

@@ -4,8 +4,8 @@ import dataclasses
 import pkgutil
 from typing import Any
 
-from lifted_jax._clock import Clock
 from lifted_jax._errors import InputError
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import TASKS, Workspace
 from lifted_jax._solve.solver import Method, Solver
 

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from .. import _limits
-from .._arrays import Ints, find, grid, ravel, runs, unravel
-from .._errors import Contradiction, InputError, LimitError
-from .logic import EQUALS, Atom
-from .theory import FALSE, TRUE, UNKNOWN, Predicate, Theory
+from lifted_jax import _limits
+from lifted_jax._arrays import Ints, find, grid, ravel, runs, unravel
+from lifted_jax._errors import Contradiction, InputError, LimitError
+from lifted_jax._models.logic import EQUALS, Atom
+from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Predicate, Theory
 
 OWN_STATE = -1  # a Boolean atom's truth is its variable's state
 

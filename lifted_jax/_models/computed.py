@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _limits
-from .._arrays import Floats, Ints, find
-from .._errors import InputError, LimitError
+from lifted_jax import _limits
+from lifted_jax._arrays import Floats, Ints, find
+from lifted_jax._errors import InputError, LimitError
 
 Expression = Any  # an integer, ("argument", axis), or (sign, left, right)
 

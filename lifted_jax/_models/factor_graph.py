@@ -1,29 +1,21 @@
 """Factor graphs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from .. import _tables
-from .._arrays import Floats, Ints
-from .._errors import InputError
-from .._pytree import Pytree
-from .values import Frozen, Values, as_indices, as_values
+from lifted_jax import _tables
+from lifted_jax._arrays import Floats, Ints
+from lifted_jax._errors import InputError
+from lifted_jax._models.record import Record
+from lifted_jax._models.values import Frozen, Values, as_indices, as_values
 
 
-class Factors(Pytree):
-    """Factors of one shape.
+class Factors(Record):
+    """Factors of one shape, with a table each or one that they share."""
 
-    `scopes` has a row of variables for each factor. `log_tables` has an axis for each column of
-    `scopes`, after a first axis over the factors; without that axis, they all share one table.
-    An entry of -inf forbids its states.
-    """
-
-    _leaves = ("log_tables",)
     log_tables: Values
     _scopes: Frozen
 
@@ -59,10 +51,9 @@ class Factors(Pytree):
         return rows[: self._count]
 
 
-class Cardinality(Pytree):
-    """A factor on binary variables that scores `log_values[k]` when k of them are 1. It is never a table."""
+class Cardinality(Record):
+    """A factor that scores how many of its binary variables are 1."""
 
-    _leaves = ("log_values",)
     log_values: Values
     _scopes: Frozen
 
@@ -87,14 +78,9 @@ class Cardinality(Pytree):
         return np.reshape(self.log_values, (1, -1))
 
 
-class FactorGraph(Pytree):
-    """Discrete variables, numbered from 0, whose score is a sum of log tables.
+class FactorGraph(Record):
+    """Discrete variables whose score is a sum of log tables."""
 
-    The leaves of this pytree are the tables. `evidence` maps variables to their observed states.
-    `query` lists the variables that a result reports, by default all.
-    """
-
-    _leaves = ("factors",)
     factors: tuple[Factors | Cardinality, ...]
     _sizes: Frozen
     _observed: Frozen  # a state for each variable, or -1
@@ -141,16 +127,19 @@ class FactorGraph(Pytree):
         """The log tables of each group of factors."""
         return tuple(f.log_tables if isinstance(f, Factors) else f.log_values for f in self.factors)
 
-    def with_tables(self, tables: Sequence[Any]) -> FactorGraph:
+    def with_tables(self, tables: Sequence[Any]) -> Self:
         """Replaces `tables` by arrays of the same shapes."""
         new = [as_values(table, "log_tables", zeros=True) for table in tables]
         shapes, given = [table.shape for table in self.tables], [table.shape for table in new]
         if shapes != given:
             raise InputError(f"the graph needs a list of tables with shapes {shapes}, not {given}")
-        pairs = zip(self.factors, new, strict=True)
-        return self._with(factors=tuple(group._with(**{group._leaves[0]: table}) for group, table in pairs))
+        factors = [
+            group._with(log_tables=table) if isinstance(group, Factors) else group._with(log_values=table)
+            for group, table in zip(self.factors, new, strict=True)
+        ]
+        return self._with(factors=tuple(factors))
 
-    def with_evidence(self, evidence: Mapping[int, int]) -> FactorGraph:
+    def with_evidence(self, evidence: Mapping[int, int]) -> Self:
         """Adds observed states."""
         return self._with(_observed=_observe(self._observed.array, self.domain_sizes, evidence))
 

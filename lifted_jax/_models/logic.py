@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from .._arrays import Bools
+from lifted_jax._arrays import Bools
 
 Term = str | int  # a logical variable's name, or a constant's position in its domain
 EQUALS = "="  # followed by a type's name, it is the predicate of equality on that type

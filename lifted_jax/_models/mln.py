@@ -1,50 +1,26 @@
 """Markov logic networks."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from .._arrays import Ints, columns, grid
-from .._errors import InputError
-from .._pytree import Pytree
-from .._tables import table
-from .theory import FALSE, TRUE, Theory, first_clash, merge_facts
-from .values import Values, as_indices, as_values
+from lifted_jax._arrays import Ints, columns, grid
+from lifted_jax._errors import InputError
+from lifted_jax._models.record import Record
+from lifted_jax._models.theory import FALSE, TRUE, Theory, first_clash, merge_facts
+from lifted_jax._models.values import Values, as_indices, as_values
+from lifted_jax._tables import table
 
 
-class MLN(Pytree):
-    """Weighted first-order formulas over finite domains, with evidence.
+@dataclass(eq=False, repr=False)
+class MLN(Record):
+    """Weighted first-order formulas over finite domains, with evidence."""
 
-    A world scores the sum of weight × true groundings. The leaves of this pytree are `weights`, one
-    for each soft formula, and the log-odds of the soft evidence. Make one with `MLN.parse` or
-    `lifted_jax.read`; the `with_` methods return changed copies.
-    """
-
-    _leaves = ("weights", "_log_odds")
     weights: Values
     _log_odds: dict[str, Values]  # in the order of the theory's `soft_atoms`
     _theory: Theory
-
-    @staticmethod
-    def parse(
-        text: str,
-        *,
-        query: str | Iterable[str] | None = None,
-        open: str | Iterable[str] = (),
-        closed: str | Iterable[str] = (),
-        semantics: str = "formula",
-        dialect: str | None = None,
-    ) -> MLN:
-        """Reads a model in Alchemy's syntax. The options are those of `lifted_jax.read`."""
-        # The readers build models, so they cannot be imported before this class exists.
-        from .._formats.read import build_mln
-        from .._formats.source import Source
-
-        return build_mln([Source.of("<text>", text)], [], query, open, closed, semantics, dialect)
 
     @property
     def formulas(self) -> tuple[str, ...]:
@@ -61,7 +37,7 @@ class MLN(Pytree):
         """The predicates whose unlisted atoms are false."""
         return tuple(name for name in self._theory.closed if not self._theory.predicates[name].function)
 
-    def with_weights(self, weights: Any) -> MLN:
+    def with_weights(self, weights: Any) -> Self:
         weights = as_values(weights, "weights")
         if weights.shape != (len(self.formulas),):
             raise InputError(
@@ -72,9 +48,9 @@ class MLN(Pytree):
             theory = replace(
                 theory, rules=tuple(replace(rule, weight=rule.weight or 0.0) for rule in theory.rules)
             )
-        return MLN(weights, self._log_odds, theory)
+        return self._with(weights=weights, _theory=theory)
 
-    def with_soft_evidence(self, predicate: str, log_odds: Any) -> MLN:
+    def with_soft_evidence(self, predicate: str, log_odds: Any) -> Self:
         """Replaces a predicate's soft evidence by an array with an axis for each argument."""
         theory, shape = self._theory, self._theory.shape(self._theory.predicate(predicate).name)
         log_odds = as_values(log_odds, "soft evidence")
@@ -85,9 +61,9 @@ class MLN(Pytree):
         if predicate in theory.soft_offsets:
             offsets = {name: value for name, value in theory.soft_offsets.items() if name != predicate}
             theory = replace(theory, soft_offsets=offsets)
-        return MLN(self.weights, {**self._log_odds, predicate: log_odds.reshape(-1)}, theory)
+        return self._with(_log_odds={**self._log_odds, predicate: log_odds.reshape(-1)}, _theory=theory)
 
-    def with_evidence(self, predicate: str, *, true: Any = None, false: Any = None) -> MLN:
+    def with_evidence(self, predicate: str, *, true: Any = None, false: Any = None) -> Self:
         """Adds observed atoms.
 
         `true` and `false` each take rows of constants, by position or by name, or a Boolean array
@@ -109,18 +85,7 @@ class MLN(Pytree):
             names = " and ".join(dict.fromkeys(theory.label(predicate, atoms[row]) for row in clash[:2]))
             raise InputError(f"contradictory evidence on {names}: {clash[2]}")
         theory = replace(theory, facts={**theory.facts, predicate: merge_facts(atoms, status)})
-        return MLN(self.weights, self._log_odds, theory)
-
-    def with_table(self, terms: Sequence[str], log_table: Any) -> MLN:
-        """Adds a parfactor: each grounding of the terms scores an entry of the table.
-
-        A term is a formula such as `Knows(x, y)`, with an axis for false and true, or a counting term
-        such as `#x[Knows(x, y)]`, whose axis is the count; its last entry also serves larger counts.
-        Each finite entry becomes a weight, and each -inf a hard formula.
-        """
-        from .._formats.mln import with_table
-
-        return with_table(self, list(terms), np.asarray(as_values(log_table, "log_table", zeros=True)))
+        return self._with(_theory=theory)
 
     def _parts(self) -> list[Values]:
         """The real numbers that potentials are made of: weights, soft evidence, and one constant."""

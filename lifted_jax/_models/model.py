@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Floats, join
-from .._errors import InputError
-from .factor_graph import FactorGraph
-from .mln import MLN
+from lifted_jax._arrays import Floats, join
+from lifted_jax._errors import InputError
+from lifted_jax._models.factor_graph import FactorGraph
+from lifted_jax._models.mln import MLN
 
 Model = MLN | FactorGraph
 

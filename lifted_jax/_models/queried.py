@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .. import _limits
-from .._arrays import Ints, classes, columns, grid, join
-from .._errors import InputError, LimitError
-from . import logic
-from .atoms import Atoms
-from .logic import Atom
-from .theory import UNKNOWN
+from lifted_jax import _limits
+from lifted_jax._arrays import Ints, classes, columns, grid, join
+from lifted_jax._errors import InputError, LimitError
+from lifted_jax._models import logic
+from lifted_jax._models.atoms import Atoms
+from lifted_jax._models.logic import Atom
+from lifted_jax._models.theory import UNKNOWN
 
 
 def _check_listable(count: int, what: str) -> None:

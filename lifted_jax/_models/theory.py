@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from .._arrays import Bools, Ints, classes
-from .._errors import InputError
-from .computed import Computed
-from .logic import Atom, Tree
+from lifted_jax._arrays import Bools, Ints, classes
+from lifted_jax._errors import InputError
+from lifted_jax._models.computed import Computed
+from lifted_jax._models.logic import Atom, Tree
 
 FALSE, TRUE, UNKNOWN = 0, 1, 2
 SEMANTICS = ("formula", "alchemy")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import InputError
+from lifted_jax._errors import InputError
 
 Values = Any  # a float64 NumPy array, or a JAX array or tracer
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.ops import segment_max, segment_sum
 
-from . import Data
+from lifted_jax._objectives import Data
 
 
 class Network(NamedTuple):

@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._numerics import LOG_ZERO
-from . import Data
-from .power_sums import Paired, Ragged, add, get
-from .summation import accurate_sum
+from lifted_jax._numerics import LOG_ZERO
+from lifted_jax._objectives import Data
+from lifted_jax._objectives.power_sums import Paired, Ragged, add, get
+from lifted_jax._objectives.summation import accurate_sum
 
 
 class Circuit(NamedTuple):

@@ -17,8 +17,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.ops import segment_sum
 
-from . import Data
-from .circuit import Circuit, evaluate
+from lifted_jax._objectives import Data
+from lifted_jax._objectives.circuit import Circuit, evaluate
 
 _TINY = 1e-30  # lets all of a node's roots be 0
 # A shift is added and subtracted in different places. This share of it covers the rounding, so
@@ -46,13 +46,13 @@ class Decomposition(NamedTuple):
     weighting: Weighting
     shift_weight: Data
     shift_multiplicity: Data
-    shift_state: Data  # the first shift on the same state of the same node, or -1 for a bridge
+    shift_state: Data  # the first shift on the same state of the same node, or -1 on a horizontal separator
     shift_mass: Data  # about twice the belief in its state
 
 
 class Smoothing(NamedTuple):
     temperature: Data  # what a node's weights add up to: 1 if summed, and near 0 if maximised
-    softness: Data  # the floor under a spare weight, and under a free one as a share of its even value
+    weight_floor: Data  # the floor under a spare weight, and under a free one as a share of its even value
 
 
 def unpack(parameters: Array, structure: Decomposition) -> list[Array]:
@@ -61,26 +61,30 @@ def unpack(parameters: Array, structure: Decomposition) -> list[Array]:
     return jnp.split(parameters, [shifts, shifts + structure.weighting.regular.size])
 
 
-def _spare(weighting: Weighting, free: Array, softness: Array) -> Array:
+def _spare(weighting: Weighting, free: Array, weight_floor: Array) -> Array:
     """What the free weights leave. It is convex in them."""
     spares, node = weighting.spare_node.size, weighting.spare_node
     load = segment_sum(weighting.common * free, weighting.weight_node, spares)[node]
     load += segment_sum(weighting.load_count * free[weighting.load_weight], weighting.load_spare, spares)
-    left = 1 - load - softness / 2
-    smooth = jnp.where(left > softness, left, softness * jnp.exp(jnp.minimum(left / softness - 1, 0.0)))
-    return jnp.where(weighting.regular[node], jnp.maximum(1 - load, softness / 2), smooth + softness / 2)
+    left = 1 - load - weight_floor / 2
+    smooth = jnp.where(
+        left > weight_floor, left, weight_floor * jnp.exp(jnp.minimum(left / weight_floor - 1, 0.0))
+    )
+    return jnp.where(
+        weighting.regular[node], jnp.maximum(1 - load, weight_floor / 2), smooth + weight_floor / 2
+    )
 
 
-def weights(parameters: Array, structure: Decomposition, softness: Array) -> tuple[Array, Array]:
+def weights(parameters: Array, structure: Decomposition, weight_floor: Array) -> tuple[Array, Array]:
     """The spare and the free weights, at temperature 1."""
     weighting, (_, spare_roots, roots) = structure.weighting, unpack(parameters, structure)
-    node, floor = weighting.weight_node, softness * weighting.even
+    node, floor = weighting.weight_node, weight_floor * weighting.even
     floors, load = (
         segment_sum(weighting.common * part, node, spare_roots.size) for part in (floor, roots**2)
     )
-    share = jnp.where(weighting.regular, (1 - softness - floors) / (spare_roots**2 + _TINY + load), 1.0)
+    share = jnp.where(weighting.regular, (1 - weight_floor - floors) / (spare_roots**2 + _TINY + load), 1.0)
     free = floor + roots**2 * share[node]
-    return _spare(weighting, free, softness), free
+    return _spare(weighting, free, weight_floor), free
 
 
 def _tempered(weighting: Weighting, spare: Array, free: Array, temperature: Array) -> Array:
@@ -94,13 +98,15 @@ def convex_model(
 
     Away from one, the roots make the bound itself bend both ways, and implicit derivatives blow up.
     """
-    weighting, shifts, softness = structure.weighting, structure.shift_weight.size, smoothing.softness
+    weighting, shifts, weight_floor = structure.weighting, structure.shift_weight.size, smoothing.weight_floor
     slope = jax.grad(bound, has_aux=True)(parameters, tables, structure, smoothing)[0]
     stiffness = jnp.abs(slope[shifts:]) / (jnp.abs(parameters[shifts:]) + _TINY)
 
     def model(step: Array, tables: Array) -> Array:
-        free = jnp.add(*jax.jvp(lambda point: weights(point, structure, softness)[1], (parameters,), (step,)))
-        both = _tempered(weighting, _spare(weighting, free, softness), free, smoothing.temperature)
+        free = jnp.add(
+            *jax.jvp(lambda point: weights(point, structure, weight_floor)[1], (parameters,), (step,))
+        )
+        both = _tempered(weighting, _spare(weighting, free, weight_floor), free, smoothing.temperature)
         return (
             evaluate(structure.circuit, tables, (parameters + step)[:shifts], both)[0]
             + stiffness @ step[shifts:] ** 2 / 2
@@ -115,7 +121,7 @@ def bound(
     """An upper bound for any parameters, and the odds of the circuit's rows."""
     shifts = unpack(parameters, structure)[0]
     rounding = _ROUNDING * jnp.sum(structure.shift_multiplicity * jnp.abs(lax.stop_gradient(shifts)))
-    spare, free = weights(parameters, structure, smoothing.softness)
+    spare, free = weights(parameters, structure, smoothing.weight_floor)
     both = _tempered(structure.weighting, spare, free, smoothing.temperature)
     value, odds = evaluate(structure.circuit, tables, shifts, both)
     return value + rounding, odds
@@ -131,10 +137,10 @@ def preconditioner(
     """
     weighting, temperature = structure.weighting, smoothing.temperature
     node, nodes, shifts = weighting.weight_node, weighting.regular.size, structure.shift_weight.size
-    _, free = weights(parameters, structure, smoothing.softness)
+    _, free = weights(parameters, structure, smoothing.weight_floor)
     free, copies = jnp.maximum(free, 0.05 * weighting.even), jnp.maximum(weighting.copies[node], 1.0)
     load = segment_sum(weighting.multiplicity * free / copies, node, nodes)
-    stiffness = free / (copies * jnp.maximum(1 - load, smoothing.softness)[node])
+    stiffness = free / (copies * jnp.maximum(1 - load, smoothing.weight_floor)[node])
     curvature = jnp.concatenate(
         [
             structure.shift_mass

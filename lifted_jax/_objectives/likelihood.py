@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from . import Data, decomposition
-from .decomposition import Decomposition, Smoothing
-from .phase import minimise
+from lifted_jax._objectives import Data, decomposition
+from lifted_jax._objectives.decomposition import Decomposition, Smoothing
+from lifted_jax._objectives.phase import minimise
 
 
 class Term(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from . import Data
+from lifted_jax._objectives import Data
 
 
 class Moves(NamedTuple):

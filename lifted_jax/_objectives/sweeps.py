@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.ops import segment_max, segment_sum
 
-from . import Data
-from .summation import accurate_sum
+from lifted_jax._objectives import Data
+from lifted_jax._objectives.summation import accurate_sum
 
 
 class Classes(NamedTuple):

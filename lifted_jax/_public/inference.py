@@ -8,7 +8,7 @@ from jax.sharding import Mesh
 
 from lifted_jax import plot
 from lifted_jax._autodiff.structure import Structure, fitted_structure
-from lifted_jax._formats.source import PathLike
+from lifted_jax._files import PathLike
 from lifted_jax._models.model import Model
 from lifted_jax._public.methods import Method
 from lifted_jax._queries.inference import results

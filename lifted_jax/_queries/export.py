@@ -8,20 +8,19 @@ from dataclasses import replace
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, groups
-from lifted_jax._clock import Clock
 from lifted_jax._errors import InputError
-from lifted_jax._formats.output import check_writable, replacing
-from lifted_jax._formats.source import PathLike
+from lifted_jax._files import PathLike, check_writable, replacing
 from lifted_jax._formats.uai import is_log
 from lifted_jax._formats.write import evidence_lines, mln_lines, uai_lines
+from lifted_jax._ground.grounding import ground
+from lifted_jax._ground.narrowing import narrow
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.factor_graph import FactorGraph, Factors
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model, check_model, model_values
 from lifted_jax._models.queried import pin
 from lifted_jax._numerics import potentials_of
-from lifted_jax._structure.grounding import ground
-from lifted_jax._structure.narrowing import narrow
+from lifted_jax._runtime.clock import Clock
 
 
 def write(model: Model, path: PathLike, evidence: PathLike | None = None) -> None:

@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from lifted_jax._clock import Clock
 from lifted_jax._errors import InputError, check_number
-from lifted_jax._formats.source import PathLike
+from lifted_jax._files import PathLike
 from lifted_jax._methods.catalogue import check_method, make_method
 from lifted_jax._models.model import Model, check_model
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import controller
 from lifted_jax._solve.checkpoint import Checkpoints, load
 from lifted_jax._solve.problem import Problem

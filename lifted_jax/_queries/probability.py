@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import scipy
 
-from lifted_jax._clock import Clock
 from lifted_jax._errors import Contradiction, InputError, LimitError, check_number, unsatisfiable
 from lifted_jax._formats.query import parse_atom
 from lifted_jax._models import logic
@@ -20,6 +19,7 @@ from lifted_jax._models.model import Model, check_model, has_constraints
 from lifted_jax._models.theory import UNKNOWN
 from lifted_jax._queries.components import split_graph, split_network
 from lifted_jax._queries.inference import results
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.controller import last
 
 Event = Atom | tuple[int, int]

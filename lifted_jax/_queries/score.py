@@ -12,9 +12,9 @@ from jax import Array
 from lifted_jax import _limits
 from lifted_jax._arrays import Floats, ravel
 from lifted_jax._autodiff.precision import split_values
-from lifted_jax._clock import Clock
 from lifted_jax._errors import Contradiction, InputError, LimitError
 from lifted_jax._formats.query import parse_atom
+from lifted_jax._ground.scoring import graph_terms, network_counts
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.factor_graph import FactorGraph
@@ -23,8 +23,8 @@ from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model, check_model
 from lifted_jax._models.theory import TRUE, UNKNOWN, Formula
 from lifted_jax._models.values import is_traced
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.marginals import Marginals
-from lifted_jax._structure.scoring import graph_terms, network_counts
 
 
 def score(model: Model, world: Any) -> Array:

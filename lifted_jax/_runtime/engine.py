@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from lifted_jax._clock import Clock, OutOfTime
+from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._runtime.lowering import compiled
 
 _KEPT_PROGRAMS = 64

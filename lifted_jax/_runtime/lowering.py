@@ -13,7 +13,7 @@ import jax
 from jax import export
 
 from lifted_jax._errors import InputError
-from lifted_jax._formats.output import replacing
+from lifted_jax._files import replacing
 
 _PACKAGE = Path(__file__).parent.parent
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from lifted_jax._clock import Clock
+from lifted_jax._runtime.clock import Clock
 
 _PROBE_ENTRIES = 2**16
 _PASSES = 12  # bucket elimination with marginals costs this many passes of the probe for each entry

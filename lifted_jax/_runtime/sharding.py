@@ -9,14 +9,12 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from lifted_jax._clock import Clock
 from lifted_jax._errors import InputError
-from lifted_jax._objectives.decomposition import Decomposition
 from lifted_jax._runtime import engine
+from lifted_jax._runtime.clock import Clock
 
 AXIS = "regions"
 WHOLE, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
-STRUCTURE = Decomposition(SPLIT, *[WHOLE] * 5)  # pyright: ignore
 
 
 def flat_mesh(mesh: Any) -> Mesh:

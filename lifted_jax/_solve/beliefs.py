@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, runs
-from lifted_jax._structure.graph import Graph
+from lifted_jax._ground.graph import Graph
 
 
 class Names(Protocol):

@@ -47,7 +47,7 @@ class Bounds:
         if value == -math.inf or allowance == math.inf:
             return Bounds()
         negated, kept = _widened(-value, allowance)
-        return Bounds(lower=-negated, lower_from=source, lower_allowance=kept, witness=witness)
+        return Bounds(lower=0.0 - negated, lower_from=source, lower_allowance=kept, witness=witness)
 
     @staticmethod
     def around(

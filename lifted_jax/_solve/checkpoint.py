@@ -19,8 +19,7 @@ import numpy as np
 from lifted_jax import _limits
 from lifted_jax._arrays import Ints, find, join, runs, starts
 from lifted_jax._errors import InputError, LimitError
-from lifted_jax._formats.output import check_writable, replacing
-from lifted_jax._formats.source import PathLike
+from lifted_jax._files import PathLike, check_writable, replacing
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.model import Model, model_values
 from lifted_jax._numerics import precision

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
-from lifted_jax._clock import Clock, OutOfTime
 from lifted_jax._errors import Contradiction, LimitError, all_refused, is_out_of_memory, unsatisfiable
 from lifted_jax._models.masks import harden
+from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._runtime.devices import device_name
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.bounds import BoundsCrossed, merge

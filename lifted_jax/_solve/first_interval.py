@@ -11,20 +11,20 @@ from typing import ClassVar
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, classes, find, join, runs, starts
-from lifted_jax._clock import Clock, OutOfTime
 from lifted_jax._errors import Contradiction, LimitError, unsatisfiable
+from lifted_jax._ground.grounding import unknown_variables
+from lifted_jax._ground.scoring import graph_terms, network_terms, total
+from lifted_jax._ground.terms import check_entries
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph, Factors
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.theory import TRUE
 from lifted_jax._numerics import SHARP, allowance
+from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust, one_hot
 from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
-from lifted_jax._structure.grounding import unknown_variables
-from lifted_jax._structure.scoring import graph_terms, network_terms, total
-from lifted_jax._structure.terms import check_entries
 
 FIRST_INTERVAL = "range"
 _SUMMING = 64  # roundings in NumPy's pairwise sums

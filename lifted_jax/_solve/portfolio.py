@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lifted_jax._clock import Clock, OutOfTime
 from lifted_jax._errors import LimitError, is_out_of_memory
+from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.bounds import merge
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Saved, Solver, Stage, Step

@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, Sparse, find
-from lifted_jax._clock import Clock
+from lifted_jax._buckets.ordering import Order, best_orders
+from lifted_jax._ground.graph import Graph
+from lifted_jax._ground.grounding import ground, variables_of
+from lifted_jax._ground.narrowing import narrow
+from lifted_jax._lift.folding import fold
+from lifted_jax._lift.lifting import Lifted
+from lifted_jax._lift.population import Population, first_order
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model, model_values, value_count
 from lifted_jax._models.queried import is_whole, pin
 from lifted_jax._numerics import potentials_of
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Layout
-from lifted_jax._structure.folding import fold
-from lifted_jax._structure.graph import Graph
-from lifted_jax._structure.grounding import ground, variables_of
-from lifted_jax._structure.lifting import Lifted
-from lifted_jax._structure.narrowing import narrow
-from lifted_jax._structure.ordering import Order, best_orders
-from lifted_jax._structure.population import Population, first_order
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from lifted_jax._clock import Clock
+from lifted_jax._lift.orbits import Orbits
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs
 from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._structure.orbits import Orbits
 
 if TYPE_CHECKING:
     from lifted_jax._solve.relaxation import Relaxation

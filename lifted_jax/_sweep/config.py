@@ -16,7 +16,7 @@ import yaml
 
 from lifted_jax import _limits, examples
 from lifted_jax._errors import InputError, LimitError, check_number
-from lifted_jax._formats.dialects import DIALECTS
+from lifted_jax._formats.mln.dialects import DIALECTS
 from lifted_jax._formats.query import items
 from lifted_jax._formats.source import Source
 from lifted_jax._formats.uai import is_log

@@ -9,7 +9,7 @@ from typing import Any
 
 from lifted_jax import plot
 from lifted_jax._errors import InputError
-from lifted_jax._formats.output import check_writable, replacing
+from lifted_jax._files import check_writable, replacing
 from lifted_jax._pictures import figure, finish, save
 from lifted_jax._sweep.config import MEASURES, Settings, Sweep
 

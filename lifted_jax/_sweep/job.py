@@ -8,12 +8,12 @@ import threading
 from importlib.metadata import version
 from platform import python_version
 
-from lifted_jax._clock import IMPORTED, Clock
 from lifted_jax._errors import InputError, LimitError
 from lifted_jax._formats.read import read
 from lifted_jax._queries.inference import results
+from lifted_jax._runtime.cache import prepare_process
+from lifted_jax._runtime.clock import IMPORTED, Clock
 from lifted_jax._solve.controller import last
-from lifted_jax._startup import prepare_process
 from lifted_jax._sweep.config import Settings, method_of, under
 
 _LISTED = 100_000  # a record has no marginals or assignment for a larger query

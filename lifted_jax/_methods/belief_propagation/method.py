@@ -7,17 +7,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lifted_jax._arrays import classes, totals
-from lifted_jax._clock import Clock
 from lifted_jax._errors import too_many_entries
+from lifted_jax._lift.colouring import stable_colouring
+from lifted_jax._lift.lifting import lift
 from lifted_jax._methods.belief_propagation.relaxation import Bethe, network_of
 from lifted_jax._objectives import bethe
 from lifted_jax._runtime import engine, pace
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust
 from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Progress, Role, Solver, Stage, Step
-from lifted_jax._structure.colouring import stable_colouring
-from lifted_jax._structure.lifting import lift
 
 _CONVERGED, _NEARLY, _PROMISING = 1e-8, 1e-3, 0.02  # the most that a step still moves a message
 _RATES = 0.5, 1e-4  # first and least

@@ -8,12 +8,12 @@ import numpy as np
 from jax import Array, lax
 
 from lifted_jax._arrays import Floats, grid, join, runs, starts
+from lifted_jax._lift.lifting import Lifted
 from lifted_jax._numerics import floored
 from lifted_jax._objectives import bethe
 from lifted_jax._objectives.bethe import Network
 from lifted_jax._solve.beliefs import Layout
 from lifted_jax._solve.relaxation import Relaxation
-from lifted_jax._structure.lifting import Lifted
 
 _FLOOR_TERMS = 1000
 

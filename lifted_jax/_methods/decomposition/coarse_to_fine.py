@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass, replace
 
-from lifted_jax._clock import Clock
+from lifted_jax._lift.orbits import Orbits
 from lifted_jax._methods.decomposition.lifted_bound import LiftedBound, optimise
 from lifted_jax._methods.decomposition.relaxation import Decomposed
 from lifted_jax._methods.decomposition.splitters import DomainSplitter, Splitter, VariableSplitter
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Saved, Solver, Step
-from lifted_jax._structure.orbits import Orbits
 
 _BRIEF_STEPS = 3  # on a ground model, where mean field needs no classes from an upper bound
 _BRIEF_ENTRIES = 30_000  # beyond the unary ones, on a population

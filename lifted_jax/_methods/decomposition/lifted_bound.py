@@ -7,23 +7,23 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints
-from lifted_jax._clock import Clock
 from lifted_jax._errors import unsatisfiable
+from lifted_jax._lift.lifting import Lifted
+from lifted_jax._lift.splitting import Regrets
+from lifted_jax._methods.decomposition.circuit.assembly import Assembly, assemble
+from lifted_jax._methods.decomposition.circuit.decoding import decode
+from lifted_jax._methods.decomposition.circuit.program import Capacity
+from lifted_jax._methods.decomposition.circuit.rounding import Magnitudes, largest_entry
+from lifted_jax._methods.decomposition.circuit.warm_start import Parameters, even_start, inherit
 from lifted_jax._methods.decomposition.descent import Descent
 from lifted_jax._methods.decomposition.relaxation import Decomposed
-from lifted_jax._methods.decomposition.rounding import Magnitudes, largest_entry
 from lifted_jax._numerics import SHARP, allowance, is_log_zero
 from lifted_jax._objectives.phase import Optimizer
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Layout, NamedGraph, Trust
 from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Saved
-from lifted_jax._structure.assembly import Assembly, assemble
-from lifted_jax._structure.decoding import decode
-from lifted_jax._structure.lifting import Lifted
-from lifted_jax._structure.program import Capacity
-from lifted_jax._structure.splitting import Regrets
-from lifted_jax._structure.warm_start import Parameters, even_start, inherit
 
 _FIRST_FLOOR, _LEAST_FLOOR = 0.02, 1e-12  # under the Hölder weights
 _UNFITTED_FLOOR = 1e-3

@@ -5,7 +5,6 @@ import numbers
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from lifted_jax._clock import Clock
 from lifted_jax._errors import InputError, check_number
 from lifted_jax._methods.decomposition.coarse_to_fine import CoarseToFine
 from lifted_jax._methods.decomposition.split_or_join import SplitOrJoin
@@ -16,6 +15,7 @@ from lifted_jax._methods.exact import elimination
 from lifted_jax._methods.mean_field.solver import MeanFieldSolver
 from lifted_jax._methods.options import SCHEDULES, check_optimizer, check_rule
 from lifted_jax._objectives.phase import Optimizer
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
 

@@ -5,15 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from lifted_jax._methods.decomposition.circuit.assembly import Assembly
+from lifted_jax._methods.decomposition.circuit.rounding import Magnitudes
+from lifted_jax._methods.decomposition.circuit.warm_start import Parameters
 from lifted_jax._methods.decomposition.descent import phase
-from lifted_jax._methods.decomposition.rounding import Magnitudes
 from lifted_jax._objectives import decomposition
 from lifted_jax._objectives.decomposition import Smoothing
 from lifted_jax._objectives.implicit import curvature_at_minimum
 from lifted_jax._solve.beliefs import Layout
 from lifted_jax._solve.relaxation import Relaxation, times
-from lifted_jax._structure.assembly import Assembly
-from lifted_jax._structure.warm_start import Parameters
 
 _PHASE = 100  # evaluations between renewals of the preconditioner
 
@@ -27,26 +27,26 @@ class Decomposed(Relaxation):
         magnitudes: Magnitudes,
         layout: Layout,
         parameters: Parameters,
-        softness: float,
+        weight_floor: float,
     ) -> None:
         program, lifted = assembly.program, assembly.lifted
         self.assembly = assembly
         self.magnitudes = magnitudes
         self.layout = layout
         self.parameters = parameters
-        self.softness = softness
+        self.weight_floor = weight_floor
         self.side = "upper" if len(program.shift_weight) else "exact"
         self.cost = lifted.cost
         self.forms = lifted.forms
         self.copies = np.repeat(lifted.member_copies, np.diff(lifted.first_state))
         capacity = program.tight_capacity()
         self.structure, self.entry_forms, self.slot = program.pack(capacity)
-        self.smoothing = Smoothing(np.ones(capacity.spares), np.float64(softness))
+        self.smoothing = Smoothing(np.ones(capacity.spares), np.float64(weight_floor))
         even = self.structure.weighting.even
         self.unit = np.sqrt(
             np.concatenate([even[self.structure.shift_weight], np.ones(capacity.spares), even])
         )
-        self.start = parameters.pack(program, capacity, softness) / self.unit
+        self.start = parameters.pack(program, capacity, weight_floor) / self.unit
 
     def _arguments(self, potentials: Array, probes: Array | float = 0.0) -> tuple:
         tables = potentials[self.entry_forms].at[self.slot[self.assembly.member_entries]].add(probes)
@@ -76,7 +76,7 @@ class Decomposed(Relaxation):
 
         # A root of 0 would never move.
         lifted = jnp.where(
-            is_root, jnp.maximum(jnp.abs(parameters), np.sqrt(0.05 * self.softness)), parameters
+            is_root, jnp.maximum(jnp.abs(parameters), np.sqrt(0.05 * self.weight_floor)), parameters
         )
         start = lifted * self.unit, jnp.array(jnp.inf), jnp.int32(0), jnp.array(True)
         return lax.while_loop(lambda carry: carry[3] & (carry[2] < steps), improve, start)[0] / self.unit
@@ -86,7 +86,7 @@ class Decomposed(Relaxation):
         point, (tables, structure, smoothing) = parameters * self.unit, self._arguments(potentials)
         evaluate = jax.value_and_grad(decomposition.bound, (0, 1), has_aux=True)
         (value, _), (mismatch, beliefs) = evaluate(point, tables, structure, smoothing)
-        spare, free = decomposition.weights(point, structure, smoothing.softness)
+        spare, free = decomposition.weights(point, structure, smoothing.weight_floor)
         marginals = self.assembly.marginals(beliefs[self.slot], mismatch, spare, free, jnp, times)
         return value, jax.ops.segment_sum(beliefs, self.entry_forms, len(potentials)), marginals * self.copies
 

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
+from lifted_jax._lift.lifting import Lifted
 from lifted_jax._methods.decomposition.lifted_bound import LiftedBound
 from lifted_jax._methods.decomposition.splitters import Splitter
-from lifted_jax._structure.lifting import Lifted
 
 _SPLITS_TO_A_JOIN = 10  # in the thesis
 _SLOW_TO_JOIN = 30_000  # regions: from here the i-bound climbs to its limit one at a time

@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass, replace
 
 from lifted_jax._arrays import Ints, classes
-from lifted_jax._clock import Clock
+from lifted_jax._buckets.joining import join_regions
 from lifted_jax._errors import LimitError, too_many_entries
+from lifted_jax._lift.lifting import Lifted, lift
+from lifted_jax._lift.orbits import Orbits
 from lifted_jax._methods.decomposition.coarse_to_fine import split_and_optimise
 from lifted_jax._methods.decomposition.lifted_bound import begin
 from lifted_jax._methods.decomposition.schedule import Schedule, next_action
@@ -14,14 +16,12 @@ from lifted_jax._methods.decomposition.unrelaxed import EliminationCircuit
 from lifted_jax._methods.exact import elimination
 from lifted_jax._objectives.phase import Optimizer
 from lifted_jax._runtime import pace
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import NamedGraph
 from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.relaxation import Relaxation
 from lifted_jax._solve.solver import Progress, Saved, Solver, Step
-from lifted_jax._structure.lifting import Lifted, lift
-from lifted_jax._structure.minibuckets import join_regions
-from lifted_jax._structure.orbits import Orbits
 
 _FEW_VARIABLES = 20_000  # a factor graph this small is joined at once
 _EVALUATIONS = 160  # that a tree must have time for, to be worth building

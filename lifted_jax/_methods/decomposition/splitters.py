@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lifted_jax._arrays import Ints
-from lifted_jax._clock import Clock
 from lifted_jax._errors import too_many_entries
+from lifted_jax._lift.colouring import first_colourings, stable_colouring, subdivide
+from lifted_jax._lift.domain_splitting import split_constants
+from lifted_jax._lift.lifting import Lifted, lift
+from lifted_jax._lift.orbits import Orbits, first_partition
+from lifted_jax._lift.partition import Partition
+from lifted_jax._lift.splitting import split_members
 from lifted_jax._methods.decomposition.lifted_bound import LiftedBound, begin, refined
 from lifted_jax._objectives.phase import Optimizer
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Saved
-from lifted_jax._structure.colouring import first_colourings, stable_colouring, subdivide
-from lifted_jax._structure.domain_splitting import split_constants
-from lifted_jax._structure.lifting import Lifted, lift
-from lifted_jax._structure.orbits import Orbits, first_partition
-from lifted_jax._structure.partition import Partition
-from lifted_jax._structure.splitting import split_members
 
 
 @dataclass(frozen=True)

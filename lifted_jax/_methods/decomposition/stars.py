@@ -8,16 +8,16 @@ import numpy as np
 import scipy
 
 from lifted_jax._arrays import Floats, runs
-from lifted_jax._clock import Clock
 from lifted_jax._errors import LimitError
+from lifted_jax._methods.search.sweeps import Sweep
 from lifted_jax._numerics import allowance, floored
 from lifted_jax._objectives import sweeps
 from lifted_jax._runtime import engine, pace
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs
 from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Solver, Step
-from lifted_jax._structure.sweeps import Sweep
 
 _MOST_LINKS = 8_000_000
 

@@ -4,16 +4,16 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from lifted_jax._clock import Clock
+from lifted_jax._buckets.joining import join_regions
 from lifted_jax._errors import LimitError
+from lifted_jax._lift.colouring import forest_colouring
+from lifted_jax._lift.lifting import lift
 from lifted_jax._methods.decomposition.coarse_to_fine import CoarseToFine
 from lifted_jax._methods.decomposition.lifted_bound import LiftedBound, begin
 from lifted_jax._methods.decomposition.splitters import Splitter, VariableSplitter
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Role
-from lifted_jax._structure.colouring import forest_colouring
-from lifted_jax._structure.lifting import lift
-from lifted_jax._structure.minibuckets import join_regions
 
 _CIRCUIT_ENTRIES = 10_000_000  # an entry of a circuit takes far more memory than one of a bucket
 

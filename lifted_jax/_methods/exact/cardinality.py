@@ -10,17 +10,17 @@ from scipy.special import softmax
 from lifted_jax._arrays import Floats, Ints, runs
 from lifted_jax._buckets.counts import CountMessages
 from lifted_jax._buckets.tables import log_sum, normalised
-from lifted_jax._clock import Clock
 from lifted_jax._errors import LimitError, too_many_entries, unsatisfiable
+from lifted_jax._ground.counting_trees import CountingTree, counting_trees
+from lifted_jax._ground.scoring import ground_terms, total
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph
 from lifted_jax._models.model import Model
 from lifted_jax._numerics import SHARP, allowance
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Trust, one_hot
 from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
-from lifted_jax._structure.counting_trees import CountingTree, counting_trees
-from lifted_jax._structure.scoring import ground_terms, total
 
 _DEFAULT_ENTRIES = 60_000_000
 

@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 
 from lifted_jax._arrays import Floats
-from lifted_jax._clock import Clock
-from lifted_jax._counting.operations import Backend, Computed
-from lifted_jax._counting.program import Program
+from lifted_jax._lift.counting.operations import Backend, Computed
+from lifted_jax._lift.counting.program import Program
 from lifted_jax._numerics import ROUNDING, SHARP, is_log_zero, potentials_of
 from lifted_jax._objectives.implicit import curvature_at_minimum
 from lifted_jax._runtime import engine
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Layout
 from lifted_jax._solve.relaxation import Relaxation
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from lifted_jax._clock import Clock
-from lifted_jax._counting.evaluation import evaluate
-from lifted_jax._counting.program import Program, plan
 from lifted_jax._errors import LimitError, unsatisfiable
+from lifted_jax._lift.counting.evaluation import evaluate
+from lifted_jax._lift.counting.program import Program, plan
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust
 from lifted_jax._solve.bounds import Bounds, merge

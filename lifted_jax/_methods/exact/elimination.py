@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from lifted_jax._buckets.tree import BucketTree, eliminate
-from lifted_jax._clock import Clock
 from lifted_jax._errors import LimitError, unsatisfiable
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust, one_hot
 from lifted_jax._solve.bounds import Bounds

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from lifted_jax._clock import Clock
 from lifted_jax._errors import LimitError, all_refused
 from lifted_jax._methods.exact.counting import Counting
 from lifted_jax._methods.exact.elimination import Elimination, seconds_needed
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from lifted_jax._buckets.tree import eliminate
-from lifted_jax._clock import Clock
 from lifted_jax._errors import LimitError, unsatisfiable
+from lifted_jax._ground.scoring import ground_terms, total
 from lifted_jax._methods.exact import elimination
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace
 from lifted_jax._solve.beliefs import Beliefs, one_hot
 from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
-from lifted_jax._structure.scoring import ground_terms, total
 
 _MOST_FACTORS = 10_000  # a pass is a Python loop over them
 _FIRST_TABLE, _GROWTH = 2**13, 16

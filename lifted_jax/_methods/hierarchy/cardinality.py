@@ -12,12 +12,12 @@ from scipy.special import softmax
 
 from lifted_jax._arrays import Floats, join, runs, starts
 from lifted_jax._buckets.counts import CountMessages
-from lifted_jax._clock import Clock
 from lifted_jax._errors import too_many_entries
 from lifted_jax._methods.exact.cardinality import Counts
 from lifted_jax._methods.hierarchy.cycles import Levels
 from lifted_jax._methods.hierarchy.solver import DEFAULT_ENTRIES, Growth, grow
 from lifted_jax._numerics import allowance, floored
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Trust
 from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.problem import Workspace

@@ -10,13 +10,13 @@ import numpy as np
 from scipy.special import softmax
 
 from lifted_jax._arrays import Floats
-from lifted_jax._clock import Clock
 from lifted_jax._errors import too_many_entries
+from lifted_jax._ground.graph import Graph
+from lifted_jax._methods.hierarchy.levels import Level
 from lifted_jax._numerics import allowance
 from lifted_jax._objectives.padded_stars import run_moves
 from lifted_jax._runtime import engine
-from lifted_jax._structure.graph import Graph
-from lifted_jax._structure.levels import Level
+from lifted_jax._runtime.clock import Clock
 
 _MOVES_AN_EDGE = 6  # in one turn of star updates
 _A_TRANSFER = 8  # roundings in pushing a table up or pulling it down

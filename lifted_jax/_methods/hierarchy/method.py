@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from lifted_jax._clock import Clock
 from lifted_jax._methods.exact.cardinality import CountingTreeSolver, has_cardinality
 from lifted_jax._methods.exact.elimination import Elimination
 from lifted_jax._methods.hierarchy.cardinality import CardinalityHierarchy
 from lifted_jax._methods.hierarchy.solver import HierarchySolver
 from lifted_jax._methods.mean_field.solver import MeanFieldSolver
 from lifted_jax._methods.options import check_rule
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
 

@@ -4,16 +4,16 @@ import math
 from dataclasses import dataclass, replace
 
 from lifted_jax._arrays import runs
-from lifted_jax._clock import Clock
 from lifted_jax._methods.exact import elimination
 from lifted_jax._methods.hierarchy.cycles import Levels, cycle
+from lifted_jax._methods.hierarchy.levels import Level
+from lifted_jax._methods.hierarchy.state_splitting import finer_groups
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace
 from lifted_jax._solve.beliefs import Beliefs, Trust
 from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Solver, Step
-from lifted_jax._structure.levels import Level
-from lifted_jax._structure.state_splitting import finer_groups
 
 DEFAULT_ENTRIES = 60_000_000
 _PASSES = 36  # over its entries that a structure must have time for, to be worth building

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats
-from lifted_jax._clock import Clock
+from lifted_jax._methods.mean_field.feasibility import Search, grow_support
+from lifted_jax._methods.mean_field.monomials import Monomials
 from lifted_jax._numerics import ROUNDING
 from lifted_jax._objectives.mean_field import Polynomial, ascend
 from lifted_jax._runtime import engine, pace
-from lifted_jax._structure.feasibility import Search, grow_support
-from lifted_jax._structure.monomials import Monomials
-from lifted_jax._structure.program import pad, rung
+from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.padding import pad, padded_length
 
 _PENALTY = 20.0  # in place of a hard constraint, while looking for a support; no bound is taken from it
 _SMALL = 2**16  # polynomials up to this size are padded, so that they share compiled programs
@@ -33,7 +33,7 @@ class Ascent:
         self.search = Search(monomials.select(hard)) if hard.any() else None
 
         def capacity(need: int, floor: int) -> int:
-            return rung(need + 1, floor) if growing or need < _SMALL else need + 1
+            return padded_length(need + 1, floor) if growing or need < _SMALL else need + 1
 
         literals = capacity(max(len(monomials.states), len(hard)), _SMALL // 4)
         terms = literals if growing or literals <= _SMALL else len(hard) + 1

@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, runs, totals
-from lifted_jax._clock import Clock
+from lifted_jax._ground.scoring import total
+from lifted_jax._lift.orbits import Orbits
 from lifted_jax._methods.mean_field.ascent import Ascent
+from lifted_jax._methods.mean_field.monomials import Monomials, ground_monomials
+from lifted_jax._methods.mean_field.tied_monomials import corrections, tied_monomials
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Layout, NamedGraph, Trust
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._structure.monomials import Monomials, ground_monomials
-from lifted_jax._structure.orbits import Orbits
-from lifted_jax._structure.scoring import total
-from lifted_jax._structure.tied_monomials import corrections, tied_monomials
 
 _LEAST_LOGIT = -1e3  # its exponential is 0, and unlike -inf it can be averaged
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from lifted_jax._clock import Clock
 from lifted_jax._methods.decomposition.coarse_to_fine import brief_bound
 from lifted_jax._methods.mean_field.family import Family
 from lifted_jax._methods.mean_field.restarts import Restarts
 from lifted_jax._methods.mean_field.solver import MeanFieldSolver, MeanFieldState
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
 

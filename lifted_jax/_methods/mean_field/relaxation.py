@@ -7,7 +7,6 @@ import numpy as np
 from jax import Array
 
 from lifted_jax._arrays import Bools, Floats, runs
-from lifted_jax._clock import Clock
 from lifted_jax._errors import InputError
 from lifted_jax._methods.mean_field.family import Family
 from lifted_jax._methods.mean_field.restarts import Restarts
@@ -15,6 +14,7 @@ from lifted_jax._numerics import LOG_ZERO, ROUNDING
 from lifted_jax._objectives import mean_field
 from lifted_jax._objectives.implicit import curvature_at_minimum
 from lifted_jax._objectives.mean_field import LEAST_LOG_PROBABILITY, Polynomial
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.relaxation import Relaxation
 
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, runs
-from lifted_jax._clock import Clock
 from lifted_jax._errors import unsatisfiable
 from lifted_jax._methods.mean_field.family import Family
+from lifted_jax._methods.mean_field.feasibility import Infeasible
 from lifted_jax._methods.search.annealing import Annealer
 from lifted_jax._methods.search.conditioning import conditioned_value, cutset_value
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs
 from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._structure.feasibility import Infeasible
 
 _FIXED_STARTS = 3  # from the unary tables, from every first state, and from every last one
 _FRUITLESS = {"sum": 6, "map": 12}  # rounds of annealing in a row, after which it stops

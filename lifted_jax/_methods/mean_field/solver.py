@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from lifted_jax._clock import Clock
 from lifted_jax._methods.mean_field.family import Family
 from lifted_jax._methods.mean_field.relaxation import Factorised
 from lifted_jax._methods.mean_field.restarts import Restarts, restart
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace

@@ -3,12 +3,12 @@
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, runs
-from lifted_jax._clock import Clock
+from lifted_jax._methods.search.sweeps import Sweep
 from lifted_jax._numerics import LOG_ZERO
 from lifted_jax._objectives import sweeps
 from lifted_jax._runtime import engine, pace
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._structure.sweeps import Sweep
 
 _CHAINS = 8
 _BURN_IN = 30  # sweeps

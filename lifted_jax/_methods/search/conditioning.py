@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from lifted_jax._arrays import Bools, Ints
+from lifted_jax._buckets.ordering import Order, best_orders
 from lifted_jax._buckets.tree import eliminate
-from lifted_jax._clock import Clock
+from lifted_jax._ground.graph import Graph
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._structure.graph import Graph
-from lifted_jax._structure.ordering import Order, best_orders
 
 _MOST_ENTRIES = 2e6  # in the elimination
 _SPARSE_ENTRIES, _SPARSE_DEGREE = 30_000, 12  # of a graph in which a cutset is looked for

@@ -6,9 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints
-from lifted_jax._clock import Clock
 from lifted_jax._errors import LimitError
 from lifted_jax._methods.search.annealing import Annealer
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Trust
 from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace

@@ -10,19 +10,19 @@ from scipy.linalg import LinAlgWarning
 from threadpoolctl import ThreadpoolController
 
 from lifted_jax._arrays import Floats
-from lifted_jax._clock import Clock
 from lifted_jax._errors import LimitError
+from lifted_jax._ground.graph import Graph
+from lifted_jax._lift.lifting import lift
+from lifted_jax._lift.orbits import Orbits
+from lifted_jax._lift.partition import Partition
+from lifted_jax._lift.population import Population
+from lifted_jax._methods.spectral.spins import MOST_NODES, Spins, not_spins
+from lifted_jax._methods.spectral.triangles import Triangles
 from lifted_jax._numerics import floored
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Solver, Step
-from lifted_jax._structure.graph import Graph
-from lifted_jax._structure.lifting import lift
-from lifted_jax._structure.orbits import Orbits
-from lifted_jax._structure.partition import Partition
-from lifted_jax._structure.population import Population
-from lifted_jax._structure.spins import MOST_NODES, Spins, not_spins
-from lifted_jax._structure.triangles import Triangles
 
 _NEWTON_STEPS = 12  # in a phase
 _IDLE_ROUNDS = 6  # of triangles in a row that gain nothing

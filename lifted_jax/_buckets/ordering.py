@@ -1,0 +1,159 @@
+"""Elimination orders for a ground graph (thesis section 2.3)."""
+
+import contextlib
+import heapq
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from lifted_jax._arrays import Bools, Ints, Sparse
+from lifted_jax._ground.graph import Graph
+from lifted_jax._runtime.clock import Clock, OutOfTime
+
+_WIDEST = 48  # past this no table fits, so fill is not tracked
+_MOST_NEIGHBOURS = 300_000  # in all, for a greedy order
+_FIRST_SHARE = 0.15  # of the time limit, for the first greedy order, on which exact answers depend
+_MANY_VARIABLES = 5000
+_NARROW = 100  # entries a variable, which take less time to eliminate than a greedy order does to find
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    rank: Ints  # of each variable
+    width: float  # the most later neighbours of any variable
+    entries: float  # in the tables of exact elimination
+    largest: float  # of those tables
+
+
+def _neighbours(adjacency: Sparse, clock: Clock) -> Iterator[set[int]]:
+    for variable, (first, end) in enumerate(itertools.pairwise(adjacency.indptr.tolist())):
+        clock.check()
+        yield set(adjacency.indices[first:end].tolist()) - {variable}
+
+
+def measure(adjacency: Sparse, sizes: Ints, order: Ints, clock: Clock) -> Order:
+    rank, bits, edges = np.argsort(order), np.log2(sizes[order]), adjacency.tocoo()
+    row, column = rank[edges.row], rank[edges.col]
+    forward = row < column
+    widths = np.bincount(row[forward], minlength=len(order))
+    if widths.max(initial=0) > _WIDEST:
+        return Order(rank, math.inf, math.inf, math.inf)
+    table_bits = bits + np.bincount(row[forward], bits[column[forward]], len(order))
+    if widths.max(initial=0) > 1:  # or else there is no fill
+        later = sparse.csr_array((edges.data[forward], (row[forward], column[forward])), shape=edges.shape)
+        own_bits, messages = bits.tolist(), {}
+        for place, around in enumerate(_neighbours(later, clock)):
+            if place in messages:
+                around |= messages.pop(place) - {place}
+                if len(around) > _WIDEST:
+                    return Order(rank, math.inf, math.inf, math.inf)
+                widths[place], table_bits[place] = len(around), sum(own_bits[v] for v in (place, *around))
+            if len(around) > 1:
+                messages.setdefault(min(around), set()).update(around)
+    tables = np.round(2 ** np.minimum(table_bits, 900))
+    return Order(rank, int(widths.max(initial=0)), float(tables.sum()), float(tables.max(initial=0)))
+
+
+def greedy_order(
+    adjacency: Sparse, sizes: Ints, late: Bools, fill: bool, rng: np.random.Generator, clock: Clock
+) -> Iterator[int]:
+    """By least fill, or else by least width, with random ties. The `late` variables come after all others."""
+    neighbours, noise = list(_neighbours(adjacency, clock)), rng.random(len(late)).tolist()
+    stage, bits = late.tolist(), np.log2(sizes).tolist()
+    # Counted when first needed, and from then on kept up to date, which is far cheaper than counting again.
+    triangles = [math.nan] * len(late)
+
+    def key(variable: int) -> tuple:
+        around = neighbours[variable]
+        if len(around) > _WIDEST:
+            return stage[variable], math.inf, len(around) + noise[variable], variable
+        if fill and math.isnan(triangles[variable]):
+            clock.check()
+            triangles[variable] = sum(len(around & neighbours[other]) for other in around) // 2
+        if fill:
+            score = math.comb(len(around), 2) - triangles[variable]
+        else:
+            score = round(sum(bits[other] for other in around), 6)
+        return stage[variable], score, noise[variable], variable
+
+    def connect(one: int, other: int) -> set[int]:
+        """Adds an edge, and returns the variables with which it makes a triangle."""
+        common = neighbours[one] & neighbours[other] if fill else set()
+        for third in common:
+            triangles[third] += 1
+        for end, far in ((one, other), (other, one)):
+            triangles[end] += len(common)
+            neighbours[end].add(far)
+        return common
+
+    keys: list[tuple | None] = [key(variable) for variable in range(len(late))]
+    queue = [k for k in keys if k]
+    heapq.heapify(queue)
+    while queue:
+        if keys[variable := (top := heapq.heappop(queue))[-1]] != top:
+            continue
+        clock.check()
+        yield variable
+        keys[variable], around = None, neighbours[variable]
+        for other in around:
+            neighbours[other].discard(variable)
+            if not math.isnan(triangles[other]):
+                triangles[other] -= len(around & neighbours[other])
+        stale = set(around)
+        for other in around if len(around) <= _WIDEST else ():
+            for new in around - neighbours[other] - {other}:
+                stale |= connect(other, new)
+        for other in stale:
+            if (changed := key(other)) != keys[other]:
+                keys[other] = changed
+                heapq.heappush(queue, changed)
+
+
+def _completed(greedy: Iterator[int], fallback: Ints) -> Ints:
+    """As much of a greedy order as there is time for, and then the other variables as in `fallback`."""
+    begun: list[int] = []
+    with contextlib.suppress(OutOfTime):
+        begun.extend(greedy)
+    first = np.array(begun, np.int64)
+    return np.append(first, fallback[~np.isin(fallback, first)])
+
+
+def best_orders(
+    graph: Graph, late: Bools, seed: int, seconds: float, clock: Clock, given: bool = False
+) -> tuple[Order, Order]:
+    """The cheapest order that seeded restarts find, and the cheapest greedy one, which suits mini-buckets better.
+
+    Restarts end after `seconds`, or once they cost more than they could save. Only the first greedy order may
+    take longer, up to a share of the time limit. With `given`, the late variables are observed.
+    """
+    begin, adjacency, sizes = clock.elapsed, graph.adjacency, graph.sizes
+    if given:
+        free = sparse.diags_array(1.0 * ~late)
+        adjacency, sizes = (free @ adjacency @ free).tocsr(), np.where(late, 1, sizes)
+        adjacency.eliminate_zeros()
+    # On a grid, a front that sweeps across is narrower than any greedy order.
+    front = sparse.csgraph.reverse_cuthill_mckee(adjacency, True) if len(sizes) else np.zeros(0, np.int64)
+    front = front[np.argsort(late[front], kind="stable")]
+    best, swept = None, measure(adjacency, sizes, front, clock)
+    if len(sizes) > _MANY_VARIABLES and swept.entries <= _NARROW * len(sizes):
+        return swept, swept
+    if adjacency.nnz > _MOST_NEIGHBOURS + 20 * len(sizes):
+        best = measure(adjacency, sizes, np.lexsort((np.diff(adjacency.indptr), late)), clock)
+        return min(best, swept, key=lambda order: order.entries), best
+    for attempt in range(40):
+        allowed = seconds if attempt else max(seconds, _FIRST_SHARE * clock.limit)
+        budget = Clock(min(begin + allowed, clock.limit), clock.start, clock.now)
+        rng = np.random.default_rng([seed, attempt])
+        order = _completed(greedy_order(adjacency, sizes, late, attempt % 4 != 1, rng, budget), front)
+        found = measure(adjacency, sizes, order, clock)
+        best = found if best is None or found.entries < best.entries else best
+        cheap = best.entries < 1e4 * (attempt + 1) * len(late) ** 0.9
+        hopeless = best.entries == math.inf or (attempt >= 7 and best.entries > min(3 * swept.entries, 1e12))
+        if cheap or hopeless or clock.elapsed - begin > seconds:
+            break
+    assert best is not None
+    return min(best, swept, key=lambda order: order.entries), best

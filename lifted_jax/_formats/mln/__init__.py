@@ -1,0 +1,1 @@
+"""Markov logic files, in the dialects of Alchemy, Tuffy, pracmln and LoMRF."""

@@ -1,0 +1,188 @@
+"""Alchemy's semantics: a soft formula's weight is shared equally among the clauses of its CNF.
+
+As in Alchemy, the unit clauses together count as one, each clause is grounded over its own variables,
+FORALL only frees its variables, and a formula in square brackets stays whole.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lifted_jax import _limits
+from lifted_jax._errors import LimitError
+from lifted_jax._formats.lexicon import as_constant
+from lifted_jax._formats.mln.elaboration import elaborate
+from lifted_jax._formats.mln.formula import ARITHMETIC, RELATIONS, Call, Parsed
+from lifted_jax._formats.mln.vocabulary import Vocabulary
+from lifted_jax._models import logic
+from lifted_jax._models.logic import Atom, Count, Exists, Iff, Not, Or, Tree
+from lifted_jax._models.mln import MLN
+from lifted_jax._models.theory import Formula, Rule
+
+Clauses = list[tuple[Tree, ...]]
+
+
+def features(formula: Formula, vocabulary: Vocabulary) -> list[Formula]:
+    """The formulas that share this one's weight."""
+    literals = formula.tree.parts if isinstance(formula.tree, Or) else [formula.tree]
+    plain = all(isinstance(tree.body if isinstance(tree, Not) else tree, Atom) for tree in literals)
+    if formula.hard or plain or (formula.text.startswith("[") and formula.text.endswith("]")):
+        return [formula]
+    rule, tree = (
+        Rule("", False, 0.0, formula.place, fixed=formula.fixed),
+        Parsed(formula.text, vocabulary, formula.place).tree,
+    )
+    clauses = _Converter(formula, vocabulary).clauses(tree, True, False)
+    units = [clause[0] for clause in clauses if len(clause) == 1 and not isinstance(clause[0], Exists)]
+    parts = [logic.disjoin(*clause) for clause in clauses if not (len(clause) == 1 and clause[0] in units)]
+    hints = {_plain(name): kind for name, kind in formula.types.items()}
+    found = [
+        elaborate(part, _text(part), rule, vocabulary, hints)
+        for part in parts + [logic.conjoin(*units)] * bool(units)
+    ]
+    whole = len(found) == 1 and {v for v in found[0].types if " " not in v} == {
+        v for v in formula.types if " " not in v
+    }
+    return [formula] if whole or not found else found
+
+
+def first_to_differ(model: MLN, learning: bool = False) -> Formula | None:
+    """A formula that scores differently under the two semantics."""
+    vocabulary, soft = None, (formula for formula in model._theory.written if not formula.hard)
+    for formula, weight in zip(soft, np.asarray(model.weights).tolist(), strict=True):
+        if weight or learning:
+            # Only a quantifier needs the constants, which can be many.
+            if vocabulary is None:
+                vocabulary = Vocabulary.of(
+                    model._theory, constants=any(logic.quantified(f.tree) for f in model._theory.written)
+                )
+            try:
+                if features(formula, vocabulary)[0] is not formula:
+                    return formula
+            except LimitError:
+                return formula
+    return None
+
+
+def as_clauses(model: MLN) -> MLN:
+    """The same distribution with a weight for each clause, which is what Alchemy learns."""
+    theory, weights, kept = model._theory, iter(model._parts()[0].tolist()), []
+    for formula in theory.formulas:
+        weight = 0.0 if formula.hard else next(weights)
+        if formula.hard or any(atom.predicate in theory.predicates for atom in logic.atoms(formula.tree)):
+            kept.append(
+                (formula, Rule(formula.text, formula.hard, weight, formula.place, fixed=formula.fixed))
+            )
+    formulas, rules = tuple(formula for formula, _ in kept), tuple(rule for _, rule in kept)
+    theory = replace(theory, formulas=formulas, rules=rules, semantics="formula", unsplit=(), shares=())
+    return MLN(np.array([rule.weight for rule in rules if not rule.hard]), model._log_odds, theory)
+
+
+class _Converter:
+    def __init__(self, formula: Formula, vocabulary: Vocabulary) -> None:
+        self.formula, self.vocabulary = formula, vocabulary
+        self.known: dict[tuple[Tree, bool, bool], Clauses] = {}
+
+    def check(self, count: int) -> None:
+        if count > _limits.CLAUSES:
+            raise LimitError(
+                f"the CNF of this formula has over {_limits.CLAUSES:,} clauses, which is the limit; put it in "
+                "[square brackets] to keep it whole, or use --semantics formula",
+                self.formula.place,
+            )
+
+    def both(self, parts: Iterable[Clauses]) -> Clauses:
+        found: dict[frozenset[Tree], tuple[Tree, ...]] = {}
+        for clauses in parts:
+            for clause in clauses:
+                found.setdefault(frozenset(clause), clause)
+            self.check(len(found))
+        return list(found.values())
+
+    def either(self, parts: Iterable[Clauses]) -> Clauses:
+        found: Clauses = [()]
+        for clauses in parts:
+            self.check(len(found) * len(clauses))
+            merged = (dict.fromkeys(one + other) for one in found for other in clauses)
+            found = self.both(
+                [[tuple(c) for c in merged if not any(logic.negate(literal) in c for literal in c)]]
+            )
+        return found
+
+    def clauses(self, tree: Tree, sign: bool, inside: bool) -> Clauses:
+        """The CNF of a tree or its negation, which may be `inside` an existential."""
+        if (key := (tree, sign, inside)) not in self.known:
+            self.known[key] = self._clauses(*key)
+        return self.known[key]
+
+    def _clauses(self, tree: Tree, sign: bool, inside: bool) -> Clauses:
+        match tree:
+            case Not(body):
+                return self.clauses(body, not sign, inside)
+            case Or(parts):
+                return (self.either if sign else self.both)(
+                    self.clauses(part, sign, inside) for part in parts
+                )
+            case Iff(left, right):
+                return self.both(
+                    self.either([self.clauses(left, side, inside), self.clauses(right, side != sign, inside)])
+                    for side in (False, True)
+                )
+            case Exists(bound, body) if not isinstance(tree, Count):
+                if not sign and not inside:
+                    return self.clauses(_renamed(body, {name: _plain(name) for name in bound}), False, False)
+                bound = [name for name in bound if name in self.formula.types]
+                domains = [self.vocabulary.constants[self.formula.types[name]] for name in bound]
+                if sign and all(domains) and len(self.clauses(body, True, True)) > 1:
+                    self.check(2 ** min(math.prod(map(len, domains)), 64))
+                    cases = (
+                        dict(zip(bound, map(as_constant, row), strict=True))
+                        for row in itertools.product(*domains)
+                    )
+                    return self.either(self.clauses(_renamed(body, case), True, True) for case in cases)
+        return [(tree if sign else logic.negate(tree),)]
+
+
+def _plain(word: str) -> str:
+    """A name that can be written for a quantified variable."""
+    return word if word[0] == '"' else word.replace(" ", "__")
+
+
+def _renamed(tree: Tree, words: Mapping[str, str]) -> Tree:
+    def change(term: Any) -> Any:
+        return (
+            Call(term.function, tuple(map(change, term.terms)))
+            if isinstance(term, Call)
+            else words.get(term, term)
+        )
+
+    return logic.map_atoms(tree, lambda atom: Atom(atom.predicate, tuple(map(change, atom.terms))))
+
+
+def _text(tree: Any, nested: bool = False) -> str:
+    """A tree or a term as it can be read back."""
+    match tree:
+        case Atom(name, terms) | Call(name, terms):
+            if name not in (*RELATIONS, *ARITHMETIC):
+                return f"{name}({', '.join(map(_text, terms))})" if terms or isinstance(tree, Call) else name
+            text = f" {name} ".join(_text(term, True) for term in terms)
+        case Not(Or(parts)):
+            text = " ^ ".join(_text(logic.negate(part), True) for part in parts)
+        case Not(body):
+            return f"!{_text(body, True)}"
+        case Or(parts):
+            text = " v ".join(_text(part, True) for part in parts)
+        case Iff(left, right):
+            text = f"{_text(left, True)} <=> {_text(right, True)}"
+        case Count(bound, body, low, high):
+            test = f"= {low}" if low == high else f">= {low}" if low else f"< {high + 1}"
+            text = f"#{', '.join(map(_plain, bound))}[{_text(body)}] {test}"
+        case Exists(bound, body):
+            text = f"EXIST {', '.join(map(_plain, bound))} {_text(body)}"
+        case _:
+            return _plain(tree)
+    return f"({text})" if nested else text

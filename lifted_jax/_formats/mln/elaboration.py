@@ -1,0 +1,164 @@
+"""From a formula as it was written to one on typed variables and numbered constants.
+
+A function's value becomes a new variable, with a *guard* atom that holds for the right one. So a
+grounding counts once, and does not exist where the function has no value.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from lifted_jax._errors import InputError
+from lifted_jax._formats.lexicon import is_variable, other_spelling
+from lifted_jax._formats.mln.formula import ARITHMETIC, RELATIONS, Call, leaves
+from lifted_jax._formats.mln.vocabulary import Vocabulary
+from lifted_jax._models import logic
+from lifted_jax._models.computed import Computed, Expression, integer
+from lifted_jax._models.logic import EQUALS, Atom, Count, Exists, Term, Tree
+from lifted_jax._models.theory import Formula, Rule
+
+
+def elaborate(
+    tree: Tree, text: str, rule: Rule, vocabulary: Vocabulary, hints: Mapping[str, str] | None = None
+) -> Formula:
+    """`hints` has types for variables that no atom here gives one."""
+    typing = _Typing(vocabulary, rule.place)
+    typing.infer(logic.atoms(tree), hints or {})
+    tree = typing.convert(tree)
+    guards = logic.conjoin(*(guard for guard, _ in typing.guards.values()))
+    tree = logic.disjoin(logic.negate(guards), tree) if rule.hard else logic.conjoin(guards, tree)
+    return Formula(tree, typing.types, rule.hard, text, rule.place, tuple(typing.computed), rule.fixed)
+
+
+def _is_arithmetic(term: Any) -> bool:
+    return isinstance(term, Call) and term.function in ARITHMETIC
+
+
+def _operands(term: Any) -> list[Any]:
+    return [operand for part in term.terms for operand in _operands(part)] if _is_arithmetic(term) else [term]
+
+
+class _Typing:
+    def __init__(self, vocabulary: Vocabulary, place: str) -> None:
+        self.vocabulary, self.place = vocabulary, place
+        self.types: dict[str, str] = {}
+        self.values: dict[tuple[Call, str], str] = {}
+        self.guards: dict[str, tuple[Atom, set[str]]] = {}  # with the words that each depends on
+        self.computed: dict[Computed, None] = {}
+
+    def infer(self, atoms: list[Atom], hints: Mapping[str, str]) -> None:
+        """A variable that is no argument takes the type of what it is compared with, or of where its sum goes."""
+        alike: list[tuple[list[Any], str | None]] = []
+
+        def visit(term: Any, kind: str | None) -> None:
+            if _is_arithmetic(term):
+                alike.append((_operands(term), kind))
+                for operand in alike[-1][0]:
+                    visit(operand, None)
+            elif isinstance(term, Call):
+                for part, own in zip(
+                    term.terms, self.vocabulary.predicates[term.function].types, strict=False
+                ):
+                    visit(part, own)
+            elif kind and is_variable(term):
+                self.give_type(term, kind)
+
+        for atom in atoms:
+            compared = atom.predicate in RELATIONS
+            alike += [([operand for term in atom.terms for operand in _operands(term)], None)] * compared
+            kinds = (None, None) if compared else self.vocabulary.predicates[atom.predicate].types
+            for term, kind in zip(atom.terms, kinds, strict=True):
+                visit(term, kind)
+        last = "int" if "int" in self.vocabulary.constants else None
+        for turn in range(len(alike) + 1):
+            for terms, kind in alike:
+                kind = kind or next(filter(None, map(self.type_of, terms)), None)
+                for variable in (
+                    t for t in terms if isinstance(t, str) and is_variable(t) and t not in self.types
+                ):
+                    if found := hints.get(variable) or kind or (turn == len(alike) and last):
+                        self.types[variable] = found
+                    elif turn == len(alike):
+                        raise InputError(
+                            f"variable {variable.split()[0]} is in no atom, so it has no type", self.place
+                        )
+
+    def type_of(self, term: Any) -> str | None:
+        return (
+            self.vocabulary.predicates[term.function].types[-1]
+            if isinstance(term, Call)
+            else self.types.get(term)
+        )
+
+    def give_type(self, variable: str, kind: str) -> None:
+        if self.types.setdefault(variable, kind) != kind:
+            raise InputError(
+                f"variable {variable.split()[0]} is used as both a {self.types[variable]} and a {kind}; "
+                "rename one of them",
+                self.place,
+            )
+
+    def convert(self, tree: Tree) -> Tree:
+        if isinstance(tree, Atom):
+            if tree.predicate in RELATIONS:
+                return self.comparison(tree)
+            types = self.vocabulary.predicates[tree.predicate].types
+            return Atom(tree.predicate, tuple(map(self.term, tree.terms, types)))
+        if not isinstance(tree, Exists):
+            return logic.rebuild(tree, self.convert)
+        body = self.convert(tree.body)
+        inner = [name for name, (_, words) in self.guards.items() if words & set(tree.bound)]
+        body, used = (
+            logic.conjoin(*(self.guards.pop(name)[0] for name in inner), body),
+            [v for v in tree.bound if v in self.types],
+        )
+        for variable in set(tree.bound) - set(used) if isinstance(tree, Count) else ():
+            raise InputError(f"the counted variable {variable.split()[0]} is in no atom", self.place)
+        # A variable that is never used has no type to range over.
+        return replace(tree, bound=(*used, *inner), body=body) if used else body
+
+    def term(self, term: Any, kind: str) -> Term:
+        if not isinstance(term, Call):
+            if not is_variable(term):
+                return self.vocabulary.position(kind, term)
+            self.give_type(term, kind)
+            return term
+        if (term, kind) not in self.values:
+            words = set(leaves(term))
+            # Like a quantified variable, one that depends on any has a space in its name.
+            self.values[term, kind] = name = f"@{len(self.values)}" + " " * any(
+                " " in word and is_variable(word) for word in words
+            )
+            self.types[name] = kind
+            if _is_arithmetic(term):
+                guard = self.arithmetic(term, name)
+            else:
+                *types, result = self.vocabulary.predicates[term.function].types
+                if result != kind:
+                    raise InputError(f"{term.function} gives a {result}, but a {kind} is needed", self.place)
+                guard = Atom(term.function, (*map(self.term, term.terms, types), name))
+            self.guards[name] = guard, words
+        return self.values[term, kind]
+
+    def comparison(self, atom: Atom) -> Tree:
+        if atom.predicate != EQUALS or any(map(_is_arithmetic, atom.terms)):
+            return self.arithmetic(Call(atom.predicate, atom.terms))
+        if not (kind := next(filter(None, map(self.type_of, atom.terms)), None)):
+            return atom.terms[0] in (atom.terms[1], other_spelling(str(atom.terms[1])))
+        return Atom(EQUALS + kind, tuple(self.term(term, kind) for term in atom.terms))
+
+    def arithmetic(self, call: Call, result: str | None = None) -> Atom:
+        """An atom that holds if the comparison does, or if the sum equals the variable `result`."""
+        variables: dict[Any, int] = {}
+
+        def expression(term: Any) -> Expression:
+            if term is call or _is_arithmetic(term):
+                return (term.function, *map(expression, term.terms))
+            if kind := self.type_of(term):
+                return "argument", variables.setdefault(self.term(term, kind), len(variables))
+            return integer(term, self.place)
+
+        test, terms = expression(call), (*variables, *filter(None, [result]))
+        computed = Computed(tuple(self.types[name] for name in terms), test, result is not None, self.place)
+        self.computed[computed] = None
+        return Atom(repr(computed), terms)

@@ -1,0 +1,205 @@
+"""Markov logic files, as Alchemy, Tuffy, pracmln and LoMRF write them."""
+
+import itertools
+import re
+from collections import defaultdict, deque
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lifted_jax import _limits
+from lifted_jax._errors import InputError
+from lifted_jax._formats.lexicon import NAME, is_variable, shorten, words
+from lifted_jax._formats.mln.clausal import features
+from lifted_jax._formats.mln.database import LITERAL, Evidence, is_ground_literal
+from lifted_jax._formats.mln.dialects import DIALECTS, marked_variables, refuse_foreign, standard_text
+from lifted_jax._formats.mln.includes import Includes
+from lifted_jax._formats.mln.templates import expand_rule, plus_types
+from lifted_jax._formats.mln.vocabulary import DOMAIN, Vocabulary
+from lifted_jax._formats.mln.weights import split_weight
+from lifted_jax._formats.options import Options
+from lifted_jax._formats.query import items, parse_query
+from lifted_jax._formats.source import Source
+from lifted_jax._models.mln import MLN
+from lifted_jax._models.theory import SEMANTICS, Predicate, Rule, Theory
+from lifted_jax._models.values import as_values
+
+_ARGUMENT = rf"(?:{NAME}\s+)?{NAME}\s*[!?]?"  # Tuffy can give an argument a name after its type
+_DECLARATION = re.compile(rf"(\*?)\s*({NAME})\s*(?:\(\s*({_ARGUMENT}(?:\s*,\s*{_ARGUMENT})*)?\s*\))?")
+_FUNCTION = re.compile(rf"({NAME})\s+({NAME})\s*\(\s*({NAME}(?:\s*,\s*{NAME})*)?\s*\)")
+_DIRECTIVE = re.compile(r"#\s*(fixweight|unique|group\.?|fuzzy)(?![\w\[,])\s*(?:\{(.*?)\})?\s*(.*)")
+
+
+def read_mln(sources: list[Source], databases: list[Source], options: Options) -> MLN:
+    if options.semantics not in SEMANTICS:
+        raise InputError(f"unknown semantics {options.semantics!r}; choose one of {', '.join(SEMANTICS)}")
+    if options.dialect not in (None, *DIALECTS):
+        raise InputError(f"unknown dialect {options.dialect!r}; choose one of {', '.join(DIALECTS)}")
+    model = _parse(sources, databases, options.semantics, options.dialect)
+    theory = model._theory
+    opened = frozenset(theory.predicate(name).name for name in items(options.open))
+    closed = frozenset(theory.predicate(name).name for name in items(options.closed))
+    if both := opened & closed:
+        raise InputError(f"{min(both)} cannot be both open and closed")
+    patterns = None if options.query is None else parse_query(options.query, theory)
+    return model._with(_theory=replace(theory, query=patterns, declared_open=opened, declared_closed=closed))
+
+
+def _parse(models: list[Source], databases: list[Source], semantics: str, dialect: str | None) -> MLN:
+    """The model files as one, with the databases merged."""
+    reader = _Reader(dialect)
+    try:
+        included = Includes(models)
+        # Declarations are read first: declared constants lead their domain, wherever they stand.
+        rules = [statement for statement in included.statements if not reader.declare(*statement)]
+        for _, own in itertools.groupby(rules, lambda statement: id(statement[0])):
+            own = list(own)
+            marked = marked_variables(text for *_, text in own)
+            for statement in own:
+                reader.rule(*statement, marked)
+    except InputError:
+        for source in models:
+            refuse_foreign(source)
+        raise
+    vocabulary = reader.vocabulary
+    if not vocabulary.predicates:
+        raise InputError("no predicate is declared; is this a Markov logic or UAI model?", models[0].name)
+    reader.evidence.read([*included.databases, *databases])
+    empty = Theory({}, vocabulary.predicates, (), soft_offsets=dict(reader.offsets), semantics=semantics)
+    return with_rules(reader.evidence.observed(MLN(np.zeros(0), {}, empty)), reader.rules, vocabulary)
+
+
+def with_rules(model: MLN, rules: list[Rule], vocabulary: Vocabulary) -> MLN:
+    """The model with these rules expanded. A formula that it already has keeps its weight."""
+    expanded = [(rule, formula) for rule in rules for formula in expand_rule(rule, vocabulary)]
+    known: dict[str, deque[float]] = defaultdict(deque)
+    for text, weight in zip(model.formulas, np.asarray(model.weights).tolist(), strict=True):
+        known[text].append(weight)
+    weights = [
+        known[f.text].popleft() if known.get(f.text) else rule.weight or 0.0
+        for rule, f in expanded
+        if not rule.hard
+    ]
+    formulas = tuple(formula for _, formula in expanded)
+    theory = replace(model._theory, domains=vocabulary.domains(), formulas=formulas, rules=tuple(rules))
+    if theory.semantics == "alchemy":
+        parts = [features(formula, vocabulary) for formula in formulas]
+        shares = tuple(len(own) for own in parts if not own[0].hard)
+        theory = replace(theory, formulas=tuple(itertools.chain(*parts)), unsplit=formulas, shares=shares)
+    return MLN(as_values(weights, "weights"), model._log_odds, theory)
+
+
+def with_table(model: MLN, terms: list[str], table: np.ndarray) -> MLN:
+    if table.ndim != len(terms) or not 0 < table.size <= _limits.TABLE_FORMULAS or not terms:
+        raise InputError(
+            f"the table needs an axis for each term, and at most {_limits.TABLE_FORMULAS:,} entries"
+        )
+    cases, rules = [], list(model._theory.rules)
+    for term, size in zip(terms, table.shape, strict=True):
+        if re.fullmatch(r"\s*#.*\]\s*", term):
+            cases.append([f"{term} {'=' if count < size - 1 else '>='} {count}" for count in range(size)])
+        elif size == 2:
+            cases.append([f"!({term})", f"({term})"])
+        else:
+            raise InputError(f"the axis for {term} needs 2 entries, for false and true, not {size}")
+    for case, entry in zip(map(" ^ ".join, itertools.product(*cases)), table.ravel().tolist(), strict=True):
+        rules.append(
+            Rule(f"!({case})", True, 0.0, "the table")
+            if entry == -np.inf
+            else Rule(
+                f"[{case}]" if model._theory.semantics == "alchemy" else case, False, entry, "the table"
+            )
+        )
+    changed = with_rules(model, rules, Vocabulary.of(model._theory))
+    return changed.with_weights(np.append(model.weights, table[table > -np.inf]))
+
+
+def _at_most_one(name: str, arity: int, optional: list[int], place: str) -> Rule:
+    """What pracmln's `?` on an argument means."""
+    one, other = (
+        ", ".join(f"{letter if i in optional else 'a'}{i}" for i in range(arity)) for letter in "bc"
+    )
+    same = " ^ ".join(f"b{i} = c{i}" for i in optional)
+    return Rule(f"{name}({one}) ^ {name}({other}) => {same}", True, 0.0, place)
+
+
+class _Reader:
+    def __init__(self, dialect: str | None) -> None:
+        self.dialect, self.vocabulary = dialect, Vocabulary()
+        self.evidence = Evidence(self.vocabulary)
+        self.rules: list[Rule] = []
+        self.offsets: dict[str, float] = defaultdict(float)
+        self.directives: dict[str, Any] = {}  # for the next formula
+
+    def declare(self, source: Source, line: int, text: str) -> bool:
+        """Takes the statement if it declares a type, a predicate or a function."""
+        if text[0] in "0123456789-+.":
+            return False
+        place, marks = source.place(line), ""
+        if match := DOMAIN.fullmatch(text):
+            self.vocabulary.add_domain(match[1], match[2], place)
+            return True
+        if match := _DECLARATION.fullmatch(text):
+            arguments = words(match[3]) if match[3] else []
+            types, marks = (
+                tuple(a.rstrip("!?").split()[0] for a in arguments),
+                "".join(a[-1] for a in arguments),
+            )
+            exclusive = tuple(axis for axis, mark in enumerate(marks) if mark == "!")
+            predicate = Predicate(match[2], types, exclusive, bool(match[1]), place)
+        elif match := _FUNCTION.fullmatch(text):
+            types = (*(words(match[3]) if match[3] else ()), match[1])
+            predicate = Predicate(match[2], types, (), True, place, function=True)
+        else:
+            return False
+        if self.vocabulary.predicates.setdefault(predicate.name, predicate) != predicate:
+            return False  # the same words, once the predicate is known, are a formula
+        for kind in types:
+            self.vocabulary.add_type(kind)
+        if "?" in marks:
+            if "!" in marks:
+                raise InputError(f"{predicate.name} has both ! and ? arguments; use one kind", place)
+            self.rules.append(
+                _at_most_one(predicate.name, len(types), [i for i, m in enumerate(marks) if m == "?"], place)
+            )
+        return True
+
+    def directive(self, name: str, variables: str | None, place: str) -> None:
+        if name == "fuzzy":
+            raise InputError(
+                "pracmln's #fuzzy predicates are not read; every atom here is true or false", place
+            )
+        if name == "fixweight":
+            self.directives["fixed"] = True
+        elif name == "unique":
+            names = re.findall(r"[\w']+", variables or "")
+            if len(names) < 2:
+                raise InputError("#unique needs two or more variables, as in #unique{+x, +y}", place)
+            self.directives["unique"] = tuple(name if is_variable(name) else f"_{name}" for name in names)
+
+    def rule(self, source: Source, line: int, text: str, marked: set[str]) -> None:
+        place = source.place(line)
+        while match := _DIRECTIVE.fullmatch(text):
+            self.directive(match[1], match[2], place)
+            if not (text := match[3]):
+                return
+        hard, directives, self.directives = text.endswith("."), self.directives, {}
+        weight, body = split_weight(text, self.vocabulary.predicates, place)
+        body = standard_text(body.removesuffix(".").strip(), self.vocabulary, place, self.dialect, marked)
+        if not hard and is_ground_literal(body) and (literal := LITERAL.fullmatch(body)) and not literal[1]:
+            sign, name = literal[2], literal[3]
+            if weight is None and name in self.vocabulary.predicates:  # Alchemy takes this as evidence
+                return self.evidence.literal(literal, source, line)
+            if weight is not None and sign != "?":
+                if sign:
+                    self.offsets[name] += weight
+                positions = self.evidence.positions(name, words(literal[4]), source, line)
+                return self.evidence.soft[name].add(positions, -weight if sign else weight, source, line)
+        rule = Rule(body, hard, 0.0 if hard else weight, place, **directives)
+        plus_types(rule, self.vocabulary)  # finds its errors, and its constants, in the order of the file
+        if hard and weight is not None:
+            raise InputError(
+                f"{shorten(text)} has both a weight and the period of a hard formula; remove one", place
+            )
+        self.rules.append(rule)

@@ -1,0 +1,94 @@
+"""Templates: `+x` gives a formula for each constant, `*P` one for each sign, and `P|Q` one for each predicate.
+
+Formulas that differ only in constants have one *schema*, which is parsed once.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+
+from lifted_jax import _limits
+from lifted_jax._errors import InputError, LimitError
+from lifted_jax._formats.lexicon import as_constant
+from lifted_jax._formats.mln.elaboration import elaborate
+from lifted_jax._formats.mln.formula import RELATIONS, Call, Parsed, edited
+from lifted_jax._formats.mln.vocabulary import Vocabulary
+from lifted_jax._models import logic
+from lifted_jax._models.theory import Formula, Rule
+
+_PLAIN = re.compile(r"(?:[\w\s(),!^]++|<?=>)++")  # no template, comparison, arithmetic or quotes
+_CONSTANT = re.compile(r"(?<=[(,])\s*([A-Z0-9]\w*)\s*(?=[,)])")
+_GAP = "_'"  # begins the variable that stands for a constant; no plain formula can have it
+
+
+def _parse_schema(pieces: list[str], rule: Rule, vocabulary: Vocabulary) -> Formula | None:
+    """The formula with a variable between each two pieces, if it has only predicates and connectives."""
+    text = "".join(f"{piece}{_GAP}{gap}" for gap, piece in enumerate(pieces[:-1])) + pieces[-1]
+    try:
+        tree = Parsed(text, vocabulary, rule.place).tree
+        atoms = logic.atoms(tree)
+        calls = any(isinstance(term, Call) for atom in atoms for term in atom.terms)
+        if calls or logic.quantified(tree) or any(atom.predicate in RELATIONS for atom in atoms):
+            return None
+        return elaborate(tree, text, rule, vocabulary)
+    except InputError:
+        return None  # the text as it was written gives the message
+
+
+def _instance(text: str, rule: Rule, vocabulary: Vocabulary) -> Formula | None:
+    """The formula from its schema, if it has one."""
+    if not _PLAIN.fullmatch(text):
+        return None
+    pieces = _CONSTANT.split(text)
+    if (key := (rule.hard, *pieces[::2])) not in vocabulary.schemas:
+        vocabulary.schemas[key] = _parse_schema(pieces[::2], rule, vocabulary)
+    if not (schema := vocabulary.schemas[key]):
+        return None
+    types, constants = dict(schema.types), {}
+    for number, word in enumerate(pieces[1::2]):
+        gap = f"{_GAP}{number}"
+        constants[gap] = vocabulary.position(types.pop(gap), word)
+    return Formula(
+        logic.substitute(schema.tree, constants), types, rule.hard, text, rule.place, (), rule.fixed
+    )
+
+
+def plus_types(rule: Rule, vocabulary: Vocabulary, parsed: Parsed | None = None) -> dict[str, str]:
+    """The type of each variable with a `+`."""
+    if not rule.unique and (formula := _instance(rule.text, rule, vocabulary)):
+        vocabulary.instances[rule] = formula
+        return {}
+    parsed = parsed or Parsed(rule.text, vocabulary, rule.place)
+    types = elaborate(parsed.tree, rule.text, rule, vocabulary).types
+    if rule.unique and (not set(rule.unique) <= set(parsed.plus) or len({types[v] for v in rule.unique}) > 1):
+        raise InputError("#unique needs variables of one type that have a + in the next formula", rule.place)
+    return {name: types[name] for name in parsed.plus}
+
+
+def expand_rule(rule: Rule, vocabulary: Vocabulary) -> Iterator[Formula]:
+    if formula := vocabulary.instances.get(rule) or _instance(rule.text, rule, vocabulary):
+        yield formula
+        return
+    parsed = Parsed(rule.text, vocabulary, rule.place)
+    if not parsed.plus and not parsed.choices:
+        yield elaborate(parsed.tree, rule.text, rule, vocabulary)
+        return
+    domains = {
+        name: vocabulary.constants[kind] for name, kind in plus_types(rule, vocabulary, parsed).items()
+    }
+    spans, choices = [span for span, _ in parsed.choices], [words for _, words in parsed.choices]
+    if (count := math.prod(map(len, [*domains.values(), *choices]))) > _limits.EXPANSIONS:
+        raise LimitError(
+            f"+ and * make {count:,} formulas of this, and the limit is {_limits.EXPANSIONS:,}", rule.place
+        )
+    for positions in itertools.product(*(range(len(names)) for names in domains.values())):
+        position = dict(zip(domains, positions, strict=True))
+        if any(position[one] > position[other] for one, other in itertools.pairwise(rule.unique)):
+            continue
+        constants = [(span, as_constant(domains[v][position[v]])) for v in domains for span in parsed.free[v]]
+        for words in itertools.product(*choices):
+            text = edited(rule.text, [*constants, *zip(spans, words, strict=True)])
+            yield _instance(text, rule, vocabulary) or elaborate(
+                Parsed(text, vocabulary, rule.place).tree, text, rule, vocabulary
+            )

@@ -1,0 +1,104 @@
+"""The types, constants and predicates met so far while reading."""
+
+import re
+
+from lifted_jax import _limits
+from lifted_jax._errors import InputError, LimitError
+from lifted_jax._formats.lexicon import NAME, WORD, WORDS, other_spelling, shorten, words
+from lifted_jax._models.theory import Formula, Predicate, Rule, Theory
+
+DOMAIN = re.compile(rf"({NAME})\s*=\s*\{{(.*)\}}")
+_RANGE = re.compile(r"\s*(-?\d{1,18})\s*,?\s*(?:\.{2,3}|…)\s*,?\s*(-?\d{1,18})\s*")
+_CONSTANT = re.compile(WORD)
+
+
+class Vocabulary:
+    def __init__(self) -> None:
+        self.constants: dict[str, list[str]] = {}
+        self.predicates: dict[str, Predicate] = {}
+        self.bare: set[str] = set()  # constants that were put in quotes only to tell them from variables
+        self.schemas: dict[tuple, Formula | None] = {}  # by a formula's text round its constants
+        self.instances: dict[Rule, Formula] = {}  # of schemas, from when the rules were checked
+        self._positions: dict[str, dict[str, int]] = {}
+        self._ranged = 0
+
+    @staticmethod
+    def of(theory: Theory, constants: bool = True) -> "Vocabulary":
+        vocabulary = Vocabulary()
+        for kind, names in theory.domains.items():
+            vocabulary.constants[kind] = list(names) if constants else []
+            vocabulary._positions[kind] = dict(theory.positions[kind]) if constants else {}
+        vocabulary.predicates = dict(theory.predicates)
+        return vocabulary
+
+    def domains(self) -> dict[str, tuple[str, ...]]:
+        return {kind: tuple(names) for kind, names in self.constants.items()}
+
+    def add_type(self, kind: str) -> None:
+        self.constants.setdefault(kind, [])
+        self._positions.setdefault(kind, {})
+
+    def add_domain(self, kind: str, listed: str, place: str) -> None:
+        """Takes what stands between the braces of `kind = {...}`."""
+        self.add_type(kind)
+        if ends := _RANGE.fullmatch(listed):
+            numbers = range(int(ends[1]), int(ends[2]) + 1)
+            self._ranged += len(numbers)
+            if not numbers:
+                raise InputError(f"the range of {kind} is empty; put the smaller number first", place)
+            if self._ranged > _limits.CONSTANTS:
+                raise LimitError(
+                    f"the range of {kind} takes the model past the limit of {_limits.CONSTANTS:,} constants",
+                    place,
+                )
+            constants = list(map(str, numbers))
+        else:
+            if '"' in listed and not re.fullmatch(rf"\s*{WORDS}\s*", listed):
+                raise InputError(f"syntax error: the constants of {kind} need commas between them", place)
+            constants = words(listed.strip().removesuffix(",")) if listed.strip() else []
+            for wrong in (constant for constant in constants if not _CONSTANT.fullmatch(constant)):
+                advice = "; a range is {first,...,last}, of integers" if ".." in wrong else ""
+                raise InputError(f"syntax error: {shorten(wrong)} in {kind} is not a constant{advice}", place)
+        if self.constants[kind] or '"' in listed:
+            for constant in constants:
+                self.position(kind, constant)
+        else:
+            self.constants[kind] = names = list(dict.fromkeys(constants))
+            self._positions[kind] = dict(zip(names, range(len(names)), strict=True))
+
+    def position(self, kind: str, constant: str) -> int:
+        """A constant's position in its domain, which it joins if it is new. It is named without quotes if it can be."""
+        known = self._positions[kind]
+        if (found := known.get(constant)) is None:
+            names, other = self.constants[kind], other_spelling(constant)
+            known[constant] = found = known.get(other, len(names))
+            if found == len(names):
+                names.append(other if other in self.bare else constant)
+            elif constant[0] != '"':
+                names[found] = constant
+        return found
+
+    def is_function(self, name: str) -> bool:
+        return name in self.predicates and self.predicates[name].function
+
+    def predicate(self, name: str, arity: int, place: str, function: bool = False) -> Predicate:
+        """The declared predicate that an atom uses, or the relation that holds a function's values."""
+        noun = "function" if function else "predicate"
+        if name not in self.predicates:
+            similar = [known for known in self.predicates if known.lower() == name.lower()]
+            example = "type " * function + (f"{name}({', '.join(['type'] * arity)})" if arity else name)
+            advice = f"did you mean {similar[0]}?" if similar else f"declare it in the model, as in {example}"
+            raise InputError(f"undeclared {noun} {name}; {advice}", place)
+        predicate = self.predicates[name]
+        if predicate.function != function:
+            raise InputError(
+                f"{name} is used as a {noun} here, but is not declared as one at {predicate.place}", place
+            )
+        types = predicate.types[: len(predicate.types) - function]
+        if arity != len(types):
+            raise InputError(
+                f"wrong arity: {name} takes {len(types)} argument{'s' * (len(types) != 1)} "
+                f"({', '.join(types)}), not {arity}",
+                place,
+            )
+        return predicate

@@ -1,0 +1,15 @@
+"""What a user can say about how a model is read."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keyword arguments of `lifted_jax.read`. A format refuses those that cannot apply to it."""
+
+    query: str | Iterable[str] | None = None
+    open: str | Iterable[str] = ()
+    closed: str | Iterable[str] = ()
+    semantics: str = "formula"
+    dialect: str | None = None

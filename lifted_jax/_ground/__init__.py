@@ -1,0 +1,1 @@
+"""From a model and its evidence to a ground graph."""

@@ -1,0 +1,156 @@
+"""The graph of a model, given its evidence."""
+
+import numpy as np
+
+from lifted_jax import _limits
+from lifted_jax._arrays import Ints, classes, find, join, runs, starts, unique
+from lifted_jax._errors import LimitError
+from lifted_jax._ground.clauses import Grounder
+from lifted_jax._ground.counting_trees import adder_table, adders
+from lifted_jax._ground.graph import Graph
+from lifted_jax._ground.terms import NOTHING, OBSERVED, Terms, collapse, merge
+from lifted_jax._models.atoms import Atoms, Family
+from lifted_jax._models.factor_graph import Cardinality, FactorGraph, Factors
+from lifted_jax._models.model import Model, model_values, value_count
+from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Theory
+from lifted_jax._runtime.clock import Clock
+
+
+def ground(model: Model, atoms: Atoms | None, clock: Clock, by_value: bool = False) -> Graph:
+    if isinstance(model, FactorGraph):
+        return _ground_factor_graph(model, by_value, clock)
+    return _ground_theory(atoms or Atoms(model._theory), value_count(model), clock)
+
+
+def _ground_factor_graph(model: FactorGraph, by_value: bool, clock: Clock) -> Graph:
+    positions = np.arange(value_count(model))
+    if by_value:
+        # A file has no way to say that two tables are the same one.
+        first, label = classes(model_values(model))
+        positions = first[label]
+    own = np.split(positions, starts(np.array([table.size for table in model.tables], np.int64))[1:])
+    pairs = list(zip(model.factors, own, strict=False))
+    groups = [
+        (f.scopes, at.reshape(-1, *f._shape)) for f, at in pairs if isinstance(f, Factors) and len(f.scopes)
+    ]
+    counted = [(f.scope, at) for f, at in pairs if isinstance(f, Cardinality)]
+    circuit, bits, count = adders([scope for scope, _ in counted], len(model.domain_sizes), clock)
+    for inputs, scopes in circuit.items():
+        if len(scopes):
+            groups.append((scopes, np.where(adder_table(inputs), NOTHING, positions[-1])[None]))
+    for factor, scope in bits.items():
+        table = np.append(counted[factor][1], np.full(2 ** len(scope), NOTHING))[: 2 ** len(scope)]
+        groups.append((np.array([scope]), table.reshape(1, *[2] * len(scope))))
+    added, terms = count - len(model.domain_sizes), []
+    observed, sizes = (
+        np.append(model._observed.array, np.full(added, -1)),
+        np.append(model.domain_sizes, np.full(added, 2)),
+    )
+    for scopes, tables in groups:
+        clock.check()
+        keys, table = np.where(observed[scopes] < 0, scopes, OBSERVED), np.arange(len(scopes)) % len(tables)
+        # Where nothing is observed, the state is -1, which is OWN_STATE.
+        terms += collapse(
+            Terms(tables, table, np.ones(len(scopes)), keys, observed[scopes], tables.shape[1:]), clock=clock
+        )
+    keys = np.flatnonzero(observed < 0)
+    return merge(terms, keys, sizes[keys], np.ones(len(keys)), 0 * keys, len(positions), clock)
+
+
+def weight_positions(theory: Theory, hard: int) -> list[int]:
+    """Where each formula's weight is among the model's values."""
+    soft = np.cumsum([not formula.hard for formula in theory.formulas]) - 1
+    return [hard if formula.hard else int(at) for formula, at in zip(theory.formulas, soft, strict=True)]
+
+
+def evidence_terms(atoms: Atoms, hard: int) -> list[Terms]:
+    """Soft evidence, and the states of `!` arguments that the evidence rules out."""
+    theory, terms = atoms.theory, []
+    offset, constants = sum(not formula.hard for formula in theory.formulas), [np.array([hard - 1])]
+
+    def add_unary(family: Family, listed: Ints, positions: Ints, truth: int = TRUE) -> None:
+        keys, states = family.locate(listed)
+        distinct, table = np.unique(positions, return_inverse=True)
+        tables = np.where(np.arange(2) == truth, distinct[:, None], NOTHING)
+        unary = Terms(tables, table, np.ones(len(keys)), keys[:, None], states[:, None], (family.states,))
+        terms.extend(collapse(unary, family.predicate.place))
+
+    for name in sorted(theory.soft_atoms):
+        listed = theory.soft_atoms[name]
+        status, positions = atoms.relations[name].lookup(listed), offset + np.arange(len(listed))
+        scored_if = np.where(theory.soft_negated.get(name, np.zeros(len(listed), bool)), FALSE, TRUE)
+        constants.append(positions[status == scored_if])
+        for truth in (TRUE, FALSE) if name in theory.soft_negated else (TRUE,):
+            chosen = (status == UNKNOWN) & (scored_if == truth)
+            add_unary(atoms.families[name], listed[chosen], positions[chosen], truth)
+        offset += len(listed)
+    for name, family in atoms.families.items():
+        if family.predicate.exclusive:
+            relation = atoms.relations[name]
+            keys = np.unique(family.locate(relation.exceptions)[0])
+            owner, states = runs(0, np.full(len(keys), family.states))
+            listed = family.atoms(keys[owner], states)
+            status = relation.lookup(listed).reshape(len(keys), family.states)
+            denied = ((status == FALSE) & (status == UNKNOWN).any(1, keepdims=True)).ravel()
+            add_unary(family, listed[denied], np.full(denied.sum(), hard))
+    positions = join(constants)
+    each = np.arange(len(positions))
+    return [*terms, Terms.plain(positions, each, np.ones(len(each)), np.zeros((len(each), 0), np.int64))]
+
+
+def unknown_variables(atoms: Atoms, name: str) -> int:
+    family, relation = atoms.families[name], atoms.relations[name]
+    if not family.predicate.exclusive:
+        return atoms.unknown_count(name)
+    if relation.default == UNKNOWN:
+        return family.count - int((relation.status == TRUE).sum())
+    return len(unique(family.locate(atoms.unknown(name))[0]))
+
+
+def _ground_theory(atoms: Atoms, value_count: int, clock: Clock) -> Graph:
+    hard = value_count - 1
+    grounder = Grounder(atoms, hard, clock)
+    grounder.add_formulas(zip(atoms.theory.formulas, weight_positions(atoms.theory, hard), strict=True))
+    terms = [*grounder.terms, *evidence_terms(atoms, hard)]
+    return theory_graph(atoms, terms, listed_keys([atoms.pinned], terms, clock), value_count, {}, clock)
+
+
+def listed_keys(held: list[Ints], terms: list, clock: Clock) -> Ints:
+    """The keys that are held or are in a term."""
+    found = list(held)
+    for part in terms:
+        clock.check()
+        found.append(unique(part.keys))
+    return unique(join(found))
+
+
+def theory_graph(
+    atoms: Atoms, terms: list, keys: Ints, value_count: int, rests: dict[str, Ints], clock: Clock
+) -> Graph:
+    """A predicate's variables that are not in `keys` are one variable, whose key follows all atoms'.
+
+    The predicates in `rests` have several such variables, with those keys, which come last of all.
+    """
+    families, names = list(atoms.families.values()), list(atoms.families)
+    if len(keys) > _limits.VARIABLES:
+        raise LimitError(f"the model has {len(keys):,} unknown atoms, and the limit is {_limits.VARIABLES:,}")
+    kinds = np.searchsorted([family.first_key + family.count for family in families], keys, "right")
+    touched = np.bincount(kinds, minlength=len(families))
+    untouched = np.array(
+        [0 if n in rests else unknown_variables(atoms, n) - touched[i] for i, n in enumerate(names)]
+    )
+    free, at = np.flatnonzero(untouched), np.searchsorted(keys, atoms.end_key)
+    copies = np.append(
+        np.insert(np.ones(len(keys)), at, untouched[free]), np.zeros(sum(map(len, rests.values())))
+    )
+    keys = join([np.insert(keys, at, atoms.end_key + free), *rests.values()])
+    kinds = join([np.insert(kinds, at, free), *(np.full(len(rests[n]), names.index(n)) for n in rests)])
+    sizes = np.array([*(family.states for family in families), 2])[kinds]
+    return merge(terms, keys, sizes, copies, kinds, value_count, clock)
+
+
+def variables_of(graph: Graph, atoms: Atoms, name: str, keys: Ints) -> Ints:
+    """The graph's variable for each of a predicate's unknown keys."""
+    found = find(graph.keys, keys)
+    untouched = find(graph.keys, np.array(atoms.end_key + list(atoms.families).index(name)))
+    return np.where(found < 0, untouched, found)

@@ -1,0 +1,288 @@
+"""First-order variable elimination, by the cheapest rule that applies.
+
+A factor is a tensor that is scored once for each way to give its logical variables distinct
+constants of their clusters. The rules are:
+
+- *Inversion*: sum out an atom that has all its factors' logical variables, and raise the result to a power.
+- *Counting*: split a cluster by the state of a one-variable atom. The parts' sizes are a histogram, which
+  is an axis of later tensors and is summed out last, as in C-FOVE.
+- *Tallying*: sum out the atoms under a quantifier or counting term, keeping only how many are true.
+- *Grounding*: split a small cluster into its constants, when nothing else applies.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lifted_jax._errors import LimitError
+from lifted_jax._lift.counting.histograms import histograms, log_assignments
+from lifted_jax._lift.counting.slots import Slot, Variable, canonical_names, orbit, rename, renamed, slots_of
+from lifted_jax._lift.counting.tally import Tally
+from lifted_jax._lift.counting.tape import Axis, Known, Tape, Tensor, entries
+
+MOST_FACTORS = 800
+_MOST_GROUNDED = 30  # constants in a cluster
+_COUNTING_COST = 10_000  # at least: a histogram enlarges every later table, so small steps go first
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Interchangeable constants. Its size may depend on histograms."""
+
+    size: Known
+    most: int
+    single: bool = False  # whether it is always one constant, so that its variable is no logical variable
+
+
+class Split(NamedTuple):
+    cluster: int
+    parts: list[int]
+    counted: Slot | None  # the atom whose states the parts have, or None if the cluster was grounded
+
+
+class Elimination(NamedTuple):
+    joined: Tensor
+    axes: list[Axis]  # that were summed out of it
+
+
+class _Move(NamedTuple):
+    cost: float  # about the entries that it needs
+    tie_break: int
+    apply: Callable[[], None]
+
+
+class Stuck(LimitError):
+    """No rule applies to the predicates with these names."""
+
+    def __init__(self, names: set[str]) -> None:
+        super().__init__("no lifted rule applies")
+        self.names = names
+
+
+class Planner:
+    """Records an elimination on a tape. `eliminations` and `splits` are what decoding a best world needs."""
+
+    def __init__(self, tape: Tape, sizes: list[int], tallies: dict[str, Tally]) -> None:
+        self.tape = tape
+        self.tallies = dict(tallies)  # those still to do, by the counted predicate
+        self.clusters = [Cluster(Known((), float(size)), size, size == 1) for size in sizes]
+        self.factors: list[Tensor] = []
+        self.eliminations: list[Elimination] = []
+        self.splits: list[Split] = []
+
+    def variables(self, *axes: Axis) -> set[Variable]:
+        """The logical variables of these axes."""
+        slots = (axis for axis in axes if isinstance(axis, Slot))
+        return {v for slot in slots for v in slot.arguments if not self.clusters[v[0]].single}
+
+    def add(self, tensor: Tensor, variables: Iterable[Variable]) -> None:
+        """Adds a factor on these logical variables. Those that it does not use become a power."""
+        used = self.variables(*tensor.axes)
+        unused = {v for v in variables if not self.clusters[v[0]].single} - used
+        self.factors.append(self.tape.scale(tensor, self._groundings(unused, used)) if unused else tensor)
+        if len(self.factors) > MOST_FACTORS:
+            raise LimitError(f"counting needs over {MOST_FACTORS} factors")
+
+    def plan(self) -> Tensor:
+        """Eliminates everything, and returns the scalar that is left."""
+        while self.tallies or any(self.variables(*factor.axes) for factor in self.factors):
+            move = min(self._moves(), key=lambda move: (move.cost, move.tie_break), default=None)
+            if move:
+                move.apply()
+            else:
+                self._ground()
+        while holders := self._holders():
+            self._invert(*min(holders.items(), key=lambda item: entries(item[1])))
+        return self.tape.add([self.tape.constant(Known((), 0.0)), *self.factors])
+
+    def _holders(self) -> dict[Axis, list[Tensor]]:
+        """The factors of each orbit or histogram."""
+        holders = defaultdict(list)
+        for factor in self.factors:
+            for key in dict.fromkeys(map(orbit, factor.axes)):
+                holders[key].append(factor)
+        return holders
+
+    def _remove(self, factors: list[Tensor]) -> None:
+        gone = set(map(id, factors))
+        self.factors = [factor for factor in self.factors if id(factor) not in gone]
+
+    def _groundings(self, variables: set[Variable], given: set[Variable]) -> Known:
+        """The number of ways to choose distinct constants for the variables, after those given."""
+        count = Known((), 1.0)
+        chosen = [cluster for cluster, _ in given]
+        for cluster, _ in sorted(variables - given):
+            taken = Known((), chosen.count(cluster))
+            size = self.clusters[cluster].size
+            count = self.tape.compute(
+                lambda n, size, taken: n * np.maximum(size - taken, 0), count, size, taken
+            )
+            chosen.append(cluster)
+        return count
+
+    # Choosing a rule
+
+    def _moves(self) -> Iterator[_Move]:
+        for name in self.tallies:
+            groups = self._tally_groups(name)
+            if groups is not None:
+                # Inverting a private atom first keeps it out of the tally's table.
+                width = max(self._tally_width(orbits) for orbits in groups.values())
+                yield _Move(min(width, _COUNTING_COST - 2), 0, partial(self._tally, name, groups))
+        awaited = {tally.result for tally in self.tallies.values()}
+        for key, factors in self._holders().items():
+            self.tape.clock.check()
+            if isinstance(key, Slot) and key.name not in awaited:
+                yield from self._inversion_move(key, factors)
+                yield from self._counting_move(key, factors)
+
+    def _inversion_move(self, key: Slot, factors: list[Tensor]) -> Iterator[_Move]:
+        if key.name in self.tallies:
+            return
+        # A ground atom waits for the end, unless it would widen a tally.
+        ground = not self.variables(key)
+        if ground and not any(slots_of(name, factor) for name in self.tallies for factor in factors):
+            return
+        parts, _ = self._inversion(key, factors)
+        if not parts:
+            return
+        if not self._entangled(parts):
+            yield _Move(entries(parts), 1, partial(self._invert, key, factors))
+        elif not ground:
+            yield _Move(max(entries(parts), _COUNTING_COST - 1), 1, partial(self._invert, key, factors))
+
+    def _counting_move(self, key: Slot, factors: list[Tensor]) -> Iterator[_Move]:
+        variables = self.variables(key)
+        tally = self.tallies.get(key.name)
+        if len(variables) != 1 or (tally and tally.counted < len(key.arguments)):
+            return
+        cluster = self.clusters[min(variables)[0]]
+        states = next(factors[0].length(axis) for axis in factors[0].axes if orbit(axis) == key)
+        widest = max(entries([factor, cluster.size]) for factor in factors)
+        cost = 100 * math.comb(cluster.most + states - 1, states - 1) * widest
+        if tally:
+            cost *= 100  # it can be tallied for less once the atoms that define it are counted
+        yield _Move(_COUNTING_COST + cost, -len(factors), partial(self._count, key, states))
+
+    def _entangled(self, factors: list[Tensor]) -> bool:
+        """Whether their product has two atoms of one tally, which that rule cannot take."""
+        return any(len({slot for f in factors for slot in slots_of(name, f)}) > 1 for name in self.tallies)
+
+    # Inversion
+
+    def _inversion(self, key: Axis, factors: list[Tensor]) -> tuple[list[Tensor], int]:
+        """The factors of one ground atom, and how many atoms of its orbit they tie together.
+
+        There are no factors if the rule does not apply.
+        """
+        parts = []
+        tied = False
+        for factor in factors:
+            own: list[Any] = [axis for axis in factor.axes if orbit(axis) == key]
+            if any(self.variables(axis) != self.variables(*factor.axes) for axis in own):
+                return [], 0
+            parts.append(
+                renamed(factor, canonical_names(own[0].arguments)) if isinstance(key, Slot) else factor
+            )
+            tied |= len(own) > 1
+        if not tied:
+            return parts, 1
+        # Atoms such as F(x, y) and F(y, x) are summed out together.
+        variables = sorted(self.variables(key))
+        renamings = [dict(zip(variables, order, strict=True)) for order in itertools.permutations(variables)]
+        renamings = [names for names in renamings if all(old[0] == new[0] for old, new in names.items())]
+        return [renamed(part, names) for names in renamings for part in parts], len(renamings)
+
+    def _invert(self, key: Axis, factors: list[Tensor]) -> None:
+        parts, orders = self._inversion(key, factors)
+        joined = self.tape.add(parts)
+        axes = [axis for axis in joined.axes if orbit(axis) == key]
+        self.eliminations.append(Elimination(joined, axes))
+        result = self.tape.eliminate(joined, axes)
+        if orders > 1:
+            result = self.tape.scale(result, Known((), 1 / orders))
+        self._remove(factors)
+        self.add(result, self.variables(key))
+
+    # Counting and grounding
+
+    def _count(self, key: Slot, states: int) -> None:
+        number = min(self.variables(key))[0]
+        cluster = self.clusters[number]
+        counts = histograms(self.tape, cluster.size, cluster.most, states, ("histogram", len(self.clusters)))
+        self.factors.append(log_assignments(self.tape, cluster.size, counts))
+        if key.name in self.tallies:
+            self.tallies[key.name].settled.append(counts[1])
+        self._split(number, [Cluster(count, cluster.most) for count in counts], key)
+
+    def _ground(self) -> None:
+        slots = [key for key in self._holders() if isinstance(key, Slot) and self.variables(key)]
+        left = {cluster: self.clusters[cluster] for cluster, _ in sorted(self.variables(*slots))}
+        small = [number for number, c in left.items() if not c.size.axes and c.most <= _MOST_GROUNDED]
+        if not small or any(self._entangled([factor]) for factor in self.factors):
+            raise Stuck({slot.name for slot in slots})
+        number = min(small, key=lambda number: left[number].most)
+        self._split(number, [Cluster(Known((), 1.0), 1, single=True)] * left[number].most, None)
+
+    def _split(self, cluster: int, parts: list[Cluster], counted: Slot | None) -> None:
+        """Replaces each factor on the cluster by one for each way to put its variables in the parts."""
+        numbers = list(range(len(self.clusters), len(self.clusters) + len(parts)))
+        self.clusters += parts
+        self.splits.append(Split(cluster, numbers, counted))
+        affected = [f for f in self.factors if any(v[0] == cluster for v in self.variables(*f.axes))]
+        self._remove(affected)
+        for factor in affected:
+            variables = self.variables(*factor.axes)
+            own = sorted(v for v in variables if v[0] == cluster)
+            if counted:
+                choices = itertools.product(range(len(parts)), repeat=len(own))
+            else:
+                choices = itertools.permutations(range(len(parts)), len(own))
+            for choice in choices:
+                tensor = factor
+                for axis in factor.axes:
+                    if orbit(axis) == counted:
+                        tensor = self.tape.take(tensor, axis, choice[own.index(min(self.variables(axis)))])
+                names = {own[i]: (numbers[part], choice[:i].count(part)) for i, part in enumerate(choice)}
+                self.add(renamed(tensor, names), {names.get(v, v) for v in variables})
+
+    # Tallying
+
+    def _tally_groups(self, name: str) -> dict[tuple, dict[Slot, list[Tensor]]] | None:
+        """The counted atoms' factors, by the orbit of the free arguments and then by the atom's.
+
+        It is None unless those atoms are independent, given atoms on the free arguments alone.
+        """
+        groups: dict[tuple, dict[Slot, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
+        for factor in self.factors:
+            slots = slots_of(name, factor)
+            if not slots:
+                continue
+            slot = slots[0]
+            free = slot.arguments[self.tallies[name].counted :]
+            others = [axis for axis in factor.axes if axis != slot]
+            if len(slots) > 1 or not self.variables(*others) <= set(free):
+                return None
+            names = canonical_names(free + slot.arguments)
+            groups[tuple(names[v] for v in free)][rename(slot, names)].append(renamed(factor, names))
+        return groups or {(): {}}  # histograms may have counted them all
+
+    def _tally_width(self, orbits: dict[Slot, list[Tensor]]) -> int:
+        """The entries of the product of these factors, if all the counted atoms were one."""
+        return 2 * entries([factor for factors in orbits.values() for factor in factors]) // 2 ** len(orbits)
+
+    def _tally(self, name: str, groups: dict[tuple, dict[Slot, list[Tensor]]]) -> None:
+        tally = self.tallies.pop(name)
+        self._remove([factor for factor in self.factors if slots_of(name, factor)])
+        for free, group in groups.items():
+            orbits = [
+                (slot, self.tape.add(factors), self._groundings(self.variables(slot), set(free)))
+                for slot, factors in group.items()
+            ]
+            self.add(tally.factor(self.tape, orbits, free), free)

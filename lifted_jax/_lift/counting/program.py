@@ -1,0 +1,244 @@
+"""From a theory to a tape, and from atoms to their places among the tape's probes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from lifted_jax._arrays import Floats, Ints, Sparse, find_rows, join, starts
+from lifted_jax._errors import LimitError
+from lifted_jax._ground.grounding import evidence_terms, weight_positions
+from lifted_jax._ground.terms import NOTHING
+from lifted_jax._lift.counting.definitions import CountedBody, Definitions
+from lifted_jax._lift.counting.operations import Backend, Computed
+from lifted_jax._lift.counting.planner import MOST_FACTORS, Planner, Stuck
+from lifted_jax._lift.counting.slots import Slot, Variable
+from lifted_jax._lift.counting.tally import Tally
+from lifted_jax._lift.counting.tape import Known, Tape
+from lifted_jax._lift.parfactors import Lifter, base_clusters, base_tuples, can_lift
+from lifted_jax._lift.partition import Constants, Partition
+from lifted_jax._models import logic
+from lifted_jax._models.atoms import OWN_STATE, Atoms
+from lifted_jax._models.theory import FALSE, TRUE, Formula, Theory
+from lifted_jax._numerics import LOG_ZERO
+from lifted_jax._runtime.clock import Clock
+
+_TABLE_ENTRIES = 30_000_000  # by default, in one table
+_TOTAL_ENTRIES = 8 * _TABLE_ENTRIES
+_MOST_FORMULAS = 5000  # each takes about a millisecond to lift
+_MOST_SINGLED_OUT = 40
+_MOST_TUPLES = 2000  # of base clusters, in one formula
+
+
+def plan(
+    theory: Theory,
+    value_count: int,
+    maximising: bool,
+    max_entries: int | None,
+    clock: Clock,
+    *,
+    signed: bool = True,
+) -> "Program":
+    """A lifted elimination of the theory, with only positive terms if there is such a plan.
+
+    Args:
+        theory: The model without its numbers.
+        value_count: The length of the model's values, whose last is -inf.
+        maximising: Whether the plan is for MAP and not for ln Z.
+        max_entries: A limit on the entries of all tables, in place of the default ones.
+        clock: Its deadline ends the planning.
+        signed: Whether to fall back on Skolemisation, whose negative terms may cancel.
+
+    Raises:
+        LimitError: There is no plan within the limits.
+    """
+    if len(theory.formulas) > _MOST_FORMULAS or len(theory.predicates) > MOST_FACTORS:
+        raise LimitError(f"counting takes at most {_MOST_FORMULAS:,} formulas and {MOST_FACTORS} predicates")
+    quantified = [formula for formula in theory.formulas if logic.quantified(formula.tree)]
+    if maximising and quantified:
+        raise LimitError("MAP by counting takes no quantifier or counting term", quantified[0].place)
+
+    def program(definitions: Definitions) -> Program:
+        tape = Tape(maximising, max_entries or _TABLE_ENTRIES, max_entries or _TOTAL_ENTRIES, clock)
+        return Program(definitions, value_count, tape)
+
+    try:
+        return program(Definitions(theory, skolemise=False))
+    except LimitError:
+        skolemised = Definitions(theory, skolemise=True)
+        if not (signed and skolemised.negative):
+            raise
+    return program(skolemised)
+
+
+class Program:
+    """A planned elimination, as a function of potentials and probes.
+
+    A *probe* is added to one state of every atom of an orbit, so its derivative is an expected count.
+
+    Attributes:
+        forms: The potentials are this matrix times the model's values.
+        signed: Whether some terms are negative.
+        negations: The factors of -1 in each potential.
+        first: Where each orbit's probes begin.
+        copies: For each probe, the number of atoms in its orbit.
+        cost: The entries of all tables.
+        steps: The length of the tape.
+    """
+
+    def __init__(self, definitions: Definitions, value_count: int, tape: Tape) -> None:
+        theory = definitions.theory
+        formulas = [*theory.formulas, *definitions.negative]
+        self.tape = tape
+        self.signed = bool(definitions.negative)
+        self.atoms = Atoms(theory)
+        self.constants = Constants(self.atoms)
+        apart = _singled_out(self.atoms, self.constants)
+        self.base = base_clusters(formulas, self.atoms, self.constants, apart, list(theory.predicates))
+        self._ranks = self.base.ranks()
+        self._check_sizes(formulas)
+
+        # The log of -1 takes the last position among the model's values, and -inf moves up by one.
+        minus_one = value_count - 1
+        hard = value_count
+        self._lifter = Lifter(self.atoms, self.constants, self.base, hard, tape.clock)
+        positions = weight_positions(theory, hard) + [minus_one] * len(definitions.negative)
+        for formula, position in zip(formulas, positions, strict=True):
+            self._lifter.add_formula(formula, position)
+        formula_forms, parfactors = self._lifter.parfactors()
+        forms: Sparse = sparse.vstack([formula_forms, sparse.eye_array(hard + 1)], format="csr")
+        self.forms: Sparse = forms[:, np.delete(np.arange(hard + 1), minus_one)]
+        self.negations: Floats = forms[:, [minus_one]].toarray()[:, 0]
+
+        tallies = {body.name: self._tally(body) for body in definitions.bodies.values()}
+        self.planner = Planner(tape, self.base.sizes.tolist(), tallies)
+        whole = Partition(self.base.cluster, np.arange(len(self.base.sizes)))
+        for part in parfactors:
+            for row, example in zip(*whole.tuples(part.bases), strict=True):
+                atoms = [(name, example[list(variables)]) for name, variables in part.slots]
+                self._add(part.tables[part.table[row]], atoms, example)
+        self._add_evidence(formula_forms.shape[0], value_count)
+        self._probed: dict[str, tuple[Ints, int]] = {}  # a predicate's orbits, and the number of its first
+        self.first, self.copies = self._add_probes()
+        for body in definitions.bodies.values():
+            self._add_ranges(body, tallies[body.name])
+        try:
+            self.result = self.planner.plan()
+        except Stuck as stuck:
+            raise _blame(formulas, stuck.names) from None
+        self.cost = tape.cost
+        self.steps = len(tape.steps)
+
+    def variables(self, name: str | None, keys: Ints) -> Ints:
+        """The orbit of each of a predicate's atoms."""
+        assert name is not None
+        orbits, first = self._probed[name]
+        return first + find_rows(orbits, self.base.orbits(self.constants.of_keys(name, keys)))
+
+    def vector(self, xp: Any, potentials: Any, probes: Any) -> Any:
+        """What the tape is run on."""
+        potentials = xp.maximum(potentials, LOG_ZERO)
+        return xp.append(potentials + 1j * self.negations if self.signed else potentials, probes)
+
+    def run(self, backend: Backend, vector: Computed, constants: Sequence[Any]) -> Computed:
+        """The tape's result. JAX takes the constants as arguments, since it is slow to compile them in."""
+        return self.tape.run(backend, vector, constants, [self.result.step])[self.result.step]
+
+    def _check_sizes(self, formulas: list[Formula]) -> None:
+        cause = "this {} has too many atoms, variables or kinds of individual to count"
+        for name, family in self.atoms.families.items():
+            types = np.array([self.constants.types.index(k) for k in self.constants.key_types(name)], int)
+            if math.prod(self.base.children(types).tolist()) > _MOST_TUPLES:
+                raise LimitError(cause.format("predicate"), family.predicate.place)
+        for formula in formulas:
+            self.tape.clock.check()
+            tuples = base_tuples(formula, self.atoms, self.constants, self.base)
+            if tuples > _MOST_TUPLES or not can_lift(formula, self.atoms):
+                raise LimitError(cause.format("formula"), formula.place)
+
+    def _tally(self, body: CountedBody) -> Tally:
+        edges = body.edges()
+        # The closed form for "at least one" holds only for positive weights.
+        saturates = bool((edges <= 1).all()) and not self.signed
+        return Tally(body.counted, f"count {body.name}", edges, saturates)
+
+    def _logical_variables(self, example: Ints) -> tuple[Variable, ...]:
+        return tuple(zip(self.base.cluster[example].tolist(), self._ranks[example].tolist(), strict=True))
+
+    def _add(self, table: Ints, atoms: list[tuple[str, Ints]], example: Ints) -> None:
+        """Adds a factor, given by its places in the vector and one grounding. Evidence is applied to it."""
+        index: list[Any] = []
+        axes = []
+        for name, arguments in atoms:
+            local = arguments - self.constants.offsets(self.constants.key_types(name))
+            state = int(self._lifter.observed[name].lookup(local[None])[0])
+            index.append(slice(None) if state == OWN_STATE else state)
+            if state == OWN_STATE:
+                axes.append(Slot(name, self._logical_variables(arguments)))
+        tensor = self.tape.input(np.asarray(table[tuple(index)]), tuple(axes))
+        self.planner.add(tensor, self._logical_variables(example))
+
+    def _add_evidence(self, offset: int, value_count: int) -> None:
+        """Adds soft evidence and excluded states. The model's values begin at `offset` in the vector."""
+        names = list(self.atoms.families)
+        ends = [family.first_key + family.count for family in self.atoms.families.values()]
+        for terms in evidence_terms(self.atoms, value_count - 1):
+            positions: Any = np.where(terms.tables == value_count - 1, value_count, terms.tables)
+            tables = np.where(positions == NOTHING, 0, offset + positions)
+            for table, keys in zip(terms.table, terms.keys, strict=True):
+                own = [names[np.searchsorted(ends, key, "right")] for key in keys]
+                atoms = [(name, self.constants.of_keys(name, keys)[0]) for name in own]
+                self._add(tables[table], atoms, keys[:0])
+
+    def _add_probes(self) -> tuple[Ints, Floats]:
+        """Every orbit gets a factor, so that it is summed even if no formula has it."""
+        copies = []
+        states = []
+        for name, family in self.atoms.families.items():
+            examples = self.constants.examples(name, self.base)
+            self._probed[name] = self.base.orbits(examples), len(states)
+            for example in examples:
+                places = self.forms.shape[0] + sum(states) + np.arange(family.states)
+                self._add(places, [(name, example)], example)
+                copies.append(self.base.count(np.unique(example)[None])[0])
+                states.append(family.states)
+        return starts(np.array(states, np.int64)), np.repeat(copies, states)
+
+    def _add_ranges(self, body: CountedBody, tally: Tally) -> None:
+        """Ties the atom of each counting term to the tally's result."""
+        least = np.append(0, tally.edges)
+        for name, low, high in body.ranges:
+            holds = (low <= least) & (least <= high)
+            table = np.where(holds[:, None] == [False, True], 0.0, LOG_ZERO)
+            for variables in map(self._logical_variables, self.constants.examples(name, self.base)):
+                axes = Slot(tally.result, variables), Slot(name, variables)
+                self.planner.add(self.tape.constant(Known(axes, table)), variables)
+
+
+def _singled_out(atoms: Atoms, constants: Constants) -> Ints:
+    """The constants that evidence sets apart, beyond what they themselves are observed to be."""
+    found = np.zeros(0, np.int64)
+    for name, family in atoms.families.items():
+        relation = atoms.relations[name]
+        rows = [atoms.theory.soft_atoms.get(name, np.zeros((0, len(family.shape)), np.int64))]
+        if len(family.axes) > 1:
+            rows.append(relation.exceptions)
+        elif family.predicate.exclusive:
+            keys = family.locate(relation.exceptions)[0]
+            decided = np.isin(keys, keys[relation.status == TRUE])
+            excluding = (relation.status == FALSE) | (relation.default == FALSE)
+            rows.append(relation.exceptions[~decided & excluding])
+        found = np.unique(join([found, np.concatenate(rows) + constants.offsets(family.predicate.types)]))
+        if len(found) > _MOST_SINGLED_OUT:
+            cause = f"the evidence on {name} tells over {_MOST_SINGLED_OUT} individuals apart"
+            raise LimitError(cause, family.predicate.place)
+    return found
+
+
+def _blame(formulas: list[Formula], names: set[str]) -> LimitError:
+    """Names the formula with the most variables among those on the predicates that are left."""
+    involved = (f for f in formulas if names & {atom.predicate for atom in logic.atoms(f.tree)})
+    formula = max(involved, key=lambda formula: len(formula.types), default=formulas[0])
+    return LimitError(f"lifted elimination stops at the formula {formula.text!r}", formula.place)

@@ -1,0 +1,215 @@
+"""A recorded computation on log tensors with named axes, which runs on NumPy or on JAX."""
+
+import math
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lifted_jax._errors import LimitError
+from lifted_jax._lift.counting.operations import (
+    Add,
+    AtLeastOne,
+    Backend,
+    Computed,
+    LogSum,
+    Max,
+    Operation,
+    Scale,
+    Take,
+)
+from lifted_jax._numerics import ROUNDING
+from lifted_jax._runtime.clock import Clock
+
+Axis = Hashable
+Sizes = dict[Axis, int]
+_MOST_STEPS = 4000  # each is traced and compiled
+_VECTOR = -1  # in place of a step: the vector that the tape is run on
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """The result of a step."""
+
+    step: int
+    axes: tuple[Axis, ...]
+    shape: tuple[int, ...]
+
+    def renamed(self, rename: Callable[[Any], Axis]) -> "Tensor":
+        return Tensor(self.step, tuple(map(rename, self.axes)), self.shape)
+
+    def length(self, axis: Axis) -> int:
+        return self.shape[self.axes.index(axis)]
+
+
+@dataclass(frozen=True)
+class Known:
+    """A tensor that does not depend on the weights, such as the size of a cluster."""
+
+    axes: tuple[Axis, ...]
+    values: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.shape(self.values)
+
+
+def _sizes(part: Tensor | Known) -> Sizes:
+    return dict(zip(part.axes, part.shape, strict=True))
+
+
+def _joint_sizes(parts: Sequence[Tensor | Known]) -> Sizes:
+    """The axes of all the parts. Long ones go last, where they vectorise."""
+    sizes = {axis: size for part in parts for axis, size in _sizes(part).items()}
+    return dict(sorted(sizes.items(), key=lambda item: item[1]))
+
+
+def entries(parts: Sequence[Tensor | Known]) -> int:
+    """The size of the table that joins these parts."""
+    return math.prod(_joint_sizes(parts).values())
+
+
+class _Alignment(NamedTuple):
+    """Transposes and reshapes an array so that it broadcasts against a joint table."""
+
+    order: list[int]
+    shape: list[int]
+
+    @staticmethod
+    def of(axes: tuple[Axis, ...], joint: Sizes) -> "_Alignment":
+        order = [axes.index(axis) for axis in joint if axis in axes]
+        return _Alignment(order, [size if axis in axes else 1 for axis, size in joint.items()])
+
+    def __call__(self, array: Any) -> Any:
+        return array.transpose(self.order).reshape(self.shape)
+
+
+class _Step(NamedTuple):
+    operation: Operation
+    operands: list[int]
+    alignments: list[_Alignment] | None = None
+
+
+class _Constant(NamedTuple):
+    number: int
+    roundings: int  # its relative error, in units of ROUNDING
+
+
+class Tape:
+    """With `maximising`, sums are maxima. The limits are on the entries of one table, and of all."""
+
+    def __init__(self, maximising: bool, table_limit: int, total_limit: int, clock: Clock) -> None:
+        self.maximising = maximising
+        self.table_limit = table_limit
+        self.total_limit = total_limit
+        self.clock = clock
+        self.cost = 0
+        self.steps: list[_Step | _Constant] = []
+        self.constants: list[np.ndarray] = []
+
+    def check(self, size: int, tables: int = 1) -> None:
+        """Refuses tables of this size before they are allocated, if they are too large or too late."""
+        self.clock.check()
+        if size > self.table_limit:
+            # A count of histograms may be past the range of floats.
+            needs = f"{size:.3g}" if size < 1e300 else "over 1e300"
+            raise LimitError(
+                f"counting needs a table of {needs} entries, and the limit is {self.table_limit:,}"
+            )
+        if self.cost + tables * size > self.total_limit:
+            raise LimitError(f"counting needs over {self.total_limit:,} table entries in all")
+
+    def _record(self, step: _Step | _Constant, sizes: Sizes) -> Tensor:
+        size = math.prod(sizes.values())
+        self.check(size)
+        if len(self.steps) > _MOST_STEPS:
+            raise LimitError(f"counting needs over {_MOST_STEPS:,} steps")
+        self.steps.append(step)
+        self.cost += size
+        return Tensor(len(self.steps) - 1, tuple(sizes), tuple(sizes.values()))
+
+    def _combine(self, operation: Operation, parts: Sequence[Tensor]) -> Tensor:
+        joint = _joint_sizes(parts)
+        alignments = [_Alignment.of(part.axes, joint) for part in parts]
+        return self._record(_Step(operation, [part.step for part in parts], alignments), joint)
+
+    def compute(self, function: Callable[..., Any], *parts: Known) -> Known:
+        """Applies an elementwise function now, and records nothing."""
+        joint = _joint_sizes(parts)
+        self.check(entries(parts))
+        found = function(*(_Alignment.of(part.axes, joint)(np.asarray(part.values)) for part in parts))
+        return Known(tuple(joint), np.broadcast_to(found, tuple(joint.values())))
+
+    def constant(self, known: Known, roundings: int = 0) -> Tensor:
+        self.constants.append(np.asarray(known.values))
+        return self._record(_Constant(len(self.constants) - 1, roundings), _sizes(known))
+
+    def input(self, index: np.ndarray, axes: tuple[Axis, ...]) -> Tensor:
+        """Entries of the vector that the tape is run on."""
+        return self._record(_Step(Take(0, index), [_VECTOR]), _sizes(Known(axes, index)))
+
+    def add(self, parts: Sequence[Tensor]) -> Tensor:
+        if len(parts) == 1:
+            return parts[0]
+        # Small parts are added to each other before they are broadcast.
+        return self._combine(Add(), sorted(parts, key=lambda part: math.prod(part.shape)))
+
+    def scale(self, tensor: Tensor, factor: Known) -> Tensor:
+        return self._combine(Scale(), [tensor, self.constant(factor)])
+
+    def at_least_one(self, false: Tensor, true: Tensor, atoms: Known) -> Tensor:
+        return self._combine(AtLeastOne(), [false, true, self.constant(atoms)])
+
+    def eliminate(self, tensor: Tensor, axes: Sequence[Axis]) -> Tensor:
+        positions = tuple(tensor.axes.index(axis) for axis in axes)
+        operation = Max(positions) if self.maximising else LogSum(positions)
+        left = {axis: size for axis, size in _sizes(tensor).items() if axis not in axes}
+        return self._record(_Step(operation, [tensor.step]), left)
+
+    def take(self, tensor: Tensor, axis: Axis, index: Known | int) -> Tensor:
+        """Replaces an axis by those of the index."""
+        position = tensor.axes.index(axis)
+        sizes = list(_sizes(tensor).items())
+        if isinstance(index, Known):
+            sizes[position : position + 1] = _sizes(index).items()
+            step = _Step(Take(position), [tensor.step, self.constant(index).step])
+        else:
+            del sizes[position]
+            step = _Step(Take(position, index), [tensor.step])
+        return self._record(step, dict(sizes))
+
+    def run(
+        self,
+        backend: Backend,
+        vector: Computed,
+        constants: Sequence[Any],
+        wanted: Collection[int],
+        clock: Clock | None = None,
+    ) -> dict[int, Computed]:
+        """The results of the wanted steps, with errors and doubts if the vector has them."""
+        uses = [step.operands if isinstance(step, _Step) else [] for step in self.steps]
+        last_use = {operand: number for number, operands in enumerate(uses) for operand in operands}
+        results = {_VECTOR: vector}
+        for number, step in enumerate(self.steps):
+            if clock:
+                clock.check()
+            if isinstance(step, _Constant):
+                results[number] = _tracked_like(vector, constants[step.number], step.roundings)
+                continue
+            operands = [results[operand] for operand in step.operands]
+            if step.alignments:
+                operands = [part.map(align) for part, align in zip(operands, step.alignments, strict=True)]
+            results[number] = step.operation.apply(backend, *operands)
+            for operand in set(step.operands):
+                if last_use[operand] == number and operand not in wanted:
+                    del results[operand]
+        return {number: results[number] for number in wanted}
+
+
+def _tracked_like(vector: Computed, constant: Any, roundings: int) -> Computed:
+    if vector.error is None:
+        return Computed(constant)
+    zeros = np.broadcast_to(0.0, constant.shape)
+    error = roundings * ROUNDING * abs(constant) if roundings else zeros
+    return Computed(constant, error, None if vector.doubt is None else zeros)

@@ -1,0 +1,45 @@
+"""Connected components that are copies of one another, so that each shape is solved once."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from lifted_jax._arrays import Bools, Ints, classes, join, ragged_classes, runs, starts, totals
+from lifted_jax._ground.graph import Graph
+from lifted_jax._lift.colouring import stable_colouring, unary_classes
+from lifted_jax._runtime.clock import Clock
+
+
+def fold(graph: Graph, late: Bools, clock: Clock) -> tuple[Graph, Ints]:
+    """One component of each shape, whose variables have the copies of all, and each variable's stand-in.
+
+    Colours only suggest how to line two components up. They are merged if their factors then agree exactly.
+    """
+    count, component = sparse.csgraph.connected_components(graph.adjacency, directed=False)
+    if count < 3:
+        return graph, np.arange(len(graph.sizes))
+    clock.check()
+    colour = stable_colouring(graph, classes(np.column_stack([late, graph.kinds, graph.sizes]))[1], clock)
+    order, first = np.lexsort((colour, component)), starts(np.bincount(component))
+    place = np.argsort(order) - first[component]
+    owners, items = [component], [classes(np.column_stack([place, late, unary_classes(graph)]))[1]]
+    for block in graph.blocks:
+        clock.check()
+        local = np.sort(block.roles[block.template] * len(place) + place[block.scopes], axis=1)
+        owners.append(component[block.scopes[:, 0]])
+        items.append(items[-1].max() + 1 + classes(np.column_stack([block.template, local]))[1])
+    clock.check()
+    owner, item = join(owners), join(items)
+    example, shape = ragged_classes(starts(np.bincount(owner)), item[np.lexsort((item, owner))])
+    clock.check()
+    kept, stand_in = np.unique(order[first[example[shape[component]]] + place], return_inverse=True)
+    is_example, blocks = np.isin(np.arange(count), example), []
+    for block, owner in zip(graph.blocks, owners[1:], strict=True):
+        rows = is_example[owner]
+        changes = {"template": block.template[rows], "multiplicity": block.multiplicity[rows]}
+        blocks.append(replace(block, scopes=stand_in[block.scopes[rows]], **changes))
+    unary = graph.unary[runs(graph.first_state[kept], graph.sizes[kept])[1]]
+    copies = totals(stand_in, graph.copies, len(kept))
+    fields = graph.keys[kept], graph.sizes[kept], copies, graph.kinds[kept], unary, tuple(blocks)
+    return Graph(graph.forms, graph.constant, *fields), stand_in

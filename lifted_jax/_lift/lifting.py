@@ -1,0 +1,221 @@
+"""The lifted model of a graph under a colouring (thesis sections 3.2 to 3.4).
+
+A *region* is a class of factors with one template on the same nodes. A *separator* is a class of a
+region's axes with one node and one role; it carries a shift. A *member* is a class of a node's
+variables with the same unary table and the same count of each separator.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lifted_jax._arrays import (
+    Bools,
+    Floats,
+    Ints,
+    Sparse,
+    classes,
+    groups,
+    join,
+    row_classes,
+    runs,
+    scramble,
+    starts,
+    summed,
+    totals,
+)
+from lifted_jax._ground.graph import Block, Graph
+from lifted_jax._lift.colouring import unary_classes
+
+Scope = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """Regions of one shape, with their axes in elimination order."""
+
+    tables: Ints
+    separators: Ints
+    multiplicity: Floats
+    template: Ints  # numbered across the graph's blocks
+    joinable: Bools
+    wide: bool
+
+    @property
+    def cost(self) -> int:
+        return 4 * self.separators.size if self.wide else self.tables.size
+
+
+@dataclass(frozen=True, eq=False)
+class Uniform:
+    """Factors that each stand for all groundings on some nodes, and then groundings to take out of those."""
+
+    block: Block  # its scopes are nodes, or -1 where no atom is unknown
+    counts: Floats  # of each axis, for each atom of its node
+    removed: Ints  # the variables of those taken out, or -1 for an observed atom
+    joinable: Bools
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Mini-buckets. Their separators run from `first_separator`: one each, then the messages of `last`."""
+
+    scopes: list[Scope]
+    multiplicity: Floats
+    factors: list[Regions]
+    items: list[Scope]  # of the factors, and then of the messages of `senders`
+    home: Ints  # the mini-bucket of each item
+    senders: Ints
+    last: Ints
+    horizontal: list[tuple[int, int, Scope]]
+    first_separator: int
+
+
+@dataclass(frozen=True, eq=False)
+class Lifted:
+    forms: Sparse
+    constant: int
+    sizes: Ints  # of the nodes
+    regions: tuple[Regions, ...]
+    separator_node: Ints
+    separator_role: Ints
+    member_node: Ints  # sorted
+    member_copies: Floats
+    unary: Ints  # a form for each state of each member
+    # The counts M of equation 3.10, as a part common to a separator's node, and the rest by member.
+    common: Floats
+    counts: Sparse
+    tree: Tree | None = None
+
+    @cached_property
+    def first_state(self) -> Ints:
+        return starts(self.sizes[self.member_node])
+
+    @cached_property
+    def members(self) -> Ints:
+        """How many each node has."""
+        return np.bincount(self.member_node, minlength=len(self.sizes))
+
+    @cached_property
+    def cost(self) -> int:
+        sizes = self.sizes.tolist()
+        joined = sum(math.prod(sizes[v] for v in scope) for scope in self.tree.scopes) if self.tree else 0
+        return len(self.unary) + sum(regions.cost for regions in self.regions) + joined
+
+    def separator_names(self, node_names: Ints) -> Ints:
+        """A hash of each separator. Under its nodes' parents' names, it is its parent's hash."""
+        own = scramble(scramble(node_names[self.separator_node]) + self.separator_role.astype(np.uint64))
+        names = np.zeros(len(own), np.uint64)
+        for regions in self.regions:
+            whole = scramble(own[regions.separators].sum(1) + scramble(regions.template))
+            names[regions.separators] = whole[:, None] + own[regions.separators]
+        return names
+
+
+class _Classifier:
+    """Numbers regions and separators, block by block."""
+
+    def __init__(self) -> None:
+        self.templates = self.separators = 0
+        self.nodes: list[Ints] = []
+        self.roles: list[Ints] = []
+        self.by_shape: dict[tuple, list[tuple]] = defaultdict(list)
+
+    def add(self, block: Block, nodes: Ints, joinable: Bools) -> Ints:
+        """The separator of each axis of each factor, or -1 where a region's factors cancel."""
+        roles = block.roles[block.template]
+        order = np.argsort(roles * (nodes.max(initial=0) + 2) + nodes, axis=1)
+        nodes = np.take_along_axis(nodes, order, 1)
+        first, region = classes(np.column_stack([block.template, nodes]))
+        multiplicity = totals(region, block.multiplicity, len(first))
+        kept = (multiplicity > 0) & (nodes[first] >= 0).all(1)
+        joinable = np.bincount(region[~joinable], minlength=len(first))[kept] == 0
+        first, multiplicity, region = (
+            first[kept],
+            multiplicity[kept],
+            np.where(kept, np.cumsum(kept) - 1, -1)[region],
+        )
+        nodes, roles, template = nodes[first], roles[first], block.template[first]
+        new = (np.diff(nodes, prepend=-1) != 0) | (np.diff(roles, prepend=-1) != 0)
+        separators = self.separators + np.cumsum(new).reshape(new.shape) - 1
+        self.nodes.append(nodes[new])
+        self.roles.append(roles[new])
+        turns = np.argsort(nodes, axis=1, kind="stable")
+        ordered = np.take_along_axis(separators, turns, 1)
+        for rows in [np.arange(len(first))] if block.wide else groups(turns):
+            tables = block.templates[template[rows]]
+            tables = tables if block.wide else tables.transpose(0, *(turns[rows[0]] + 1))
+            found = tables, ordered[rows], multiplicity[rows], self.templates + template[rows], joinable[rows]
+            self.by_shape[block.wide, nodes.shape[1], tables.shape[1:]].append(found)
+        self.templates += len(block.templates)
+        self.separators += int(new.sum())
+        own = np.empty_like(order)
+        np.put_along_axis(own, order, np.vstack([separators, np.full(order.shape[1], -1)])[region], 1)
+        return own
+
+    def regions(self) -> tuple[Regions, ...]:
+        return tuple(
+            Regions(*(np.concatenate(arrays) for arrays in zip(*found, strict=True)), wide=wide)  # pyright: ignore
+            for (wide, *_), found in self.by_shape.items()
+        )
+
+
+def _factor_out(counts: Sparse, separator_node: Ints, members: Ints) -> tuple[Floats, Sparse]:
+    """Takes out the counts that all members of a node share."""
+    listed, size = counts.tocoo(), counts.shape[1]
+    example = np.zeros(size)
+    example[listed.col] = listed.data
+    agreeing = np.bincount(listed.col, listed.data == example[listed.col], size)
+    shared = agreeing == members[separator_node]
+    kept = ~shared[listed.col]
+    return example * shared, summed(listed.row[kept], listed.col[kept], listed.data[kept], counts.shape)
+
+
+def lift(
+    graph: Graph, node: Ints, uniforms: Sequence[Uniform] = (), copied: bool = False
+) -> tuple[Lifted, Ints]:
+    """The lifted model, and each variable's member. `copied` says that nodes tie only copies of whole components."""
+    classifier, alone = _Classifier(), (np.bincount(node, graph.copies)[node] == 1) | copied
+    separators = [
+        classifier.add(b, node[b.scopes], alone[b.scopes].all(1) & (not b.wide)) for b in graph.blocks
+    ]
+    variables = [block.scopes for block in graph.blocks]
+    amounts = [np.repeat(block.multiplicity, block.scopes.shape[1]) for block in graph.blocks]
+    shared = []
+    for part in uniforms:
+        joinable = np.append(part.joinable, np.zeros(len(part.removed), bool))
+        whole, removed = np.split(classifier.add(part.block, part.block.scopes, joinable), [len(part.counts)])
+        kept = (removed >= 0) & (part.removed >= 0)
+        shared.append((whole[whole >= 0], np.rint(part.counts[whole >= 0])))
+        separators.append(removed[kept])
+        variables.append(part.removed[kept])
+        amounts.append(-np.ones(kept.sum()))
+    counts = summed(
+        join(variables), join(separators), join(amounts, np.float64), (len(node), classifier.separators)
+    )
+    shared = totals(
+        join(s for s, _ in shared), join((c for _, c in shared), np.float64), classifier.separators
+    )
+    first, member = classes(np.column_stack([node, unary_classes(graph), row_classes(counts)[1]]))
+    sizes = np.zeros(node.max(initial=-1) + 1, np.int64)
+    sizes[node] = graph.sizes
+    separator_node = join(classifier.nodes)
+    common, counts = _factor_out(counts[first], separator_node, np.bincount(node[first]))
+    lifted = Lifted(
+        graph.forms,
+        graph.constant,
+        sizes,
+        classifier.regions(),
+        separator_node,
+        join(classifier.roles),
+        node[first],
+        np.bincount(member, graph.copies).astype(np.float64),
+        graph.unary[runs(graph.first_state[first], graph.sizes[first])[1]],
+        common + shared,
+        counts,
+    )
+    return lifted, member

@@ -1,0 +1,1 @@
+"""From a lifted model to the padded arrays of its decomposition bound."""

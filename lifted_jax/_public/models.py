@@ -1,0 +1,134 @@
+"""The models, as Equinox modules whose leaves are their real numbers. Each extends a plain record."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float
+
+from lifted_jax._formats import read as formats
+from lifted_jax._formats.mln.reader import read_mln, with_table
+from lifted_jax._formats.options import Options
+from lifted_jax._formats.source import Paths, Source
+from lifted_jax._models import factor_graph, mln
+from lifted_jax._models.model import Model
+from lifted_jax._models.record import rebuilt
+from lifted_jax._models.theory import Theory
+from lifted_jax._models.values import Frozen, Values, as_values
+
+
+class MLN(mln.MLN, eqx.Module):
+    """Weighted first-order formulas over finite domains, with evidence.
+
+    A world scores the sum of weight × true groundings. The leaves of this pytree are `weights`, one
+    for each soft formula, and the log-odds of the soft evidence. Make one with `MLN.parse` or
+    `lifted_jax.read`; the `with_` methods return changed copies.
+    """
+
+    weights: Float[Values, " formulas"]
+    _log_odds: dict[str, Float[Values, " atoms"]]
+    _theory: Theory = eqx.field(static=True)
+
+    @staticmethod
+    def parse(
+        text: str,
+        *,
+        query: str | Iterable[str] | None = None,
+        open: str | Iterable[str] = (),
+        closed: str | Iterable[str] = (),
+        semantics: str = "formula",
+        dialect: str | None = None,
+    ) -> "MLN":
+        """Reads a model in Alchemy's syntax. The options are those of `lifted_jax.read`."""
+        options = Options(query, open, closed, semantics, dialect)
+        return as_module(read_mln([Source.of("<text>", text)], [], options))
+
+    def with_table(self, terms: Sequence[str], log_table: Any) -> "MLN":
+        """Adds a parfactor: each grounding of the terms scores an entry of the table.
+
+        A term is a formula such as `Knows(x, y)`, with an axis for false and true, or a counting term
+        such as `#x[Knows(x, y)]`, whose axis is the count; its last entry also serves larger counts.
+        Each finite entry becomes a weight, and each -inf a hard formula.
+        """
+        return as_module(
+            with_table(self, list(terms), np.asarray(as_values(log_table, "log_table", zeros=True)))
+        )
+
+
+class Factors(factor_graph.Factors, eqx.Module):
+    """Factors of one shape.
+
+    `scopes` has a row of variables for each factor. `log_tables` has an axis for each column of
+    `scopes`, after a first axis over the factors; without that axis, they all share one table.
+    An entry of -inf forbids its states.
+    """
+
+    log_tables: Float[Values, "*shape"]
+    _scopes: Frozen = eqx.field(static=True)
+
+    __init__ = factor_graph.Factors.__init__
+
+
+class Cardinality(factor_graph.Cardinality, eqx.Module):
+    """A factor on binary variables that scores `log_values[k]` when k of them are 1. It is never a table."""
+
+    log_values: Float[Values, " counts"]
+    _scopes: Frozen = eqx.field(static=True)
+
+    __init__ = factor_graph.Cardinality.__init__
+
+
+class FactorGraph(factor_graph.FactorGraph, eqx.Module):
+    """Discrete variables, numbered from 0, whose score is a sum of log tables.
+
+    The leaves of this pytree are the tables. `evidence` maps variables to their observed states.
+    `query` lists the variables that a result reports, by default all.
+    """
+
+    factors: tuple[factor_graph.Factors | factor_graph.Cardinality, ...]
+    _sizes: Frozen = eqx.field(static=True)
+    _observed: Frozen = eqx.field(static=True)
+    _query: Frozen | None = eqx.field(static=True)
+
+    __init__ = factor_graph.FactorGraph.__init__
+
+
+def as_module(model: Model) -> Any:
+    if isinstance(model, mln.MLN):
+        return rebuilt(MLN, vars(model))
+    kinds = (Factors if isinstance(group, factor_graph.Factors) else Cardinality for group in model.factors)
+    return rebuilt(
+        FactorGraph, vars(model) | {"factors": tuple(map(rebuilt, kinds, map(vars, model.factors)))}
+    )
+
+
+def read(
+    model: Paths,
+    evidence: Paths | None = None,
+    *,
+    query: str | Iterable[str] | Iterable[int] | None = None,
+    open: str | Iterable[str] = (),
+    closed: str | Iterable[str] = (),
+    semantics: str = "formula",
+    dialect: str | None = None,
+) -> MLN | FactorGraph:
+    """Reads one UAI file, or Markov logic files as one model, plain or gzipped.
+
+    Args:
+        model: A path or several. The content decides the format, not the name.
+        evidence: UAI evidence files or Alchemy databases, which are merged.
+        query: Predicates and atoms, or a UAI model's variable numbers; `"@path"` reads them from a
+            file. With a query, a predicate that has evidence and is not queried is closed.
+        open: Predicates whose unlisted atoms are unknown, whatever the other rules say.
+        closed: Predicates whose unlisted atoms are false, whatever the other rules say.
+        semantics: `"formula"` makes each formula one feature. `"alchemy"` shares its weight among its clauses.
+        dialect: `"pracmln"` makes quantifiers and `v` bind tighter than `^`. `"alchemy"`, `"tuffy"` and
+            `"lomrf"` agree, and are the default unless a file has `?x` variables.
+
+    Raises:
+        InputError: With the file, the line and the cause.
+    """
+    listed = query if query is None or isinstance(query, str) else [str(item) for item in query]
+    options = Options(listed, open, closed, semantics, dialect)
+    return as_module(formats.read(model, evidence, **vars(options)))

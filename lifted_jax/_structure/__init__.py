@@ -1,1 +1,0 @@
-"""Host NumPy: grounding, colouring, splitting, and packing the result into padded arrays."""
