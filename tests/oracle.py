@@ -265,3 +265,21 @@ def random_case(kind, seed, partial=False):
         )
         if case and case.scores.max() > -np.inf:
             return case
+
+
+def people(count):
+    return f"person = {{{', '.join(f'P{i}' for i in range(count))}}}\n"
+
+
+def grid_graph(side, scale, seed=0):
+    index = np.arange(side * side).reshape(side, side)
+    pairs = np.concatenate([np.stack([a[:-1].ravel(), a[1:].ravel()], 1) for a in (index, index.T)])
+    return pairs, np.random.default_rng(seed).normal(0, scale, (len(pairs), 2, 2))
+
+
+def spin_glass(seed, count=9):
+    rng, pairs = np.random.default_rng(seed), np.array(list(itertools.combinations(range(count), 2)))
+    pairs = pairs[rng.random(len(pairs)) < 0.6]
+    private = [(0, 1, count), (2, 3, count + 1)], rng.normal(size=(2, 2, 2, 3))
+    unary = np.arange(count)[:, None], rng.normal(size=(count, 2))
+    return factor_case([2] * count + [3, 3], [(pairs, rng.normal(size=(len(pairs), 2, 2))), private, unary])

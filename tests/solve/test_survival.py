@@ -16,7 +16,7 @@ import pytest
 import lifted_jax as lj
 from lifted_jax._runtime import engine
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 
 
 def after(phases, *arguments, **options):

@@ -24,7 +24,7 @@ def changed(model, scale):
 
 @pytest.fixture(scope="module")
 def layer():
-    root = Path(__file__).parent.parent / "examples"
+    root = Path(__file__).parents[2] / "examples"
     model = lj.read(root / "smokers.mln", root / "smokers.db", query=["Smokes", "Cancer"])
     model = model.with_soft_evidence("Smokes", 0 * LOGITS)
     structure = lj.structure(model, lj.GDD())
@@ -187,7 +187,7 @@ def test_the_gradient_of_a_score_counts_true_groundings():
 
 
 def test_a_network_does_better_through_the_layer():
-    accuracy = runpy.run_path(Path(__file__).parent.parent / "examples/collective_network.py")[
+    accuracy = runpy.run_path(Path(__file__).parents[2] / "examples/collective_network.py")[
         "held_out_accuracy"
     ]
     assert accuracy(True) > accuracy(False) + 0.08

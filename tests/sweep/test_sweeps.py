@@ -14,7 +14,7 @@ import pytest
 from lifted_jax._sweep import launch
 from lifted_jax._sweep.config import read_sweep
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 MODEL = "t = {A, B}\nP(t)\n1 P(x)"
 CONFIG = "model: {files: m}\nmethod: exact\ngap: 1e-3\ngrid: {seed: [0, 1, 2]}\n"
 

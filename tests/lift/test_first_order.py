@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 import pytest
-from oracle import random_case
+from oracle import people, random_case
 from solvers import CLOCK, steps, workspace
 
 import lifted_jax as lj
@@ -79,10 +79,6 @@ def test_tied_mean_field_equals_its_ground_expansion(seed, monkeypatch):
     assert below.lower == pytest.approx(p[p > 0] @ (case.scores[p > 0] - np.log(p[p > 0])), abs=1e-6), (
         case.text
     )
-
-
-def people(count):
-    return f"person = {{{', '.join(f'P{i}' for i in range(count))}}}\n"
 
 
 def test_lifted_objective_equals_its_ground_expansion():

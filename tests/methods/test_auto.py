@@ -1,0 +1,41 @@
+"""The default method, where nothing is exact."""
+
+import itertools
+
+import numpy as np
+import pytest
+from oracle import spin_glass
+from scipy.special import expit
+
+import lifted_jax as lj
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("task", ["sum", "map"])
+@pytest.mark.parametrize(
+    ("method", "entries"), [(lj.Spectral(), None), (lj.Auto(), 400)], ids=["spectral", "auto"]
+)
+def test_the_interval_holds_where_nothing_is_exact(method, entries, task, seed):
+    case, last = spin_glass(seed), (-np.inf, np.inf)
+    for result in itertools.islice(lj.anytime(case.model, method, task=task, max_entries=entries), 25):
+        assert last[0] <= result.lower <= case.value(task) + 1e-8
+        assert case.value(task) - 1e-8 <= result.upper <= last[1]
+        last = result.lower, result.upper
+    assert last[1] - last[0] < 6
+
+
+def test_a_repulsive_population_gets_a_narrow_interval_and_good_marginals():
+    model, n = lj.examples.complete(2000, -0.01), 2000
+    fields, by_count = model._log_odds["V"], np.append(0.0, np.full(n, -np.inf))
+    for field in fields:
+        by_count[1:] = np.logaddexp(by_count[1:], by_count[:-1] + field)
+    k = np.arange(n + 1)
+    exact, result = (
+        np.logaddexp.reduce(by_count - 0.01 * (k * (k - 1) + (n - k) * (n - k - 1))),
+        lj.infer(model, gap=35),
+    )
+    assert exact - 20 < result.lower <= exact <= result.upper < exact + 20
+    assert (result.upper_from, result.lower_from) == ("spectral", "mean-field")
+    # So many people balance each other that each feels only their own evidence and one common field.
+    common = min(np.linspace(-1, 1, 201), key=lambda shift: abs(expit(fields + shift).sum() - n / 2))
+    assert np.abs(result.marginals["V"] - expit(fields + common)).mean() < 0.02
