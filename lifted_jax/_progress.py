@@ -11,10 +11,10 @@ def progress_bar(clock: Clock, shown: bool | None) -> Iterator[Callable[[str], N
     """Gives a function that shows a status. With `shown` None, the bar appears only on a terminal."""
     from tqdm.auto import tqdm  # slow to import in a notebook
 
-    layout, total = "{percentage:3.0f}%|{bar}| {n:.0f} s{postfix}", min(clock.limit, 1e9)
-    with tqdm(
-        total=total, disable=None if shown is None else not shown, leave=False, bar_format=layout
-    ) as bar:
+    layout = "{percentage:3.0f}%|{bar}| {n:.0f} s{postfix}"
+    total = min(clock.limit, 1e9)
+    hidden = None if shown is None else not shown
+    with tqdm(total=total, disable=hidden, leave=False, bar_format=layout) as bar:
 
         def show(status: str) -> None:
             bar.set_postfix_str(status, refresh=False)

@@ -33,11 +33,15 @@ def _(primals: tuple, tangents: tuple) -> tuple:
 
 
 class Solved:
-    """`low` is what rounding took from the model's float64 values, so the bound is on the model as given."""
+    """A relaxation's value at its best parameters, as a differentiable function of the model's values.
+
+    Throughout, `low` is what the user's float type rounded away from those values.
+    """
 
     def __init__(self, relaxation: Relaxation) -> None:
-        self.relaxation, self.count = relaxation, relaxation.forms.shape[1] - 1
-        self.outward = {"upper": 1, "lower": -1}.get(relaxation.side, 0)
+        self.relaxation = relaxation
+        self.count = relaxation.forms.shape[1] - 1  # of the model's values
+        self.sign = {"upper": 1, "lower": -1}.get(relaxation.side, 0)  # of the way to a looser bound
         self.solver = cache(self._solver)
 
     def _sealed(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,7 +49,7 @@ class Solved:
         return sealed(function, jax.default_backend() == "cpu" and self.relaxation.cost > _TINY)
 
     def _potentials(self, inputs: Array, low: Array) -> Array:
-        """Each is accurate to its own size, however large the weights that cancel in it."""
+        """The potentials, each accurate to its own size, however large the weights that cancel in it."""
         forms = self.relaxation.forms
         values = jnp.append(inputs[: self.count].astype(jnp.float64) + low, -jnp.inf)
         potentials = times(forms, values)
@@ -65,12 +69,12 @@ class Solved:
     def _narrow(self, value: Array, parameters: Array, potentials: Array, dtype: Any) -> Array:
         """The value as the user gets it: past its rounding allowance, and in their type."""
         possible = ~is_log_zero(value)
-        if self.outward:
-            value += self.outward * self.relaxation.allowance(parameters, potentials, value)
-        return outward(jnp.where(possible, value, -jnp.inf), self.relaxation.side, dtype)
+        if self.sign:
+            value += self.sign * self.relaxation.allowance(parameters, potentials, value)
+        return outward(jnp.where(possible, value, -jnp.inf), self.sign, dtype)
 
     def _solver(self, steps: int) -> Callable[..., tuple[Array, Array]]:
-        """From the inputs, `low`, a start and an order, 0 or 1, to that derivative and the parameters."""
+        """A function that gives the value or its gradient, by `order`, and the parameters that it reached."""
         relaxation = self.relaxation
 
         @self._sealed
@@ -78,62 +82,60 @@ class Solved:
             potentials = self._potentials(inputs, low)
             parameters = relaxation.solve(start.astype(jnp.float64), potentials, steps)
             value, by_form, by_probe = relaxation.evaluate(parameters, potentials)
-            gradient, narrow = (
-                self._gradient(by_form, by_probe, inputs.dtype),
-                parameters.astype(inputs.dtype),
-            )
+            dtype = inputs.dtype
+            value = self._narrow(value, parameters, potentials, dtype)
+            narrow = parameters.astype(dtype)
             return (
-                self._narrow(value, parameters, potentials, inputs.dtype),
-                gradient,
+                value,
+                self._gradient(by_form, by_probe, dtype),
                 narrow,
-                (parameters - narrow).astype(inputs.dtype),
+                (parameters - narrow).astype(dtype),
             )
 
         @jax.custom_jvp
-        def slope(inputs: Array, gradient: Array, *point: Array) -> Array:
+        def differentiable_gradient(inputs: Array, gradient: Array, *point: Array) -> Array:
             return gradient
 
-        @slope.defjvp
+        @differentiable_gradient.defjvp
         def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
             inputs, gradient, *point = primals
             point = _last_derivative((inputs, *point))
             # This is the one public way to declare a linear map that is its own transpose.
-            bend = lambda _, tangent: self._curvature(*point, tangent)  # noqa: E731
-            return gradient, lax.custom_linear_solve(lambda x: x, tangents[0], bend, symmetric=True)
+            hessian = lambda _, tangent: self._curvature(*point, tangent)  # noqa: E731
+            return gradient, lax.custom_linear_solve(lambda x: x, tangents[0], hessian, symmetric=True)
 
         @jax.custom_jvp
-        def height(inputs: Array, value: Array, *rest: Array) -> Array:
+        def differentiable_value(inputs: Array, value: Array, *rest: Array) -> Array:
             return value
 
-        @height.defjvp
+        @differentiable_value.defjvp
         def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-            return height(*primals), jnp.sum(slope(primals[0], *primals[2:]) * tangents[0])
+            return differentiable_value(*primals), jnp.sum(
+                differentiable_gradient(primals[0], *primals[2:]) * tangents[0]
+            )
 
         def solved(inputs: Array, low: Array, start: Array, order: int) -> tuple[Array, Array]:
             value, gradient, *parameters = solve(*lax.stop_gradient((inputs, low, start)))
             rest = gradient, low, *parameters
-            return slope(inputs, *rest) if order else height(inputs, value, *rest), parameters[0]
+            if order:
+                return differentiable_gradient(inputs, *rest), parameters[0]
+            return differentiable_value(inputs, value, *rest), parameters[0]
 
         return solved
 
     @cached_property
     def _curvature(self) -> Callable[..., Array]:
+        """The Hessian in the inputs, times a tangent."""
+
         @self._sealed
         def curvature(
             inputs: Array, low: Array, parameters: Array, remainder: Array, tangent: Array
         ) -> Array:
-            probes, point = (
-                tangent[self.count :].astype(jnp.float64),
-                parameters.astype(jnp.float64) + remainder,
-            )
-            inputs_, tangents = (
-                (self._potentials(inputs, low), 0 * probes),
-                (
-                    times(self.relaxation.forms, jnp.append(tangent[: self.count].astype(jnp.float64), 0.0)),
-                    probes,
-                ),
-            )
-            by_form, by_probe = self.relaxation.curvature(point, inputs_, tangents)
+            of_values, of_probes = jnp.split(tangent.astype(jnp.float64), [self.count])
+            point = parameters.astype(jnp.float64) + remainder
+            primals = self._potentials(inputs, low), 0 * of_probes
+            tangents = times(self.relaxation.forms, jnp.append(of_values, 0.0)), of_probes
+            by_form, by_probe = self.relaxation.curvature(point, primals, tangents)
             return self._gradient(by_form, by_probe, inputs.dtype)
 
         return curvature
@@ -144,14 +146,14 @@ class Solved:
 
         @self._sealed
         def evaluate(values: Array, low: Array, parameters: Array) -> tuple[Array, Array, Array]:
-            arguments = (
-                parameters.astype(jnp.float64),
-                self._potentials(values, low),
-                jnp.zeros(len(relaxation.copies)),
+            point = parameters.astype(jnp.float64)
+            potentials = self._potentials(values, low)
+            probes = jnp.zeros(len(relaxation.copies))
+            value, (slope, by_form) = jax.value_and_grad(relaxation.objective, (0, 1))(
+                point, potentials, probes
             )
-            value, (slope, by_form) = jax.value_and_grad(relaxation.objective, (0, 1))(*arguments)
             gradient = self._gradient(by_form, by_form[:0], values.dtype)
-            return self._narrow(value, *arguments[:2], values.dtype), gradient, slope.astype(values.dtype)
+            return self._narrow(value, point, potentials, values.dtype), gradient, slope.astype(values.dtype)
 
         @jax.custom_jvp
         def objective(values: Array, low: Array, parameters: Array) -> Array:

@@ -7,6 +7,7 @@ code is sealed in one call with its own rule for `vmap`, and is never differenti
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,21 +18,17 @@ from lifted_jax._models.model import Model
 
 
 def _in_turn(function: Callable[..., Any], mapped: list[bool]) -> Callable[..., Any]:
-    def looped(*arguments: Array) -> Any:
-        def one(items: list) -> Any:
-            return function(
-                *(whole if item is None else item for item, whole in zip(items, arguments, strict=True))
-            )
+    """What `vmap` over the `mapped` arguments gives, as a loop."""
 
-        return jax.lax.map(
-            one, [argument if flag else None for argument, flag in zip(arguments, mapped, strict=True)]
-        )
+    def looped(*arguments: Array) -> Any:
+        batched, shared = eqx.partition(list(arguments), mapped)
+        return jax.lax.map(lambda items: function(*eqx.combine(items, shared)), batched)
 
     return looped
 
 
 def sealed(function: Callable[..., Any], in_turn: bool) -> Callable[..., Any]:
-    """The function gets arrays of the user's types, and must return such arrays.
+    """The function in float64 scope. It gets arrays of the user's types, and must return such arrays.
 
     With `in_turn`, `vmap` runs it on one item after another.
     """
@@ -41,15 +38,15 @@ def sealed(function: Callable[..., Any], in_turn: bool) -> Callable[..., Any]:
         with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
             return function(*arguments)
 
-    call, batched = custom_vmap(scoped), {}
+    call = custom_vmap(scoped)
+    batched = {}  # by the mapped axes
 
     @call.def_vmap
     def _(size: int, mapped: list[bool], *arguments: Array) -> tuple:
         axes = tuple(0 if flag else None for flag in mapped)
         if axes not in batched:
-            batched[axes] = sealed(
-                _in_turn(function, mapped) if in_turn else jax.vmap(function, axes), in_turn
-            )
+            over_batch = _in_turn(function, mapped) if in_turn else jax.vmap(function, axes)
+            batched[axes] = sealed(over_batch, in_turn)
         found = batched[axes](*arguments)
         return found, jax.tree.map(lambda _: True, found)
 
@@ -58,24 +55,18 @@ def sealed(function: Callable[..., Any], in_turn: bool) -> Callable[..., Any]:
 
 def split_values(model: Model) -> tuple[Array, Array]:
     """The model's real numbers in JAX's default type, and what that rounded away from NumPy's float64."""
-    dtype, low = jnp.result_type(float), [np.zeros(0)]
-    high: list[Any] = [np.zeros(0)]
+    dtype = jnp.result_type(float)
+    high = [jnp.asarray(part.ravel(), dtype) for part in (np.zeros(0), *model._parts())]
+    low = [np.zeros(0)]
     for part in model._parts():
-        exact = np.ravel(part) if isinstance(part, np.ndarray | np.generic) else None
-        high.append(part.ravel())
-        finite = np.zeros(part.size) if exact is None else np.where(np.isfinite(exact), exact, 0.0)
+        concrete = isinstance(part, np.ndarray | np.generic)
+        finite = np.nan_to_num(np.ravel(part), neginf=0.0) if concrete else np.zeros(part.size)
         low.append(finite - finite.astype(dtype))
-    return jnp.concatenate([jnp.asarray(part, dtype) for part in high]), jnp.asarray(
-        np.concatenate(low), dtype
-    )
+    return jnp.concatenate(high), jnp.asarray(np.concatenate(low), dtype)
 
 
-def outward(value: Array, side: str, dtype: Any) -> Array:
-    """Narrows a float64 bound so that it stays a bound."""
+def outward(value: Array, sign: int, dtype: Any) -> Array:
+    """A float64 bound in a narrower type: rounded up for sign 1, down for -1, and to the nearest for 0."""
     narrow = value.astype(dtype)
-    if side not in ("upper", "lower"):
-        return narrow
-    sign = 1 if side == "upper" else -1
-    return jnp.where(
-        sign * narrow.astype(value.dtype) < sign * value, jnp.nextafter(narrow, sign * jnp.inf), narrow
-    )
+    crossed = sign * narrow.astype(value.dtype) < sign * value
+    return jnp.where(crossed, jnp.nextafter(narrow, sign * jnp.inf), narrow) if sign else narrow

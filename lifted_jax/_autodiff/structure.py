@@ -4,10 +4,11 @@ import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float
 
 from lifted_jax._autodiff.derivatives import Solved
 from lifted_jax._autodiff.precision import split_values
@@ -25,6 +26,7 @@ _DEFAULT_STEPS = 3000
 _DEFAULT_ENTRIES = 100_000
 
 
+# It is static as a whole, so that a user's transformations give back the same object, with its compiled programs.
 @jax.tree_util.register_static
 class Structure:
     """Which parameters are tied and which regions are joined. It is a pytree with no leaves.
@@ -117,8 +119,10 @@ def _arguments(model: Model, structure: Structure, parameters: Any) -> tuple[Arr
 def _solve(
     model: Model, structure: Structure, steps: int | None, state: Any, order: int
 ) -> tuple[Array, Array]:
+    """The solved bound for order 0, or its gradient for order 1, and the parameters."""
     values, low, start = _arguments(model, structure, state)
-    check_number("steps", steps := _DEFAULT_STEPS if steps is None else steps, 0, numbers.Integral)
+    steps = _DEFAULT_STEPS if steps is None else steps
+    check_number("steps", steps, 0, numbers.Integral)
     probes = jnp.zeros(len(structure._solved.relaxation.copies), values.dtype)
     return structure._solved.solver(min(int(steps), 2**30))(jnp.append(values, probes), low, start, order)
 
@@ -162,29 +166,23 @@ def marginals(
 
 def objective(model: Model, structure: Structure, parameters: Any) -> Array:
     """The bound at given variational parameters, such as `structure.parameters`. Any values give a bound."""
-    arguments = _arguments(model, structure, parameters)
+    arguments = _arguments(model, structure, parameters)  # first, since it checks the structure
     return structure._solved.objective(*arguments)
 
 
-@jax.tree_util.register_pytree_node_class
-class TracedMarginals(Mapping):
-    def __init__(self, structure: Structure, beliefs: Array) -> None:
-        self._structure, self._beliefs = structure, beliefs
+class TracedMarginals(Mapping, eqx.Module):
+    """Probabilities by name, whose one leaf is the vector of them."""
+
+    _structure: Structure
+    _beliefs: Float[Array, "*batch states"]
 
     def __getitem__(self, key: Any) -> Array:
-        index, beliefs = self._structure._index[key], self._beliefs
+        beliefs = self._beliefs
         observed = jnp.broadcast_to(jnp.arange(2, dtype=beliefs.dtype), (*beliefs.shape[:-1], 2))
-        return jnp.concatenate([beliefs, observed], -1)[..., index.astype(np.int32)]
+        return jnp.concatenate([beliefs, observed], -1)[..., self._structure._index[key].astype(np.int32)]
 
     def __iter__(self) -> Iterator[Any]:
         return self._structure._index.names()
 
     def __len__(self) -> int:
         return len(self._structure._index)
-
-    def tree_flatten(self) -> tuple[tuple[Array], Structure]:
-        return (self._beliefs,), self._structure
-
-    @classmethod
-    def tree_unflatten(cls, structure: Structure, leaves: tuple[Array]) -> "TracedMarginals":
-        return cls(structure, *leaves)

@@ -1,16 +1,15 @@
 """The `lifted-jax` command."""
 
-import signal
 import warnings
 
 import click
 
 from lifted_jax._cli.infer import infer
 from lifted_jax._cli.learn import learn
-from lifted_jax._cli.signals import handling
+from lifted_jax._cli.signals import handling, interrupt
 from lifted_jax._cli.sweep import sweep
 from lifted_jax._errors import InputError, InputWarning
-from lifted_jax._runtime.cache import prepare_process
+from lifted_jax._runtime.cache import use_cache
 from lifted_jax._runtime.clock import IMPORTED
 
 
@@ -18,7 +17,7 @@ class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> None:
         try:
             with (
-                handling(signal.default_int_handler),
+                handling(interrupt),
                 warnings.catch_warnings(action="always", category=InputWarning),
             ):
                 warnings.showwarning = lambda message, *_, **__: click.echo(
@@ -51,5 +50,5 @@ command.add_command(sweep)
 
 
 def main() -> None:
-    prepare_process()
+    use_cache()
     command(obj=IMPORTED)

@@ -6,6 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from lifted_jax._runtime.clock import INTERRUPTED
+
+
+def interrupt(*_: Any) -> None:
+    """Python drops an exception that is raised in a finaliser or a collector's callback, so clocks stop too."""
+    INTERRUPTED.set()
+    raise KeyboardInterrupt
+
 
 @contextmanager
 def handling(handler: Any) -> Iterator[None]:
@@ -14,5 +22,6 @@ def handling(handler: Any) -> Iterator[None]:
     try:
         yield
     finally:
+        INTERRUPTED.clear()
         for number, old in zip(numbers, before, strict=True):
             signal.signal(number, old)

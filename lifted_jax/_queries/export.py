@@ -32,22 +32,19 @@ def write(model: Model, path: PathLike, evidence: PathLike | None = None) -> Non
     `semantics` are options of `read`, and are not written.
     """
     check_model(model)
-    facts: Iterable[str] = ()
+    facts: Iterable[str] = ["0\n"]
+    needed = False
     if isinstance(model, FactorGraph):
-        if not all(isinstance(group, Factors) for group in model.factors):
-            raise InputError("a UAI file cannot hold a cardinality factor")
-        tables = [
-            (f.scopes, np.broadcast_to(f.log_tables, (len(f.scopes), *f._shape)))
-            for f in model.factors
-            if isinstance(f, Factors)
-        ]
-        lines, observed = uai_lines(model.domain_sizes, tables, is_log(path)), model._observed.array
+        lines = uai_lines(model.domain_sizes, _listed_tables(model), is_log(path))
+        observed = model._observed.array
         pairs = [f" {variable} {observed[variable]}" for variable in np.flatnonzero(observed >= 0)]
-        facts, needed = [str(len(pairs)), *pairs, "\n"], bool(pairs)
+        facts = [str(len(pairs)), *pairs, "\n"]
+        needed = bool(pairs)
     elif os.fspath(path).lower().endswith(".uai") or is_log(path):
-        lines, facts, needed = uai_lines(*_ground_tables(model), is_log(path)), ["0\n"], False
+        lines = uai_lines(*_ground_tables(model), is_log(path))
     else:
-        lines, facts = mln_lines(model), evidence_lines(model._theory)
+        lines = mln_lines(model)
+        facts = evidence_lines(model._theory)
         needed = any(len(known.status) for known in model._theory.facts.values())
     if needed and evidence is None:
         raise InputError("the model has hard evidence, which needs a file of its own; give a path for it")
@@ -59,12 +56,21 @@ def write(model: Model, path: PathLike, evidence: PathLike | None = None) -> Non
             files.enter_context(replacing(target)).writelines(text)
 
 
+def _listed_tables(model: FactorGraph) -> list[tuple[Ints, Floats]]:
+    """Each group's scopes, with a table for each."""
+    tabular = [group for group in model.factors if isinstance(group, Factors)]
+    if len(tabular) < len(model.factors):
+        raise InputError("a UAI file cannot hold a cardinality factor")
+    return [(f.scopes, np.broadcast_to(f.log_tables, (len(f.scopes), *f._shape))) for f in tabular]
+
+
 def _ground_tables(model: MLN) -> tuple[Ints, list[tuple[Ints, Floats]]]:
     theory = model._theory
     graph = narrow(ground(model, pin(Atoms(theory), replace(theory, query=None).reported), Clock(np.inf)))
     potentials = potentials_of(graph.forms, model_values(model))
     # pyGMs cannot read a factor with no variables, so the variables share the constant.
-    constant, count = potentials[[graph.constant], None], len(graph.sizes)
+    constant = potentials[[graph.constant], None]
+    count = len(graph.sizes)
     tables = [] if count else [(np.zeros((1, 0), np.int64), constant)]
     for alike in groups(graph.sizes):
         states = graph.first_state[alike, None] + np.arange(int(graph.sizes[alike[0]]))

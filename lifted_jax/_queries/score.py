@@ -54,7 +54,8 @@ def score(model: Model, world: Any) -> Array:
 
 
 def _score_graph(model: FactorGraph, world: Any) -> Array:
-    sizes, observed = model.domain_sizes, model._observed.array
+    sizes = model.domain_sizes
+    observed = model._observed.array
     if isinstance(world, Mapping):
         states = [
             world.get(v, world.get(str(v), state if state >= 0 else None)) for v, state in enumerate(observed)
@@ -74,7 +75,8 @@ def _score_graph(model: FactorGraph, world: Any) -> Array:
 
 def _arrays(atoms: Atoms, world: Any) -> dict[str, Any]:
     """The truths of the predicates that the world names."""
-    theory, arrays = atoms.theory, {}
+    theory = atoms.theory
+    arrays = {}
     if isinstance(world, Marginals):
         return {name: world[name] for name in theory.predicates if atoms.unknown_count(name)}
     if not isinstance(world, Mapping):

@@ -1,28 +1,17 @@
-"""Settings for a process that is ours alone, made before JAX loads. Importing the package changes none."""
+"""The folder of traced and compiled programs. This module loads no JAX."""
 
-import _thread
-import atexit
-import gc
+import contextlib
 import os
-import sys
-import threading
 from pathlib import Path
-from typing import Any
+
+PREFIX = "lifted_jax_"  # of our programs' names, so that no other file in a shared folder is touched
+_MOST_BYTES = 256 * 2**20
 
 
-def _repeat_interrupt(lost: Any) -> None:
-    """Python drops an exception in a finaliser, or in JAX's callback from the garbage collector."""
-    if lost.exc_type is KeyboardInterrupt:
-        threading.Timer(0.01, _thread.interrupt_main).start()
-    else:
-        sys.__unraisablehook__(lost)
-
-
-def prepare_process() -> None:
-    sys.unraisablehook = _repeat_interrupt
-    # Importing and tracing make many objects and little garbage, and at the end none is worth collecting.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+def use_cache() -> None:
+    """Turns JAX's persistent cache on, before JAX loads, in a process that is ours alone."""
+    if os.environ.get("JAX_ENABLE_COMPILATION_CACHE", "").lower() in ("0", "f", "false", "n", "no", "off"):
+        return
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "lifted_jax")
         try:
@@ -31,3 +20,16 @@ def prepare_process() -> None:
             return  # a run only takes longer without it
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def evict(folder: Path) -> None:
+    """Deletes our least recently used programs, past a total size."""
+    with contextlib.suppress(OSError):  # another process may be evicting too
+        files = [
+            (path, path.stat()) for path in (*folder.glob("*.traced"), *folder.glob(f"jit_{PREFIX}*-cache"))
+        ]
+        total = 0
+        for path, status in sorted(files, key=lambda file: -max(file[1].st_atime, file[1].st_mtime)):
+            total += status.st_size
+            if total > _MOST_BYTES:
+                path.unlink()

@@ -1,11 +1,13 @@
 """Deadlines, and where the time went."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 # The package imports this module first, so the command line can count its imports.
 IMPORTED = time.monotonic()
+INTERRUPTED = threading.Event()  # while it is set, no clock has time left
 
 
 class OutOfTime(Exception):
@@ -13,20 +15,30 @@ class OutOfTime(Exception):
 
 
 class Clock:
+    """A time limit in seconds, counted from `start`.
+
+    Attributes:
+        seconds: Spent on each activity.
+        paces: Measured seconds for a unit of each kind of work.
+    """
+
     def __init__(
         self, limit: float, start: float | None = None, now: Callable[[], float] = time.monotonic
     ) -> None:
-        self.limit, self.now = limit, now
+        self.limit = limit
+        self.now = now
         self.start = now() if start is None else start
         self.seconds: dict[str, float] = dict.fromkeys(("read", "structure", "compile", "optimise"), 0.0)
-        self._counted = 0.0
-        self.paces: dict[str, float] = {}  # measured seconds for a unit of each kind of work
-        self.compilations, self.longest_compilation = 0, 0.0
+        self.paces: dict[str, float] = {}
+        self.compilations = 0
+        self.longest_compilation = 0.0
+        self._counted = 0.0  # by `timing`, imports included
 
     @property
     def busy(self) -> float:
         """The time elapsed, but for compiling and importing."""
-        return self.elapsed - self.seconds["compile"] - (self._counted - sum(self.seconds.values()))
+        importing = self._counted - sum(self.seconds.values())
+        return self.elapsed - self.seconds["compile"] - importing
 
     @property
     def elapsed(self) -> float:
@@ -34,7 +46,7 @@ class Clock:
 
     @property
     def remaining(self) -> float:
-        return self.limit - self.elapsed
+        return 0.0 if INTERRUPTED.is_set() else self.limit - self.elapsed
 
     def check(self) -> None:
         if self.remaining <= 0:
@@ -43,11 +55,12 @@ class Clock:
     @contextmanager
     def timing(self, activity: str | None) -> Iterator[None]:
         """Counts the time that no inner `timing` does. None is for imports."""
-        begin, counted = self.now(), self._counted
+        begin = self.now()
+        counted_before = self._counted
         try:
             yield
         finally:
-            own = self.now() - begin - (self._counted - counted)
-            self._counted += own
+            seconds = self.now() - begin - (self._counted - counted_before)
+            self._counted += seconds
             if activity:
-                self.seconds[activity] += own
+                self.seconds[activity] += seconds

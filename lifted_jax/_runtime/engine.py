@@ -20,7 +20,7 @@ def upload(tree: Any) -> Any:
 
 
 def run(clock: Clock, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
-    """The function's results as NumPy arrays."""
+    """The function's results as NumPy arrays. It is compiled for these shapes, and for the `static` options."""
     leaves, tree = jax.tree.flatten(arguments)
     shapes = tuple((leaf.shape, leaf.dtype, getattr(leaf, "sharding", None)) for leaf in leaves)
     key = function, tuple(static.items()), tree, shapes, jax.default_device.value

@@ -1,10 +1,11 @@
-"""Keeps traced programs beside JAX's persistent cache, which spares a later process only the compiling."""
+"""Compiles a function. Its trace is kept beside JAX's persistent cache, which spares only the compiling."""
 
 import contextlib
 import hashlib
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,10 @@ from jax import export
 
 from lifted_jax._errors import InputError
 from lifted_jax._files import replacing
+from lifted_jax._runtime.cache import PREFIX, evict
 
 _PACKAGE = Path(__file__).parent.parent
+_DAMAGED = "Error reading persistent compilation cache"  # how JAX's warning begins
 
 
 @cache
@@ -25,16 +28,34 @@ def _code() -> bytes:
     return hashlib.sha256(b"".join(sources) + f"{jax.__version__} {version('optax')}".encode()).digest()
 
 
-def _place(function: Callable[..., Any], static: dict[str, Any], signature: str) -> Path | None:
-    """Only a function of ours that is known by its name and plain options can be kept."""
-    folder, name = jax.config.jax_compilation_cache_dir, getattr(function, "__qualname__", "<")  # pyright: ignore
-    plain = all(isinstance(option, str | int | None) for option in static.values())
-    if not (folder and plain and "://" not in folder and name.isidentifier()):
-        return None
-    if not function.__module__.startswith(f"{_PACKAGE.name}."):
-        return None
-    digest = hashlib.sha256(_code() + f"{function.__module__}.{name} {static} {signature}".encode())
-    return Path(folder, f"{name}-{digest.hexdigest()[:32]}.traced")
+def _folder() -> Path | None:
+    """That of JAX's persistent cache, if it is on and local."""
+    config: Any = jax.config
+    folder = config.jax_compilation_cache_dir
+    on = config.jax_enable_compilation_cache and config.jax_compilation_cache_max_size != 0
+    return Path(folder) if on and folder and "://" not in folder else None
+
+
+def _traced(function: Callable[..., Any], shapes: list, platform: str, path: Path) -> Callable[..., Any]:
+    """The function from its trace, which is made first if the file is absent or damaged."""
+    data = path.read_bytes() if path.is_file() else b""
+    checksum, body = data[:32], data[32:]
+    if hashlib.sha256(body).digest() != checksum:
+        platforms = [platform] if platform == "cpu" else None
+        body = export.export(jax.jit(function), platforms=platforms)(*shapes).serialize()
+        with contextlib.suppress(InputError), replacing(path, binary=True) as file:
+            file.write(hashlib.sha256(body).digest() + body)
+        evict(path.parent)
+    return export.deserialize(bytearray(body)).call
+
+
+def _compile(lowered: Any) -> Callable[..., Any]:
+    # An interrupt leaves XLA compiling, and a process that ends meanwhile aborts. Python waits for this thread.
+    pool = ThreadPoolExecutor(1)
+    try:
+        return pool.submit(lowered.compile).result()
+    finally:
+        pool.shutdown(wait=False)
 
 
 def compiled(
@@ -42,20 +63,31 @@ def compiled(
 ) -> Callable[..., Any]:
     """The function as a program that takes the leaves of arguments like these."""
     leaves, tree = jax.tree.flatten(arguments)
-    flat = jax.jit(lambda *leaves: partial(function, **static)(*jax.tree.unflatten(tree, leaves)))
-    shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
-    if path := _place(function, static, f"{platform} {tree} {shapes}"):
-        data = path.read_bytes() if path.is_file() else b""
-        if hashlib.sha256(body := data[32:]).digest() != data[:32]:
-            body = export.export(flat, platforms=[platform] if platform == "cpu" else None)(
-                *shapes
-            ).serialize()
-            with contextlib.suppress(InputError), replacing(path, binary=True) as file:
-                file.write(hashlib.sha256(body).digest() + body)
-        flat = jax.jit(export.deserialize(bytearray(body)).call)
-    # An interrupt leaves XLA compiling, and a process that ends meanwhile aborts. Python waits for this thread.
-    pool = ThreadPoolExecutor(1)
-    try:
-        return pool.submit(flat.lower(*leaves).compile).result()
-    finally:
-        pool.shutdown(wait=False)
+    name = function.__name__
+    folder = _folder()
+
+    def flat(*leaves: Any) -> Any:
+        return function(*jax.tree.unflatten(tree, leaves), **static)
+
+    # Only a function of ours that is known by its name and plain options can be kept.
+    ours = function.__module__.startswith(f"{_PACKAGE.name}.") and function.__qualname__.isidentifier()
+    body = flat
+    if folder and ours and all(isinstance(option, str | int | None) for option in static.values()):
+        shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
+        signature = f"{function.__module__}.{name} {static} {platform} {tree} {shapes}"
+        digest = hashlib.sha256(_code() + signature.encode()).hexdigest()
+        body = _traced(flat, shapes, platform, folder / f"{name}-{digest[:32]}.traced")
+
+    def program(*leaves: Any) -> Any:
+        return body(*leaves)
+
+    program.__name__ = PREFIX + name
+    lowered = jax.jit(program).lower(*leaves)
+    with warnings.catch_warnings(), contextlib.suppress(UserWarning):
+        warnings.filterwarnings("error", _DAMAGED)
+        return _compile(lowered)
+    # JAX never replaces an entry that a killed process left cut short, and does not say which it is.
+    for path in folder.glob(f"jit_{program.__name__}-*") if folder else ():
+        with contextlib.suppress(OSError):
+            path.unlink()
+    return _compile(lowered)

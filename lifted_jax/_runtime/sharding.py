@@ -14,7 +14,8 @@ from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
 
 AXIS = "regions"
-WHOLE, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
+WHOLE = PartitionSpec()
+SPLIT = PartitionSpec(AXIS)
 
 
 def flat_mesh(mesh: Any) -> Mesh:

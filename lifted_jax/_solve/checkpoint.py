@@ -35,6 +35,7 @@ from lifted_jax._solve.solver import Method, Saved
 
 FORMAT = 1
 _STATE = 2  # changes whenever what a solver saves comes to mean something else
+_DAMAGE = OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, SyntaxError, zipfile.BadZipFile
 _KEPT = ("task", "method", "upper", "lower", "upper_from", "lower_from", "estimate")
 
 
@@ -57,11 +58,8 @@ def digest(model: Model) -> str:
             ),
             [theory.closed, theory.semantics, sorted(theory.facts), sorted(theory.soft_atoms)],
         ]
-        arrays += [
-            array
-            for name in sorted(theory.facts)
-            for array in (theory.facts[name].atoms, theory.facts[name].status)
-        ]
+        for name in sorted(theory.facts):
+            arrays += [theory.facts[name].atoms, theory.facts[name].status]
         arrays += [theory.soft_atoms[name] for name in sorted(theory.soft_atoms)]
     found = hashlib.sha256(json.dumps([text, [array.size for array in arrays]], sort_keys=True).encode())
     for array in arrays:
@@ -71,7 +69,7 @@ def digest(model: Model) -> str:
 
 @dataclass(frozen=True, eq=False)
 class _Listed:
-    """The queried variables alone."""
+    """The names of a checkpoint's answers, which are the queried variables alone."""
 
     keys: Ints
 
@@ -91,11 +89,7 @@ def _flat(state: Saved, prefix: str) -> Iterator[tuple[str, Any]]:
 class Checkpoints:
     """Writes each result of one problem over the last."""
 
-    def __init__(
-        self,
-        path: PathLike,
-        model: Model,
-    ) -> None:
+    def __init__(self, path: PathLike, model: Model) -> None:
         check_writable(path)
         self.path = path
         self.digest = digest(model)
@@ -106,7 +100,8 @@ class Checkpoints:
     def _queried(self, index: Index) -> list[tuple[str | None, Ints, Ints]]:
         """Each predicate with its variables' keys, in order, and their numbers of states."""
         if index.graph is not None:
-            return [(None, keys := np.sort(index.variables), index.graph.domain_sizes[keys])]
+            keys = np.sort(index.variables)
+            return [(None, keys, index.graph.domain_sizes[keys])]
         assert index.atoms is not None
         found = []
         for name, family in index.atoms.families.items():
@@ -120,10 +115,12 @@ class Checkpoints:
             self.queried = self._queried(answers._index) if self.queried is None else self.queried
         except LimitError:  # no result lists this many atoms either
             self.queried = []
-        beliefs, sizes = answers._beliefs, join(part[2] for part in self.queried)
+        beliefs = answers._beliefs
+        sizes = join(part[2] for part in self.queried)
         if beliefs.layout is not self.layout:
             first = join(beliefs.layout.first_state(name, keys) for name, keys, _ in self.queried)
-            self.layout, self.index = beliefs.layout, runs(first, sizes)[1]
+            self.layout = beliefs.layout
+            self.index = runs(first, sizes)[1]
         return {
             "keys": join(part[1] for part in self.queried),
             "sizes": sizes,
@@ -132,10 +129,8 @@ class Checkpoints:
 
     def write(self, result: Result) -> None:
         answers = result.marginals if result.task == "sum" else result.assignment
-        method: Any = result._run.method
-        options = {
-            f.name: getattr(method, f.name) for f in dataclasses.fields(method) if f.name != "optimizer"
-        }
+        method = result._run.method
+        options = {name: option for name, option in vars(method).items() if name != "optimizer"}
         header = {name: plain(getattr(result, name)) for name in _KEPT} | {
             "format": FORMAT,
             "state": _STATE,
@@ -154,6 +149,7 @@ class Checkpoints:
 
 
 def _interval(fields: dict[str, Any]) -> dict[str, Any]:
+    """With infinities in place of JSON's nulls."""
     upper, lower = fields["upper"], fields["lower"]
     return fields | {
         "upper": math.inf if upper is None else float(upper),
@@ -184,22 +180,14 @@ def load(path: PathLike, model: Model, method_named: Callable[..., Method]) -> R
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise InputError(f"cannot be read: {error.strerror}", name) from None
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        LookupError,
-        TypeError,
-        RuntimeError,
-        SyntaxError,
-        zipfile.BadZipFile,
-    ):
+    except _DAMAGE:
         raise InputError(
             "this checkpoint is cut short or damaged, or is no checkpoint; start afresh", name
         ) from None
 
 
 def _state(arrays: dict[str, np.ndarray]) -> Saved:
+    """The warm starts, nested again."""
     state: Saved = {}
     for key, array in arrays.items():
         *folders, last = key.split("/")

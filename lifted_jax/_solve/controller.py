@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from lifted_jax._errors import Contradiction, LimitError, all_refused, is_out_of_memory, unsatisfiable
 from lifted_jax._models.masks import harden
-from lifted_jax._runtime.clock import Clock, OutOfTime
+from lifted_jax._runtime.clock import INTERRUPTED, Clock, OutOfTime
 from lifted_jax._runtime.devices import device_name
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.bounds import BoundsCrossed, merge
@@ -62,6 +62,8 @@ def results(run: Run, clock: Clock, gap: float, keep: Callable[[Result], None]) 
             if not is_out_of_memory(error):
                 raise
             stop = "out_of_memory"
+        if stop == "time_limit" and INTERRUPTED.is_set():
+            stop = "interrupted"
         if stop == "out_of_memory" and not run.trace:
             raise LimitError("the memory ran out before the first bound; lower --max-entries")
         result = result_of(run, clock, stop)

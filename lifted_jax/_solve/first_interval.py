@@ -64,7 +64,10 @@ def _of_graph(model: FactorGraph, task: str) -> Bounds:
     variable, state = runs(0, sizes)
     observed = model._observed.array[variable]
     fields = np.where((observed < 0) | (observed == state), 0.0, -np.inf)
-    highest, lowest, gains, magnitude, repeats = [], [], 0.0, 0.0, 0
+    highest, lowest = [], []  # the entries of the factors that are not unary
+    gains = 0.0
+    unary_losses = 0.0
+    repeats = 0  # the most unary tables on one variable
     for group in model.factors:
         rows = group._rows
         copies = group._count / max(len(rows), 1)
@@ -72,7 +75,7 @@ def _of_graph(model: FactorGraph, task: str) -> Bounds:
         if isinstance(group, Factors) and group.scopes.shape[1] == 1:
             np.add.at(fields, first[group.scopes] + np.arange(rows.shape[1]), rows)
             repeats += int(np.unique(group.scopes, return_counts=True)[1].max(initial=0))
-            magnitude += copies * np.nan_to_num(rows.max(1), neginf=0.0).clip(None, 0).sum()
+            unary_losses += copies * np.nan_to_num(rows.max(1), neginf=0.0).clip(None, 0).sum()
         else:
             highest.append(copies * rows.max(1))
             lowest.append(copies * rows.min(1))
@@ -92,7 +95,7 @@ def _of_graph(model: FactorGraph, task: str) -> Bounds:
         return allowance(_SUMMING + repeats, gains, value, float(sizes.sum()))
 
     layout = Layout(_Numbers(), first)
-    sharp = high == low and not lowest and rounding(magnitude) < SHARP
+    sharp = not lowest and rounding(unary_losses) < SHARP
     marginals = Beliefs(
         layout, mass / totals[variable], FIRST_INTERVAL, Trust.EXACT if sharp else Trust.GUESS
     )

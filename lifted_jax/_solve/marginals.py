@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lifted_jax._arrays import Ints, runs, starts
+from lifted_jax._arrays import Ints, join, runs, starts
 from lifted_jax._errors import InputError, LimitError, require
 from lifted_jax._formats.query import parse_atom
 from lifted_jax._models.atoms import OWN_STATE, Atoms
@@ -17,6 +17,8 @@ from lifted_jax._models.queried import free_shape, instances, queried_atoms
 from lifted_jax._models.theory import UNKNOWN
 from lifted_jax._solve.beliefs import Beliefs, Layout
 from lifted_jax._tables import table
+
+_CHUNK = 65536  # atoms that are labelled at once
 
 
 class MissingKey(InputError, KeyError):
@@ -29,7 +31,8 @@ class Index:
 
     def __init__(self, model: Model, atoms: Atoms | None, layout: Layout) -> None:
         self.graph = model if isinstance(model, FactorGraph) else None
-        self.atoms, self.layout = atoms, layout
+        self.atoms = atoms
+        self.layout = layout
 
     def of_atoms(self, name: str, rows: Ints) -> Ints:
         assert self.atoms is not None
@@ -60,9 +63,8 @@ class Index:
             pattern = parse_atom(str(key), self.atoms.theory)
         except InputError as error:
             raise MissingKey(str(error)) from None
-        return self.of_atoms(pattern.predicate, instances(self.atoms, pattern)).reshape(
-            free_shape(self.atoms, pattern)
-        )
+        places = self.of_atoms(pattern.predicate, instances(self.atoms, pattern))
+        return places.reshape(free_shape(self.atoms, pattern))
 
     @cached_property
     def variables(self) -> Ints:
@@ -83,13 +85,10 @@ class Index:
         theory = self.atoms.theory
         for name, rows in self.queried.items():
             domains = [np.array(theory.domains[kind], object) for kind in theory.predicates[name].types]
-            for first in range(0, len(rows), 65536):
-                chunk = [
-                    domain[column] for domain, column in zip(domains, rows[first:][:65536].T, strict=True)
-                ]
-                yield from (
-                    (f"{name}({','.join(row)})" for row in zip(*chunk, strict=True)) if chunk else [name]
-                )
+            for chunk in np.split(rows, range(_CHUNK, len(rows), _CHUNK)):
+                columns = [domain[column] for domain, column in zip(domains, chunk.T, strict=True)]
+                labels = (f"{name}({','.join(row)})" for row in zip(*columns, strict=True))
+                yield from labels if columns else [name] * len(chunk)
 
     def __len__(self) -> int:
         return len(self.variables) if self.atoms is None else sum(map(len, self.queried.values()))
@@ -103,7 +102,8 @@ class Marginals(Mapping):
     """
 
     def __init__(self, model: Model, atoms: Atoms | None, beliefs: Beliefs) -> None:
-        self._index, self._beliefs = Index(model, atoms, beliefs.layout), beliefs
+        self._index = Index(model, atoms, beliefs.layout)
+        self._beliefs = beliefs
 
     @cached_property
     def _vector(self) -> np.ndarray:
@@ -122,15 +122,9 @@ class Marginals(Mapping):
     def _values(self) -> list[Any]:
         index = self._index
         if index.graph is None:
-            return [
-                p
-                for name, rows in index.queried.items()
-                for p in self._vector[index.of_atoms(name, rows)].tolist()
-            ]
-        flat, first = (
-            self._vector[index.of_variables(index.variables)],
-            starts(index.graph.domain_sizes[index.variables]),
-        )
+            return self._vector[join(index.of_atoms(*pair) for pair in index.queried.items())].tolist()
+        flat = self._vector[index.of_variables(index.variables)]
+        first = starts(index.graph.domain_sizes[index.variables])
         return [flat[begin:end].tolist() for begin, end in itertools.pairwise(first)]
 
     def to_dict(self) -> dict[Any, Any]:
@@ -142,12 +136,14 @@ class Marginals(Mapping):
 
         With none, a Series of the queried atoms, or a factor graph's DataFrame of variables by states.
         """
-        pandas, atoms = require("pandas", "plot"), self._index.atoms
+        pandas = require("pandas", "plot")
+        atoms = self._index.atoms
         if atoms is None and not isinstance(self, Assignment):
             return pandas.DataFrame(self._values(), list(self)).rename_axis(index="variable", columns="state")
         if predicate is None or atoms is None:
             return pandas.Series(self._values(), list(self))
-        values, types = self[predicate], atoms.theory.predicate(predicate).types
+        values = self[predicate]
+        types = atoms.theory.predicate(predicate).types
         labels = [pandas.Index(atoms.theory.domains[kind], name=kind) for kind in types] or [[predicate]]
         if len(labels) == 2:
             return pandas.DataFrame(values, *labels)

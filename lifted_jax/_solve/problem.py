@@ -119,10 +119,11 @@ class Workspace:
         )
 
     def graph(self, clock: Clock) -> Graph:
+        """The ground factor graph, with the evidence applied."""
         return self.ground(clock).graph
 
     def layout(self, graph: Graph, clock: Clock) -> Layout:
-        """Of a vector over the states of the ground graph, or of the narrow one."""
+        """The layout of a vector over the states of the ground graph, or of the narrow one."""
         return Layout(self.ground(clock), graph.first_state)
 
     def population(self, clock: Clock) -> Population | None:
@@ -131,6 +132,7 @@ class Workspace:
         return self.once("population", lambda: first_order(atoms, len(self.values), clock)) if atoms else None
 
     def groundable(self, clock: Clock) -> bool:
+        """Whether the ground graph is within the limit on entries."""
         population = self.population(clock)
         return population is None or population.cost(None) <= self.limit
 

@@ -11,7 +11,7 @@ from platform import python_version
 from lifted_jax._errors import InputError, LimitError
 from lifted_jax._formats.read import read
 from lifted_jax._queries.inference import results
-from lifted_jax._runtime.cache import prepare_process
+from lifted_jax._runtime.cache import use_cache
 from lifted_jax._runtime.clock import IMPORTED, Clock
 from lifted_jax._solve.controller import last
 from lifted_jax._sweep.config import Settings, method_of, under
@@ -49,7 +49,7 @@ def _end_with_parent() -> None:
 def main() -> None:
     job = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    prepare_process()
+    use_cache()
     try:
         record: Settings = run(job)
     except InputError as error:

@@ -11,6 +11,7 @@ import pytest
 from conftest import ROOT
 
 import lifted_jax as lj
+from lifted_jax._runtime import cache
 
 SHARDED = """
 import itertools, json, sys
@@ -103,40 +104,56 @@ def test_a_model_made_before_jax_is_imported_is_a_pytree():
     assert output(start(script)) == 2
 
 
-def test_a_traced_program_is_kept_and_a_damaged_one_is_traced_again(tmp_path):
-    script = """
+SUMMING = """
 import json, numpy as np
+from lifted_jax._runtime.cache import use_cache
+use_cache()
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime import engine
-from lifted_jax._objectives.power_sums import get
-print(json.dumps(engine.run(Clock(60), get, np.array([0.1, 1e300]), np.array([1, 0])).tolist()))
+from lifted_jax._objectives.summation import accurate_sum
+print(engine.run(Clock(60), accurate_sum, np.array([0.5, 1e300, -1e300])))
 """
 
-    def run():
-        assert output(start(script, JAX_COMPILATION_CACHE_DIR=str(tmp_path))) == [1e300, 0.1]
-        (path,) = tmp_path.glob("*.traced")
-        return path, path.stat().st_mtime_ns, path.stat().st_size
 
-    path, _, size = first = run()
-    assert run() == first
-    path.write_bytes(path.read_bytes()[:-9])
-    assert run()[2] == size
+def test_programs_are_kept_and_damaged_ones_are_replaced(tmp_path):
+    def run():
+        process = start(SUMMING, JAX_COMPILATION_CACHE_DIR=str(tmp_path), PYTHONWARNINGS="error::UserWarning")
+        assert output(process) == 0.5
+        return {
+            path: (path.stat().st_mtime_ns, path.stat().st_size) for path in tmp_path.glob("*accurate_sum*")
+        }
+
+    first = run()
+    assert len(first) == 2 and run() == first
+    for path in first:
+        path.write_bytes(path.read_bytes()[:99])
+    assert [size > 99 for _, size in run().values()] == [True, True]
+
+
+def test_nothing_is_kept_when_caching_is_off(tmp_path):
+    assert (
+        output(start(SUMMING, JAX_COMPILATION_CACHE_DIR=str(tmp_path), JAX_ENABLE_COMPILATION_CACHE="false"))
+        == 0.5
+    )
+    assert not list(tmp_path.iterdir())
+
+
+def test_only_our_oldest_programs_are_evicted(tmp_path, monkeypatch):
+    names = ["jit_theirs-1-cache", "phase-1.traced", "jit_lifted_jax_phase-1-cache", "phase-2.traced"]
+    for age, name in enumerate(names):
+        (tmp_path / name).write_bytes(b"0123456789")
+        os.utime(tmp_path / name, (age, age))
+    monkeypatch.setattr(cache, "_MOST_BYTES", 25)
+    cache.evict(tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == set(names) - {"phase-1.traced"}
 
 
 def test_an_interrupt_in_a_finaliser_is_not_lost():
     script = """
-import time, weakref
-from lifted_jax._runtime.cache import prepare_process
-def interrupt():
-    raise KeyboardInterrupt
-prepare_process()
-try:
-    weakref.finalize(set(), interrupt)
-    for _ in range(1000):
-        time.sleep(0.01)
-    print(0)
-except KeyboardInterrupt:
-    print(1)
+import weakref, lifted_jax as lj
+from lifted_jax._cli.signals import interrupt
+weakref.finalize(set(), interrupt)
+print(int(lj.infer(lj.examples.complete(10), lj.GDD()).stop == "interrupted"))
 """
     assert output(start(script)) == 1
 

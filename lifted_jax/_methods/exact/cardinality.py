@@ -101,7 +101,8 @@ class CountingTreeSolver(Solver[Counts]):
         return counts
 
     def step(self, state: Counts, work: Workspace, progress: Progress, clock: Clock) -> Step[Counts]:
-        graph, summing = state.tables.graph(clock), work.task == "sum"
+        graph = state.tables.graph(clock)
+        summing = work.task == "sum"
         potentials = state.tables.potentials(graph)
         unary = np.full((len(graph.sizes), graph.sizes.max(initial=2)), -np.inf)
         unary[runs(0, graph.sizes)] = potentials[graph.unary]

@@ -44,7 +44,8 @@ def fits(work: Workspace, clock: Clock, *, seconds: float = math.inf, width: int
 
 
 def _refusal(work: Workspace, clock: Clock) -> LimitError:
-    entries, limit = work.order(clock).entries, work.problem.max_entries
+    entries = work.order(clock).entries
+    limit = work.problem.max_entries
     needs = f"{entries:.3g} table entries" if entries < math.inf else "tables on over 48 variables"
     allowed = (
         f"{limit:,} in all" if limit else f"{DEFAULT_ENTRIES:,} in all and {_LARGEST_TABLE:,} in one table"

@@ -16,7 +16,8 @@ from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
 _MOST_FACTORS = 10_000  # a pass is a Python loop over them
-_FIRST_TABLE, _GROWTH = 2**13, 16
+_FIRST_TABLE = 2**13
+_GROWTH = 16
 _SECONDS = 1.5  # for one pass, at most: about what loading and starting a compiled method takes
 
 
