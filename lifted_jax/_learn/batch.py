@@ -31,10 +31,11 @@ from lifted_jax._solve.solver import Method, Progress
 
 _FIRST_ENTRIES, _GROWTH = 10_000, 4
 _MOST_PHASES = 40  # in fitting one structure
-_PROBES = 160
+_PROBES, _STEP = 160, 1e-6  # the most finite differences taken for a Hessian, and their length
 
 
 def _counted(plans: Sequence[tuple], weights: Array) -> Array:
+    """The total ln Z of the models that lifted counting solves."""
     total = jnp.zeros(())
     for plan, problem, repeats in plans:
         potentials = times(plan.forms, jnp.append(weights, problem.values[len(weights) :]))
@@ -46,18 +47,16 @@ _NOTHING_COUNTED = partial(_counted, ())
 
 
 class Batch:
+    """A bound on the total ln Z of some models, as a function of their weights. Equal ones are bounded once."""
+
     def __init__(self, models: list[MLN], method: Method, seed: int) -> None:
-        """Equal models are bounded once."""
-        keys = [
-            (model._theory.fingerprint, *(np.asarray(p).tobytes() for p in model._parts()))
-            for model in models
-        ]
-        self.repeats, distinct = (
-            np.array(list(Counter(keys).values()), float),
-            dict(zip(keys, models, strict=True)),
-        )
+        keys = [(m._theory.fingerprint, *(np.asarray(p).tobytes() for p in m._parts())) for m in models]
+        distinct = dict(zip(keys, models, strict=True))
+        self.repeats = np.array(list(Counter(keys).values()), float)
         self.problems = [Workspace(Problem(model, "sum", None, seed)) for model in distinct.values()]
-        self.method, self.budget, self.relaxations = method, _FIRST_ENTRIES // _GROWTH, {}
+        self.method = method
+        self.budget = _FIRST_ENTRIES // _GROWTH
+        self.relaxations = {}
         self.counted = _NOTHING_COUNTED
         self.seconds = 0.0  # for one evaluation
 
@@ -82,7 +81,8 @@ class Batch:
         upper: Any = (self.method if isinstance(self.method, GDD | WMB) else WMB()).upper()
         try:
             within = work.varied(max_entries=max(self.budget, relaxation.cost))
-            state, work = upper.init(within, clock), within
+            state = upper.init(within, clock)
+            work = within
         except LimitError:
             state = upper.init(work, clock)
         for _ in range(_MOST_PHASES):
@@ -93,7 +93,9 @@ class Batch:
         return upper.relaxation(state, work)
 
     def refine(self, weights: Floats, clock: Clock, seconds: float) -> None:
-        self.budget, begin = self.budget * _GROWTH, clock.elapsed
+        """Fits larger structures to these weights, in about this many seconds."""
+        self.budget *= _GROWTH
+        begin = clock.elapsed
         for i, problem in enumerate(self.problems):
             clock.check()
             if i not in self.relaxations or self.relaxations[i].side != "exact":
@@ -102,81 +104,70 @@ class Batch:
         self._pack(len(weights), host_pace(clock))
 
     def _pack(self, count: int, pace: float) -> None:
+        """Stacks the bounds at one capacity, as functions of `count` weights."""
         every = list(zip(self.relaxations.values(), self.problems, self.repeats, strict=True))
-        self.size = max(sum(repeats * part.copies.sum() / 2 for part, _, repeats in every), 1.0)
+        self.atoms = max(sum(repeats * relaxation.copies.sum() / 2 for relaxation, _, repeats in every), 1.0)
         if plans := [item for item in every if isinstance(item[0], Counted)]:
             self.counted = partial(_counted, plans)
         bounded = [item for item in every if isinstance(item[0], Decomposed)]
-        self.terms, self.parameters, self.seconds = None, np.zeros(0), pace * (self.cost / 4 + 25)
-        if not (relaxations := [item[0] for item in bounded]):
+        if not bounded:
+            self.terms, self.parameters = None, np.zeros(0)
+            self.seconds = pace * (self.cost / 4 + 25)
             return
-        programs = [relaxation.assembly.program for relaxation in relaxations]
+        programs = [relaxation.assembly.program for relaxation, _, _ in bounded]
+        matrices = [relaxation.forms[:, :count].tocoo() for relaxation, _, _ in bounded]
         width = max(program.tight_capacity().width for program in programs)
         capacity = Capacity(*np.max([program.needs(width) for program in programs], 0).clip(1).tolist())
-        matrices = [relaxation.forms[:, :count].tocoo() for relaxation in relaxations]
-        forms, links = max(m.shape[0] for m in matrices), padded_length(max(m.nnz for m in matrices), 16)
+        ragged = not all(program.paired for program in programs)
+        forms = max(matrix.shape[0] for matrix in matrices)
+        nonzeros = padded_length(max(matrix.nnz for matrix in matrices), 16)
         terms, points = [], []
-        for (relaxation, problem, repeats), matrix in zip(bounded, matrices, strict=True):
-            program, weight_floor = relaxation.assembly.program, relaxation.weight_floor
-            structure, entry_form, _ = program.pack(capacity, ragged=not all(p.paired for p in programs))
+        for (relaxation, problem, repeats), program, matrix in zip(bounded, programs, matrices, strict=True):
+            structure, entry_form, _ = program.pack(capacity, ragged)
+            smoothing = Smoothing(np.ones(capacity.univariates), relaxation.weight_floor)
             fixed = pad(relaxation.forms[:, count:] @ problem.values[count:], forms, np.float64)
-            sparse = pad(matrix.row, links), pad(matrix.col, links), pad(matrix.data, links, np.float64)
-            terms.append(
-                Term(
-                    structure,
-                    Smoothing(np.ones(capacity.spares), weight_floor),
-                    entry_form,
-                    fixed,
-                    *sparse,
-                    repeats,
-                )
-            )
-            points.append(relaxation.parameters.pack(program, capacity, weight_floor))
+            form, formula = pad(matrix.row, nonzeros), pad(matrix.col, nonzeros)
+            coefficient = pad(matrix.data, nonzeros, np.float64)
+            terms.append(Term(structure, smoothing, entry_form, fixed, form, formula, coefficient, repeats))
+            points.append(relaxation.parameters.pack(program, capacity, relaxation.weight_floor))
         self.terms = engine.upload(jax.tree.map(lambda *arrays: np.stack(arrays), *terms))
-        self.parameters, self.seconds = np.stack(points), 2 * pace * len(terms) * capacity.entries
+        self.parameters = np.stack(points)
+        self.seconds = 2 * pace * len(terms) * capacity.entries
 
     def descend(
         self, weights: Floats, counts: Floats, precision: float, basis: Floats, budget: int, clock: Clock
     ) -> tuple[Floats, float, Floats]:
         """The weights after some evaluations, their loss, and the last gradient."""
-        if (affordable := clock.remaining / self.seconds) < 1:
+        affordable = clock.remaining / self.seconds
+        if affordable < 1:
             raise OutOfTime
-        data, budget = Loss(self.terms, counts, np.float64(precision)), int(min(budget, affordable))
+        evaluations = np.int32(min(budget, affordable))
+        data = Loss(self.terms, counts, np.float64(precision))
         spent = clock.seconds["optimise"]
-        found = engine.run(
-            clock,
-            likelihood.descend,
-            weights,
-            self.parameters,
-            data,
-            basis,
-            np.int32(budget),
-            exact=self.counted,
-        )
-        weights, self.parameters, value, gradient = found
-        if budget == 1:
+        arguments = weights, self.parameters, data, basis, evaluations
+        results = engine.run(clock, likelihood.descend, *arguments, exact=self.counted)
+        weights, self.parameters, value, gradient = results
+        if evaluations == 1:
             self.seconds = 1.2 * (clock.seconds["optimise"] - spent)
         return weights, float(value), gradient
 
-    def no_basis(self, count: int) -> Floats:
-        """Holds the weights still."""
-        return np.zeros((count, count) if count <= _PROBES else count)
-
     def gradient(self, weights: Floats, clock: Clock, budget: int = 1) -> tuple[float, Floats]:
         """The bound on the total ln Z, and the expected counts."""
-        arguments = weights, 0 * weights, 0.0, self.no_basis(len(weights))
+        count = len(weights)
+        still = np.zeros((count, count) if count <= _PROBES else count)  # a basis along which no weight moves
+        arguments = weights, 0 * weights, 0.0, still
         if budget > 1 and not self.exact:
             self.descend(*arguments, budget, clock)
         return self.descend(*arguments, 1, clock)[1:]
 
     def basis(self, weights: Floats, precision: float, movable: Bools, clock: Clock) -> Floats:
         """Directions for the weights along which the curvature is 1. With many weights, only its diagonal is used."""
-        count, step, here = len(weights), 1e-6, self.gradient(weights, clock)[1]
+        count = len(weights)
         probe = np.arange(count) % _PROBES
-        columns = [
-            self.gradient(weights + step * (probe == i), clock)[1] - here for i in range(min(count, _PROBES))
-        ]
-        hessian, floor = np.array(columns) / step, precision + 1e-2
+        here = self.gradient(weights, clock)[1]
+        probed = (weights + _STEP * (probe == i) for i in range(min(count, _PROBES)))
+        hessian = np.array([self.gradient(there, clock)[1] - here for there in probed]) / _STEP
+        floor = precision + 1e-2
         if count > _PROBES:
             return movable * (np.abs(hessian[probe, np.arange(count)]) + floor) ** -0.5
         curvatures, directions = np.linalg.eigh((hessian + hessian.T) / 2 * np.outer(movable, movable))

@@ -2,7 +2,6 @@
 
 import numbers
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,6 @@ import jax
 import numpy as np
 import optax
 
-from lifted_jax._arrays import Floats
 from lifted_jax._errors import InputError, check_number
 from lifted_jax._formats.query import items
 from lifted_jax._ground.grounding import ground
@@ -21,6 +19,7 @@ from lifted_jax._methods.catalogue import check_method
 from lifted_jax._methods.options import check_optimizer
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
+from lifted_jax._models.theory import Theory
 from lifted_jax._objectives import likelihood
 from lifted_jax._objectives.phase import Optimizer
 from lifted_jax._progress import progress_bar
@@ -35,10 +34,10 @@ _USER_STEPS = 50  # between looks at the progress
 
 @dataclass(frozen=True)
 class Fit:
+    """The learned model at one stage of training."""
+
     model: MLN
-    log_likelihood: (
-        float  # with the prior; a lower bound unless `exact`, or an estimate if some atoms are hidden
-    )
+    log_likelihood: float  # with the prior; a lower bound unless `exact`, or an estimate with hidden atoms
     exact: bool
     converged: bool
 
@@ -76,13 +75,16 @@ def learn(
         progress: Whether to show a progress bar.
     """
     clock = Clock(time_limit)
-    found = fits(model, databases, query, generative, prior, unit_clauses, method, optimizer, seed, clock)
-    return as_module(follow(found, clock, progress).model)
+    stages = fits(model, databases, query, generative, prior, unit_clauses, method, optimizer, seed, clock)
+    return as_module(follow(stages, clock, progress).model)
 
 
-def follow(found: Iterator[Fit], clock: Clock, shown: bool | None) -> Fit:
+def follow(stages: Iterator[Fit], clock: Clock, shown: bool | None) -> Fit:
+    """The last fit, with a progress bar on the way to it."""
     with progress_bar(clock, shown) as show:
-        return deque((fit for fit in found if not show(f"log-likelihood {fit.log_likelihood:.3f}")), 1)[0]
+        for fit in stages:
+            show(f"log-likelihood {fit.log_likelihood:.3f}")
+        return fit  # pyright: ignore[reportPossiblyUnboundVariable]
 
 
 def fits(
@@ -97,64 +99,63 @@ def fits(
     seed: int,
     clock: Clock,
 ) -> Iterator[Fit]:
+    """Checks the arguments of `learn`, and gives a fit after each phase. There is at least one."""
     if not isinstance(model, MLN):
         raise InputError(
             "only a Markov logic network can be learned; train a factor graph through log_partition"
         )
+    if prior is None:
+        prior = 100.0 if generative else 2.0
     check_number("the time limit", clock.limit, 0)
     check_number("the seed", seed, 0, numbers.Integral)
-    check_number(
-        "the prior's standard deviation",
-        prior := (100.0 if generative else 2.0) if prior is None else prior,
-        1e-9,
-    )
+    check_number("the prior's standard deviation", prior, 1e-9)
     check_optimizer(optimizer)
-    theory, method = model._theory, check_method(method, "sum")
-    learned = (
-        [a.predicate for a in theory.query or ()]
-        if query is None
-        else [theory.predicate(n).name for n in items(query)]
-    )
-    if generative:
-        starred = {
-            name for name, predicate in theory.predicates.items() if predicate.starred
-        } - theory.declared_open
-        learned += [name for name in theory.predicates if name not in starred | theory.declared_closed]
-    if not learned:
-        raise InputError("name the predicates to predict (-q), or learn all of them (--generative)")
-    if both := set(learned) & theory.declared_closed:
-        raise InputError(f"{min(both)} cannot be both predicted and closed")
+    method = check_method(method, "sum")
+    learned = _predicted(model._theory, query, generative)
     databases = [databases] if isinstance(databases, str | os.PathLike | Mapping | MLN) else list(databases)
     if not databases:
         raise InputError("there is no database to learn from (-t)")
     with clock.timing("read"):
-        model, examples = training_set(
-            model, databases, [n for n in theory.predicates if n in learned], unit_clauses
-        )
+        model, examples = training_set(model, databases, learned, unit_clauses)
     if not len(model.weights):
         raise InputError("the model has no soft formula to learn a weight for")
+    optimizer = optimizer and optax.with_extra_args_support(optimizer)
     return _Learner(model, examples, method, optimizer, prior**-2.0, seed, clock).fits()
 
 
-class _Learner:
-    """With hidden atoms, the data's counts are expectations, renewed before each phase as in EM."""
+def _predicted(theory: Theory, query: str | Iterable[str] | None, generative: bool) -> list[str]:
+    """The predicates to predict, in the order of their declarations."""
+    if query is None:
+        names = {atom.predicate for atom in theory.query or ()}
+    else:
+        names = {theory.predicate(name).name for name in items(query)}
+    if generative:
+        starred = {name for name, predicate in theory.predicates.items() if predicate.starred}
+        names |= set(theory.predicates) - (starred - theory.declared_open) - theory.declared_closed
+    if not names:
+        raise InputError("name the predicates to predict (-q), or learn all of them (--generative)")
+    if both := names & theory.declared_closed:
+        raise InputError(f"{min(both)} cannot be both predicted and closed")
+    return [name for name in theory.predicates if name in names]
 
-    def __init__(
-        self,
-        model: MLN,
-        examples: list[Example],
-        method: Method,
-        optimizer: Optimizer,
-        precision: float,
-        seed: int,
-        clock: Clock,
-    ) -> None:
-        self.model, self.precision, self.clock = model, precision, clock
-        self.optimizer = optimizer and optax.with_extra_args_support(optimizer)
-        self.examples, self.method, self.seed, self.state = examples, method, seed, None
+
+@dataclass(eq=False)
+class _Learner:
+    """A training run. With hidden atoms, the data's counts are expectations, renewed each phase as in EM."""
+
+    model: MLN
+    examples: list[Example]
+    method: Method
+    optimizer: Any
+    precision: float  # of the prior
+    seed: int
+    clock: Clock
+    state: Any = None  # of the optimizer
 
     def _prepare(self) -> None:
-        count, hidden = len(self.model.weights), []
+        """Counts the fully observed examples, and makes batches of the models that need inference."""
+        count = len(self.model.weights)
+        hidden = []
         self.counts, self.offset = np.zeros(count), 0.0
         for example in self.examples:
             graph = ground(example.clamped, None, self.clock)
@@ -163,23 +164,22 @@ class _Learner:
                 continue
             form = graph.forms[[graph.constant]].toarray()[0]
             self.counts += form[:count]
-            self.offset += form[count:-1] @ np.concatenate(
-                [np.ravel(part) for part in example.clamped._parts()[1:]]
-            )
+            self.offset += form[count:-1] @ np.concatenate([*map(np.ravel, example.clamped._parts()[1:])])
         self.free = Batch([example.free for example in self.examples], self.method, self.seed)
         self.hidden = Batch(hidden, self.method, self.seed) if hidden else None
+        self.movable = np.array([not each.fixed for each in self.model._theory.formulas if not each.hard])
         # Without hidden atoms the loss is convex, and 0 is the start that coarse structures fit best.
-        self.movable = np.array(
-            [not formula.fixed for formula in self.model._theory.formulas if not formula.hard]
-        )
         self.weights = np.asarray(self.model.weights, np.float64) * (bool(hidden) | ~self.movable)
 
     def _phase(self) -> float:
         """Improves the weights, and returns their log-likelihood."""
-        free, clock, counts, offset = self.free, self.clock, self.counts, self.offset
+        free, clock = self.free, self.clock
+        counts = self.counts
+        offset = self.offset
         if self.hidden:
             value, expected = self.hidden.gradient(self.weights, clock, _PHASE)
-            counts, offset = counts + expected, offset + value - expected @ self.weights
+            counts = counts + expected
+            offset = offset + value - expected @ self.weights
         if self.optimizer is None:
             basis = free.basis(self.weights, self.precision, self.movable, clock)
             self.weights, loss, _ = free.descend(self.weights, counts, self.precision, basis, _PHASE, clock)
@@ -187,16 +187,14 @@ class _Learner:
         if self.state is None:
             with jax.enable_x64(True):
                 self.state = jax.tree.map(np.asarray, self.optimizer.init(jax.numpy.asarray(self.weights)))
-        data, loss = likelihood.Loss(free.terms, counts, np.float64(self.precision)), np.inf
+        data = likelihood.Loss(free.terms, counts, np.float64(self.precision))
+        loss = np.inf
         for _ in range(_USER_STEPS):
-            weights: Floats = self.weights
+            weights = self.weights
             value, expected = free.gradient(weights, clock, 10)
             loss = value + weights @ (self.precision * weights / 2 - counts)
-            slope = (
-                np.float64(loss),
-                self.movable * (expected + self.precision * weights - counts),
-                np.float64(free.size),
-            )
+            gradient = self.movable * (expected + self.precision * weights - counts)
+            slope = np.float64(loss), gradient, np.float64(free.atoms)
             arguments = weights, self.state, free.parameters, data, slope
             weights, self.state = engine.run(
                 clock, likelihood.update, *arguments, optimizer=self.optimizer, exact=free.counted
@@ -206,38 +204,44 @@ class _Learner:
             self.weights = np.where(self.movable, weights, self.weights)
         return float(offset - loss)
 
+    def _rounds(self) -> Iterator[Fit]:
+        """Refines the structures and optimises on them, until that gains nothing."""
+        clock = self.clock
+        batches = [batch for batch in (self.free, self.hidden) if batch]
+        last_round = -np.inf
+        while True:
+            cost = self.free.cost
+            for batch in batches:
+                seconds = min(0.25 * clock.remaining, 0.12 * clock.limit) / len(batches)
+                batch.refine(self.weights, clock, seconds)
+            exact = all(batch.exact for batch in batches)
+            value, first_gain = -np.inf, np.inf
+            while True:
+                last_phase, value = value, self._phase()
+                gain = value - last_phase
+                first_gain = gain if first_gain == np.inf else first_gain
+                model = self.model.with_weights(self.weights)
+                yield Fit(model, value, exact, converged=False)
+                # A finer structure is only worth starting if there is time to optimise on it.
+                refinable = not exact and clock.remaining > max(0.3 * clock.limit, 2500 * self.free.seconds)
+                slowing = gain < max(0.1 * first_gain, 1e-2) < np.inf
+                if abs(gain) <= 1e-7 + 1e-12 * abs(value) or (refinable and slowing):
+                    break
+            if not refinable or (self.free.cost == cost and value - last_round < 1e-3):
+                yield Fit(model, value, exact, converged=True)
+                return
+            last_round = value
+
     def fits(self) -> Iterator[Fit]:
-        clock, fit, before = self.clock, None, -np.inf
+        """The fits of all the rounds. Out of time or interrupted, it ends with the latest weights."""
+        fit = None
         try:
             self._prepare()
-            while True:
-                batches, cost = [batch for batch in (self.free, self.hidden) if batch], self.free.cost
-                for batch in batches:
-                    batch.refine(
-                        self.weights, clock, min(0.25 * clock.remaining, 0.12 * clock.limit) / len(batches)
-                    )
-                exact, value, first_gain = all(batch.exact for batch in batches), -np.inf, np.inf
-                while True:
-                    gain = -value + (value := self._phase())
-                    first_gain = gain if first_gain == np.inf else first_gain
-                    yield (fit := Fit(self.model.with_weights(self.weights), value, exact, False))
-                    # A finer structure is only worth starting if there is time to optimise on it.
-                    roomy = (
-                        not exact
-                        and clock.remaining > 0.3 * clock.limit
-                        and clock.remaining > 2500 * self.free.seconds
-                    )
-                    if abs(gain) <= 1e-7 + 1e-12 * abs(value) or (
-                        roomy and gain < max(0.1 * first_gain, 1e-2) < np.inf
-                    ):
-                        break
-                if exact or not roomy or (self.free.cost == cost and value - before < 1e-3):
-                    yield Fit(fit.model, value, exact, True)
-                    return
-                before = value
+            for fit in self._rounds():
+                yield fit
         except (OutOfTime, KeyboardInterrupt) as stop:
             if fit is None and isinstance(stop, KeyboardInterrupt):
                 raise
             if fit is None:
                 raise InputError("the time ran out before the first step; raise --time-limit") from None
-            yield Fit(self.model.with_weights(self.weights), fit.log_likelihood, fit.exact, False)
+            yield Fit(self.model.with_weights(self.weights), fit.log_likelihood, fit.exact, converged=False)

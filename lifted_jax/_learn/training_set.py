@@ -13,7 +13,7 @@ from lifted_jax._formats.mln.database import sections, with_databases
 from lifted_jax._formats.mln.reader import with_rules
 from lifted_jax._formats.mln.templates import plus_types
 from lifted_jax._formats.mln.vocabulary import Vocabulary
-from lifted_jax._formats.source import Source, load
+from lifted_jax._formats.source import load
 from lifted_jax._models import logic
 from lifted_jax._models.logic import Atom
 from lifted_jax._models.mln import MLN
@@ -31,8 +31,7 @@ class Example:
 def _observe(model: MLN, database: Any) -> list[MLN]:
     """The model with a database as its evidence, or with each of those in one file."""
     if isinstance(database, MLN):
-        theory = database._theory
-        if theory.predicates != model._theory.predicates:
+        if database._theory.predicates != model._theory.predicates:
             raise InputError("a database given as an MLN must declare the same predicates as the model")
         return [database]
     if isinstance(database, Mapping):
@@ -43,11 +42,10 @@ def _observe(model: MLN, database: Any) -> list[MLN]:
         raise InputError(
             f"a database is a path, a list of paths, a mapping or an MLN, not {type(database).__name__}"
         )
-    sources: list[Source] = load(database)
-    return [
-        with_databases(model, own)
-        for own in ([[part] for part in sections(sources[0])] if len(sources) == 1 else [sources])
-    ]
+    sources = load(database)
+    if len(sources) == 1:
+        return [with_databases(model, [section]) for section in sections(sources[0])]
+    return [with_databases(model, sources)]
 
 
 def _unit_rules(theory: Theory, predicates: Iterable[str]) -> list[Rule]:
@@ -62,52 +60,50 @@ def _unit_rules(theory: Theory, predicates: Iterable[str]) -> list[Rule]:
     rules = []
     for name in (name for name in predicates if name not in present):
         predicate = theory.predicates[name]
-        terms = ", ".join("+" * (i in predicate.exclusive) + f"a{i + 1}" for i in range(len(predicate.types)))
+        signs = ["+" if i in predicate.exclusive else "" for i in range(len(predicate.types))]
+        terms = ", ".join(f"{sign}a{i}" for i, sign in enumerate(signs, 1))
         rules.append(Rule(f"{name}({terms})" if terms else name, False, 0.0, predicate.place))
     return rules
+
+
+def _example(model: MLN, observed: MLN, learned: set[str]) -> Example:
+    """The model under all of a database's evidence, and under that on the predicates that are not learned."""
+    theory, evidence = model._theory, observed._theory
+    vocabulary = Vocabulary.of(theory)
+    positions = {
+        kind: np.array([vocabulary.position(kind, constant) for constant in constants], np.int64)
+        for kind, constants in evidence.domains.items()
+    }
+
+    def renumber(name: str, rows: np.ndarray) -> np.ndarray:
+        rows = rows.copy()
+        for axis, kind in enumerate(theory.predicates[name].types):
+            rows[:, axis] = positions[kind][rows[:, axis]]
+        return rows
+
+    facts = {name: Facts(renumber(name, known.atoms), known.status) for name, known in evidence.facts.items()}
+    soft = {name: renumber(name, rows) for name, rows in evidence.soft_atoms.items()}
+    closed = frozenset(theory.predicates) - theory.declared_open
+    common = replace(theory, domains=vocabulary.domains(), soft_atoms=soft, soft_offsets={}, query=None)
+    clamped = replace(common, facts=facts, declared_closed=closed)
+    given = {name: known for name, known in facts.items() if name not in learned}
+    opened = theory.declared_open | learned
+    free = replace(common, facts=given, declared_open=opened, declared_closed=closed - learned)
+    return Example(*(MLN(model.weights, observed._log_odds, side) for side in (free, clamped)))
 
 
 def training_set(
     model: MLN, databases: list[Any], learned: list[str], unit_clauses: bool
 ) -> tuple[MLN, list[Example]]:
     """The model with the formulas to learn, and its examples. Templates range over all databases' constants."""
-    observed, theory = [one for database in databases for one in _observe(model, database)], model._theory
+    theory = model._theory
+    worlds = [world for database in databases for world in _observe(model, database)]
     rules = [*theory.rules, *(_unit_rules(theory, learned) if unit_clauses else ())]
     vocabulary = Vocabulary.of(theory)
-    for kind in dict.fromkeys(
-        kind for rule in rules if "+" in rule.text for kind in plus_types(rule, vocabulary).values()
-    ):
-        for constant in (constant for one in observed for constant in one._theory.domains[kind]):
+    kinds = (kind for rule in rules if "+" in rule.text for kind in plus_types(rule, vocabulary).values())
+    for kind in dict.fromkeys(kinds):
+        for constant in (constant for world in worlds for constant in world._theory.domains[kind]):
             vocabulary.position(kind, constant)
-    model, examples = with_rules(model, rules, vocabulary), []
+    model = with_rules(model, rules, vocabulary)
     model = as_clauses(model) if theory.semantics == "alchemy" else model
-    theory = model._theory
-    for one in observed:
-        own = Vocabulary.of(theory)
-        moved = {
-            k: np.array([own.position(k, c) for c in names], np.int64)
-            for k, names in one._theory.domains.items()
-        }
-
-        def renumber(name: str, rows: np.ndarray, moved: dict = moved) -> np.ndarray:
-            rows = rows.copy()
-            for axis, kind in enumerate(theory.predicates[name].types):
-                rows[:, axis] = moved[kind][rows[:, axis]]
-            return rows
-
-        facts = {name: Facts(renumber(name, f.atoms), f.status) for name, f in one._theory.facts.items()}
-        soft = {name: renumber(name, rows) for name, rows in one._theory.soft_atoms.items()}
-        hidden = theory.declared_open - set(learned)
-        closed = frozenset(theory.predicates) - hidden
-        clamped = replace(
-            theory, domains=own.domains(), facts=facts, soft_atoms=soft, soft_offsets={}, query=None
-        )
-        clamped = replace(
-            clamped, declared_open=theory.declared_open, declared_closed=closed - theory.declared_open
-        )
-        given = {name: known for name, known in facts.items() if name not in learned}
-        free = replace(
-            clamped, facts=given, declared_open=hidden | set(learned), declared_closed=closed - set(learned)
-        )
-        examples.append(Example(*(MLN(model.weights, one._log_odds, part) for part in (free, clamped))))
-    return model, examples
+    return model, [_example(model, world, set(learned)) for world in worlds]

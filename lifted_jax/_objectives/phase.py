@@ -1,65 +1,75 @@
 """Minimising for a number of evaluations that is data, so that one compiled loop serves every phase."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int
 
 # Optax is imported for tracing alone, so a run whose programs are cached never loads it.
 if TYPE_CHECKING:
     import optax
 
 Optimizer: TypeAlias = "optax.GradientTransformation | None"
-
+Point = Float[Array, " parameters"]
 # From a point to the value, its gradient, and whatever else the caller wants back.
-Objective = Callable[[Array], tuple[Array, Array, Any]]
+Objective = Callable[[Point], tuple[Float[Array, ""], Point, Any]]
 
 _MEMORY = 10
 _TRIALS = 25
-_DECREASE, _CURVATURE = 1e-4, 0.9
+_DECREASE, _CURVATURE = 1e-4, 0.9  # in the Wolfe conditions
 
 
-class Outcome(NamedTuple):
-    best: Array  # a point that was really evaluated
-    value: Array
-    evaluations: Array
+class Outcome(eqx.Module):
+    """The best point that has been evaluated, and its value."""
+
+    best: Point
+    value: Float[Array, ""]
+    evaluations: Int[Array, ""]
     extras: Any  # of the last evaluation
 
+    def after(self, point: Point, value: Array, extras: Any) -> "Outcome":
+        better = value < self.value
+        best = jnp.where(better, point, self.best)
+        return Outcome(best, jnp.where(better, value, self.value), self.evaluations + 1, extras)
 
-class _Search(NamedTuple):
+
+class _Search(eqx.Module):
+    """A line search: its last trial, and the next step length with the bracket round it."""
+
     outcome: Outcome
-    step: Array
-    low: Array
-    high: Array
-    trials: Array
-    done: Array
-    point: Array
-    value: Array
-    gradient: Array
+    point: Point
+    value: Float[Array, ""]
+    gradient: Point
+    step: Float[Array, ""]
+    low: Float[Array, ""]
+    high: Float[Array, ""]
+    trials: Int[Array, ""]
+    accepted: Bool[Array, ""]
 
 
-def _record(outcome: Outcome, point: Array, value: Array, extras: Any) -> Outcome:
-    better = value < outcome.value
-    best, value = jnp.where(better, point, outcome.best), jnp.where(better, value, outcome.value)
-    return Outcome(best, value, outcome.evaluations + 1, extras)
-
-
-def minimise(
-    objective: Objective,
-    start: Array,
-    extras: Any,
-    budget: Array,
-    optimizer: Optimizer,
-) -> Outcome:
+def minimise(objective: Objective, start: Point, extras: Any, budget: Array, optimizer: Optimizer) -> Outcome:
     """The best of at most `budget` evaluations, the first at `start`. `extras` gives only shapes."""
     outcome = Outcome(start, jnp.array(jnp.inf, start.dtype), jnp.int32(0), extras)
-    return (
-        _lbfgs(objective, outcome, budget)
-        if optimizer is None
-        else _steps(objective, outcome, budget, optimizer)
-    )
+    if optimizer is None:
+        return _lbfgs(objective, outcome, budget)
+    return _optax_steps(objective, outcome, budget, optimizer)
+
+
+def with_gradient(objective: Objective) -> Callable[[Point], Array]:
+    """The objective's value, as a function whose derivative is the gradient that comes with it."""
+    value_fn = jax.custom_jvp(lambda point: objective(point)[0])
+
+    @value_fn.defjvp
+    def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+        value, gradient, _ = objective(*primals)
+        return value, gradient @ tangents[0]
+
+    return value_fn
 
 
 def _lbfgs(objective: Objective, outcome: Outcome, budget: Array) -> Outcome:
@@ -85,58 +95,42 @@ def _lbfgs(objective: Objective, outcome: Outcome, budget: Array) -> Outcome:
             low = jnp.where(decreased, search.step, search.low)
             high = jnp.where(decreased, search.high, search.step)
             step = jnp.where(high == jnp.inf, 3 * low, jnp.where(low == 0, high / 3, (low + high) / 2))
-            outcome = _record(search.outcome, point, value, extras)
-            return _Search(
-                outcome, step, low, high, search.trials + 1, decreased & flat, point, value, gradient
-            )
+            outcome = search.outcome.after(point, value, extras)
+            accepted = decreased & flat
+            return _Search(outcome, point, value, gradient, step, low, high, search.trials + 1, accepted)
 
         def searching(search: _Search) -> Array:
-            return ~search.done & (search.trials < _TRIALS) & (search.outcome.evaluations < budget)
+            return ~search.accepted & (search.trials < _TRIALS) & (search.outcome.evaluations < budget)
 
         # Optax caps its first direction at unit length, but the parameters are already well scaled.
         step = jnp.where(iteration == 1, jnp.maximum(1.0, jnp.linalg.norm(last.gradient)), 1.0)
-        first = last._replace(
-            step=step, low=zero, high=zero + jnp.inf, trials=jnp.int32(0), done=jnp.array(False)
-        )
-        found = lax.while_loop(searching, attempt, first)
-        ascent, state = curvature.update(found.gradient, state, found.point)
-        found = found._replace(done=found.done & (found.value < last.value))
-        return found, -ascent, state, iteration + 1  # pyright: ignore
+        search = replace(last, step=step, low=zero, high=zero + jnp.inf, trials=jnp.int32(0))
+        search = lax.while_loop(searching, attempt, replace(search, accepted=jnp.array(False)))
+        ascent, state = curvature.update(search.gradient, state, search.point)
+        search = replace(search, accepted=search.accepted & (search.value < last.value))
+        return search, -ascent, state, iteration + 1  # pyright: ignore
+
+    def descending(carry: tuple) -> Array:
+        return carry[0].accepted & (carry[0].outcome.evaluations < budget)
 
     # The first search has no direction, so it only evaluates the start.
-    nothing = jnp.zeros_like(outcome.best)
-    start = _Search(
-        outcome, zero, zero, zero, jnp.int32(0), jnp.array(True), outcome.best, outcome.value, nothing
-    )
-    carry = start, nothing, curvature.init(nothing), jnp.int32(0)
-    return lax.while_loop(lambda c: c[0].done & (c[0].outcome.evaluations < budget), iterate, carry)[
-        0
-    ].outcome
+    still = jnp.zeros_like(outcome.best)
+    count = jnp.int32(0)
+    start = _Search(outcome, outcome.best, outcome.value, still, zero, zero, zero, count, jnp.array(True))
+    return lax.while_loop(descending, iterate, (start, still, curvature.init(still), count))[0].outcome
 
 
-def _steps(
-    objective: Objective, outcome: Outcome, budget: Array, optimizer: "optax.GradientTransformation"
-) -> Outcome:
+def _optax_steps(objective: Objective, outcome: Outcome, budget: Array, optimizer: Any) -> Outcome:
     import optax
 
-    optimizer = optax.with_extra_args_support(optimizer)
-
-    @jax.custom_jvp
-    def value_fn(point: Array) -> Array:
-        return objective(point)[0]
-
-    @value_fn.defjvp
-    def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-        value, gradient, _ = objective(*primals)
-        return value, gradient @ tangents[0]
+    update = optax.with_extra_args_support(optimizer).update
+    value_fn = with_gradient(objective)
 
     def iterate(carry: tuple) -> tuple:
         outcome, point, state = carry
         value, gradient, extras = objective(point)
-        update, state = optimizer.update(
-            gradient, state, point, value=value, grad=gradient, value_fn=value_fn
-        )
-        return _record(outcome, point, value, extras), point + update, state
+        change, state = update(gradient, state, point, value=value, grad=gradient, value_fn=value_fn)
+        return outcome.after(point, value, extras), point + change, state
 
     carry = outcome, outcome.best, optimizer.init(outcome.best)
     return lax.while_loop(lambda carry: carry[0].evaluations < budget, iterate, carry)[0]

@@ -5,10 +5,15 @@ the rows' entropies, each times its row's mass.
 """
 
 import functools
-from typing import NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int
+
+ByEntry = Float[Array, " entries"]
+ByRow = Float[Array, " rows"]
+Odds = Float[Array, " odds"]  # by entry or by row, as the layout has them
 
 # exp underflows to exactly 0 here, and 0 times this is 0 where 0 times -inf is not.
 _UNDERFLOW = -1e150
@@ -22,13 +27,13 @@ def add(array: Array, index: Array, update: Array) -> Array:
     return array.at[index].add(update, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-class Ragged(NamedTuple):
+class Ragged(eqx.Module):
     """Rows of any lengths, end to end. The odds are each entry's log probability within its row."""
 
-    used: Array  # by entry
-    row: Array
+    used: Bool[Array, " entries"]
+    row: Int[Array, " entries"]
 
-    def reduce(self, entries: Array, weight: Array) -> tuple[Array, Array]:
+    def reduce(self, entries: ByEntry, weight: ByRow) -> tuple[ByRow, Odds]:
         candidates = jnp.where(self.used, lax.stop_gradient(entries), -jnp.inf)
         top = jnp.full_like(weight, -jnp.inf).at[self.row].max(candidates, mode="promise_in_bounds")
         top = jnp.where(top == -jnp.inf, 0.0, top)
@@ -38,7 +43,7 @@ class Ragged(NamedTuple):
         log_total = jnp.log(jnp.where(total == 0, 1.0, total))
         return top + weight * log_total, scaled - get(log_total, self.row)
 
-    def condition(self, odds: Array, mass: Array) -> tuple[Array, Array]:
+    def condition(self, odds: Odds, mass: ByRow) -> tuple[ByEntry, ByRow]:
         belief = jnp.where(self.used, get(mass, self.row) * jnp.exp(odds), 0.0)
         return belief, add(jnp.zeros_like(mass), self.row, -belief * odds)
 
@@ -49,23 +54,25 @@ def _log1p(x: Array) -> Array:
     return z * functools.reduce(lambda tail, k: tail * (z * z) + 2 / k, range(31, 0, -2), 2 / 33)
 
 
-class Paired(NamedTuple):
+class Paired(eqx.Module):
     """Rows of one or two entries: all the first ones, then the second. The odds are each row's log-odds."""
 
-    used: Array  # by row
-    has_second: Array
+    used: Bool[Array, " rows"]
+    has_second: Bool[Array, " rows"]
 
-    def reduce(self, entries: Array, weight: Array) -> tuple[Array, Array]:
+    def reduce(self, entries: ByEntry, weight: ByRow) -> tuple[ByRow, Odds]:
         first, second = jnp.split(entries, 2)
         odds = jnp.where(self.has_second, second - first, 0.0) / weight
         odds = jnp.where(self.has_second, jnp.clip(odds, _UNDERFLOW, -_UNDERFLOW), _UNDERFLOW)
         # Unlike abs and max, these choices keep the right derivatives at a tie.
-        top, low = jnp.where(odds > 0, second, first), jnp.where(odds > 0, -odds, odds)
+        top = jnp.where(odds > 0, second, first)
+        low = jnp.where(odds > 0, -odds, odds)
         return top + weight * _log1p(jnp.exp(low)), odds
 
-    def condition(self, odds: Array, mass: Array) -> tuple[Array, Array]:
-        mass, low = jnp.where(self.used, mass, 0.0), jnp.where(odds > 0, -odds, odds)
+    def condition(self, odds: Odds, mass: ByRow) -> tuple[ByEntry, ByRow]:
+        low = jnp.where(odds > 0, -odds, odds)
         ratio = jnp.exp(low)
+        mass = jnp.where(self.used, mass, 0.0)
         likely = mass / (1 + ratio)
         other = likely * ratio
         belief = jnp.concatenate([jnp.where(odds > 0, other, likely), jnp.where(odds > 0, likely, other)])

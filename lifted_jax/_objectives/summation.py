@@ -3,11 +3,14 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Float, Int
+
+Terms = Float[Array, " terms"]
 
 _PEELS = 7  # each takes about 40 bits, and the largest product is 1e75
 
 
-def accurate_sum(terms: Array) -> Array:
+def accurate_sum(terms: Terms) -> Float[Array, ""]:
     """The sum of finite terms, in whatever order the device adds them (Rump, Ogita and Oishi's extraction).
 
     Each term is cut into a multiple of one power of two and a tiny rest. The multiples add up exactly.
@@ -19,12 +22,12 @@ def accurate_sum(terms: Array) -> Array:
 
 
 def _rounded(numbers: Array, scale: Array, bits: int) -> Array:
-    """To this many bits below the leading one of the scale."""
+    """The numbers, rounded to this many bits below the leading one of the scale."""
     unit = jnp.ldexp(1.0, jnp.maximum(jnp.frexp(scale)[1] - bits, -1000))
     return jnp.round(numbers / unit) * unit
 
 
-def accurate_products(left: Array, right: Array, segments: Array, count: int) -> Array:
+def accurate_products(left: Terms, right: Terms, segments: Int[Array, " terms"], count: int) -> Array:
     """Σ left × right in each segment, accurate to its own size (Rump, Ogita and Oishi's error-free extraction)."""
 
     def halves(numbers: Array) -> Array:

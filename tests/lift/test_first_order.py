@@ -106,16 +106,18 @@ def test_lifted_objective_equals_its_ground_expansion():
         ]
         shift, weight = (
             parameters.shifts[run.assembly.first_shift[separator]],
-            parameters.free[run.assembly.weight[separator]],
+            parameters.region[run.assembly.weight[separator]],
         )
         ground += weight * np.logaddexp.reduce(
             (table - shift * np.add.outer([0, 1], [0, 1])).ravel() / weight
         )
         field[[x, y]] += shift
         load[[x, y]] += weight
-    spare = parameters.spare[run.assembly.member_spare[run.member]]
-    assert (spare + load >= 1 - 1e-12).all()
-    assert run.descent.value == pytest.approx(ground + spare @ np.logaddexp(0, field / spare), abs=1e-9)
+    univariate = parameters.univariate[run.assembly.member_univariate[run.member]]
+    assert (univariate + load >= 1 - 1e-12).all()
+    assert run.descent.value == pytest.approx(
+        ground + univariate @ np.logaddexp(0, field / univariate), abs=1e-9
+    )
 
 
 def test_a_million_people_are_never_grounded():

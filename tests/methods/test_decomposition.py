@@ -1,7 +1,8 @@
 """The lifted objective, at arbitrary ties and parameters."""
 
-import dataclasses
+from dataclasses import replace
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -45,23 +46,22 @@ class Tied:
         self.assembly = self.assemble(self.node)
         program = self.assembly.program
         self.capacity = program.capacity()
-        self.point = self.rng.normal(
-            0, 0.7, self.capacity.shifts + self.capacity.spares + self.capacity.weights
+        size = self.capacity.shifts + self.capacity.univariates + self.capacity.weights
+        self.point = self.rng.normal(0, 0.7, size)
+        univariate, region = decomposition.weights(self.point, program.pack(self.capacity)[0], 0.01)
+        shifts, region = (
+            self.point[: len(program.shift_weight)],
+            np.array(region[: len(program.weighting.even)]),
         )
-        spare, free = decomposition.weights(self.point, program.pack(self.capacity)[0], 0.01)
-        shifts, free = self.point[: len(program.shift_weight)], np.array(free[: len(program.weighting.even)])
-        self.parameters = Parameters(shifts, np.array(spare), free)
+        self.parameters = Parameters(shifts, np.array(univariate), region)
 
     def assemble(self, node):
         return assemble(lift(self.graph, node)[0])
 
     def value(self, program, point, capacity, weight_floor=0.01):
         structure, forms, _ = program.pack(capacity)
-        return float(
-            bound(
-                point, self.potentials[forms], structure, Smoothing(np.ones(capacity.spares), weight_floor)
-            )[0]
-        )
+        smoothing = Smoothing(np.ones(capacity.univariates), weight_floor)
+        return float(bound(point, self.potentials[forms], structure, smoothing)[0])
 
     def value_at(self, program, parameters, capacity):
         return self.value(program, parameters.pack(program, capacity, 1e-10), capacity, 1e-10)
@@ -77,6 +77,33 @@ def test_any_ties_and_parameters_give_an_upper_bound(kind, seed):
             <= tied.value(tied.assembly.program, scale * tied.point, tied.capacity)
             < np.inf
         )
+
+
+@pytest.mark.parametrize(("kind", "seed"), CASES[::10])
+def test_packed_arrays_have_the_lengths_of_their_capacity(kind, seed):
+    tied = Tied(random_case(kind, seed).model, seed)
+    capacity = tied.capacity
+    structure, forms, _ = tied.assembly.program.pack(capacity, ragged=True)
+    circuit, weighting = structure.circuit, structure.weighting
+    chex.assert_shape([forms, circuit.entry_row], (capacity.entries,))
+    chex.assert_shape([circuit.entry_start, circuit.row_start, circuit.link_start], (capacity.windows,))
+    chex.assert_shape([circuit.row_weight, circuit.multiplicity], (capacity.rows,))
+    chex.assert_shape([circuit.source, circuit.target, circuit.gain], (capacity.links,))
+    chex.assert_shape([weighting.univariate_node, weighting.regular], (capacity.univariates,))
+    chex.assert_shape([weighting.weight_node, weighting.common, weighting.even], (capacity.weights,))
+    chex.assert_shape([structure.shift_weight, structure.shift_mass], (capacity.shifts,))
+
+
+def test_structures_at_one_capacity_share_a_trace():
+    chex.clear_trace_counter()
+    traced_once = jax.jit(chex.assert_max_traces(lambda *arguments: decomposition.bound(*arguments), n=1))
+    small, large = (Tied(lj.examples.grid(side), seed=side) for side in (3, 5))
+    assert small.assembly.lifted.cost < large.assembly.lifted.cost
+    smoothing = Smoothing(np.ones(large.capacity.univariates), 0.01)
+    for tied in (small, large):
+        structure, forms, _ = tied.assembly.program.pack(large.capacity)
+        value, _ = traced_once(large.point, tied.potentials[forms], structure, smoothing)
+        assert float(value) == pytest.approx(tied.value(tied.assembly.program, large.point, large.capacity))
 
 
 @pytest.mark.parametrize(("kind", "seed"), CASES)
@@ -110,12 +137,12 @@ def test_lifted_objective_equals_the_ground_one(seed):
     tied = Tied(
         factor_case([size] * count, [(edges, table), (np.arange(count)[:, None], unary)]).model, 3 * seed
     )
-    shift, (weight,) = np.append([0.0] * (size == 2), tied.parameters.shifts), tied.parameters.free
+    shift, (weight,) = np.append([0.0] * (size == 2), tied.parameters.shifts), tied.parameters.region
     degree = np.bincount(np.ravel(edges))
-    spare = np.maximum(1 - degree * weight, 1e-12)
+    univariate = np.maximum(1 - degree * weight, 1e-12)
 
     ground = len(edges) * power_sum(table - shift - shift[:, None], weight)
-    ground += sum(power_sum(unary[v] + degree[v] * shift, spare[v]) for v in range(count))
+    ground += sum(power_sum(unary[v] + degree[v] * shift, univariate[v]) for v in range(count))
     assert tied.value_at(tied.assembly.program, tied.parameters, tied.capacity) == pytest.approx(
         ground, abs=1e-6
     )
@@ -125,7 +152,7 @@ def test_lifted_objective_equals_the_ground_one(seed):
 def test_gradient_agrees_with_finite_differences(kind, seed):
     tied = Tied(random_case(kind, seed).model, seed)
     structure, forms, _ = tied.assembly.program.pack(tied.capacity)
-    arguments = tied.potentials[forms], structure, Smoothing(np.ones(tied.capacity.spares), 0.01)
+    arguments = tied.potentials[forms], structure, Smoothing(np.ones(tied.capacity.univariates), 0.01)
     direction = tied.rng.normal(size=tied.point.shape)
     above, below = (bound(tied.point + step * direction, *arguments)[0] for step in (1e-6, -1e-6))
     slope = gradient(tied.point, *arguments)[0] @ direction
@@ -153,7 +180,7 @@ def test_all_split_rules_end_at_one_bound():
 @pytest.mark.parametrize(("kind", "seed"), CASES[::2])
 def test_layouts_and_shards_agree(kind, seed):
     tied = Tied(random_case(kind, seed).model, seed)
-    program, smoothing = tied.assembly.program, Smoothing(np.ones(tied.capacity.spares), 0.01)
+    program, smoothing = tied.assembly.program, Smoothing(np.ones(tied.capacity.univariates), 0.01)
 
     def evaluate(program, ragged):
         packed, parts = program.pack(tied.capacity, ragged), []
@@ -162,17 +189,12 @@ def test_layouts_and_shards_agree(kind, seed):
                 lambda a, i=shard: np.split(a, program.shards)[i] if a.ndim else a,
                 (packed.structure.circuit, packed.forms),
             )
-            arguments = (
-                tied.point,
-                tied.potentials[forms],
-                packed.structure._replace(circuit=circuit),
-                smoothing,
-            )
+            structure = replace(packed.structure, circuit=circuit)
+            arguments = tied.point, tied.potentials[forms], structure, smoothing
             parts.append((*bound(*arguments), gradient(*arguments)[0]))
         value, odds, slope = zip(*parts, strict=True)
         return sum(value), sum(slope), np.exp(packed.log_conditional(np.concatenate(odds), program.shards))
 
     expected = evaluate(program, ragged=True)
-    for other in (program, dataclasses.replace(program, shards=3)):
-        for found, known in zip(evaluate(other, ragged=False), expected, strict=True):
-            np.testing.assert_allclose(found, known, rtol=1e-9, atol=1e-9)
+    for other in (program, replace(program, shards=3)):
+        chex.assert_trees_all_close(evaluate(other, ragged=False), expected, rtol=1e-9, atol=1e-9)

@@ -20,19 +20,16 @@ def split_and_optimise(
 ) -> Step[LiftedBound]:
     """One phase, on a finer structure if optimising this one has gone stale."""
     event = "optimise" if bound.annealing.steps else "start"
-    if (
-        splitter
-        and bound.annealing.stale
-        and not bound.finest
-        and clock.remaining > 3 * bound.seconds_to_split
-    ):
+    due = bound.annealing.stale and not bound.finest
+    if splitter and due and clock.remaining > 3 * bound.seconds_to_split:
         begin = clock.elapsed
         with clock.timing("structure"):
             finer = splitter.split(bound, work, clock)
-        bound = (
-            replace(finer, seconds_to_split=clock.elapsed - begin) if finer else replace(bound, finest=True)
-        )
-        event = "split" if finer else event
+        if finer:
+            bound = replace(finer, seconds_to_split=clock.elapsed - begin)
+            event = "split"
+        else:
+            bound = replace(bound, finest=True)
     bound, bounds = optimise(bound, work, source, clock)
     orbits = bound.named if isinstance(bound.named, Orbits) else None
     return Step(bound, bounds, event, bound.cost, bound.finished, hint=bounds.marginals, orbits=orbits)
@@ -40,7 +37,7 @@ def split_and_optimise(
 
 @dataclass(frozen=True, kw_only=True)
 class CoarseToFine(Solver[LiftedBound]):
-    """It stops early after `most_steps`, or at a structure with `most_entries` beyond its unary ones."""
+    """A bound that is only ever split. It stops after `most_steps`, or with `most_entries` beyond its unary ones."""
 
     splitter: Splitter
     most_steps: float = math.inf
@@ -51,9 +48,7 @@ class CoarseToFine(Solver[LiftedBound]):
     def init(self, work: Workspace, clock: Clock) -> LiftedBound:
         return self.splitter.first(work, clock)
 
-    def step(
-        self, state: LiftedBound, work: Workspace, progress: Progress, clock: Clock
-    ) -> Step[LiftedBound]:
+    def step(self, state: LiftedBound, work: Workspace, progress: Progress, clock: Clock) -> Step:
         step = split_and_optimise(state, self.splitter, work, self.name, clock)
         bound = step.state
         large = bound.cost > self.most_entries + len(bound.lifted.unary)

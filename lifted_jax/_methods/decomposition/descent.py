@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -17,7 +17,8 @@ from lifted_jax._methods.decomposition.circuit.assembly import Assembly
 from lifted_jax._methods.decomposition.circuit.program import Capacity, Packed, Program
 from lifted_jax._methods.decomposition.circuit.warm_start import Parameters
 from lifted_jax._objectives import decomposition
-from lifted_jax._objectives.decomposition import Decomposition, Smoothing
+from lifted_jax._objectives.circuit import Scalar, Tables
+from lifted_jax._objectives.decomposition import Decomposition, Point, Smoothing
 from lifted_jax._objectives.phase import Optimizer, minimise
 from lifted_jax._runtime import engine, pace, sharding
 from lifted_jax._runtime.clock import Clock
@@ -29,8 +30,8 @@ _SPECS = Decomposition(sharding.SPLIT, *[sharding.WHOLE] * 5)  # pyright: ignore
 
 
 def phase(
-    parameters: Array,
-    tables: Array,
+    parameters: Point,
+    tables: Tables,
     structure: Decomposition,
     smoothing: Smoothing,
     budget: Array,
@@ -41,37 +42,34 @@ def phase(
 
     Along a mesh's `axis`, each device has part of the circuit and all the parameters.
     """
+    floor = smoothing.weight_floor
     step = decomposition.preconditioner(parameters, structure, smoothing)
 
-    def objective(point: Array) -> tuple[Array, Array, Any]:
-        def bound(parameters: Array, tables: Array, weight_floor: Array) -> tuple[Array, Array]:
-            return decomposition.bound(
-                parameters, tables, structure, smoothing._replace(weight_floor=weight_floor)
-            )
+    def bound(parameters: Point, tables: Tables, floor: Scalar) -> tuple[Scalar, Array]:
+        return decomposition.bound(parameters, tables, structure, replace(smoothing, weight_floor=floor))
 
+    def objective(point: Point) -> tuple[Scalar, Point, Any]:
         evaluate = jax.value_and_grad(bound, (0, 1, 2), has_aux=True)
-        (value, odds), (gradient, beliefs, slope) = evaluate(
-            parameters + step(point), tables, smoothing.weight_floor
-        )
+        (value, odds), (gradient, beliefs, slope) = evaluate(parameters + step(point), tables, floor)
         if axis:
             value, gradient, slope = lax.psum((value, gradient, slope), axis)
         return value, jax.linear_transpose(step, point)(gradient)[0], (gradient, slope, beliefs, odds)
 
     odds = tables if structure.circuit.has_second is None else structure.circuit.multiplicity
-    zeros = jax.tree.map(jnp.zeros_like, (parameters, smoothing.weight_floor, tables, odds))
+    zeros = jax.tree.map(jnp.zeros_like, (parameters, floor, tables, odds))
     outcome = minimise(objective, zeros[0], zeros, budget, optimizer)
     best = parameters + step(outcome.best)
-    weights = decomposition.weights(best, structure, smoothing.weight_floor)
+    weights = decomposition.weights(best, structure, floor)
     by_entry = lax.all_gather(outcome.extras[2:], axis, tiled=True) if axis else outcome.extras[2:]
     return best, outcome.value, outcome.evaluations, weights, (*outcome.extras[:2], *by_entry)
 
 
 def sharded_phase(*arguments: Any, optimizer: Optimizer, mesh: Mesh) -> tuple:
-    inner = lambda *arguments: phase(*arguments, optimizer=optimizer, axis=sharding.AXIS)  # noqa: E731
+    """`phase`, with the circuit spread over a mesh."""
+    on_shard = partial(phase, optimizer=optimizer, axis=sharding.AXIS)
     specs = sharding.WHOLE, sharding.SPLIT, _SPECS, sharding.WHOLE, sharding.WHOLE
-    return jax.shard_map(inner, mesh=mesh, in_specs=specs, out_specs=sharding.WHOLE, check_vma=False)(
-        *arguments
-    )
+    sharded = jax.shard_map(on_shard, mesh=mesh, in_specs=specs, out_specs=sharding.WHOLE, check_vma=False)
+    return sharded(*arguments)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +85,7 @@ class Descent:
     parameters: Parameters
     work: float  # of one evaluation
     value: float = np.inf
-    floor_cost: float = 0.0  # about what the bound would gain from a weight_floor of 0
+    floor_cost: float = 0.0  # about what the bound would gain from a weight floor of 0
     mismatch: Floats = None  # pyright: ignore
     beliefs: Floats = None  # pyright: ignore
     odds: Floats = None  # pyright: ignore
@@ -109,9 +107,8 @@ class Descent:
         tables = work.potentials(assembly.lifted)[forms]
         structure, tables = sharding.place((structure, tables), (_SPECS, sharding.SPLIT), mesh)
         effort = program.work(capacity.width) + (capacity.shifts + capacity.weights) / 2
-        return Descent(
-            program, capacity, Packed(structure, forms, slot), tables, optimizer, mesh, parameters, effort
-        )
+        packed = Packed(structure, forms, slot)
+        return Descent(program, capacity, packed, tables, optimizer, mesh, parameters, effort)
 
     @cached_property
     def log_conditional(self) -> Floats:
@@ -121,13 +118,13 @@ class Descent:
         """After up to `budget` evaluations, or as many as there is time for. One leaves the point as it is."""
         capacity, program = self.capacity, self.program
         temperature = np.broadcast_to(temperature, len(program.weighting.regular))
-        smoothing = Smoothing(pad(temperature, capacity.spares, np.float64, 1), np.float64(weight_floor))  # pyright: ignore
+        smoothing = Smoothing(pad(temperature, capacity.univariates, np.float64, 1), np.float64(weight_floor))
 
         structure = self.packed.structure
         if program.joined and self.beliefs is not None and budget > 1:
             # Most entries of a large table are unlikely, and their horizontal shifts need long steps.
             masses = pad(program.masses(self.beliefs), capacity.shifts, np.float64)
-            structure = structure._replace(shift_mass=sharding.place(masses, sharding.WHOLE, self.mesh))
+            structure = replace(structure, shift_mass=sharding.place(masses, sharding.WHOLE, self.mesh))
 
         def run(point: Floats, budget: int) -> tuple:
             arguments = point, self.tables, structure, smoothing, np.int32(budget)
@@ -136,15 +133,18 @@ class Descent:
             return engine.run(clock, phase, *arguments, optimizer=self.optimizer)
 
         point = self.parameters.pack(program, capacity, weight_floor)
-        spent, evaluations = clock.seconds["optimise"], 0
-        if (budget := int(pace.affordable(clock, "descent", self.work, budget))) > 1:
+        spent = clock.seconds["optimise"]
+        budget = int(pace.affordable(clock, "descent", self.work, budget))
+        evaluations = 0
+        if budget > 1:
             point, _, evaluations, *_ = run(point, budget)
-        point, value, _, (spare, free), (gradient, slope, beliefs, odds) = run(point, 1)
+        point, value, _, (univariate, region), (gradient, slope, beliefs, odds) = run(point, 1)
         pace.note_pace(clock, "descent", self.work * (evaluations + 1), clock.seconds["optimise"] - spent)
-        shifts, weights = len(program.shift_weight), len(program.weighting.even)
+        shifts = len(program.shift_weight)
+        univariate = univariate[: len(program.weighting.univariate_node)]
         return replace(
             self,
-            parameters=Parameters(point[:shifts], spare[: len(program.weighting.spare_node)], free[:weights]),
+            parameters=Parameters(point[:shifts], univariate, region[: len(program.weighting.even)]),
             value=float(value),
             floor_cost=float(slope * weight_floor),
             mismatch=gradient[:shifts],

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -96,7 +95,7 @@ class LiftedBound:
 
     @property
     def node(self) -> Ints:
-        """Of each variable."""
+        """The node of each of the graph's variables."""
         return self.lifted.member_node[self.member]
 
     @property
@@ -112,10 +111,11 @@ class LiftedBound:
         return np.where(self.maximised, temperature, 1.0)
 
     def regrets(self) -> Regrets:
+        """What each member loses by being tied to its node."""
         if not self.annealing.steps:
             return Regrets(*np.zeros((4, len(self.lifted.member_node))))
-        own_weight = self.descent.parameters.spare[self.assembly.member_spare]
-        tempered = own_weight * self.temperatures(self.annealing.temperature)[self.lifted.member_node]
+        univariate = self.descent.parameters.univariate[self.assembly.member_univariate]
+        tempered = univariate * self.temperatures(self.annealing.temperature)[self.lifted.member_node]
         return Regrets.of(self.lifted, self.descent.log_conditional[self.assembly.member_entries], tempered)
 
     def relaxation(self) -> Decomposed:
@@ -131,11 +131,11 @@ class LiftedBound:
         return vars(self.descent.parameters) | smoothing
 
     def restored(self, saved: Saved) -> "LiftedBound":
-        """With saved parameters, if they are for this structure."""
-        own = vars(self.descent.parameters)
-        if any(saved[name].shape != array.shape for name, array in own.items()):
+        """This bound with saved parameters, if they are for this structure."""
+        arrays = vars(self.descent.parameters)
+        if any(saved[name].shape != array.shape for name, array in arrays.items()):
             return self
-        descent = replace(self.descent, parameters=Parameters(*(saved[name] for name in own)))
+        descent = replace(self.descent, parameters=Parameters(*(saved[name] for name in arrays)))
         annealing = Annealing(float(saved["weight_floor"]), float(saved["temperature"]))
         return replace(self, descent=descent, annealing=annealing)
 
@@ -151,14 +151,13 @@ def begin(
     finest: bool = True,
     capacity: Capacity | None = None,
 ) -> LiftedBound:
-    """At even weights and no shifts. A `capacity` that serves is kept, to spare a compilation."""
+    """The bound at even weights and no shifts. A `capacity` that serves is kept, to spare a compilation."""
     assembly = assemble(lifted)
     growth = final_cost / lifted.cost if not finest and lifted.cost > _SMALL else 1.0
     descent = Descent.at(work, assembly, even_start(assembly.program), optimizer, capacity, growth)
     maximised = _maximised_nodes(work, named, lifted, member)
-    return LiftedBound(
-        named, member, assembly, Magnitudes.of(assembly), descent, maximised, final_cost, finest
-    )
+    magnitudes = Magnitudes.of(assembly)
+    return LiftedBound(named, member, assembly, magnitudes, descent, maximised, final_cost, finest)
 
 
 def refined(
@@ -170,7 +169,7 @@ def refined(
     parent: Ints,
     finest: bool,
 ) -> LiftedBound:
-    """On a finer structure, whose nodes have these parents, at parameters that give no higher a value."""
+    """The bound on a finer structure, whose nodes have these parents, at parameters that make it no higher."""
     assembly = assemble(lifted)
     old = bound.descent
     parameters = inherit(assembly, parent, bound.assembly, old.parameters)
@@ -204,14 +203,9 @@ def optimise(bound: LiftedBound, work: Workspace, source: str, clock: Clock) -> 
     # A phase starts L-BFGS afresh, so those on the last structure are long.
     longer = min(2**annealing.phases, 4) if bound.finest else 1
     budget = int(np.clip(5e6 / bound.descent.work, 30, 100)) * longer if annealing.steps else 1
-    warm = bound.descent.improve(
-        budget, bound.temperatures(annealing.temperature), annealing.weight_floor, clock
-    )
-    cold = (
-        warm.improve(1, bound.temperatures(_COLD), annealing.weight_floor, clock)
-        if bound.maximised.any()
-        else warm
-    )
+    floor = annealing.weight_floor
+    warm = bound.descent.improve(budget, bound.temperatures(annealing.temperature), floor, clock)
+    cold = warm.improve(1, bound.temperatures(_COLD), floor, clock) if bound.maximised.any() else warm
     if is_log_zero(cold.value):
         raise unsatisfiable()
     if not math.isfinite(cold.value):
@@ -228,10 +222,8 @@ def optimise(bound: LiftedBound, work: Workspace, source: str, clock: Clock) -> 
     beliefs = Beliefs(bound.layout, _beliefs(bound), source, Trust.UPPER_BOUND, merit=-bound.upper)
     if bound.exact and work.task == "sum":
         schedule = bound.assembly.program.schedule
-        sharp = (
-            rounding < SHARP
-            or allowance(bound.magnitudes.roundings, largest_entry(schedule, potentials), 0, 0) < SHARP
-        )
+        roundings = bound.magnitudes.roundings
+        sharp = rounding < SHARP or allowance(roundings, largest_entry(schedule, potentials), 0, 0) < SHARP
         beliefs = replace(beliefs, trust=Trust.EXACT if sharp else Trust.ESTIMATE)
         return bound, Bounds.around(cold.value, rounding, source, beliefs)
     return bound, Bounds.above(cold.value, rounding, source, beliefs)
@@ -239,8 +231,8 @@ def optimise(bound: LiftedBound, work: Workspace, source: str, clock: Clock) -> 
 
 def _beliefs(bound: LiftedBound) -> Floats:
     descent = bound.descent
-    weights: Any = descent.parameters.spare, descent.parameters.free
-    beliefs = bound.assembly.marginals(descent.beliefs, descent.mismatch, *weights)
+    weights = descent.parameters.weights
+    beliefs = bound.assembly.marginals(descent.beliefs, descent.mismatch, weights)
     if bound.maximised.any() and bound.lifted.tree:
         return 0.2 * beliefs + 0.8 * decode(bound.assembly, descent.log_conditional, *weights)
     return beliefs
@@ -251,7 +243,8 @@ def _annealed(bound: LiftedBound, warmth: float, cold_gain: float) -> LiftedBoun
 
     `warmth` is what the temperature adds to the bound, and `cold_gain` what the phase gained without it.
     """
-    old, descent = bound.annealing, bound.descent
+    old = bound.annealing
+    descent = bound.descent
     if not old.steps:
         return replace(bound, annealing=replace(old, steps=1, smooth=descent.value))
     phases = old.phases + 1

@@ -22,6 +22,8 @@ from lifted_jax._solve.solver import Method, Solver, Stage
 
 @dataclass(frozen=True)
 class GDD(Method):
+    """Generalised dual decomposition, on classes of variables that are split as it runs."""
+
     name: ClassVar[str] = "gdd"
     split: str = "objective"
     optimizer: Optimizer = None
@@ -34,9 +36,11 @@ class GDD(Method):
         return CoarseToFine(name=self.name, splitter=VariableSplitter(self.split, self.optimizer))
 
     def stages(self) -> list[Stage]:
-        return [
-            lambda work, _: [*[Stars(name=self.name)] * (work.task == "map"), self.upper(), MeanFieldSolver()]
-        ]
+        def solvers(work: Workspace, _: Any) -> list[Solver]:
+            stars = [Stars(name=self.name)] if work.task == "map" else []
+            return [*stars, self.upper(), MeanFieldSolver()]
+
+        return [solvers]
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
         solver = replace(self, split="size").upper()
@@ -45,6 +49,8 @@ class GDD(Method):
 
 @dataclass(frozen=True)
 class WMB(Method):
+    """Weighted mini-bucket, which both splits classes and joins regions."""
+
     name: ClassVar[str] = "wmb"
     ibound: int | None = None
     split: str = "objective"
@@ -66,9 +72,8 @@ class WMB(Method):
         )
 
     def uppers(self, work: Workspace) -> list[Solver]:
-        return (
-            [Stars(name=self.name), self.upper()] if work.task == "map" and not work.atoms else [self.upper()]
-        )
+        stars = [Stars(name=self.name)] if work.task == "map" and not work.atoms else []
+        return [*stars, self.upper()]
 
     def stages(self) -> list[Stage]:
         return [lambda work, _: [*self.uppers(work), MeanFieldSolver()]]

@@ -55,9 +55,8 @@ class Schedule:
         """Whether joins gain far more than splits. They then need clusters of one size."""
         if not (self.coarse and self.joined):
             return False
-        return self.coarse_at_join - self.joined.upper > 4 * (
-            self.coarse.upper_at_refining - self.coarse.upper
-        )
+        split_gain = self.coarse.upper_at_refining - self.coarse.upper
+        return self.coarse_at_join - self.joined.upper > 4 * split_gain
 
     @property
     def wants_ground(self) -> bool:
@@ -93,8 +92,9 @@ def next_action(schedule: Schedule, lower: float) -> tuple[str | None, int]:
 
 
 def _next_ibound(schedule: Schedule) -> int:
-    """That of a join that would be new, or 0."""
-    coarse, most = schedule.coarse, schedule.most_ibound or math.inf
+    """The i-bound of the next join, or 0 if no join would give a new tree."""
+    coarse = schedule.coarse
+    most = schedule.most_ibound or math.inf
     new_basis = schedule.basis is None if schedule.on_ground else schedule.wants_ground
     if coarse and not schedule.on_ground and not new_basis:
         if not any(regions.joinable.any() for regions in coarse.lifted.regions):
@@ -104,9 +104,8 @@ def _next_ibound(schedule: Schedule) -> int:
     slow = entries / 4 >= _SLOW_TO_JOIN
     if schedule.most_ibound and not slow:
         return schedule.most_ibound if new_basis else 0
-    if not new_basis and (
-        _is_complete(schedule.joined) or schedule.ibound + 1 >= min(schedule.ceiling, most + 1)
-    ):
+    highest = schedule.ibound + 1 >= min(schedule.ceiling, most + 1)
+    if not new_basis and (highest or _is_complete(schedule.joined)):
         return 0
     if new_basis and (schedule.failures or schedule.joins % 2 or slow):
         return int(min(2 if slow else max(schedule.ibound, 2), most))
@@ -143,12 +142,10 @@ def _rates(schedule: Schedule, ibound: int, lower: float) -> dict[str, float]:
         odds = 0.2 ** (schedule.failures + (schedule.joins > 0))
         gain = 0.25 * odds * max(width - 2 * min(split_gain, width), 0.0)
         if joined and joined.upper < schedule.coarse_at_join:
-            gain = (
-                max(gain, min(schedule.upper_at_join - joined.upper, width) / 2)
-                + schedule.split_gain_since_join
-            )
+            join_gain = min(schedule.upper_at_join - joined.upper, width)
+            gain = max(gain, join_gain / 2) + schedule.split_gain_since_join
         cost = max(coarse.cost * ibound if coarse else 1, 2 * joined.cost if joined else 1)
-        rates["join"] = gain / (
-            6 * (max(cost, coarse.final_cost) if coarse and schedule.wants_ground else cost)
-        )
+        if coarse and schedule.wants_ground:
+            cost = max(cost, coarse.final_cost)
+        rates["join"] = gain / (6 * cost)
     return rates

@@ -11,7 +11,7 @@ from lifted_jax._lift.orbits import Orbits
 from lifted_jax._methods.decomposition.coarse_to_fine import split_and_optimise
 from lifted_jax._methods.decomposition.lifted_bound import begin
 from lifted_jax._methods.decomposition.schedule import Schedule, next_action
-from lifted_jax._methods.decomposition.splitters import DomainSplitter, Splitter, VariableSplitter, even
+from lifted_jax._methods.decomposition.splitters import DomainSplitter, Splitter, VariableSplitter
 from lifted_jax._methods.decomposition.unrelaxed import EliminationCircuit
 from lifted_jax._methods.exact import elimination
 from lifted_jax._objectives.phase import Optimizer
@@ -30,7 +30,7 @@ _LARGEST_IBOUND = 40
 
 @dataclass(frozen=True, kw_only=True)
 class SplitOrJoin(Solver[Schedule]):
-    """The options are those of `WMB`."""
+    """The upper bound of `WMB`, whose options it has."""
 
     ibound: int | None
     rule: str
@@ -45,11 +45,8 @@ class SplitOrJoin(Solver[Schedule]):
             return None
         if work.population(clock):
             return DomainSplitter(*options)
-        return (
-            VariableSplitter(*options)
-            if work.atoms or len(work.graph(clock).sizes) > _FEW_VARIABLES
-            else None
-        )
+        splits = work.atoms or len(work.graph(clock).sizes) > _FEW_VARIABLES
+        return VariableSplitter(*options) if splits else None
 
     def init(self, work: Workspace, clock: Clock) -> Schedule:
         splitter = self.splitter(work, clock)
@@ -68,30 +65,21 @@ class SplitOrJoin(Solver[Schedule]):
                 state, built = self.join(state, ibound, work, clock)
             action = "new tree" if built else None
         if action == "split" and state.coarse:
-            step = split_and_optimise(
-                state.coarse,
-                state.splitter and even(state.splitter, state.frustrated),
-                work,
-                self.name,
-                clock,
-            )
+            splitter = state.splitter
+            if isinstance(splitter, DomainSplitter) and splitter.rule == "objective" and state.frustrated:
+                splitter = replace(splitter, rule="even")  # halves the largest clusters
+            step = split_and_optimise(state.coarse, splitter, work, self.name, clock)
             state = replace(state, coarse=step.state, splits=state.splits + (step.event == "split"))
         elif action and state.joined:
             step = split_and_optimise(state.joined, None, work, self.name, clock)
             step = replace(step, event="join") if action == "new tree" and state.upper < math.inf else step
             state = replace(state, joined=step.state)
-        best = step.state.upper <= state.upper
+        hint = step.hint if step.state.upper <= state.upper else None
         state = replace(state, upper=min(state.upper, step.state.upper))
-        tied = state.coarse and not state.on_ground and isinstance(state.coarse.named, Orbits)
-        return Step(
-            state,
-            step.bounds,
-            step.event,
-            step.cost,
-            done=step.bounds.lower > -math.inf or next_action(state, progress.bounds.lower)[0] is None,
-            hint=step.hint if best else None,
-            orbits=state.coarse.named if tied else None,  # pyright: ignore
-        )
+        named = state.coarse.named if state.coarse and not state.on_ground else None
+        orbits = named if isinstance(named, Orbits) else None
+        done = step.bounds.lower > -math.inf or next_action(state, progress.bounds.lower)[0] is None
+        return Step(state, step.bounds, step.event, step.cost, done=done, hint=hint, orbits=orbits)
 
     def _eliminates(self, state: Schedule, work: Workspace, clock: Clock) -> bool:
         """Whether exact elimination is allowed, and costs less than the joins that it would save."""
@@ -126,9 +114,8 @@ class SplitOrJoin(Solver[Schedule]):
                 capacities = (bound.descent.capacity for bound in (state.coarse, state.joined) if bound)
                 roomy = [capacity for capacity in capacities if capacity.entries > 1.5 * lifted.cost]
                 capacity = min(roomy, key=lambda capacity: capacity.entries, default=None)
-                return state.with_tree(
-                    begin(work, named, lifted, member, self.optimizer, capacity=capacity), trial
-                ), True
+                joined = begin(work, named, lifted, member, self.optimizer, capacity=capacity)
+                return state.with_tree(joined, trial), True
             state = replace(state, ceiling=trial)
         if not (state.coarse or state.joined or budget):
             raise too_many_entries(basis.cost, work.limit)

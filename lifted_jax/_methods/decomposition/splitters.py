@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from lifted_jax._solve.solver import Saved
 
 @dataclass(frozen=True)
 class Splitter(abc.ABC):
-    """`rule` is one of the split rules, and `share` is the part of the classes that are split at once."""
+    """A way to refine a bound. It follows one of the split rules, and splits a `share` of the classes at once."""
 
     rule: str = "objective"
     optimizer: Optimizer = None
@@ -61,18 +61,16 @@ class VariableSplitter(Splitter):
     def _begin(self, work: Workspace, lifted: Lifted, member: Ints, clock: Clock) -> LiftedBound:
         ground = work.ground(clock)
         final_cost = min(ground.graph.cost, work.limit)
-        return begin(
-            work, ground, lifted, member, self.optimizer, final_cost=final_cost, finest=_unties_all(lifted)
-        )
+        finest = _unties_all(lifted)
+        return begin(work, ground, lifted, member, self.optimizer, final_cost=final_cost, finest=finest)
 
     def first(self, work: Workspace, clock: Clock) -> LiftedBound:
         graph = work.graph(clock)
         cost = 0
         for node in first_colourings(graph, work.maximised(graph)):
             clock.check()
-            lifted, member = lift(
-                graph, stable_colouring(graph, node, clock) if self.rule == "full" else node
-            )
+            colouring = stable_colouring(graph, node, clock) if self.rule == "full" else node
+            lifted, member = lift(graph, colouring)
             cost = lifted.cost
             if cost <= work.limit:
                 clock.check()
@@ -108,9 +106,9 @@ class VariableSplitter(Splitter):
         if len(saved.get("node", ())) != len(first.member):
             return first
         lifted, member = lift(first.named.graph, subdivide(first.node, saved["node"]))
-        return (
-            self._begin(work, lifted, member, clock).restored(saved) if lifted.cost <= work.limit else first
-        )
+        if lifted.cost > work.limit:
+            return first
+        return self._begin(work, lifted, member, clock).restored(saved)
 
 
 class DomainSplitter(Splitter):
@@ -163,12 +161,7 @@ class DomainSplitter(Splitter):
         for bits in saved.get("cuts", ()):
             clock.check()
             leaving = np.unpackbits(bits, count=len(orbits.partition.cluster))
-            if not (orbits := orbits.cut(leaving, work.maximised, work.limit)):
+            orbits = orbits.cut(leaving, work.maximised, work.limit)
+            if not orbits:
                 return first
         return self._begin(work, orbits).restored(saved) if orbits.lifted[0].cost <= work.limit else first
-
-
-def even(splitter: Splitter, wanted: bool) -> Splitter:
-    """The splitter that halves the largest clusters, in place of one that follows the objective."""
-    swap = wanted and isinstance(splitter, DomainSplitter) and splitter.rule == "objective"
-    return replace(splitter, rule="even") if swap else splitter

@@ -24,6 +24,8 @@ _MOST_LINKS = 8_000_000
 
 @dataclass(frozen=True, eq=False)
 class StarState:
+    """A ground model laid out for star updates, and the shifts reached so far."""
+
     sweep: Sweep
     unary: Floats
     arguments: Any  # of the kernel, on the device
@@ -73,23 +75,12 @@ class Stars(Solver[StarState]):
         gain = state.upper - value
         first_gain = gain if state.phases == 1 else state.first_gain
         done = state.phases > 0 and gain <= 0.01 * first_gain + 1e-7
-        state = replace(
-            state,
-            shifts=shifts,
-            upper=min(state.upper, value),
-            first_gain=first_gain,
-            phases=state.phases + 1,
-        )
+        upper = min(state.upper, value)
+        state = replace(state, shifts=shifts, upper=upper, first_gain=first_gain, phases=state.phases + 1)
         beliefs = scipy.special.softmax(10 * fields, 1)[runs(0, graph.sizes)]
         hint = Beliefs(work.layout(graph, clock), beliefs, self.name)
-        return Step(
-            state,
-            Bounds.above(value, _allowance(state, value), self.name),
-            "stars",
-            graph.cost,
-            done,
-            hint=hint,
-        )
+        bounds = Bounds.above(value, _allowance(state, value), self.name)
+        return Step(state, bounds, "stars", graph.cost, done, hint=hint)
 
 
 def _allowance(state: StarState, value: float) -> float:

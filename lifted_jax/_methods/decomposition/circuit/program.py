@@ -27,8 +27,8 @@ class Capacity(NamedTuple):
     rows: int
     links: int
     shifts: int
-    weights: int
-    spares: int
+    weights: int  # of regions
+    univariates: int
     loads: int
 
 
@@ -37,6 +37,8 @@ _FLOOR = Capacity(256, 1024, 8192, 4096, 8192, 1024, 1024, 1024, 2048)
 
 
 class Packed(NamedTuple):
+    """A program padded to a capacity."""
+
     structure: Decomposition
     forms: Ints  # of each table entry
     slot: Ints  # where each of the schedule's entries is among those
@@ -51,7 +53,7 @@ class Packed(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """In the schedule, a row's weight i is spare weight i, and -1 - i is free weight i."""
+    """A `Decomposition` before padding. A row's weight i is univariate weight i, and -1 - i is region weight i."""
 
     schedule: Schedule
     weighting: Weighting
@@ -63,15 +65,16 @@ class Program:
 
     @property
     def joined(self) -> bool:
+        """Whether it has horizontal separators."""
         return bool((self.shift_state < 0).any())
 
     @cached_property
     def _shift_links(self) -> Sparse:
-        schedule, shifted = self.schedule, self.schedule.source < 0
+        schedule = self.schedule
+        shifted = schedule.source < 0
+        ends = -1 - schedule.source[shifted], schedule.target[shifted]
         shape = len(self.shift_weight), len(schedule.forms)
-        return sparse.csr_array(
-            (np.abs(schedule.gain[shifted]), (-1 - schedule.source[shifted], schedule.target[shifted])), shape
-        )
+        return sparse.csr_array((np.abs(schedule.gain[shifted]), ends), shape)
 
     def masses(self, beliefs: Floats) -> Floats:
         """The curvature of each shift, as a share of what it is at a belief of one half."""
@@ -94,81 +97,87 @@ class Program:
             (len(part.windows(width)), *(len(a) + width for a in (part.forms, part.lengths, part.gain)))
             for part in self._parts
         ]
-        counts = self.shift_weight, self.weighting.even, self.weighting.spare_node, self.weighting.load_count
+        weighting = self.weighting
+        counts = self.shift_weight, weighting.even, weighting.univariate_node, weighting.load_count
         return Capacity(width, *np.max(lengths, 0).tolist(), *map(len, counts))
 
     def tight_capacity(self) -> Capacity:
-        """For a program that is compiled for this structure alone."""
+        """The least capacity, for a program that is compiled for this structure alone."""
         widths = 16, 64, *_WIDTHS, padded_length(self.schedule.lengths.max(), _WIDTHS[-1])
         return Capacity(*(max(length, 1) for length in self.needs(min(widths, key=self.work))))
 
     def capacity(self, previous: Capacity | None = None, growth: float = 1.0) -> Capacity:
         """The previous capacity if it serves, and else one with room for some of the growth to come."""
-        schedule, old = self.schedule, previous or _FLOOR
-        widths = *_WIDTHS, padded_length(schedule.lengths.max(), _WIDTHS[-1])
+        old = previous or _FLOOR
+        entries = len(self.schedule.forms)
+        widths = *_WIDTHS, padded_length(self.schedule.lengths.max(), _WIDTHS[-1])
         fast = self.work(old.width) <= max(2 * min(map(self.work, widths)), 30_000)
         if fast and all(np.less_equal(self.needs(old.width), old)):
             return old
-        room = min(growth, 6 if len(schedule.forms) < 2**15 else 3 if len(schedule.forms) < 2**19 else 1.5)
+        room = min(growth, 6 if entries < 2**15 else 3 if entries < 2**19 else 1.5)
         width = min(widths, key=lambda width: self.work(width, room))
         # Lengths that are cheap to pad must not be what forces the next compilation.
-        floor = np.maximum(
-            _FLOOR, room * len(schedule.forms) * np.array([0, 0, 0, 0, 0, 1, 1, 0.25, 0.5]) / 10
-        )
+        floor = np.maximum(_FLOOR, room * entries * np.array([0, 0, 0, 0, 0, 1, 1, 0.25, 0.5]) / 10)
         lengths = np.maximum(room * np.array(self.needs(width)), floor)
-        return Capacity(width, *(padded_length(n, f) for n, f in zip(lengths[1:], _FLOOR[1:], strict=True)))
+        return Capacity(width, *map(padded_length, lengths[1:], _FLOOR[1:]))
 
     def pack(self, capacity: Capacity, ragged: bool = False) -> Packed:
         """The shards' circuits go end to end. They are paired if they can be, unless `ragged`."""
-        weighting, c, paired = self.weighting, capacity, self.paired and not ragged
-        size, circuits = 2 * c.rows if paired else c.entries, []
-        forms, slot = np.zeros(self.shards * size, np.int32), np.empty(len(self.schedule.forms), np.int32)
+        paired = self.paired and not ragged
+        circuits, slots = zip(*(_circuit(part, capacity, paired) for part in self._parts), strict=True)
+        size = 2 * capacity.rows if paired else capacity.entries
+        slot = np.empty(len(self.schedule.forms), np.int32)
         for shard, part in enumerate(self._parts):
-            circuit, own = _circuit(part, c, paired)
-            slot[part.place] = shard * size + own
-            circuits.append(circuit)
+            slot[part.place] = shard * size + slots[shard]
+        forms = np.zeros(self.shards * size, np.int32)
         forms[slot] = self.schedule.forms
-        circuit = jax.tree.map(lambda *parts: np.hstack(parts), *circuits) if circuits[1:] else circuits[0]
-        lengths = [c.spares] * 3 + [c.weights] * 4 + [c.loads] * 3
-        types = (
-            [np.int32, np.bool_, np.float64, np.int32] + [np.float64] * 3 + [np.int32, np.int32, np.float64]
-        )
-        padded = Weighting(*map(pad, weighting, lengths, types))
         structure = Decomposition(
-            circuit,
-            padded._replace(even=pad(weighting.even, c.weights, np.float64, 1)),
-            pad(self.shift_weight, c.shifts),
-            pad(self.shift_multiplicity, c.shifts, np.float64),
-            pad(self.shift_state, c.shifts),
-            pad(self.shift_mass, c.shifts, np.float64),
+            jax.tree.map(lambda *parts: np.hstack(parts), *circuits) if self.shards > 1 else circuits[0],
+            _padded(self.weighting, capacity),
+            shift_weight=pad(self.shift_weight, capacity.shifts),
+            shift_multiplicity=pad(self.shift_multiplicity, capacity.shifts, np.float64),
+            shift_state=pad(self.shift_state, capacity.shifts),
+            shift_mass=pad(self.shift_mass, capacity.shifts, np.float64),
         )
         return Packed(structure, forms, slot)
 
 
-def _circuit(schedule: Schedule, c: Capacity, paired: bool) -> tuple[Circuit, Ints]:
+def _padded(weighting: Weighting, capacity: Capacity) -> Weighting:
+    return Weighting(
+        univariate_node=pad(weighting.univariate_node, capacity.univariates),
+        regular=pad(weighting.regular, capacity.univariates, np.bool_),
+        copies=pad(weighting.copies, capacity.univariates, np.float64),
+        weight_node=pad(weighting.weight_node, capacity.weights),
+        common=pad(weighting.common, capacity.weights, np.float64),
+        even=pad(weighting.even, capacity.weights, np.float64, fill=1),
+        multiplicity=pad(weighting.multiplicity, capacity.weights, np.float64),
+        load_univariate=pad(weighting.load_univariate, capacity.loads),
+        load_weight=pad(weighting.load_weight, capacity.loads),
+        load_count=pad(weighting.load_count, capacity.loads, np.float64),
+    )
+
+
+def _circuit(schedule: Schedule, capacity: Capacity, paired: bool) -> tuple[Circuit, Ints]:
     """The padded circuit, and where it keeps each entry."""
-    row_start = schedule.windows(c.width)
+    row_start = schedule.windows(capacity.width)
     entry_start = schedule.row_start[row_start]
-    link_start = np.searchsorted(schedule.target, entry_start)
     row, state = runs(0, schedule.lengths)
     local_row = (np.arange(row_start[-1]) - np.repeat(row_start[:-1], np.diff(row_start)))[row]
-    if paired:
-        slot, lane = state * c.rows + row, state * (c.width // 2) + local_row
-    else:
-        slot, lane = np.arange(len(row)), runs(0, np.diff(entry_start))[1]
+    slot = state * capacity.rows + row if paired else np.arange(len(row))
+    position = state * (capacity.width // 2) + local_row if paired else runs(0, np.diff(entry_start))[1]
     weight, source = schedule.row_weight, schedule.source
     circuit = Circuit(
-        np.arange(c.width, dtype=np.int32),
-        np.int32(len(row_start) - 1),
-        pad(row_start if paired else entry_start, c.windows),
-        pad(row_start, c.windows),
-        pad(link_start, c.windows),
-        None if paired else pad(local_row, c.entries),
-        pad(schedule.lengths == 2, c.rows, np.bool_) if paired else None,
-        pad(np.where(weight < 0, c.spares - 1 - weight, weight), c.rows),
-        pad(schedule.multiplicity, c.rows, np.float64),
-        pad(np.where(source < 0, c.rows - 1 - source, source), c.links),
-        pad(lane[schedule.target], c.links),
-        pad(schedule.gain, c.links, np.float64),
+        positions=np.arange(capacity.width, dtype=np.int32),
+        windows=np.int32(len(row_start) - 1),
+        entry_start=pad(row_start if paired else entry_start, capacity.windows),
+        row_start=pad(row_start, capacity.windows),
+        link_start=pad(np.searchsorted(schedule.target, entry_start), capacity.windows),
+        entry_row=None if paired else pad(local_row, capacity.entries),
+        has_second=pad(schedule.lengths == 2, capacity.rows, np.bool_) if paired else None,
+        row_weight=pad(np.where(weight < 0, capacity.univariates - 1 - weight, weight), capacity.rows),
+        multiplicity=pad(schedule.multiplicity, capacity.rows, np.float64),
+        source=pad(np.where(source < 0, capacity.rows - 1 - source, source), capacity.links),
+        target=pad(position[schedule.target], capacity.links),
+        gain=pad(schedule.gain, capacity.links, np.float64),
     )
     return circuit, slot

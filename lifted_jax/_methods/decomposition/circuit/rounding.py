@@ -11,7 +11,7 @@ from lifted_jax._methods.decomposition.circuit.assembly import Assembly
 from lifted_jax._methods.decomposition.circuit.wiring import Schedule
 from lifted_jax._numerics import ROUNDING, allowance
 
-_A_LEVEL = 4  # roundings in a power sum, beside those of adding up its entries
+_ROUNDINGS_A_LEVEL = 4  # in a power sum, beside those of adding up its entries
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,23 +43,19 @@ class Magnitudes:
             tables.append((regions.tables.reshape(len(regions.tables), -1), regions.multiplicity))
         fan_in = np.bincount(schedule.target, minlength=len(schedule.forms))
         by_level = np.maximum.reduceat(fan_in, schedule.row_start[schedule.level_start[:-1]])
-        return Magnitudes(
-            tables,
-            totals(schedule.forms, _cancelled(schedule), lifted.forms.shape[0]),
-            assembly.program.shift_multiplicity,
-            int((by_level + _A_LEVEL).sum()),
-            float(lifted.member_copies @ sizes),
-        )
+        cancelled = totals(schedule.forms, _cancelled(schedule), lifted.forms.shape[0])
+        roundings = int((by_level + _ROUNDINGS_A_LEVEL).sum())
+        ground_states = float(lifted.member_copies @ sizes)
+        return Magnitudes(tables, cancelled, assembly.program.shift_multiplicity, roundings, ground_states)
 
     def allowance(self, potentials: Any, shifts: Any, value: Any, xp: Any = np) -> Any:
-        """`xp` is NumPy or jax.numpy."""
+        """The most that rounding has moved a value of the bound. `xp` is NumPy or jax.numpy."""
         gains = sum(counts @ xp.maximum(potentials[forms].max(1), 0.0) for forms, counts in self.tables)
         gains += self.shift_multiplicity @ xp.abs(shifts)
         forms = np.flatnonzero(self.cancelled)
         cancelled = self.cancelled[forms] @ (xp.abs(xp.nan_to_num(potentials[forms], neginf=0.0)) + 1)
-        return (
-            allowance(self.roundings, gains, value, self.states) + 2 * self.roundings * ROUNDING * cancelled
-        )
+        in_messages = 2 * self.roundings * ROUNDING * cancelled
+        return allowance(self.roundings, gains, value, self.states) + in_messages
 
 
 def largest_entry(schedule: Schedule, potentials: Floats) -> float:
@@ -68,14 +64,13 @@ def largest_entry(schedule: Schedule, potentials: Floats) -> float:
     The marginals are conditionals of these, so they can be accurate where a huge total is not.
     """
     sizes = np.abs(np.nan_to_num(potentials[schedule.forms], neginf=0.0))
-    row = np.repeat(np.arange(len(schedule.lengths)), schedule.lengths)
+    row = schedule.entry_row
     by_row = np.zeros(len(schedule.lengths))
     ends = np.searchsorted(row[schedule.target], schedule.level_start)
     for level, (first, last) in enumerate(itertools.pairwise(schedule.level_start)):
         links = slice(ends[level], ends[level + 1])
-        np.add.at(
-            sizes, schedule.target[links], np.abs(schedule.gain[links]) * by_row[schedule.source[links]]
-        )
+        received = np.abs(schedule.gain[links]) * by_row[schedule.source[links]]
+        np.add.at(sizes, schedule.target[links], received)
         entries = slice(schedule.row_start[first], schedule.row_start[last])
         np.maximum.at(by_row, row[entries], sizes[entries] + np.log(schedule.lengths[row[entries]]))
     return float(by_row.max(initial=0.0))
@@ -85,7 +80,7 @@ def _cancelled(schedule: Schedule) -> Floats:
     """For each entry, how many times it reaches the value through a message with a negative count."""
     inner = schedule.source >= 0
     source, target, gain = schedule.source[inner], schedule.target[inner], schedule.gain[inner]
-    row = np.repeat(np.arange(len(schedule.lengths)), schedule.lengths)
+    row = schedule.entry_row
     every_way = schedule.multiplicity.copy()
     negated = np.zeros(len(every_way))
     ends = np.searchsorted(row[target], schedule.level_start) if (gain < 0).any() else []

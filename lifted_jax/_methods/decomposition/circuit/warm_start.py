@@ -6,40 +6,42 @@ import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, find, runs, totals
 from lifted_jax._methods.decomposition.circuit.assembly import Assembly
-from lifted_jax._methods.decomposition.circuit.program import Capacity, Program, pad
+from lifted_jax._methods.decomposition.circuit.program import Capacity, Program
+from lifted_jax._runtime.padding import pad
 
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
+    """A bound's shifts and weights, with no padding, so that they serve at any capacity."""
+
     shifts: Floats
-    spare: Floats  # the nodes' come first
-    free: Floats
+    univariate: Floats  # the nodes' come first
+    region: Floats
+
+    @property
+    def weights(self) -> tuple[Floats, Floats]:
+        return self.univariate, self.region
 
     def pack(self, program: Program, capacity: Capacity, weight_floor: float) -> Floats:
-        """As the objective takes them. A weight at its floor is lifted, since a root of 0 never moves."""
-        nodes, floor = len(program.weighting.regular), weight_floor * np.asarray(program.weighting.even)
-        parts = [
-            pad(self.shifts, capacity.shifts, np.float64),
-            pad(
-                np.sqrt(np.maximum(self.spare[:nodes] - weight_floor, 0.05 * weight_floor)),
-                capacity.spares,
-                np.float64,
-            ),
-            pad(np.sqrt(np.maximum(self.free - floor, 0.05 * floor)), capacity.weights, np.float64),
-        ]
-        return np.concatenate(parts)
+        """The point that the objective takes. A weight at its floor is raised, since a root of 0 never moves."""
+        by_node = _roots(self.univariate[: len(program.weighting.regular)], weight_floor)
+        parts = self.shifts, by_node, _roots(self.region, weight_floor * program.weighting.even)
+        lengths = capacity.shifts, capacity.univariates, capacity.weights
+        return np.concatenate([pad(*pair, dtype=np.float64) for pair in zip(parts, lengths, strict=True)])
 
 
-def _with_spare(program: Program, shifts: Floats, free: Floats) -> Parameters:
+def _roots(weights: Floats, floor: Floats | float) -> Floats:
+    return np.sqrt(np.maximum(weights - floor, 0.05 * floor))
+
+
+def _with_univariate(program: Program, shifts: Floats, region: Floats) -> Parameters:
     weighting = program.weighting
-    load = totals(np.asarray(weighting.weight_node), weighting.common * free, len(weighting.regular))
-    return Parameters(shifts, 1 - load, free)
+    load = totals(weighting.weight_node, weighting.common * region, len(weighting.regular))
+    return Parameters(shifts, 1 - load, region)
 
 
 def even_start(program: Program) -> Parameters:
-    return _with_spare(
-        program, np.zeros(len(program.shift_weight)), 0.95 * np.asarray(program.weighting.even)
-    )
+    return _with_univariate(program, np.zeros(len(program.shift_weight)), 0.95 * program.weighting.even)
 
 
 def inherit(new: Assembly, parent: Ints, old: Assembly, parameters: Parameters) -> Parameters:
@@ -54,9 +56,9 @@ def inherit(new: Assembly, parent: Ints, old: Assembly, parameters: Parameters) 
     source[(source >= 0) & (np.diff(old.first_shift, append=0)[source] != np.diff(new.first_shift))] = -1
     heirs = np.flatnonzero((source >= 0) & (new.weight >= 0))
     heir, offset = runs(0, np.diff(new.first_shift)[heirs])
-    shifts, free = np.zeros(new.first_shift[-1]), np.array(new.program.weighting.even)
-    shifts[new.first_shift[heirs[heir]] + offset] = parameters.shifts[
-        old.first_shift[source[heirs[heir]]] + offset
-    ]
-    free[new.weight[heirs]] = parameters.free[old.weight[source[heirs]]]
-    return _with_spare(new.program, shifts, free)
+    shifts = np.zeros(new.first_shift[-1])
+    inherited = parameters.shifts[old.first_shift[source[heirs[heir]]] + offset]
+    shifts[new.first_shift[heirs[heir]] + offset] = inherited
+    region = new.program.weighting.even.copy()
+    region[new.weight[heirs]] = parameters.region[old.weight[source[heirs]]]
+    return _with_univariate(new.program, shifts, region)
