@@ -1,7 +1,7 @@
 """The method `bp`: damped loopy belief propagation with counts (thesis section 3.3)."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Progress, Role, Solver, Stage, Step
 
-_CONVERGED, _NEARLY, _PROMISING = 1e-8, 1e-3, 0.02  # the most that a step still moves a message
+_CONVERGED, _NEARLY, _PROMISING = 1e-8, 1e-3, 0.02  # residuals: the most that an update moves a message
 _RATES = 0.5, 1e-4  # first and least
 _MOST_PHASES = 60
 _DEFAULT_ENTRIES = 20_000_000
@@ -29,13 +29,13 @@ _DEFAULT_ENTRIES = 20_000_000
 class Messages:
     relaxation: Bethe  # it holds the messages, and their rate
     arguments: Any  # of the kernel, on the device
-    moved: float = math.inf
+    residual: float = math.inf
     phases: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Propagation(Solver[Messages]):
-    """Messages that do not settle are damped more and more.
+    """Loopy belief propagation on the stable colouring. Messages that do not settle are damped more and more.
 
     Beside other solvers it is `brief`: it gives marginals only once they have nearly settled, and gives up soon.
     """
@@ -59,30 +59,29 @@ class Propagation(Solver[Messages]):
 
     def step(self, state: Messages, work: Workspace, progress: Progress, clock: Clock) -> Step[Messages]:
         old = state.relaxation
-        lifted, rate = old.lifted, old.rate
         links = len(old.network.link_entry) + 1000
         budget = pace.affordable(clock, "bp", links, np.clip(2e7 / links, 10, 500))
         with pace.measuring(clock, "bp", links * float(budget)):
-            found = engine.run(clock, bethe.propagate, old.start, *state.arguments, np.float64(rate), budget)
-        messages, moved, estimate, beliefs = found
+            arguments = old.start, *state.arguments, np.float64(old.rate), budget
+            messages, residual, estimate, beliefs = engine.run(clock, bethe.propagate, *arguments)
         if not np.isfinite(estimate):
             raise FloatingPointError("the messages overflowed")
-        if moved > 0.9 * state.moved and state.phases % 2:
+        lifted, rate = old.lifted, old.rate
+        if residual > 0.9 * state.residual and state.phases % 2:
             degree = totals(lifted.separator_node, lifted.common, 1).max()
             rate = max(rate / 2, _RATES[1], 0.1 / max(degree, 1))
         relaxation = Bethe(lifted, old.network, old.layout, messages, rate)
-        state = replace(state, relaxation=relaxation, moved=float(moved), phases=state.phases + 1)
+        state = Messages(relaxation, state.arguments, float(residual), state.phases + 1)
 
         marginals = Beliefs(old.layout, beliefs, self.name, Trust.ESTIMATE)
-        unsettled = state.moved > _CONVERGED
+        unsettled = state.residual > _CONVERGED
         done = not unsettled or state.phases >= _MOST_PHASES
         if not self.brief:
-            bounds = Bounds(
-                marginals=marginals, estimate=float(estimate + work.potentials(lifted)[lifted.constant])
-            )
+            estimate = float(estimate + work.potentials(lifted)[lifted.constant])
+            bounds = Bounds(marginals=marginals, estimate=estimate)
             return Step(state, bounds, "propagate", lifted.cost, done, unsettled=unsettled)
-        hopeless = state.moved >= _NEARLY and state.phases >= (12 if state.moved < _PROMISING else 6)
-        bounds = Bounds(marginals=marginals if state.moved < _NEARLY else None)
+        hopeless = state.residual >= _NEARLY and state.phases >= (12 if state.residual < _PROMISING else 6)
+        bounds = Bounds(marginals=marginals if state.residual < _NEARLY else None)
         return Step(state, bounds, "estimate", done=done or hopeless, hint=marginals if unsettled else None)
 
     def relaxation(self, state: Messages, work: Workspace) -> Bethe:

@@ -19,11 +19,12 @@ _FLOOR_TERMS = 1000
 
 
 def network_of(lifted: Lifted) -> Network:
-    """A colouring that gave up is discrete, so either way a node has one member."""
+    """The layout for message passing. A node has one member, since a colouring that gave up is discrete."""
     sizes = lifted.sizes[lifted.separator_node]
     first_slot = starts(sizes)
     separator, state = runs(0, sizes)
-    entries, slots, count = [], [], 0
+    entries, slots = [], []
+    count = 0
     for regions in lifted.regions:
         states = grid(regions.tables.shape[1:])
         slots.append(first_slot[regions.separators][:, None] + states)
@@ -45,17 +46,15 @@ def network_of(lifted: Lifted) -> Network:
 
 
 class Bethe(Relaxation):
-    """Its parameters are the messages, which move at this `rate`."""
+    """The Bethe estimate as a function of the messages, which each update moves at this `rate`."""
 
     side = "estimate"
 
-    def __init__(
-        self, lifted: Lifted, network: Network, layout: Layout, messages: Floats, rate: float
-    ) -> None:
+    def __init__(self, lifted: Lifted, network: Network, layout: Layout, start: Floats, rate: float) -> None:
         self.lifted = lifted
         self.network = network
         self.layout = layout
-        self.start = messages
+        self.start = start
         self.rate = rate
         self.cost = lifted.cost
         self.forms = lifted.forms
@@ -68,27 +67,23 @@ class Bethe(Relaxation):
         return unary + probes, tables, jax.tree.map(xp.asarray, self.network)
 
     def objective(self, parameters: Array, potentials: Array, probes: Array) -> Array:
-        return (
-            bethe.estimate(parameters, *self.arguments(potentials, probes)) + potentials[self.lifted.constant]
-        )
+        estimate = bethe.estimate(parameters, *self.arguments(potentials, probes))
+        return estimate + potentials[self.lifted.constant]
 
     def solve(self, parameters: Array, potentials: Array, steps: int) -> Array:
-        return bethe.propagate(
-            parameters, *self.arguments(potentials), jnp.array(self.rate), jnp.int32(steps)
-        )[0]
+        arguments = self.arguments(potentials)
+        return bethe.propagate(parameters, *arguments, jnp.array(self.rate), jnp.int32(steps))[0]
 
-    def curvature(
-        self, parameters: Array, inputs: tuple[Array, Array], tangents: tuple[Array, Array]
-    ) -> tuple:
+    def curvature(self, parameters: Array, inputs: tuple, tangents: tuple) -> tuple:
         """The messages' tangents settle under the same iteration as the messages."""
         linear = jax.linearize(lambda m, x: bethe.update(m, *self.arguments(*x)), parameters, inputs)[1]
 
         def step(carry: tuple) -> tuple:
-            moved, _, count = carry
-            change = linear(moved, tangents) - moved
-            moved += self.rate * change
-            return moved, change @ change > 1e-16 * (moved @ moved), count + 1
+            tangent, _, count = carry
+            change = linear(tangent, tangents) - tangent
+            tangent += self.rate * change
+            return tangent, change @ change > 1e-16 * (tangent @ tangent), count + 1
 
         start = jnp.zeros_like(parameters), jnp.array(True), 0
-        moved = lax.while_loop(lambda carry: carry[1] & (carry[2] < 1000), step, start)[0]
-        return jax.jvp(jax.grad(self.objective, (1, 2)), (parameters, *inputs), (moved, *tangents))[1]
+        tangent = lax.while_loop(lambda carry: carry[1] & (carry[2] < 1000), step, start)[0]
+        return jax.jvp(jax.grad(self.objective, (1, 2)), (parameters, *inputs), (tangent, *tangents))[1]
