@@ -12,20 +12,19 @@ from lifted_jax._solve.problem import Workspace
 
 _CHAINS = 8
 _BURN_IN = 30  # sweeps
-_HEATS = 0.6, 0.25, 1.2, 0.1  # times the typical field, in turn
+_TEMPERATURES = 0.6, 0.25, 1.2, 0.1  # times the typical field, in turn
 _MOST_WORK = 5e6  # in a sweep
 
 
 class Annealer:
-    """Single-site moves keep a feasible assignment feasible. Chains are the last axis of an array of states."""
+    """Gibbs chains, along the last axis of an array. Single-site moves keep an assignment feasible."""
 
     def __init__(self, work: Workspace, clock: Clock) -> None:
         graph = work.graph(clock)
         self.rng = work.rng
         # The narrow graph has wide factors as chains of hard constraints, which single moves cannot cross.
-        self.sweep = work.once(
-            "sweep" if graph is work.narrow(clock) else "wide sweep", lambda: Sweep.of(graph, clock)
-        )
+        key = "sweep" if graph is work.narrow(clock) else "wide sweep"
+        self.sweep = work.once(key, lambda: Sweep.of(graph, clock))
         self.work = _CHAINS * self.sweep.work
         potentials = work.potentials(graph)
         variance = np.zeros(len(graph.sizes))
@@ -34,35 +33,37 @@ class Annealer:
             np.add.at(variance, block.scopes, np.ma.filled(tables.var(1), 0.0)[block.template, None])
         self.typical_field = float(np.sqrt(variance[graph.degrees > 0].mean())) + 1e-3
         potentials = np.maximum(potentials, LOG_ZERO)
-        self._arguments = engine.upload(
-            (self.sweep.unary(potentials), self.sweep.templates(potentials), self.sweep.classes)
-        )
+        arguments = self.sweep.unary(potentials), self.sweep.templates(potentials), self.sweep.classes
+        self._arguments = engine.upload(arguments)
 
     @staticmethod
     def of(work: Workspace, clock: Clock) -> "Annealer | None":
+        """The workspace's annealer, or None if the model does not suit one."""
         graph = work.graph(clock)
         tabular = graph.blocks and all((graph.sizes[b.scopes] == 2).all() for b in graph.blocks if b.wide)
         affordable = (graph.degrees.sum() + len(graph.sizes)) * graph.sizes.max(initial=1) <= _MOST_WORK
         return work.once("annealer", lambda: Annealer(work, clock)) if tabular and affordable else None
 
     def _run(
-        self, chains: Ints, heat: tuple[float, float], count: int, rng: np.random.Generator, clock: Clock
+        self, chains: Ints, cooling: tuple[float, float], count: int, rng: np.random.Generator, clock: Clock
     ) -> tuple[Ints, Floats]:
         """The chains after some sweeps, and the sum of each variable's conditionals. The last row is padding."""
         chains = chains.astype(np.int32)
         chains[-1] = 0
         positions = np.column_stack([self.sweep.positions(chain) for chain in chains.T])
-        arguments = rng.integers(2**31), chains, positions, *self._arguments, np.array(heat), np.int32(count)
+        arguments = chains, positions, *self._arguments, np.array(cooling), np.int32(count)
         with pace.measuring(clock, "gibbs", self.work * float(count)):
-            return engine.run(clock, sweeps.gibbs, *arguments)
+            return engine.run(clock, sweeps.gibbs, rng.integers(2**31), *arguments)
 
     def improve(self, states: Ints, round: int, clock: Clock) -> list[Ints]:
         """Assignments from simulated annealing that starts at this one. Later rounds are longer."""
         wanted = min(2e7 * 1.4 ** min(round, 8) / self.work, 200 * len(states))
         count = int(pace.affordable(clock, "gibbs", self.work, wanted))
-        field, rng = self.typical_field, self.rng(round)
+        field = self.typical_field
+        rng = self.rng(round)
         chains = np.repeat(np.append(states, 0)[:, None], _CHAINS, 1)
-        chains, _ = self._run(chains, (field * _HEATS[round % len(_HEATS)], field / 40), count, rng, clock)
+        hottest = field * _TEMPERATURES[round % len(_TEMPERATURES)]
+        chains, _ = self._run(chains, (hottest, field / 40), count, rng, clock)
         chains, _ = self._run(chains, (1e-9 * field, 1e-9 * field), min(count, 5) + 1, rng, clock)
         return list(chains[:-1].T)
 
@@ -72,15 +73,15 @@ class Annealer:
         A round can be too short to forget a random start. Then the chains of the last round carry on, and
         the first are drawn from a `guess` at the marginals.
         """
-        rng, sizes = self.rng(round), self.sweep.graph.sizes
+        rng = self.rng(round)
+        sizes = self.sweep.graph.sizes
         count = int(pace.affordable(clock, "gibbs", self.work, min(3e7 / self.work, 2000)))
         short = count < _BURN_IN
         if not short or chains is None:
             logits = np.full((len(sizes) + 1, sizes.max(), 1), -np.inf)
             logits[runs(0, sizes)] = np.log(np.maximum(guess, 1e-30))[:, None] if short else 0.0
             drawn = (logits + rng.gumbel(size=(*logits.shape[:2], _CHAINS))).argmax(1)
-            chains, _ = self._run(
-                drawn, (1.0 if short else max(self.typical_field, 1.0), 1.0), count, rng, clock
-            )
+            hottest = 1.0 if short else max(self.typical_field, 1.0)
+            chains, _ = self._run(drawn, (hottest, 1.0), count, rng, clock)
         chains, total = self._run(chains, (1.0, 1.0), count, rng, clock)
         return (total / total.sum(1, keepdims=True).clip(1e-30))[runs(0, sizes)], chains

@@ -13,12 +13,10 @@ from lifted_jax._solve.problem import Workspace
 
 _MOST_ENTRIES = 2e6  # in the elimination
 _SPARSE_ENTRIES, _SPARSE_DEGREE = 30_000, 12  # of a graph in which a cutset is looked for
-_NONE = -math.inf, 0.0
+_NO_BOUND = -math.inf, 0.0
 
 
-def _given(
-    work: Workspace, graph: Graph, held: Bools, order: Order, states: Ints, clock: Clock
-) -> tuple[float, float]:
+def _sum_rest(work: Workspace, graph: Graph, held: Bools, order: Order, states: Ints, clock: Clock) -> tuple:
     tree = eliminate(graph, work.potentials(graph), order.rank, held, clock, given=np.where(held, states, -1))
     return tree.value, tree.allowance
 
@@ -28,7 +26,7 @@ def cutset_value(work: Workspace, states: Ints, clock: Clock) -> tuple[float, fl
     graph = work.graph(clock)
     dense = graph.cost > _SPARSE_ENTRIES or graph.degrees.sum() > _SPARSE_DEGREE * len(graph.sizes)
     if dense or any(block.wide for block in graph.blocks):
-        return _NONE
+        return _NO_BOUND
 
     def choose() -> tuple[Bools, Order]:
         held = np.zeros(len(graph.sizes), bool)
@@ -39,18 +37,17 @@ def cutset_value(work: Workspace, states: Ints, clock: Clock) -> tuple[float, fl
             last = np.argsort(-np.where(held, -1, order.rank))  # these are in the largest tables
             held[last[: 2 + int(held.sum()) // 3]] = True
 
-    return _given(work, graph, *work.once("cutset", choose), states, clock)
+    return _sum_rest(work, graph, *work.once("cutset", choose), states, clock)
 
 
 def conditioned_value(work: Workspace, states: Ints, clock: Clock) -> tuple[float, float]:
     """The exact ln Z given the maximised variables' states, where that is cheap, and its allowance."""
     graph = work.narrow(clock)
     if graph.cost > _MOST_ENTRIES / 4:
-        return _NONE
+        return _NO_BOUND
     held = work.maximised(graph)
-    order = work.once(
-        "conditioned", lambda: best_orders(graph, held, work.problem.seed, 0.3, clock, given=True)[0]
-    )
+    seed = work.problem.seed
+    order = work.once("conditioned", lambda: best_orders(graph, held, seed, 0.3, clock, given=True)[0])
     if order.entries > _MOST_ENTRIES:
-        return _NONE
-    return _given(work, graph, held, order, np.pad(states, (0, len(held) - len(states))), clock)
+        return _NO_BOUND
+    return _sum_rest(work, graph, held, order, np.pad(states, (0, len(held) - len(states))), clock)

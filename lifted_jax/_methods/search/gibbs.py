@@ -40,10 +40,8 @@ class Gibbs(Solver[Samples]):
         if annealer is None:
             raise LimitError("single moves may not cross this model's hard constraints, or would be slow")
         guess = np.nan_to_num(progress.guess.by_state(graph))
-        found, chains = annealer.sample(state.rounds, guess, state.chains, clock)
-        total, rounds = state.total + found, state.rounds + 1
-        marginals = Beliefs(work.layout(graph, clock), total / rounds, self.name, Trust.ESTIMATE)
-        state = Samples(rounds, total, chains)
-        return Step(
-            state, Bounds(marginals=marginals), "estimate", done=rounds >= _ROUNDS, hint=progress.guess
-        )
+        sampled, chains = annealer.sample(state.rounds, guess, state.chains, clock)
+        state = Samples(state.rounds + 1, state.total + sampled, chains)
+        mean = np.divide(state.total, state.rounds)
+        bounds = Bounds(marginals=Beliefs(work.layout(graph, clock), mean, self.name, Trust.ESTIMATE))
+        return Step(state, bounds, "estimate", done=state.rounds >= _ROUNDS, hint=progress.guess)
