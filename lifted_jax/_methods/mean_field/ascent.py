@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats
-from lifted_jax._methods.mean_field.feasibility import Search, grow_support
+from lifted_jax._methods.mean_field.feasibility import SatSearch, grow_support
 from lifted_jax._methods.mean_field.monomials import Monomials
 from lifted_jax._numerics import ROUNDING
 from lifted_jax._objectives.mean_field import Polynomial, ascend
@@ -24,13 +24,13 @@ class Optimum(NamedTuple):
 
 
 class Ascent:
-    """A polynomial on the device. One that is `growing` from phase to phase gets more padding."""
+    """A mean-field polynomial on the device. One that is `growing` from phase to phase gets more padding."""
 
     def __init__(self, monomials: Monomials, potentials: Floats, growing: bool = False) -> None:
         self.monomials = monomials
         self.coefficients = monomials.coefficients(potentials)
         hard = self.coefficients == -np.inf
-        self.search = Search(monomials.select(hard)) if hard.any() else None
+        self.search = SatSearch(monomials.select(hard)) if hard.any() else None
 
         def capacity(need: int, floor: int) -> int:
             return padded_length(need + 1, floor) if growing or need < _SMALL else need + 1
@@ -40,8 +40,8 @@ class Ascent:
         self._states = capacity(len(monomials.state_node), min(literals, _SMALL) // 4)
         self.work = literals + 4 * self._states
         polynomial = Polynomial(
-            states=pad(monomials.states, literals),
-            owner=pad(monomials.owner, literals, fill=terms - 1),
+            literal_state=pad(monomials.states, literals),
+            literal_monomial=pad(monomials.owner, literals, fill=terms - 1),
             state_node=pad(monomials.state_node, self._states, fill=self._states - 1),
             state_copies=pad(monomials.copies[monomials.state_node], self._states, np.float64),
         )
@@ -53,21 +53,19 @@ class Ascent:
     def run(
         self, logits: Floats, support: Bools | None, temperature: Floats | float, budget: int, clock: Clock
     ) -> Optimum:
-        """With no support, hard constraints are only penalised."""
+        """At most `budget` steps from these logits. With no support, hard constraints are only penalised."""
         count = len(logits)
-        log_q, value, magnitude = engine.run(
-            clock,
-            ascend,
-            pad(logits, self._states, np.float64),
-            pad(np.ones(count, bool) if support is None else support, self._states, np.bool_),
-            self._penalised if support is None else self._soft,
-            self._polynomial,
-            pad(np.broadcast_to(temperature, count), self._states, np.float64, 1),
-            pace.affordable(clock, "mean-field", self.work / 4, budget),
-        )
+        coefficients = self._penalised if support is None else self._soft
+        logits = pad(logits, self._states, np.float64)
+        support = pad(np.ones(count, bool) if support is None else support, self._states, np.bool_)
+        temperature = pad(np.broadcast_to(temperature, count), self._states, np.float64, 1)
+        steps = pace.affordable(clock, "mean-field", self.work / 4, budget)
+        arguments = logits, support, coefficients, self._polynomial, temperature, steps
+        log_q, value, magnitude = engine.run(clock, ascend, *arguments)
         return Optimum(log_q[:count], float(value), self.monomials.roundings * ROUNDING * float(magnitude))
 
     def support_near(self, scores: Floats, clock: Clock) -> Bools | None:
+        """A support that breaks no hard constraint and favours the best-scoring states, if one is found."""
         if self.search is None:
             return np.ones(len(scores), bool)
         assignment = self.search.near(scores, clock)

@@ -20,28 +20,29 @@ _LEAST_LOGIT = -1e3  # its exponential is 0, and unlike -inf it can be averaged
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """Vectors are over the nodes' states. `own_logits` and `own_maximised` are over the graph's."""
+    """The distributions with one factor a node. Vectors are over the nodes' states, unless named `graph_`."""
 
     named: NamedGraph
     node: Ints
     ascent: Ascent
-    own_logits: Floats
-    own_maximised: Bools
+    graph_logits: Floats
+    graph_maximised: Bools
 
     @staticmethod
     def of(work: Workspace, orbits: Orbits | None, clock: Clock) -> "Family":
-        """With a node for each orbit, or with none for each ground variable."""
+        """The family with a node for each orbit or, given no orbits, for each ground variable."""
         named = orbits or work.ground(clock)
         graph = named.graph
         potentials = work.potentials(graph)
         if orbits:
             population = orbits.population
             terms = work.once(
-                "corrections", lambda: [corrections(population, d, clock) for d in population.dense]
+                "corrections", lambda: [corrections(population, dense, clock) for dense in population.dense]
             )
             monomials, node = tied_monomials(orbits, terms, potentials)
         else:
-            monomials, node = ground_monomials(graph, potentials), np.arange(len(graph.sizes))
+            monomials = ground_monomials(graph, potentials)
+            node = np.arange(len(graph.sizes))
         clock.check()
         ascent = Ascent(monomials, potentials, growing=orbits is not None)
         logits = np.maximum(potentials[graph.unary], _LEAST_LOGIT)
@@ -78,12 +79,12 @@ class Family:
 
     @cached_property
     def logits(self) -> Floats:
-        """From the unary tables alone."""
-        return self.pool(self.own_logits)
+        """The logits that the unary tables alone give."""
+        return self.pool(self.graph_logits)
 
     @cached_property
     def maximised(self) -> Bools:
-        return self.pool(self.own_maximised) > 0
+        return self.pool(self.graph_maximised) > 0
 
     def rounded(self, logits: Floats, support: Bools) -> Bools:
         """The most probable state of each node."""
@@ -93,16 +94,16 @@ class Family:
         return np.flatnonzero(chosen) - self.monomials.first_state[:-1]
 
     def score(self, chosen: Bools) -> tuple[float, float]:
-        """Of the world with these states, and its rounding allowance."""
+        """The score of the world with these states, and its rounding allowance."""
         return total([self.ascent.coefficients[self.monomials.within(chosen)]])
 
     def marginals(self, log_q: Floats, merit: float) -> Beliefs:
-        """Tied variables share their neighbours' field, but each has its own evidence."""
+        """The marginals of q. Tied variables share their neighbours' field, but each has its own evidence."""
         if not self.tied:
             return Beliefs(self.layout, np.exp(log_q), "mean-field", Trust.MEAN_FIELD, merit)
         graph = self.named.graph
         variable = runs(0, graph.sizes)[0]
-        logits = (log_q - self.logits)[self._pooled_state] + self.own_logits
+        logits = (log_q - self.logits)[self._pooled_state] + self.graph_logits
         mass = np.exp(logits - np.maximum.reduceat(logits, graph.first_state[:-1])[variable])
         mass /= np.bincount(variable, mass)[variable]
         return Beliefs(Layout(self.named, graph.first_state), mass, "mean-field", Trust.MEAN_FIELD, merit)

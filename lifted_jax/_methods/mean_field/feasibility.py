@@ -21,7 +21,7 @@ class Infeasible(Exception):
     """No assignment avoids every nogood."""
 
 
-class Search:
+class SatSearch:
     """Finds assignments with a SAT solver. State s is the literal s + 1."""
 
     def __init__(self, nogoods: Monomials) -> None:
@@ -31,14 +31,15 @@ class Search:
 
     def _load(self, clock: Clock) -> Minisat22:
         # A variable may take several states here. Dropping all but one cannot complete a nogood.
-        solver, nogoods = Minisat22(), self.nogoods
+        solver = Minisat22()
+        nogoods = self.nogoods
         for node in self.constrained.tolist():
             clock.check()
             solver.add_clause(list(range(nogoods.first_state[node] + 1, nogoods.first_state[node + 1] + 1)))
         first = starts(nogoods.degree)
-        for at in range(0, len(nogoods.degree), _BATCH):
+        for batch in range(0, len(nogoods.degree), _BATCH):
             clock.check()
-            ends = first[at : at + _BATCH + 1]
+            ends = first[batch : batch + _BATCH + 1]
             literals = (-1 - nogoods.states[ends[0] : ends[-1]]).tolist()
             for begin, end in itertools.pairwise((ends - ends[0]).tolist()):
                 solver.add_clause(literals[begin:end])
@@ -51,25 +52,27 @@ class Search:
         if not nogoods.within(wanted).any():
             return wanted
         solver = self.solver = self.solver or self._load(clock)
-        wishes = np.flatnonzero(wanted)[self.constrained]
-        wishes = (wishes[np.argsort(-scores[wishes], kind="stable")] + 1).tolist()
+        assumptions = np.flatnonzero(wanted)[self.constrained]
+        assumptions = (assumptions[np.argsort(-scores[assumptions], kind="stable")] + 1).tolist()
         solver.set_phases((np.where(wanted, 1, -1) * np.arange(1, len(wanted) + 1)).tolist())
-        # Each conflict among the wishes costs the least confident one, while that is affordable.
-        cores, rounds = min(_CORES, 20_000_000 // (len(wishes) + len(nogoods.degree) + 1)), _SEARCH_ROUNDS
+        # Each conflict among the assumptions costs the least confident one, while that is affordable.
+        cores = min(_CORES, 20_000_000 // (len(assumptions) + len(nogoods.degree) + 1))
+        rounds = _SEARCH_ROUNDS
         while True:
             clock.check()
-            wishes = wishes if cores > 0 else []
+            assumptions = assumptions if cores > 0 else []
             solver.conf_budget(_CONFLICTS)
             solver.prop_budget(_PROPAGATIONS + 4 * len(wanted))
             # Otherwise the solver would take Ctrl-C for itself, and turn it into an error.
-            if solved := solver.solve_limited(wishes, expect_interrupt=True):
+            if solved := solver.solve_limited(assumptions, expect_interrupt=True):
                 break
             if solved is None:
-                cores, rounds = 0, rounds - 1
+                cores = 0
+                rounds -= 1
                 if not rounds:
                     return None
-            elif wishes and (core := solver.get_core()):
-                wishes.remove(min(core, key=lambda literal: scores[literal - 1]))
+            elif assumptions and (core := solver.get_core()):
+                assumptions.remove(min(core, key=lambda literal: scores[literal - 1]))
                 cores -= 1
             else:
                 raise Infeasible
@@ -80,24 +83,26 @@ class Search:
         return nogoods.most_probable(np.where(allowed, scores, -np.inf))
 
 
-def grow_support(nogoods: Monomials, support: Bools, scores: Floats, clock: Clock | None = None) -> Bools:
+def grow_support(nogoods: Monomials, support: Bools, scores: Floats, clock: Clock) -> Bools:
     """Adds states to a feasible support, the best-scoring first, while it holds no nogood and time is left."""
     rank = np.empty(len(scores), np.int64)
     rank[np.argsort(scores, kind="stable")] = np.arange(len(scores))
-    support, candidate, state_of = support.copy(), ~support, np.argsort(rank)
+    state_of = np.argsort(rank)
+    candidate = ~support
     for _ in range(_GROWTH_ROUNDS):
-        if not candidate.any() or (clock and clock.remaining <= 0):
+        if not candidate.any() or clock.remaining <= 0:
             break
         nogoods = nogoods.select(nogoods.within(support | candidate))
         missing = ~support[nogoods.states]
-        owner, ranks = nogoods.owner[missing], rank[nogoods.states[missing]]
-        first = np.flatnonzero(np.diff(owner, prepend=-1))
+        ranks = rank[nogoods.states[missing]]
+        first = np.flatnonzero(np.diff(nogoods.owner[missing], prepend=-1))
         worst, best = (f.reduceat(ranks, first) if len(first) else ranks for f in (np.minimum, np.maximum))
-        if len(blocked := state_of[worst[worst == best]]):
+        blocked = state_of[worst[worst == best]]  # each is all that some nogood lacks
+        if len(blocked):
             candidate[blocked] = False
             continue
         waiting = np.zeros_like(candidate)
         waiting[state_of[worst]] = True
-        support |= candidate & ~waiting
+        support = support | (candidate & ~waiting)
         candidate = waiting
     return support

@@ -1,6 +1,5 @@
 """The expected score under independent variables, as a polynomial in their probabilities."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,13 +16,13 @@ _HEAVY = 1e6  # nats, over all the factors of one template
 
 @dataclass(frozen=True, eq=False)
 class Monomials:
-    """A monomial is a product of states' probabilities, times multiplicity × (form - base)."""
+    """A sum of products of states' probabilities, each times multiplicity × (form - base)."""
 
-    sizes: Ints
-    copies: Floats
-    degree: Ints
-    states: Ints
-    form: Ints
+    sizes: Ints  # of the nodes
+    copies: Floats  # the variables that each node stands for
+    degree: Ints  # of each monomial
+    states: Ints  # of all the monomials, end to end
+    form: Ints  # an index into the potentials, as is `base`
     base: Ints
     multiplicity: Floats
 
@@ -42,7 +41,7 @@ class Monomials:
 
     @property
     def roundings(self) -> int:
-        """The most that go into one term of the bound, through each literal's normalisation."""
+        """The most roundings that go into one term of the bound, through each literal's normalisation."""
         return INPUT_ROUNDINGS + int(self.degree.max(initial=1)) * (4 + int(self.sizes.max(initial=1)))
 
     def coefficients(self, potentials: Floats) -> Floats:
@@ -57,16 +56,13 @@ class Monomials:
         return Monomials(self.sizes, self.copies, self.degree[kept], self.states[kept[self.owner]], *fields)
 
     def given(self, state: Ints) -> "Monomials":
-        """With some nodes fixed at a state. The others have -1."""
-        chosen, own = (
-            state[self.state_node],
-            np.arange(len(self.state_node)) - self.first_state[self.state_node],
-        )
-        kept = self.select(self.within((chosen < 0) | (chosen == own)))
+        """The polynomial with some nodes fixed at a state. The others have -1."""
+        node, local_state = runs(0, self.sizes)
+        chosen = state[node]
+        kept = self.select(self.within((chosen < 0) | (chosen == local_state)))
         free = chosen[kept.states] < 0
-        return replace(
-            kept, degree=np.bincount(kept.owner[free], minlength=len(kept.degree)), states=kept.states[free]
-        )
+        degree = np.bincount(kept.owner[free], minlength=len(kept.degree))
+        return replace(kept, degree=degree, states=kept.states[free])
 
     def most_probable(self, scores: Floats) -> Bools:
         """The state of each node that has the highest score."""
@@ -85,25 +81,21 @@ def _majorities(templates: Ints, potentials: Floats, uses: Floats) -> Ints:
     return middle * (light & (2 * (templates == middle[:, None]).sum(1) > templates.shape[1]))
 
 
-def expand(
-    sizes: Ints, copies: Floats, constant: int, blocks: Iterable[Block], potentials: Floats
-) -> Monomials:
-    """A block's scopes may repeat a node, and may have one axis."""
-    first_state, constants = starts(sizes), totals(np.array([constant]), np.ones(1), len(potentials))
-    parts, literals = [], 0
+def expand(sizes: Ints, copies: Floats, constant: int, blocks: list[Block], potentials: Floats) -> Monomials:
+    """The blocks' expected score, with a monomial for each table entry. A scope may repeat a node."""
+    first_state = starts(sizes)
+    constants = totals(np.array([constant]), np.ones(1), len(potentials))
+    parts = []
+    literals = 0
     for block in blocks:
         if block.wide:
-            factor, forms, base = (
-                np.arange(len(block.scopes)),
-                block.templates[block.template],
-                0 * block.template,
-            )
+            factor = np.arange(len(block.scopes))
+            forms, base = block.templates[block.template], np.zeros_like(block.template)
             states = block.roles[block.template]
         else:
             templates = block.templates.reshape(len(block.templates), -1)
-            majority = _majorities(
-                templates, potentials, totals(block.template, block.multiplicity, len(templates))
-            )
+            uses = totals(block.template, block.multiplicity, len(templates))
+            majority = _majorities(templates, potentials, uses)
             constants += totals(majority[block.template], block.multiplicity, len(potentials))
             template, entry = np.nonzero(templates != majority[:, None])
             lengths = np.bincount(template, minlength=len(templates))
@@ -117,17 +109,20 @@ def expand(
         parts.append((np.full(len(factor), states.shape[1]), states, forms, base, block.multiplicity[factor]))
     used = np.flatnonzero(constants)
     parts.append((0 * used, used[:0], used, 0 * used, constants[used]))
-    indices = (join((part[i] for part in parts), np.int32) for i in range(4))
-    return Monomials(sizes, copies, *indices, join((part[4] for part in parts), np.float64))  # pyright: ignore
+    *indices, multiplicity = zip(*parts, strict=True)
+    degree, states, forms, base = (join(column, np.int32) for column in indices)
+    return Monomials(sizes, copies, degree, states, forms, base, join(multiplicity, np.float64))
 
 
 def unary_blocks(node: Ints, sizes: Ints, copies: Floats, unary: Ints) -> list[Block]:
     """The unary tables of some variables as blocks on their nodes."""
-    blocks, first = [], starts(sizes)
+    first = starts(sizes)
+    blocks = []
     for size in np.unique(sizes):
         rows = np.flatnonzero(sizes == size)
-        tables, each = unary[first[rows, None] + np.arange(size)], np.arange(len(rows))
-        blocks.append(Block(tables, np.zeros((len(rows), 1), np.int64), each, node[rows, None], copies[rows]))
+        tables = unary[first[rows, None] + np.arange(size)]
+        roles = np.zeros((len(rows), 1), np.int64)
+        blocks.append(Block(tables, roles, np.arange(len(rows)), node[rows, None], copies[rows]))
     return blocks
 
 

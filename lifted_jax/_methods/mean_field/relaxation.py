@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,12 +14,13 @@ from lifted_jax._methods.mean_field.restarts import Restarts
 from lifted_jax._numerics import LOG_ZERO, ROUNDING
 from lifted_jax._objectives import mean_field
 from lifted_jax._objectives.implicit import curvature_at_minimum
-from lifted_jax._objectives.mean_field import LEAST_LOG_PROBABILITY, Polynomial
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.relaxation import Relaxation
 
 
 class Factorised(Relaxation):
+    """The mean-field bound as a function of the logits, on a fixed support."""
+
     side = "lower"
 
     def __init__(self, family: Family, support: Bools, logits: Floats) -> None:
@@ -27,9 +29,14 @@ class Factorised(Relaxation):
         self.forms = family.named.graph.forms
         self.cost = family.cost
         self.support = support
-        self.start = np.maximum(logits, LEAST_LOG_PROBABILITY)
+        self.start = np.maximum(logits, mean_field.LEAST_LOG_PROBABILITY)
         self.copies = monomials.copies[monomials.state_node]
-        self.polynomial = Polynomial(monomials.states, monomials.owner, monomials.state_node, self.copies)
+        self.polynomial = mean_field.Polynomial(
+            literal_state=monomials.states,
+            literal_monomial=monomials.owner,
+            state_node=monomials.state_node,
+            state_copies=self.copies,
+        )
 
     @staticmethod
     def at(restarts: Restarts) -> "Factorised":
@@ -58,28 +65,20 @@ class Factorised(Relaxation):
     def allowance(self, parameters: Array, potentials: Array, value: Array) -> Array:
         """The support was chosen before these tables. If a zero lies inside it, the bound is -inf."""
         zero = (potentials[self.monomials.form] == -jnp.inf).any()
-        magnitude = mean_field.magnitude(
-            self._log_q(parameters), self._coefficients(potentials), self.polynomial
-        )
+        log_q = self._log_q(parameters)
+        magnitude = mean_field.magnitude(log_q, self._coefficients(potentials), self.polynomial)
         return jnp.where(zero, jnp.inf, self.monomials.roundings * ROUNDING * magnitude)
 
     def solve(self, parameters: Array, potentials: Array, steps: int) -> Array:
-        return mean_field.ascend(
-            parameters,
-            jnp.asarray(self.support),
-            self._coefficients(potentials),
-            Polynomial(*map(jnp.asarray, self.polynomial)),
-            jnp.ones_like(parameters),
-            jnp.int32(steps + 1),
-        )[0]
+        support, polynomial = jax.tree.map(jnp.asarray, (self.support, self.polynomial))
+        arguments = support, self._coefficients(potentials), polynomial, jnp.ones_like(parameters)
+        return mean_field.ascend(parameters, *arguments, jnp.int32(steps + 1))[0]
 
-    def curvature(
-        self, parameters: Array, inputs: tuple[Array, Array], tangents: tuple[Array, Array]
-    ) -> tuple:
+    def curvature(self, parameters: Array, inputs: tuple, tangents: tuple) -> tuple:
         scale = (np.maximum(self.copies, 1) * (jnp.exp(self._log_q(parameters)) + 1e-12)) ** -0.5
 
         def loss(step: Array, potentials: Array, probes: Array) -> Array:
             return -self.objective(parameters + step, potentials, probes)
 
-        bent = curvature_at_minimum(loss, lambda step: step * scale, len(scale), inputs, tangents)
-        return tuple(-part for part in bent)
+        products = curvature_at_minimum(loss, lambda step: step * scale, len(scale), inputs, tangents)
+        return tuple(-product for product in products)

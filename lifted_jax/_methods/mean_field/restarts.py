@@ -20,13 +20,15 @@ _FIXED_STARTS = 3  # from the unary tables, from every first state, and from eve
 _FRUITLESS = {"sum": 6, "map": 12}  # rounds of annealing in a row, after which it stops
 _COOLING = 1.0, 0.2, 1e-3
 
+Point = tuple[Floats, Bools]  # logits, and the support that they are confined to
+
 
 @dataclass(frozen=True, eq=False)
 class Restarts:
     """The best that one family has given.
 
     Attributes:
-        best: Logits and a support. For `sum` they give `factorised`, and else the assignment.
+        best: For `sum` it gives `factorised`, the best mean-field bound, and else the assignment.
         starts: How many were tried, not counting hints.
     """
 
@@ -36,20 +38,21 @@ class Restarts:
     fruitless: int = 0
     finished: bool = False
     bounds: Bounds = field(default_factory=Bounds)
-    best: tuple[Floats, Bools] | None = None
+    best: Point | None = None
     factorised: float = -math.inf
 
 
 def restart(state: Restarts, hint: Beliefs | None, work: Workspace, clock: Clock) -> Restarts:
     """Ascends from the hint, or else from the next fixed start. Once those are used up it also anneals."""
-    family, before = state.family, state.bounds.lower
+    family = state.family
+    before = state.bounds.lower
     hint = hint if hint and hint.layout.names is family.named else None
     # The first interval comes as soon as it can.
     budget = int(np.clip(3e7 / family.ascent.work, 20, 300)) if state.steps else 1
     fresh = hint is None and state.starts < _FIXED_STARTS
     start = _feasible_start(state, hint, budget, work, clock) if hint or fresh else state.best
     if start:
-        state = _ascend(state, *start, _COOLING if fresh else _COOLING[-1:], budget, work, clock)
+        state = _ascend(state, start, _COOLING if fresh else _COOLING[-1:], budget, work, clock)
     state = replace(state, starts=state.starts + (hint is None and state.steps > 0), steps=state.steps + 1)
 
     annealer = None
@@ -66,22 +69,22 @@ def restart(state: Restarts, hint: Beliefs | None, work: Workspace, clock: Clock
     improved = lower > before + 1e-7 + 1e-12 * abs(lower)
     fruitless = 0 if improved else state.fruitless + (annealer is not None)
     exhausted = annealer is None or fruitless >= _FRUITLESS[work.task]
-    return replace(
-        state, fruitless=fruitless, finished=state.starts > _FIXED_STARTS and not improved and exhausted
-    )
+    finished = state.starts > _FIXED_STARTS and not improved and exhausted
+    return replace(state, fruitless=fruitless, finished=finished)
 
 
 def _feasible_start(
     state: Restarts, hint: Beliefs | None, budget: int, work: Workspace, clock: Clock
-) -> tuple[Floats, Bools] | None:
+) -> Point | None:
+    """The hint or the next fixed start, on a support that breaks no hard constraint."""
     family = state.family
-    node, own = runs(0, family.monomials.sizes)
+    node, local_state = runs(0, family.monomials.sizes)
     if hint:
         logits = np.log(family.pool(hint.by_state(family.named.graph)) + 1e-9)
     elif state.starts == 0:
         logits = family.logits
     else:
-        logits = 20.0 * (own == (0 if state.starts == 1 else family.monomials.sizes[node] - 1))
+        logits = 20.0 * (local_state == (0 if state.starts == 1 else family.monomials.sizes[node] - 1))
     # Noise breaks the symmetry that holds mean field at a saddle.
     logits = logits + 1e-2 * work.rng(state.steps).standard_normal(len(node))
     if family.ascent.search and hint is None:
@@ -96,22 +99,18 @@ def _feasible_start(
 
 
 def _ascend(
-    state: Restarts,
-    logits: Floats,
-    support: Bools,
-    cooling: tuple,
-    budget: int,
-    work: Workspace,
-    clock: Clock,
+    state: Restarts, start: Point, cooling: tuple, budget: int, work: Workspace, clock: Clock
 ) -> Restarts:
+    """Ascends from the start, cooling the maximised variables, and keeps the result if it is the best."""
     family, ascent = state.family, state.family.ascent
+    logits, support = start
     if work.task == "sum":
         log_q, value, rounding = ascent.run(logits, support, 1.0, budget, clock)
         if not value > state.factorised:
             return state
         marginals = family.marginals(log_q, value)
-        found = replace(Bounds.below(value, rounding, "mean-field", marginals), marginals=marginals)
-        return replace(state, bounds=merge(state.bounds, found), best=(log_q, support), factorised=value)
+        bounds = replace(Bounds.below(value, rounding, "mean-field", marginals), marginals=marginals)
+        return replace(state, bounds=merge(state.bounds, bounds), best=(log_q, support), factorised=value)
 
     cold = family.maximised
     for temperature in cooling:
@@ -122,22 +121,20 @@ def _ascend(
         values.append(ascent.run(logits, np.where(cold, chosen, support), 1.0, budget, clock)[1:])
         if not family.tied:
             values.append(conditioned_value(work, family.states(chosen), clock))
-    return _offer(state, max(values, key=lambda pair: pair[0] - pair[1]), chosen, (logits, support))
+    return _keep_if_best(state, max(values, key=lambda pair: pair[0] - pair[1]), chosen, (logits, support))
 
 
-def _offer(
-    state: Restarts, score: tuple[float, float], chosen: Bools, point: tuple[Floats, Bools]
-) -> Restarts:
-    found = Bounds.below(*score, "search", state.family.assignment(chosen))
-    return replace(state, bounds=found, best=point) if found.lower > state.bounds.lower else state
+def _keep_if_best(state: Restarts, score: tuple[float, float], chosen: Bools, point: Point) -> Restarts:
+    bounds = Bounds.below(*score, "search", state.family.assignment(chosen))
+    return replace(state, bounds=bounds, best=point) if bounds.lower > state.bounds.lower else state
 
 
 def _from_best_world(state: Restarts, worlds: list, budget: int, work: Workspace, clock: Clock) -> Restarts:
     family = state.family
-    node, own = runs(0, family.monomials.sizes)
-    candidates = [own == world[node] for world in worlds]
+    node, local_state = runs(0, family.monomials.sizes)
+    candidates = [local_state == world[node] for world in worlds]
     score, chosen = max(((family.score(chosen), chosen) for chosen in candidates), key=lambda pair: pair[0])
     if work.task == "map":
-        return _offer(state, score, chosen, (40.0 * chosen, chosen))
+        return _keep_if_best(state, score, chosen, (40.0 * chosen, chosen))
     support = family.ascent.support_near(10.0 * chosen, clock) if score[0] > -math.inf else None
-    return state if support is None else _ascend(state, 10.0 * chosen, support, (), budget, work, clock)
+    return state if support is None else _ascend(state, (10.0 * chosen, support), (), budget, work, clock)

@@ -13,7 +13,7 @@ from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
-_NEWS = 0.3  # of the interval, that an upper bound must close before its beliefs are tried again
+_HINT_GAIN = 0.3  # of the interval, that an upper bound must close before its beliefs are tried again
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +23,12 @@ class MeanFieldState:
     hinted_at: float = math.inf  # the upper bound when its beliefs were last a start
 
 
+State = MeanFieldState | None  # None before the first step
+
+
 @dataclass(frozen=True, kw_only=True)
-class MeanFieldSolver(Solver[MeanFieldState | None]):
-    """It follows the classes and the beliefs of an upper bound.
+class MeanFieldSolver(Solver[State]):
+    """Mean field with restarts, tied over an upper bound's classes and started from its beliefs.
 
     Attributes:
         gives_marginals: Whether its distribution is offered in place of the upper bound's beliefs.
@@ -37,19 +40,18 @@ class MeanFieldSolver(Solver[MeanFieldState | None]):
     gives_marginals: bool = False
     even_if_constrained: bool = True
 
-    def step(
-        self, state: MeanFieldState | None, work: Workspace, progress: Progress, clock: Clock
-    ) -> Step[MeanFieldState | None]:
+    def step(self, state: State, work: Workspace, progress: Progress, clock: Clock) -> Step[State]:
         if state is None or state.current.family.named is not (progress.orbits or work.ground(clock)):
             with clock.timing("structure"):
                 current = Restarts(Family.of(work, progress.orbits, clock), steps=int(state is not None))
             state = MeanFieldState(current, state.best if state else current)
-        current, hinted_at = state.current, state.hinted_at
+        current = state.current
 
-        worth = 0.0 if progress.upper_done else _NEWS * (progress.hint_bound - progress.bounds.lower)
-        takes_hint = hinted_at - progress.hint_bound > worth and (current.steps % 2 or current.finished)
+        gap = progress.hint_bound - progress.bounds.lower
+        is_new = state.hinted_at - progress.hint_bound > (0.0 if progress.upper_done else _HINT_GAIN * gap)
+        takes_hint = is_new and (current.steps % 2 or current.finished)
         hint = progress.hint if takes_hint else None
-        hinted_at = progress.hint_bound if takes_hint else hinted_at
+        hinted_at = progress.hint_bound if takes_hint else state.hinted_at
         if hint or not current.finished:
             current = restart(current, hint, work, clock)
 
@@ -62,12 +64,9 @@ class MeanFieldSolver(Solver[MeanFieldState | None]):
         bounds = restarts.bounds
         if self.gives_marginals and (self.even_if_constrained or not restarts.family.ascent.search):
             return bounds
-        # They still serve if the upper bound has no beliefs.
-        return replace(
-            bounds,
-            marginals=bounds.marginals
-            and replace(bounds.marginals, trust=Trust.UPPER_BOUND, merit=-math.inf),
-        )
+        # Its marginals still serve if the upper bound has no beliefs.
+        demoted = bounds.marginals and replace(bounds.marginals, trust=Trust.UPPER_BOUND, merit=-math.inf)
+        return replace(bounds, marginals=demoted)
 
-    def relaxation(self, state: MeanFieldState | None, work: Workspace) -> Factorised | None:
+    def relaxation(self, state: State, work: Workspace) -> Factorised | None:
         return Factorised.at(state.best) if state else None

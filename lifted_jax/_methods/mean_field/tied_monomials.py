@@ -24,7 +24,8 @@ Correction = tuple[tuple[int, ...], Bindings]  # a state or OWN_STATE for each s
 
 def corrections(population: Population, dense: Dense, clock: Clock) -> list[Correction]:
     """Terms that add up to a parfactor's groundings by the states of its tied slots. The first binds nothing."""
-    checker, offsets = Conditioner({}, {}, "", clock), population.constants.offsets(dense.types)
+    checker = Conditioner({}, {}, "", clock)
+    offsets = population.constants.offsets(dense.types)
 
     def walk(rows: Bindings, states: tuple[int, ...]) -> Iterator[Correction]:
         if len(states) == len(dense.slots):
@@ -49,12 +50,12 @@ def corrections(population: Population, dense: Dense, clock: Clock) -> list[Corr
     return list(walk(Bindings({}, np.ones(1, np.int64)), ()))
 
 
-def _merged(block: Block) -> Block:
-    first, label = classes(np.column_stack([block.template, block.scopes]))
-    multiplicity = totals(label, block.multiplicity, len(first))
-    kept = first[multiplicity > 0]
-    changes = {"template": block.template[kept], "scopes": block.scopes[kept]}
-    return replace(block, multiplicity=multiplicity[multiplicity > 0], **changes)
+def _merged(block: Block, template: Ints, scopes: Ints, multiplicity: Floats) -> Block:
+    """A block of these factors, with equal ones added up and those that cancel left out."""
+    first, label = classes(np.column_stack([template, scopes]))
+    multiplicity = totals(label, multiplicity, len(first))
+    kept, multiplicity = first[multiplicity > 0], multiplicity[multiplicity > 0]
+    return replace(block, template=template[kept], scopes=scopes[kept], multiplicity=multiplicity)
 
 
 def tied_monomials(
@@ -63,42 +64,43 @@ def tied_monomials(
     """The polynomial, and each variable's node. Observed variables go to nodes that are then fixed."""
     population, graph, partition = orbits.population, orbits.graph, orbits.partition
     nodes = int(orbits.node.max(initial=-1)) + 1
-    node, node_sizes = orbits.node.copy(), np.zeros(nodes, np.int64)
+    node = orbits.node.copy()
+    node_sizes = np.zeros(nodes, np.int64)
     node_sizes[node] = graph.sizes
     tied = sorted(population.tied)
     states = np.array([population.atoms.families[name].states for name in tied], np.int64)
     first_fixed = dict(zip(tied, (nodes + starts(states)).tolist(), strict=False))
     for name in tied:
-        own, observed = np.flatnonzero(graph.kinds == orbits.names.index(name)), population.observed[name]
-        at = find(observed.flat, graph.keys[own] - population.atoms.families[name].first_key)
-        state = np.append(observed.status, observed.default)[at]
-        node[own] = np.where(state == OWN_STATE, node[own], first_fixed[name] + state)
-    blocks = [_merged(replace(block, scopes=node[block.scopes])) for block in graph.blocks]
-    for dense, uniform, found in zip(population.dense, orbits.uniforms, terms, strict=True):
-        (row, constants), block = orbits.instances(dense), uniform.block
-        offsets, count = population.constants.offsets(dense.types), len(row)
-        removed = np.where(uniform.removed < 0, block.scopes[count:], node[uniform.removed])
-        parts = [(block.template[count:], removed, block.multiplicity[count:])]
-        for pattern, rows in found:
+        variables = np.flatnonzero(graph.kinds == orbits.names.index(name))
+        observed = population.observed[name]
+        listed = find(observed.flat, graph.keys[variables] - population.atoms.families[name].first_key)
+        state = np.append(observed.status, observed.default)[listed]
+        node[variables] = np.where(state == OWN_STATE, node[variables], first_fixed[name] + state)
+
+    blocks = [_merged(b, b.template, node[b.scopes], b.multiplicity) for b in graph.blocks]
+    for dense, uniform, dense_terms in zip(population.dense, orbits.uniforms, terms, strict=True):
+        row, constants = orbits.instances(dense)
+        block = uniform.block
+        offsets = population.constants.offsets(dense.types)
+        removed = np.where(uniform.removed < 0, block.scopes[len(row) :], node[uniform.removed])
+        factors = [(block.template[len(row) :], removed, block.multiplicity[len(row) :])]
+        for pattern, rows in dense_terms:
             bound = [int(name) for name in rows.values]
             clusters = partition.cluster[rows.table(rows.values) + offsets[bound]]
             first, label = classes(clusters)
-            at = find_rows(clusters[first], partition.cluster[constants[:, bound]])
-            kept = np.flatnonzero(at >= 0)
-            amount = totals(label, rows.count, len(first))[at[kept]] * partition.count(constants[kept], bound)
-            fixed = [
-                -1 if s == OWN_STATE else first_fixed[n] + s
-                for (n, _), s in zip(dense.slots, pattern, strict=True)
-            ]
+            match = find_rows(clusters[first], partition.cluster[constants[:, bound]])
+            kept = np.flatnonzero(match >= 0)
+            count = totals(label, rows.count, len(first))[match[kept]]
+            count = count * partition.count(constants[kept], bound)
+            slots = zip(dense.slots, pattern, strict=True)
+            fixed = [-1 if state == OWN_STATE else first_fixed[name] + state for (name, _), state in slots]
             fixed = np.array(fixed)[dense.block.scopes[row[kept]]]
-            parts.append((block.template[kept], np.where(fixed < 0, block.scopes[kept], fixed), amount))
-        template, scopes, multiplicity = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-        blocks.append(_merged(replace(block, template=template, scopes=scopes, multiplicity=multiplicity)))
+            factors.append((block.template[kept], np.where(fixed < 0, block.scopes[kept], fixed), count))
+        blocks.append(_merged(block, *map(np.concatenate, zip(*factors, strict=True))))
     blocks += unary_blocks(node, graph.sizes, graph.copies, graph.unary)
-    sizes, copies = (
-        np.append(node_sizes, np.repeat(states, states)),
-        totals(node, graph.copies, nodes + states.sum()),
-    )
+
+    sizes = np.append(node_sizes, np.repeat(states, states))
+    copies = totals(node, graph.copies, len(sizes))
     copies[nodes:] = 0
     state = np.append(np.full(nodes, OWN_STATE), runs(0, states)[1])
     return expand(sizes, copies, graph.constant, blocks, potentials).given(state), node
