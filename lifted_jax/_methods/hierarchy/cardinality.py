@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import softmax
 
-from lifted_jax._arrays import Floats, join, runs, starts
+from lifted_jax._arrays import Floats, join, runs
 from lifted_jax._buckets.counts import CountMessages
 from lifted_jax._errors import too_many_entries
 from lifted_jax._methods.exact.cardinality import Counts
@@ -26,6 +26,8 @@ from lifted_jax._solve.solver import Progress, Solver, Step
 
 @dataclass(frozen=True, eq=False)
 class Shifted:
+    """The counting trees and the hierarchy of the other factors, with the cost shifted between them."""
+
     counts: Counts
     log_values: list[Floats]  # of the cardinality factors, floored
     growth: Growth  # of the tables
@@ -46,16 +48,15 @@ class CardinalityHierarchy(Solver[Shifted]):
             raise too_many_entries(counts.cost + graph.cost, limit)
         # The tables and the counts get one floor, so that neither makes up for a zero in the other.
         parts = [counts.tables.potentials(graph), *counts.log_values]
-        potentials, *log_values = np.split(
-            floored(join(parts, np.float64), graph.cost),
-            starts(np.array([len(part) for part in parts]))[1:-1],
-        )
+        ends = np.cumsum([len(part) for part in parts[:-1]], dtype=int)
+        potentials, *log_values = np.split(floored(join(parts, np.float64), graph.cost), ends)
         summing = work.task == "sum"
         growth = Growth(Levels.ground(graph, potentials, summing, limit - counts.cost), growing=not summing)
         return Shifted(counts, log_values, growth, np.zeros((len(counts.trees), len(graph.sizes), 2)))
 
     def step(self, state: Shifted, work: Workspace, progress: Progress, clock: Clock) -> Step[Shifted]:
-        counts, fields = state.counts, state.fields.copy()
+        counts = state.counts
+        fields = state.fields.copy()
         growth, event = grow(state.growth, self.rule, counts.tables, clock)
         hierarchy = growth.hierarchy
         graph, ground = hierarchy.graph, hierarchy.levels[0]
@@ -65,7 +66,7 @@ class CardinalityHierarchy(Solver[Shifted]):
         def messages(family: int, fields: Floats, summing: bool = False) -> CountMessages:
             return CountMessages(counts.trees[family], state.log_values, fields, summing, clock)
 
-        maxima = [_balance(messages(family, own), ground.unary) for family, own in enumerate(fields)]
+        maxima = [_balance(messages(family, field), ground.unary) for family, field in enumerate(fields)]
         value = counts.constant + hierarchy.bound() + math.fsum(maxima)
         beliefs = hierarchy.beliefs()
         if counts.trees and hierarchy.summing:
@@ -87,29 +88,24 @@ class CardinalityHierarchy(Solver[Shifted]):
 
         # Each family's best assignment, given the variables' own tables, is tried as a world.
         rounded = hierarchy.beliefs().argmax(1)
-        for family, own in enumerate(fields):
-            states = messages(family, ground.unary[:, :2] + own).decode(rounded)
+        for family, field in enumerate(fields):
+            states = messages(family, ground.unary[:, :2] + field).decode(rounded)
             bounds = merge(bounds, counts.scored(states, "search", clock))
         bounds = merge(bounds, counts.scored(rounded, "search", clock))
 
         growing = growth.growing and not growth.finished
         growth = replace(growth, hierarchy=hierarchy, upper=hierarchy.bound(), growing=growing)
         done = not growing and state.upper - upper <= 1e-5
-        return Step(
-            replace(state, growth=growth, fields=fields, upper=upper),
-            bounds,
-            event,
-            hierarchy.cost + counts.cost,
-            done,
-        )
+        state = replace(state, growth=growth, fields=fields, upper=upper)
+        return Step(state, bounds, event, hierarchy.cost + counts.cost, done)
 
 
 def _balance(messages: CountMessages, unary: Floats) -> float:
     """Evens out each variable's max-marginal between its own table and the family, and bounds the family."""
 
     def at_leaf(variable: int, marginal: Floats) -> None:
-        own = unary[variable, :2]
-        change = ((own - own.max()) - (marginal - marginal.max())) / 2
+        table = unary[variable, :2]
+        change = ((table - table.max()) - (marginal - marginal.max())) / 2
         messages.fields[variable] += change
         unary[variable, :2] -= change
 

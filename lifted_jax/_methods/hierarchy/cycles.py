@@ -18,8 +18,8 @@ from lifted_jax._objectives.padded_stars import run_moves
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
 
-_MOVES_AN_EDGE = 6  # in one turn of star updates
-_A_TRANSFER = 8  # roundings in pushing a table up or pulling it down
+_MOVES_PER_EDGE = 6  # in one turn of star updates
+_TRANSFER_ROUNDINGS = 8  # in pushing a table up or pulling it down
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,16 +53,8 @@ class Levels:
         alone = (np.logaddexp if summing else np.maximum).reduce(level.unary, 1)
         constants = np.append(potentials[graph.constant], (graph.copies - 1) * alone)
         constant = math.fsum(constants)
-        return Levels(
-            graph,
-            [level],
-            summing,
-            constant,
-            cost,
-            limit,
-            0.0,
-            level.gains() + constants.clip(0).sum() - max(constant, 0),
-        )
+        gains = level.gains() + constants.clip(0).sum() - max(constant, 0)
+        return Levels(graph, [level], summing, constant, cost, limit, roundings=0.0, gains=gains)
 
     def copy(self) -> "Levels":
         return replace(self, levels=[level.copy() for level in self.levels])
@@ -85,20 +77,20 @@ class Levels:
         return value + float(sum(level.unary.max(1).sum() for level in self.levels))
 
     def allowance(self, value: float, more_gains: float = 0.0) -> float:
-        """For a bound made of these tables, and of others with `more_gains`."""
+        """The rounding allowance of a bound made of these tables, and of others with `more_gains`."""
         # The entries that count have moved through the tables. The constant has not.
-        moved = allowance(
-            self.roundings, self.gains + more_gains, value - self.constant, len(self.graph.unary)
-        )
+        gains = self.gains + more_gains
+        moved = allowance(self.roundings, gains, value - self.constant, len(self.graph.unary))
         return moved + allowance(0, abs(self.constant), value, float(self.graph.copies @ self.graph.sizes))
 
     def beliefs(self) -> Floats:
-        """By ground variable and state."""
+        """The beliefs of the top level, carried down to a row for each ground variable."""
         top = self.levels[-1].unary
-        found = softmax(top, 1) if self.summing else 1.0 * (top.argmax(1)[:, None] == np.arange(top.shape[1]))
+        best = top.argmax(1)[:, None] == np.arange(top.shape[1])
+        beliefs = softmax(top, 1) if self.summing else best.astype(float)
         for level in self.levels[-2::-1]:
-            found = level.beliefs_under(found, self.summing)
-        return found
+            beliefs = level.beliefs_under(beliefs, self.summing)
+        return beliefs
 
 
 def cycle(hierarchy: Levels, changed: bool, clock: Clock) -> Levels:
@@ -109,20 +101,20 @@ def cycle(hierarchy: Levels, changed: bool, clock: Clock) -> Levels:
         clock.check()
         levels[number].pull_down(levels[number + 1])
         if number > lowest:
-            roundings += _stars(hierarchy, levels[number], clock)
+            roundings += _update_stars(hierarchy, levels[number], clock)
     gains = sum(level.gains() for level in levels[lowest:])
     for number, level in enumerate(levels):
         clock.check()
-        roundings += _A_TRANSFER * (1 + level.plan.degree) + level.states
+        roundings += _TRANSFER_ROUNDINGS * (1 + level.plan.degree) + level.states
         if number >= lowest:
-            roundings += _stars(hierarchy, level, clock)
+            roundings += _update_stars(hierarchy, level, clock)
             gains += level.gains()
         if number + 1 < len(levels) and (number >= lowest or changed):
             level.push_up(levels[number + 1], hierarchy.summing)
     return replace(hierarchy, roundings=hierarchy.roundings + roundings, gains=max(hierarchy.gains, gains))
 
 
-def _stars(hierarchy: Levels, level: Level, clock: Clock) -> float:
+def _update_stars(hierarchy: Levels, level: Level, clock: Clock) -> float:
     """Updates the stars of a level, and returns the most roundings that this cost one entry."""
     if not level.tables:
         return 0.0
@@ -135,4 +127,4 @@ def _stars(hierarchy: Levels, level: Level, clock: Clock) -> float:
         turns = int(np.clip(cheapness, 1, 4 if len(hierarchy.levels) > 1 else 20))
     arguments = level.unary, level.real, tuple(level.tables), moves, np.int32(stop), np.int32(turns)
     level.shift(*engine.run(clock, run_moves, *arguments))
-    return _MOVES_AN_EDGE * turns * plan.degree
+    return _MOVES_PER_EDGE * turns * plan.degree

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+from numpy.random import Generator
+
 from lifted_jax._arrays import runs
 from lifted_jax._methods.exact import elimination
 from lifted_jax._methods.hierarchy.cycles import Levels, cycle
@@ -46,32 +48,31 @@ def grow(state: Growth, rule: str, work: Workspace, clock: Clock) -> tuple[Growt
     stale = hierarchy.summing or state.gain < 0.3 * state.first_gain
     if state.growing and (state.cycles >= 3 or (state.cycles and stale)):
         with clock.timing("structure"):
-            refined = _refine(hierarchy, rule, state.steps, work, clock)
+            refined = _refine(hierarchy, rule, work.rng(state.steps), clock)
         hierarchy, event = refined or (hierarchy, event)
         state = replace(state, growing=refined is not None, cycles=0)
     hierarchy = cycle(hierarchy, not state.cycles, clock)
     value = hierarchy.bound()
     gain = state.upper - value
     first_gain = state.first_gain if state.cycles else gain
-    return Growth(
-        hierarchy, state.growing, state.steps + 1, state.cycles + 1, min(state.upper, value), gain, first_gain
-    ), event
+    upper = min(state.upper, value)
+    return Growth(hierarchy, state.growing, state.steps + 1, state.cycles + 1, upper, gain, first_gain), event
 
 
 def _entries_above(hierarchy: Levels, level: Level) -> int:
-    return 0 if level is hierarchy.levels[-1] else level.plan.above[0].cost(level.width**2)
+    return 0 if level is hierarchy.levels[-1] else level.plan.above.cost(level.width**2)
 
 
 def _wider(hierarchy: Levels, level: Level, rule: str, room: float) -> tuple[int, int] | None:
     """The next number of groups for a level, and the entries that it adds. Each costs a compilation."""
     if not level.plan.scopes or (level is not hierarchy.levels[-1] and level.uncoarsened):
         return None
-    above, now = level.plan.above[0], _entries_above(hierarchy, level)
-    if max(above.arities, default=0) >= _MOST_ARITY:
+    if max(level.plan.above.counts, default=0) >= _MOST_ARITY:
         return None
+    now = _entries_above(hierarchy, level)
     most = int(level.real.sum(1).max())
     widths = [most] if rule == "full" else range(min(level.width + 1, most), min(most, _MOST_GROUPS) + 1)
-    added = {width: above.cost(width**2) - now for width in widths}
+    added = {width: level.plan.above.cost(width**2) - now for width in widths}
     fitting = [width for width in added if added[width] <= room]
     if not fitting:
         return None
@@ -80,36 +81,34 @@ def _wider(hierarchy: Levels, level: Level, rule: str, room: float) -> tuple[int
     return (width, added[width]) if width == most or added[width] >= now / 2 else None
 
 
-def _refine(
-    hierarchy: Levels, rule: str, steps: int, work: Workspace, clock: Clock
-) -> tuple[Levels, str] | None:
+def _refine(hierarchy: Levels, rule: str, rng: Generator, clock: Clock) -> tuple[Levels, str] | None:
     """Widens the level whose tables above are smallest, favouring low ones. The top one gains a level."""
-    levels, options = hierarchy.levels, []
+    levels = hierarchy.levels
+    options = []
     limit = min(hierarchy.limit, max(clock.remaining / (_PASSES * host_pace(clock)), hierarchy.cost))
     for number, level in enumerate(levels):
         if wider := _wider(hierarchy, level, rule, limit - hierarchy.cost):
             height = 1 + max(number - hierarchy.lowest, 0)
-            options.append(
-                ((_entries_above(hierarchy, level) + _SMALL) * height**2, wider[1], number, wider[0])
-            )
+            width, added = wider
+            options.append(((_entries_above(hierarchy, level) + _SMALL) * height**2, added, number, width))
     if not options:
         return None
     _, added, number, width = min(options)
-    level, event = levels[number], "split"
+    level = levels[number]
+    event = "level" if level is levels[-1] else "split"
     if level is levels[-1]:
         levels.append(level.add_level())
-        event = "level"
     elif rule == "objective" and not hierarchy.summing:
         for below in reversed(range(number, len(levels) - 1)):
             clock.check()
             levels[below].pull_down(levels[below + 1])
-    level.split(levels[number + 1], finer_groups(level, width, rule, work.rng(steps)), width)
+    level.split(levels[number + 1], finer_groups(level, width, rule, rng), width)
     return replace(hierarchy, cost=hierarchy.cost + added), event
 
 
 @dataclass(frozen=True, kw_only=True)
 class HierarchySolver(Solver[Growth]):
-    """Its zeros are floored, so it gives only an upper bound. Once it is complete, elimination gives the value."""
+    """The hierarchy's upper bound. Its zeros are floored, so once it is complete, elimination gives the value."""
 
     name: str = "hierarchy"
     rule: str = "objective"
@@ -127,7 +126,6 @@ class HierarchySolver(Solver[Growth]):
         value = hierarchy.bound()
         by_state = hierarchy.beliefs()[runs(0, hierarchy.graph.sizes)]
         beliefs = Beliefs(work.layout(hierarchy.graph, clock), by_state, self.name, Trust.UPPER_BOUND)
-        bounds = Bounds.above(
-            value, hierarchy.allowance(value), self.name, replace(beliefs, merit=-state.upper)
-        )
+        marginals = replace(beliefs, merit=-state.upper)
+        bounds = Bounds.above(value, hierarchy.allowance(value), self.name, marginals)
         return Step(state, bounds, event, hierarchy.cost, state.finished, hint=beliefs)

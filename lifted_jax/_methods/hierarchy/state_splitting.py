@@ -1,8 +1,8 @@
 """Choosing finer groups of states (thesis section 6.5.2.2).
 
 A group's entry in a region is the maximum of its states' rows, so merging costs nothing just where
-the rows agree near the table's top. `objective` therefore clusters the rows of exp(table / heat),
-where the heat is a fraction of the median distance of an entry from the top.
+the rows agree near the table's top. `objective` therefore clusters the rows of exp(table / temperature),
+where the temperature is a fraction of the median distance of an entry from the top.
 """
 
 import numpy as np
@@ -21,8 +21,9 @@ def _features(level: Level, rng: np.random.Generator) -> Floats:
     for scope, table in zip(level.plan.scopes, level.regions, strict=True):
         below = np.maximum(table - table.max(), -_DEEPEST).astype(np.float32)
         sample = below.ravel()[:: 1 + below.size // 500 * 2]
-        heat = np.float32(1e-9 - 0.3 * np.median(np.append(sample[sample > level.floor / 1000], 0.0)))
-        soft = heat * np.exp(np.maximum(below / heat, -30))
+        median = np.median(np.append(sample[sample > level.floor / 1000], 0.0))
+        temperature = np.float32(1e-9 - 0.3 * median)
+        soft = temperature * np.exp(np.maximum(below / temperature, -30))
         for axis, node in enumerate(scope):
             rows = np.moveaxis(soft, axis, 0).reshape(level.states, -1)
             rows = rows[:, :: 1 + rows.shape[1] // 1024]
@@ -32,28 +33,30 @@ def _features(level: Level, rng: np.random.Generator) -> Floats:
 
 def finer_groups(level: Level, width: int, rule: str, rng: np.random.Generator) -> Ints:
     """Cuts each node's groups in two, the most promising first, until it has `width` or all are single."""
-    node, state = np.nonzero(level.real)
-    group, nodes, found = level.group[node, state], level.plan.nodes, level.group.copy()
     if width >= level.real.sum(1).max():
         return np.cumsum(level.real, 1) - 1
+    nodes = level.plan.nodes
+    node, state = np.nonzero(level.real)
+    group = level.group[node, state]
     if rule == "objective":
         features = _features(level, rng)[node, state].astype(np.float64)
         features[:, 0] += 1e-6 * rng.random(len(node))
     else:
         features = rng.random((len(node), 1))
-    ones, count = np.ones(len(node)), np.zeros(nodes, np.int64)
+    ones = np.ones(len(node))
+    count = np.zeros(nodes, np.int64)
     np.maximum.at(count, node, group + 1)
     while True:
         owner = node * width + group
         side, gain = best_cuts(owner, ones, project(owner, ones, features, nodes * width), nodes * width)
-        gain = (
-            gain.reshape(nodes, width)
-            if rule != "random"
-            else (gain > 0).reshape(nodes, width) * rng.random((nodes, width))
-        )
+        gain = gain.reshape(nodes, width)
+        if rule == "random":
+            gain = (gain > 0) * rng.random((nodes, width))
         active = (count < width) & (gain.max(1) > 0)
         if not active.any():
-            found[node, state] = group
-            return found
+            finer = level.group.copy()
+            finer[node, state] = group
+            return finer
         leaving = side & active[node] & (group == gain.argmax(1)[node])
-        group, count = np.where(leaving, count[node], group), count + active
+        group = np.where(leaving, count[node], group)
+        count += active

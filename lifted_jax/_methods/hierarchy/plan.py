@@ -1,0 +1,105 @@
+"""The shape of one level of a hierarchy: its regions, their star updates, and how its nodes pair up."""
+
+from collections import Counter, defaultdict
+from functools import cached_property
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from lifted_jax._arrays import Bools, Floats, Ints, Sparse, runs, starts
+from lifted_jax._lift.lifting import Scope
+from lifted_jax._objectives.padded_stars import Moves
+
+
+class Plan:
+    """A level without its tables. `coupling` says how strongly each pair of nodes interacts."""
+
+    def __init__(self, nodes: int, scopes: list[Scope], coupling: Sparse) -> None:
+        self.nodes = nodes
+        self.coupling = coupling
+        self.scopes = sorted(scopes, key=len)
+        self.counts = Counter(map(len, self.scopes))  # of regions, by rising arity
+
+    @cached_property
+    def degree(self) -> int:
+        """The most regions on one node."""
+        return int(np.bincount([node for scope in self.scopes for node in scope] or [0]).max())
+
+    def cost(self, states: int) -> int:
+        return self.nodes * states + sum(count * states**arity for arity, count in self.counts.items())
+
+    @cached_property
+    def children(self) -> Ints:
+        """Pairs of nodes, first those with most of their coupling between them. A lone node has -1."""
+        upper: Sparse = sparse.triu(self.coupling, 1).tocoo()
+        total = np.add(*(np.bincount(end, upper.data, self.nodes) for end in (upper.row, upper.col)))
+        order = np.argsort(-upper.data / (total[upper.row] + total[upper.col]), kind="stable")
+        free = set(range(self.nodes))
+        pairs = []
+        for pair in zip(upper.row[order].tolist(), upper.col[order].tolist(), strict=True):
+            if free.issuperset(pair):
+                pairs.append(pair)
+                free.difference_update(pair)
+        return np.array(sorted(pairs + [(node, -1) for node in free]))
+
+    @cached_property
+    def _parent(self) -> Ints:
+        """Each node's node in the next level."""
+        parent = np.empty(self.nodes + 1, np.int64)
+        parent[self.children] = np.arange(len(self.children))[:, None]
+        return parent[:-1]
+
+    @cached_property
+    def under(self) -> dict[Scope, list[tuple[int, list[int]]]]:
+        """For each scope of the next level, the regions here that lie under it, and their axes in it."""
+        parent = self._parent.tolist()
+        side = (self.children[self._parent, 1] == np.arange(self.nodes)).tolist()
+        under = defaultdict(list)
+        for region, scope in enumerate(self.scopes):
+            target = tuple(sorted({parent[node] for node in scope}))
+            under[target].append((region, [2 * target.index(parent[node]) + side[node] for node in scope]))
+        return dict(under)
+
+    @cached_property
+    def above(self) -> "Plan":
+        merge = sparse.csr_array((np.ones(self.nodes), (np.arange(self.nodes), self._parent)))
+        scopes = [scope for scope in self.under if len(scope) > 1]
+        return Plan(len(self.children), scopes, merge.T @ self.coupling @ merge)
+
+    @cached_property
+    def edges(self) -> Moves:
+        """One move for each edge, which takes in its max-marginal."""
+        arity = np.array([len(scope) for scope in self.scopes], np.int64)
+        arities = np.array(list(self.counts))
+        region, axis = runs(0, arity)
+        kind = 1 + starts(arities)[np.searchsorted(arities, arity)[region]] + axis
+        region -= np.searchsorted(arity, arity)[region]
+        node = np.concatenate(self.scopes)
+        return Moves(kind=kind, region=region, edge=np.arange(len(node)), node=node, share=0.0 * node)
+
+    def _sweep(self, taken: Bools, given: Bools, shares: Floats, direction: int) -> Moves:
+        """Each node in turn takes in some edges, and then hands one of its `shares` to each of some others."""
+        edge = np.append(np.flatnonzero(taken), np.flatnonzero(given))
+        giving = np.arange(len(edge)) >= taken.sum()
+        order = np.lexsort((giving, direction * self.edges.node[edge]))
+        edge, giving = edge[order], giving[order]
+        node = self.edges.node[edge]
+        before = np.cumsum(giving) - giving
+        before -= before[np.searchsorted(direction * node, direction * node)]
+        share = giving / np.maximum(shares[node] - before, 1)
+        kind = np.where(giving, 0, self.edges.kind[edge])
+        return Moves(kind=kind, region=self.edges.region[edge], edge=edge, node=node, share=share)
+
+    @cached_property
+    def moves(self) -> tuple[Moves, int]:
+        """A sweep there and back, then one that leaves every region an equal share; and where that one begins."""
+        node = self.edges.node
+        arity = [len(scope) for scope in self.scopes]
+        later, earlier = (np.repeat(list(map(end, self.scopes)), arity) != node for end in (max, min))
+        most = np.maximum(np.bincount(node, later), np.bincount(node, earlier))
+        there, back = self._sweep(earlier, later, most, 1), self._sweep(later, earlier, most, -1)
+        every = np.ones(len(node), bool)
+        last = self._sweep(every, every, np.bincount(node) + 1, 1)
+        moves = jax.tree.map(lambda *columns: np.concatenate(columns), there, back, last)
+        return moves, len(there.kind) + len(back.kind)
