@@ -16,7 +16,8 @@ from lifted_jax._lift.lifting import lift
 from lifted_jax._lift.orbits import Orbits
 from lifted_jax._lift.partition import Partition
 from lifted_jax._lift.population import Population
-from lifted_jax._methods.spectral.spins import MOST_NODES, Spins, not_spins
+from lifted_jax._methods.spectral.conversion import MOST_NODES, as_spins, not_spins
+from lifted_jax._methods.spectral.spins import Spins
 from lifted_jax._methods.spectral.triangles import Triangles
 from lifted_jax._numerics import floored
 from lifted_jax._runtime.clock import Clock
@@ -46,7 +47,7 @@ class Dual:
 
 @dataclass(frozen=True, kw_only=True)
 class SpectralSolver(Solver[Dual]):
-    """Zeros are floored, which leaves the bound loose. So unless it is `required`, it refuses them."""
+    """The spectral upper bound. Flooring zeros leaves it loose, so it refuses them unless it is `required`."""
 
     name: str = "spectral"
 
@@ -60,10 +61,10 @@ class SpectralSolver(Solver[Dual]):
             raise not_spins("this one is too large to ground and has evidence on relations")
         base = population.base.cluster
         orbits = Orbits(population, Partition.within(base), 0 * base, work.maximised)
-        spins = Spins.of(orbits.lifted[0], self._potentials(work, population.graph), work.task == "sum")
+        spins = as_spins(orbits.lifted[0], self._potentials(work, population.graph), work.task == "sum")
         names = {orbits.names[kind] for kind in np.unique(orbits.graph.kinds[spins.kept[orbits.node]])}
         types = [population.constants.key_types(name) for name in names]
-        if any(len(own) > 1 or (own and types.count(own) > 1) for own in types):
+        if any(len(key) > 1 or (key and types.count(key) > 1) for key in types):
             raise not_spins("this one is too large to ground and couples several atoms of an individual")
         return spins
 
@@ -78,7 +79,7 @@ class SpectralSolver(Solver[Dual]):
         if (graph.degrees > 1).sum() > MOST_NODES:
             raise not_spins(f"it has over {MOST_NODES:,} variables that no symmetry ties")
         lifted = lift(graph, np.arange(len(graph.sizes)))[0]
-        return Spins.of(lifted, self._potentials(work, graph), work.task == "sum")
+        return as_spins(lifted, self._potentials(work, graph), work.task == "sum")
 
     def init(self, work: Workspace, clock: Clock) -> Dual:
         spins = self._spins(work, clock)
@@ -95,21 +96,19 @@ class SpectralSolver(Solver[Dual]):
             warnings.catch_warnings(action="ignore", category=LinAlgWarning),
             np.errstate(over="raise", invalid="raise", divide="raise"),
         ):
-            step = (
-                self._cut(state, state.triangles, work, clock)
-                if state.triangles
-                else self._newton(state, work, progress, clock)
-            )
+            if state.triangles:
+                step = self._cut(state, state.triangles, work, clock)
+            else:
+                step = self._newton(state, work, progress, clock)
         return replace(step, cost=state.spins.coupling.size + 2 * len(state.spins.node))
 
     def _newton(self, state: Dual, work: Workspace, progress: Progress, clock: Clock) -> Step[Dual]:
-        spins, summing = state.spins, work.task == "sum"
+        spins, diagonal, force = state.spins, state.diagonal, state.force
+        summing = work.task == "sum"
         nodes = len(spins.sizes)
         if not nodes:
-            return Step(
-                state, Bounds.above(spins.constant, spins.allowance(0.0), self.name), "spectral", done=True
-            )
-        diagonal, force = state.diagonal, state.force
+            bounds = Bounds.above(spins.constant, spins.allowance(0.0), self.name)
+            return Step(state, bounds, "spectral", done=True)
         temperature = 1.0 if summing else 2 * state.barrier * nodes / spins.sizes.sum()
         for _ in range(_NEWTON_STEPS):
             diagonal, force, gain = spins.newton(diagonal, force, temperature, state.barrier)
@@ -130,8 +129,7 @@ class SpectralSolver(Solver[Dual]):
         triangles = triangles.improved(clock).improved(clock)
         value, magnitude = triangles.bound()
         idle = 0 if value < state.upper - _NEGLIGIBLE else state.idle + 1
-        state = replace(
-            state, triangles=triangles, upper=min(state.upper, value), rounds=state.rounds + 1, idle=idle
-        )
+        upper = min(state.upper, value)
+        state = replace(state, triangles=triangles, upper=upper, rounds=state.rounds + 1, idle=idle)
         bounds = Bounds.above(value, state.spins.allowance(magnitude), self.name)
         return Step(state, bounds, "triangles", done=idle >= _IDLE_ROUNDS)

@@ -28,6 +28,8 @@ _NEW_FOR_A_SPIN = 4
 
 @dataclass(frozen=True, eq=False)
 class Triangles:
+    """The triangles in use, and the point reached. `moments` is X, and `stiffness` the penalty's parameter."""
+
     coupling: Floats
     field: Floats
     constant: float
@@ -40,28 +42,26 @@ class Triangles:
 
     @staticmethod
     def start(spins: Spins, diagonal: Floats, force: Floats, summing: bool) -> Triangles:
-        """From the plain bound on spins that share no node."""
-        n, field = len(diagonal), np.zeros(len(diagonal))
+        """No triangles yet, at the plain bound's point. No two spins may share a node."""
+        field = np.zeros(len(diagonal))
         field[spins.node] = spins.field
-        coupling, mean = np.pad(spins.coupling, (0, 1)), linalg.solve(spins.quotient(diagonal), force)
+        coupling = np.pad(spins.coupling, (0, 1))
+        mean = linalg.solve(spins.quotient(diagonal), force)
         point = np.concatenate([diagonal, [mean @ force], -force if summing else -field])
-        stiffness = 2 * float(np.abs(diagonal).mean() + 1e-9) / n
-        none = np.zeros((0, 3), np.int64)
-        return Triangles(
-            coupling, field, spins.constant, summing, stiffness, 0 * coupling, point, none, 1.0 * none
-        )
+        stiffness = 2 * float(np.abs(diagonal).mean() + 1e-9) / len(diagonal)
+        triangles = np.zeros((0, 3), np.int64), np.zeros((0, 3))
+        return Triangles(coupling, field, spins.constant, summing, stiffness, 0 * coupling, point, *triangles)
 
-    def _parts(self, point: Floats) -> tuple[float, Floats, Floats]:
+    def _evaluate(self, point: Floats) -> tuple[float, Floats, Floats]:
         """The bound were M semidefinite, M, and the mean spins."""
         size = len(self.coupling)
         diagonal, shift, weights = np.split(point, [size, 2 * size - 1])
-        added = totals(self._positions.ravel(), (weights[:, None] * self.signs).ravel(), size**2).reshape(
-            size, size
-        )
+        added = totals(self._positions.ravel(), (weights[:, None] * self.signs).ravel(), size**2)
+        added = added.reshape(size, size)
         added[:-1, -1] -= shift
         field = self.field + shift
-        free = np.logaddexp(field, -field) if self.summing else np.abs(field)
-        value = self.constant + weights.sum() + diagonal.sum() / 2 + free.sum()
+        log_z = np.logaddexp(field, -field) if self.summing else np.abs(field)
+        value = self.constant + weights.sum() + diagonal.sum() / 2 + log_z.sum()
         return value, np.diag(diagonal) - self.coupling - added - added.T, np.tanh(field)
 
     @property
@@ -70,77 +70,62 @@ class Triangles:
 
     def bound(self) -> tuple[float, float]:
         """The bound, and the total size of the terms that this adds to those of the spins."""
-        value, matrix, _ = self._parts(self.point)
+        value, matrix, _ = self._evaluate(self.point)
         spectrum = linalg.eigvalsh(matrix)
         margin = 8e-16 * len(matrix) * np.abs(spectrum).max()
         return float(value + len(matrix) / 2 * (margin - spectrum[0])), 4 * float(np.abs(self.point).sum())
 
     def improved(self, clock: Clock) -> Triangles:
+        """One round of the augmented Lagrangian: L-BFGS on the point, and then new moments."""
         from scipy.optimize import minimize  # slow to import
 
-        size, positions, alpha = len(self.coupling), self._positions, self.stiffness
-        best = [np.inf, self.point, self.moments]
+        positions = self._positions
+        best, least = self, np.inf
 
         def penalised(point: Floats) -> tuple[float, Floats]:
+            nonlocal best, least
             clock.check()
-            value, matrix, spin = self._parts(point)
+            value, matrix, spin = self._evaluate(point)
+            violation = self.stiffness * self.moments - matrix
             # Only the point is trusted, and `bound` checks it in float64.
-            excess, axes = linalg.eigh(
-                (alpha * self.moments - matrix).astype(np.float32), subset_by_value=(0, np.inf), driver="evr"
-            )
-            axes = axes.astype(np.float64)
-            excess = np.einsum("ik,ik->k", axes, (alpha * self.moments - matrix) @ axes) / np.square(
-                axes
-            ).sum(0)
-            moments, value = axes * (excess / alpha) @ axes.T, value + excess @ excess / (4 * alpha)
-            if value < best[0]:
-                best[:] = value, point.copy(), moments
-            slack = 1 + (moments.ravel()[positions] * self.signs).sum(1)
-            return value, np.concatenate(
-                [(1 - moments.diagonal()) / 2, self.summing * (spin - moments[:-1, -1]), slack]
-            )
+            _, vectors = linalg.eigh(violation.astype(np.float32), subset_by_value=(0, np.inf), driver="evr")
+            vectors = vectors.astype(np.float64)
+            excess = np.einsum("ik,ik->k", vectors, violation @ vectors) / np.square(vectors).sum(0)
+            moments = vectors * (excess / self.stiffness) @ vectors.T
+            value += excess @ excess / (4 * self.stiffness)
+            if value < least:
+                best, least = replace(self, point=point.copy(), moments=moments), value
+            by_shift = self.summing * (spin - moments[:-1, -1])
+            by_weight = 1 + (moments.ravel()[positions] * self.signs).sum(1)
+            return value, np.concatenate([(1 - moments.diagonal()) / 2, by_shift, by_weight])
 
-        bounds = [(None, None)] * (2 * size - 1) + [(0, None)] * len(self.corners)
-        minimize(
-            penalised,
-            self.point,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=bounds,
-            options={"maxfun": _EVALUATIONS, "ftol": 0},
-        )
-        return replace(self, point=best[1], moments=best[2])
+        bounds = [(None, None)] * (2 * len(self.coupling) - 1) + [(0, None)] * len(self.corners)
+        options = {"maxfun": _EVALUATIONS, "ftol": 0}
+        minimize(penalised, self.point, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        return best
 
     def renewed(self, rng: np.random.Generator) -> Triangles:
         """Drops the triangles with no weight, and adds the most violated through some random spins."""
-        size, moments = len(self.coupling), self.moments.astype(np.float32)
-        corners, signs, slacks = (
-            [self.corners],
-            [self.signs],
-            [np.where(self.point[2 * size - 1 :] > 0, -np.inf, 0.0)],
-        )
+        size = len(self.coupling)
+        moments = self.moments.astype(np.float32)
+        head, weights = np.split(self.point, [2 * size - 1])
+        candidates = [(self.corners, self.signs, np.where(weights > 0, -np.inf, 0.0))]
+        i = np.arange(size)
         for k in np.unique(np.append(rng.permutation(size)[: 1 + 40_000_000 // size**2], size - 1)):
-            row, others = moments[k], np.arange(size)
             for sign in (1, -1):
-                both = row[:, None] + sign * row
-                slack = 1 + sign * moments - np.abs(both)
-                slack[others, others] = slack[k] = slack[:, k] = 1
-                i, j = others, slack.argmin(1)
-                side = -np.where(both[i, j] > 0, 1.0, -1.0)
-                three = np.column_stack([i, j, np.full(size, k)])
+                through_k = moments[k, :, None] + sign * moments[k]
+                slack = 1 + sign * moments - np.abs(through_k)
+                slack[i, i] = slack[k] = slack[:, k] = 1
+                j = slack.argmin(1)
+                side = -np.where(through_k[i, j] > 0, 1.0, -1.0)
+                corners = np.column_stack([i, j, np.full(size, k)])
                 # The sign of each corner's opposite pair goes with it when the corners are sorted.
-                opposite, order = np.column_stack([sign * side, side, np.full(size, sign)]), three.argsort(1)
-                corners.append(np.take_along_axis(three, order, 1))
-                signs.append(np.take_along_axis(opposite, order, 1)[:, [2, 0, 1]])
-                slacks.append(slack[i, j])
-        corner, sign, slack = map(np.concatenate, (corners, signs, slacks))
-        weights = np.append(self.point[2 * size - 1 :], np.zeros(len(slack) - len(self.corners)))
+                opposite = np.column_stack([sign * side, side, np.full(size, sign)])
+                signs = np.take_along_axis(opposite, corners.argsort(1), 1)[:, [2, 0, 1]]
+                candidates.append((np.sort(corners, 1), signs, slack[i, j]))
+        corners, signs, slack = map(np.concatenate, zip(*candidates, strict=True))
+        weights = np.pad(weights, (0, len(slack) - len(weights)))
         order = np.argsort(slack, kind="stable")[: (slack < -1e-3).sum()]
-        first = np.sort(classes(np.column_stack([corner, sign.astype(np.int64)])[order])[0])
+        first = np.sort(classes(np.column_stack([corners, signs.astype(np.int64)])[order])[0])
         kept = order[first[: (weights > 0).sum() + _NEW_FOR_A_SPIN * size]]
-        return replace(
-            self,
-            point=np.append(self.point[: 2 * size - 1], weights[kept]),
-            corners=corner[kept],
-            signs=sign[kept],
-        )
+        return replace(self, point=np.append(head, weights[kept]), corners=corners[kept], signs=signs[kept])
