@@ -49,9 +49,9 @@ def ravel(indices: Ints, shape: Sequence[int]) -> Ints:
 
 
 def unravel(flat: Ints, shape: Sequence[int]) -> Ints:
-    return columns(
-        np.unravel_index(flat, shape) if len(shape) and len(flat) else [flat] * len(shape), len(flat)
-    )
+    """The row of indices at each flat position."""
+    indices = np.unravel_index(flat, shape) if len(shape) and len(flat) else [flat] * len(shape)
+    return columns(indices, len(flat))
 
 
 def unique(keys: NDArray) -> NDArray:
@@ -147,11 +147,17 @@ def find(ordered: Ints, keys: Ints) -> Ints:
     return np.where(ordered[position] == keys, position, -1)
 
 
+def matches(ordered: Ints, keys: Ints) -> tuple[Ints, Ints]:
+    """Where each key's run begins in a sorted array, and its length."""
+    first = np.searchsorted(ordered, keys)
+    return first, np.searchsorted(ordered, keys, "right") - first
+
+
 def find_rows(table: Ints, queries: Ints) -> Ints:
     """Each query's position among distinct rows, or -1."""
     first, label = classes(np.concatenate([table, queries]))
-    found = first[label[len(table) :]]
-    return np.where(found < len(table), found, -1)
+    position = first[label[len(table) :]]
+    return np.where(position < len(table), position, -1)
 
 
 def scramble(values: Ints) -> NDArray[np.uint64]:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifted_jax import _limits
-from lifted_jax._arrays import Ints, classes, columns, ravel, runs
+from lifted_jax._arrays import Ints, classes, columns, matches, ravel, runs
 from lifted_jax._errors import LimitError
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Relation
@@ -41,13 +41,9 @@ class Bindings:
         return Bindings({**values, **(more or {})}, self.count[rows])
 
     def table(self, terms: Iterable[logic.Term]) -> Ints:
-        return columns(
-            [self.values[t] if isinstance(t, str) else np.full(len(self), t) for t in terms], len(self)
-        )
-
-    def expand(self, name: str, size: int) -> Bindings:
-        owner, constant = runs(0, np.full(len(self), size))
-        return self.take(owner, {name: constant})
+        """A column of constants for each of the terms."""
+        values = [self.values[term] if isinstance(term, str) else np.full(len(self), term) for term in terms]
+        return columns(values, len(self))
 
     @staticmethod
     def total(parts: list[Bindings], names: list[str]) -> Bindings:
@@ -74,22 +70,17 @@ class Join:
     def of(rows: Bindings, atom: Atom, relation: Relation) -> Join:
         exceptions, status = relation.exceptions, relation.status
         axis = {term: atom.terms.index(term) for term in atom.terms if isinstance(term, str)}
-        matches = np.ones(len(status), bool)
+        fits = np.ones(len(status), bool)
         for position, term in enumerate(atom.terms):
-            matches &= exceptions[:, position] == (
-                exceptions[:, axis[term]] if isinstance(term, str) else term
-            )
-        exceptions, status = exceptions[matches], status[matches]
+            fits &= exceptions[:, position] == (exceptions[:, axis[term]] if isinstance(term, str) else term)
+        exceptions, status = exceptions[fits], status[fits]
         shared = [name for name in axis if name in rows.values]
         shape = [relation.shape[axis[name]] for name in shared]
-        theirs, ours = (
-            ravel(exceptions[:, [axis[n] for n in shared]], shape),
-            ravel(rows.table(shared), shape),
-        )
-        order = np.argsort(theirs, kind="stable")
-        first, last = (np.searchsorted(theirs[order], ours, side) for side in ("left", "right"))
+        keys = ravel(exceptions[:, [axis[name] for name in shared]], shape)
+        order = np.argsort(keys, kind="stable")
+        first, lengths = matches(keys[order], ravel(rows.table(shared), shape))
         values = {name: exceptions[order, axis[name]] for name in axis if name not in shared}
-        return Join(first, last - first, values, status[order])
+        return Join(first, lengths, values, status[order])
 
     def apply(self, rows: Bindings) -> tuple[Bindings, Ints]:
         """The joined rows, and the status of each one's exception."""
@@ -98,13 +89,14 @@ class Join:
         return rows.take(owner, more), self.status[exception]
 
 
+@dataclass(frozen=True, eq=False)
 class Conditioner:
-    """Conditions the formula at `place`, whose variables have the domain sizes `sizes`."""
+    """Applies the evidence to one formula."""
 
-    def __init__(
-        self, relations: Mapping[str, Relation], sizes: Mapping[str, int], place: str, clock: Clock
-    ) -> None:
-        self.relations, self.sizes, self.place, self.clock = relations, sizes, place, clock
+    relations: Mapping[str, Relation]
+    sizes: Mapping[str, int]  # of the logical variables' domains
+    place: str  # of the formula in its file
+    clock: Clock
 
     def check(self, groundings: float) -> None:
         if groundings > _limits.GROUNDINGS:
@@ -122,8 +114,8 @@ class Conditioner:
         A row stands for all values of the variables of its tree, or in `keep`, that it does not bind.
         The rows extend those of `start`, which binds variables other than `variables`.
         """
-        found: dict[Tree, list[Bindings]] = defaultdict(list)
-        exact = np.int64 if math.prod(self.sizes[name] for name in variables) < 2**62 else object
+        residuals: dict[Tree, list[Bindings]] = defaultdict(list)
+        dtype = np.int64 if math.prod(self.sizes[name] for name in variables) < 2**62 else object
 
         def walk(tree: Tree, rows: Bindings, live: set[str], unknown: frozenset[Atom]) -> None:
             self.clock.check()
@@ -137,7 +129,7 @@ class Conditioner:
             if not len(rows):
                 return
             if not pending:
-                found[tree].append(rows)
+                residuals[tree].append(rows)
                 return
 
             def branch(atom: Atom, status: int, rows: Bindings) -> None:
@@ -150,9 +142,9 @@ class Conditioner:
 
         if all(self.sizes[name] for name in variables):
             start = start or Bindings({}, np.ones(1, np.int64))
-            rows = Bindings(start.values, start.count.astype(exact))
+            rows = Bindings(start.values, start.count.astype(dtype))
             walk(tree, rows, {*variables, *start.values}, frozenset())
-        return found
+        return residuals
 
     def _decide(
         self, tree: Tree, pending: list[Atom], rows: Bindings, branch: Callable[[Atom, int, Bindings], None]
@@ -177,11 +169,11 @@ class Conditioner:
         joins = {atom: Join.of(rows, atom, self.relations[atom.predicate]) for atom in candidates}
         atom = min(joins, key=lambda atom: joins[atom].lengths.sum())
         join, relation = joins[atom], self.relations[atom.predicate]
-        self.check(size := int(join.lengths.sum()))
+        size = int(join.lengths.sum())
+        self.check(size)
         # Dense exceptions would mostly cancel, so listing the tuples is cheaper.
-        if len(rows) * math.prod(self.sizes[name] for name in join.values) <= min(
-            4 * size, _limits.GROUNDINGS
-        ):
+        tuples = len(rows) * math.prod(self.sizes[name] for name in join.values)
+        if tuples <= min(4 * size, _limits.GROUNDINGS):
             rows = self._expand(rows, join.values)
             return by_status(atom, relation.lookup(rows.table(atom.terms)), rows)
         joined, status = join.apply(rows)
@@ -190,14 +182,15 @@ class Conditioner:
         by_status(atom, status, joined)
 
     def _expand(self, rows: Bindings, names: Iterable[str]) -> Bindings:
+        """Repeats the rows for every constant of the named variables that they do not bind."""
         for name in names:
-            rows = rows if name in rows.values else rows.expand(name, self.sizes[name])
+            if name not in rows.values:
+                row, constant = runs(0, np.full(len(rows), self.sizes[name]))
+                rows = rows.take(row, {name: constant})
         return rows
 
     def expanded_size(self, parts: list[Bindings], names: list[str]) -> int:
-        return sum(
-            len(rows) * math.prod(self.sizes[n] for n in names if n not in rows.values) for rows in parts
-        )
+        return sum(len(p) * math.prod(self.sizes[n] for n in names if n not in p.values) for p in parts)
 
     def expand(self, parts: list[Bindings], names: list[str]) -> Bindings:
         """One residual's groundings, each listed once with a positive count."""

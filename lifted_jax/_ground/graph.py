@@ -5,13 +5,15 @@ sparse matrix that is multiplied by `model_values`. Entries with one form are eq
 weights, so ties between them stay valid. Form 0 is zero.
 """
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._arrays import Floats, Ints, Sparse, join, starts
+from lifted_jax._arrays import Floats, Ints, Sparse, classes, groups, join, runs, scramble, starts
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,9 +24,9 @@ class Block:
     A `wide` factor is a conjunction: its one form is scored when every variable equals its role.
     """
 
-    templates: Ints
-    roles: Ints
-    template: Ints
+    templates: Ints  # the distinct tables of forms
+    roles: Ints  # of each template's axes
+    template: Ints  # of each factor
     scopes: Ints
     multiplicity: Floats
     wide: bool = False
@@ -41,8 +43,10 @@ class Block:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
+    """A factor graph: a constant, a unary table for each variable, and blocks of larger factors."""
+
     forms: Sparse
-    constant: int
+    constant: int  # a form
     keys: Ints  # sorted; they lead back to the model's atoms or variable numbers
     sizes: Ints
     copies: Floats  # one variable can stand for many that are alike
@@ -53,6 +57,10 @@ class Graph:
     @cached_property
     def first_state(self) -> Ints:
         return starts(self.sizes)
+
+    def unary_of(self, variables: Ints) -> Ints:
+        """The unary tables of these variables, end to end."""
+        return self.unary[runs(self.first_state[variables], self.sizes[variables])[1]]
 
     @cached_property
     def incidence(self) -> tuple[Ints, Ints, Ints]:
@@ -76,3 +84,44 @@ class Graph:
     @property
     def cost(self) -> int:
         return int(self.sizes.sum()) + sum(len(block.scopes) * block.entries for block in self.blocks)
+
+
+def stack_tables(tables: Sequence[Ints], choices: Sequence[Ints]) -> tuple[Ints, Ints]:
+    """Several arrays of tables as one, and their indices renumbered to match."""
+    offsets = starts(np.array([len(array) for array in tables]))
+    return np.concatenate(tables), join(map(np.add, choices, offsets))
+
+
+def _axis_hashes(tables: Ints) -> Ints:
+    """A hash for each axis of each table that does not depend on the order of the other axes."""
+    hashed, axes = scramble(tables), range(1, tables.ndim)
+    slices = [hashed.sum(tuple(other for other in axes if other != axis)) for axis in axes]
+    return np.column_stack([scramble(s + scramble(np.arange(s.shape[1]))).sum(1) for s in slices])
+
+
+def canonical_blocks(parts: Iterable[tuple[Ints, Ints, Ints, Floats]]) -> list[Block]:
+    """Blocks from (tables, table, scopes, multiplicity), so that transposed tables are one template."""
+    by_shape = defaultdict(list)
+    for tables, table, scopes, multiplicity in parts:
+        sizes = np.broadcast_to(tables.shape[1:], (len(tables), tables.ndim - 1))
+        orders = np.lexsort((_axis_hashes(tables), sizes))
+        for rows in groups(classes(orders)[1][table]):
+            first, local = classes(table[rows])
+            used = table[rows[first]]
+            order = orders[used[0]]
+            turned = tables[used].transpose(0, *(order + 1))
+            by_shape[turned.shape[1:]].append((turned, local, scopes[rows][:, order], multiplicity[rows]))
+    blocks = []
+    for shape, pieces in by_shape.items():
+        tables, local, scopes, multiplicity = zip(*pieces, strict=True)
+        tables, table = stack_tables(tables, local)
+        first, label = classes(tables.reshape(len(tables), -1))
+        templates, template = tables[first], label[table]
+        roles = np.zeros((len(first), len(shape)), np.int64)
+        for axis in range(1, len(shape)):
+            roles[:, axis] = roles[:, axis - 1] + 1
+            if shape[axis] == shape[axis - 1]:
+                symmetric = templates == templates.swapaxes(axis, axis + 1)
+                roles[:, axis] -= symmetric.reshape(len(first), -1).all(1)
+        blocks.append(Block(templates, roles, template, np.concatenate(scopes), np.concatenate(multiplicity)))
+    return blocks

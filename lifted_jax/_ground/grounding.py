@@ -1,25 +1,33 @@
 """The graph of a model, given its evidence."""
 
+import itertools
+
 import numpy as np
 
 from lifted_jax import _limits
-from lifted_jax._arrays import Ints, classes, find, join, runs, starts, unique
+from lifted_jax._arrays import Ints, classes, find, join, runs, unique
 from lifted_jax._errors import LimitError
+from lifted_jax._ground.adders import adder_table, adders
 from lifted_jax._ground.clauses import Grounder
-from lifted_jax._ground.counting_trees import adder_table, adders
 from lifted_jax._ground.graph import Graph
 from lifted_jax._ground.terms import NOTHING, OBSERVED, Terms, collapse, merge
 from lifted_jax._models.atoms import Atoms, Family
-from lifted_jax._models.factor_graph import Cardinality, FactorGraph, Factors
+from lifted_jax._models.factor_graph import Cardinality, FactorGraph
 from lifted_jax._models.model import Model, model_values, value_count
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Theory
 from lifted_jax._runtime.clock import Clock
 
 
 def ground(model: Model, atoms: Atoms | None, clock: Clock, by_value: bool = False) -> Graph:
+    """The model's ground graph. With `by_value`, a factor graph's equal numbers share one form."""
     if isinstance(model, FactorGraph):
         return _ground_factor_graph(model, by_value, clock)
-    return _ground_theory(atoms or Atoms(model._theory), value_count(model), clock)
+    atoms = atoms or Atoms(model._theory)
+    hard = value_count(model) - 1
+    grounder = Grounder(atoms, hard, clock)
+    grounder.add_formulas(zip(atoms.theory.formulas, weight_positions(atoms.theory, hard), strict=True))
+    terms = [*grounder.terms, *evidence_terms(atoms, hard)]
+    return theory_graph(atoms, terms, listed_keys([atoms.pinned], terms, clock), hard + 1, {}, clock)
 
 
 def _ground_factor_graph(model: FactorGraph, by_value: bool, clock: Clock) -> Graph:
@@ -28,12 +36,12 @@ def _ground_factor_graph(model: FactorGraph, by_value: bool, clock: Clock) -> Gr
         # A file has no way to say that two tables are the same one.
         first, label = classes(model_values(model))
         positions = first[label]
-    own = np.split(positions, starts(np.array([table.size for table in model.tables], np.int64))[1:])
-    pairs = list(zip(model.factors, own, strict=False))
-    groups = [
-        (f.scopes, at.reshape(-1, *f._shape)) for f, at in pairs if isinstance(f, Factors) and len(f.scopes)
-    ]
-    counted = [(f.scope, at) for f, at in pairs if isinstance(f, Cardinality)]
+    groups, counted, ends = [], [], np.cumsum([table.size for table in model.tables], dtype=np.int64)
+    for factors, entries in zip(model.factors, np.split(positions, ends), strict=False):
+        if isinstance(factors, Cardinality):
+            counted.append((factors.scope, entries))
+        elif len(factors.scopes):
+            groups.append((factors.scopes, entries.reshape(-1, *factors._shape)))
     circuit, bits, count = adders([scope for scope, _ in counted], len(model.domain_sizes), clock)
     for inputs, scopes in circuit.items():
         if len(scopes):
@@ -41,32 +49,31 @@ def _ground_factor_graph(model: FactorGraph, by_value: bool, clock: Clock) -> Gr
     for factor, scope in bits.items():
         table = np.append(counted[factor][1], np.full(2 ** len(scope), NOTHING))[: 2 ** len(scope)]
         groups.append((np.array([scope]), table.reshape(1, *[2] * len(scope))))
-    added, terms = count - len(model.domain_sizes), []
-    observed, sizes = (
-        np.append(model._observed.array, np.full(added, -1)),
-        np.append(model.domain_sizes, np.full(added, 2)),
-    )
+    added = count - len(model.domain_sizes)
+    observed = np.append(model._observed.array, np.full(added, -1))
+    sizes = np.append(model.domain_sizes, np.full(added, 2))
+    terms = []
     for scopes, tables in groups:
         clock.check()
-        keys, table = np.where(observed[scopes] < 0, scopes, OBSERVED), np.arange(len(scopes)) % len(tables)
-        # Where nothing is observed, the state is -1, which is OWN_STATE.
-        terms += collapse(
-            Terms(tables, table, np.ones(len(scopes)), keys, observed[scopes], tables.shape[1:]), clock=clock
-        )
+        states = observed[scopes]  # where nothing is observed this is -1, which is OWN_STATE
+        keys = np.where(states < 0, scopes, OBSERVED)
+        table, ones = np.arange(len(scopes)) % len(tables), np.ones(len(scopes))
+        terms += collapse(Terms(tables, table, ones, keys, states, tables.shape[1:]), clock=clock)
     keys = np.flatnonzero(observed < 0)
     return merge(terms, keys, sizes[keys], np.ones(len(keys)), 0 * keys, len(positions), clock)
 
 
 def weight_positions(theory: Theory, hard: int) -> list[int]:
     """Where each formula's weight is among the model's values."""
-    soft = np.cumsum([not formula.hard for formula in theory.formulas]) - 1
-    return [hard if formula.hard else int(at) for formula, at in zip(theory.formulas, soft, strict=True)]
+    soft = itertools.count()
+    return [hard if formula.hard else next(soft) for formula in theory.formulas]
 
 
 def evidence_terms(atoms: Atoms, hard: int) -> list[Terms]:
     """Soft evidence, and the states of `!` arguments that the evidence rules out."""
     theory, terms = atoms.theory, []
-    offset, constants = sum(not formula.hard for formula in theory.formulas), [np.array([hard - 1])]
+    offset = sum(not formula.hard for formula in theory.formulas)
+    constants = [np.array([hard - 1])]
 
     def add_unary(family: Family, listed: Ints, positions: Ints, truth: int = TRUE) -> None:
         keys, states = family.locate(listed)
@@ -94,11 +101,11 @@ def evidence_terms(atoms: Atoms, hard: int) -> list[Terms]:
             denied = ((status == FALSE) & (status == UNKNOWN).any(1, keepdims=True)).ravel()
             add_unary(family, listed[denied], np.full(denied.sum(), hard))
     positions = join(constants)
-    each = np.arange(len(positions))
-    return [*terms, Terms.plain(positions, each, np.ones(len(each)), np.zeros((len(each), 0), np.int64))]
+    return [*terms, Terms.constants(positions, np.ones(len(positions)))]
 
 
 def unknown_variables(atoms: Atoms, name: str) -> int:
+    """How many of a predicate's variables the evidence leaves undecided."""
     family, relation = atoms.families[name], atoms.relations[name]
     if not family.predicate.exclusive:
         return atoms.unknown_count(name)
@@ -107,50 +114,40 @@ def unknown_variables(atoms: Atoms, name: str) -> int:
     return len(unique(family.locate(atoms.unknown(name))[0]))
 
 
-def _ground_theory(atoms: Atoms, value_count: int, clock: Clock) -> Graph:
-    hard = value_count - 1
-    grounder = Grounder(atoms, hard, clock)
-    grounder.add_formulas(zip(atoms.theory.formulas, weight_positions(atoms.theory, hard), strict=True))
-    terms = [*grounder.terms, *evidence_terms(atoms, hard)]
-    return theory_graph(atoms, terms, listed_keys([atoms.pinned], terms, clock), value_count, {}, clock)
-
-
 def listed_keys(held: list[Ints], terms: list, clock: Clock) -> Ints:
     """The keys that are held or are in a term."""
-    found = list(held)
-    for part in terms:
+    keys = list(held)
+    for term in terms:
         clock.check()
-        found.append(unique(part.keys))
-    return unique(join(found))
+        keys.append(unique(term.keys))
+    return unique(join(keys))
 
 
 def theory_graph(
     atoms: Atoms, terms: list, keys: Ints, value_count: int, rests: dict[str, Ints], clock: Clock
 ) -> Graph:
-    """A predicate's variables that are not in `keys` are one variable, whose key follows all atoms'.
+    """The graph of a theory's terms. A predicate's variables that are not in `keys` become one variable.
 
-    The predicates in `rests` have several such variables, with those keys, which come last of all.
+    Its key follows all atoms'. The predicates in `rests` have several, with those keys, which come last of all.
     """
     families, names = list(atoms.families.values()), list(atoms.families)
     if len(keys) > _limits.VARIABLES:
         raise LimitError(f"the model has {len(keys):,} unknown atoms, and the limit is {_limits.VARIABLES:,}")
     kinds = np.searchsorted([family.first_key + family.count for family in families], keys, "right")
     touched = np.bincount(kinds, minlength=len(families))
-    untouched = np.array(
-        [0 if n in rests else unknown_variables(atoms, n) - touched[i] for i, n in enumerate(names)]
-    )
-    free, at = np.flatnonzero(untouched), np.searchsorted(keys, atoms.end_key)
-    copies = np.append(
-        np.insert(np.ones(len(keys)), at, untouched[free]), np.zeros(sum(map(len, rests.values())))
-    )
-    keys = join([np.insert(keys, at, atoms.end_key + free), *rests.values()])
-    kinds = join([np.insert(kinds, at, free), *(np.full(len(rests[n]), names.index(n)) for n in rests)])
+    untouched = [0 if n in rests else unknown_variables(atoms, n) - touched[i] for i, n in enumerate(names)]
+    free = np.flatnonzero(untouched)
+    end = np.searchsorted(keys, atoms.end_key)
+    copies = np.insert(np.ones(len(keys)), end, np.array(untouched)[free])
+    copies = np.append(copies, np.zeros(sum(map(len, rests.values()))))
+    keys = join([np.insert(keys, end, atoms.end_key + free), *rests.values()])
+    kinds = join([np.insert(kinds, end, free), *(np.full(len(rests[n]), names.index(n)) for n in rests)])
     sizes = np.array([*(family.states for family in families), 2])[kinds]
     return merge(terms, keys, sizes, copies, kinds, value_count, clock)
 
 
 def variables_of(graph: Graph, atoms: Atoms, name: str, keys: Ints) -> Ints:
     """The graph's variable for each of a predicate's unknown keys."""
-    found = find(graph.keys, keys)
+    variables = find(graph.keys, keys)
     untouched = find(graph.keys, np.array(atoms.end_key + list(atoms.families).index(name)))
-    return np.where(found < 0, untouched, found)
+    return np.where(variables < 0, untouched, variables)

@@ -40,17 +40,15 @@ def graph_terms(model: FactorGraph, states: Any, xp: Any = np) -> list[Any]:
 
 
 def ground_terms(graph: Graph, potentials: Floats, states: Ints) -> list[Floats]:
-    """The same for a ground graph, in which a variable with copies stands for as many like components."""
-    terms = [
-        potentials[[graph.constant]],
-        graph.copies * potentials[graph.unary[graph.first_state[:-1] + states]],
-    ]
+    """Each factor's entry in a ground graph. A variable with copies stands for as many like components."""
+    unary = graph.unary[graph.first_state[:-1] + states]
+    terms = [potentials[[graph.constant]], graph.copies * potentials[unary]]
     for block in graph.blocks:
-        own = states[block.scopes]
+        index = states[block.scopes]
         if block.wide:
-            forms = block.templates[block.template] * (own == block.roles[block.template]).all(1)
+            forms = block.templates[block.template] * (index == block.roles[block.template]).all(1)
         else:
-            forms = block.templates[(block.template, *own.T)]
+            forms = block.templates[(block.template, *index.T)]
         terms.append(graph.copies[block.scopes[:, 0]] * potentials[forms])
     return terms
 
@@ -69,4 +67,5 @@ def network_counts(model: MLN, true_atoms: Mapping[str, Ints], clock: Clock) -> 
 
 
 def network_terms(model: MLN, true_atoms: Mapping[str, Ints], clock: Clock) -> Floats:
+    """The score of the world in which just these atoms are true, as a single term."""
     return potentials_of(network_counts(model, true_atoms, clock), model_values(model))

@@ -9,20 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from lifted_jax import _limits
-from lifted_jax._arrays import (
-    Floats,
-    Ints,
-    Sparse,
-    classes,
-    find,
-    groups,
-    row_classes,
-    scramble,
-    starts,
-    summed,
-)
+from lifted_jax._arrays import Floats, Ints, Sparse, classes, find, groups, row_classes, starts, summed
 from lifted_jax._errors import LimitError
-from lifted_jax._ground.graph import Block, Graph
+from lifted_jax._ground.graph import Block, Graph, canonical_blocks, stack_tables
 from lifted_jax._models.atoms import OWN_STATE
 from lifted_jax._runtime.clock import Clock
 
@@ -47,7 +36,12 @@ class Terms:
 
     @staticmethod
     def plain(tables: Ints, table: Ints, count: Floats, keys: Ints) -> "Terms":
+        """Terms whose slots are all indexed by their variables."""
         return Terms(tables, table, count, keys, np.full(keys.shape, OWN_STATE), tables.shape[1:])
+
+    @staticmethod
+    def constants(positions: Ints, count: Floats) -> "Terms":
+        return Terms.plain(positions, np.arange(len(count)), count, np.zeros((len(count), 0), np.int64))
 
 
 @dataclass(frozen=True)
@@ -86,15 +80,15 @@ def collapse(terms: Terms, place: str | None = None, clock: Clock | None = None)
         first, table = classes(np.column_stack([terms.table[rows], terms.states[rows]]))
         check_entries(len(first) * math.prod(shape), place)
         first, lead = rows[first], (-1, *[1] * len(shape))
-        own: tuple = np.indices(shape, sparse=True)
+        along: tuple = np.indices(shape, sparse=True)
         index: list = [terms.table[first].reshape(lead)]
         for axis, state in zip(axes, terms.states[first].T, strict=True):
             if axis == OBSERVED:
                 index.append(state.reshape(lead))
+            elif state[0] == OWN_STATE:
+                index.append(along[axis])
             else:
-                index.append(
-                    own[axis] if state[0] == OWN_STATE else (own[axis] == state.reshape(lead)).astype(int)
-                )
+                index.append((along[axis] == state.reshape(lead)).astype(int))
         tables = np.broadcast_to(terms.tables[tuple(index)], (len(first), *shape))
         yield Terms.plain(tables, table, terms.count[rows], terms.keys[rows][:, slots])
 
@@ -107,14 +101,14 @@ class _Sums:
     table: Ints
     entries: Sparse
     shape: tuple[int, ...]
-    truths: Ints | None = None
+    truths: Ints | None = None  # only for conjunctions
 
 
 def add_up(parts: list[Terms], value_count: int, clock: Clock) -> _Sums:
+    """The sum of plain terms of one shape on each of their scopes."""
     clock.check()
-    shape, offsets = parts[0].sizes, starts(np.array([len(part.tables) for part in parts]))
-    tables = np.concatenate([part.tables for part in parts]).reshape(offsets[-1], -1)
-    table = np.concatenate([part.table + offset for part, offset in zip(parts, offsets, strict=False)])
+    tables, table = stack_tables([part.tables for part in parts], [part.table for part in parts])
+    tables = tables.reshape(len(tables), -1)
     keys = np.concatenate([part.keys for part in parts])
     first, scope = classes(keys)
     mixtures = summed(scope, table, np.concatenate([p.count for p in parts]), (len(first), len(tables)))
@@ -128,7 +122,7 @@ def add_up(parts: list[Terms], value_count: int, clock: Clock) -> _Sums:
     rows = used.row[:, None].astype(np.int64) * size + np.arange(size)
     counts = np.repeat(used.data, scored.sum(1))
     entries = summed(rows[scored], positions[scored], counts, (len(examples) * size, value_count))
-    return _Sums(keys[first], mixture, entries, shape)
+    return _Sums(keys[first], mixture, entries, parts[0].sizes)
 
 
 def _add_up_conjunctions(parts: list[Conjunctions], value_count: int) -> _Sums:
@@ -145,45 +139,6 @@ def intern(matrices: list[Sparse], value_count: int) -> tuple[Sparse, list[Ints]
     first, label = row_classes(stacked)
     ends = np.cumsum([1, *(matrix.shape[0] for matrix in matrices)])
     return stacked[first], np.split(label, ends)[1:-1]  # pyright: ignore
-
-
-def _axis_hashes(tables: Ints) -> Ints:
-    """A hash for each axis of each table that does not depend on the order of the other axes."""
-    hashed, axes = scramble(tables), range(1, tables.ndim)
-    slices = [hashed.sum(tuple(other for other in axes if other != axis)) for axis in axes]
-    return np.column_stack([scramble(s + scramble(np.arange(s.shape[1]))).sum(1) for s in slices])
-
-
-def canonical_blocks(parts: Iterable[tuple[Ints, Ints, Ints, Floats]]) -> list[Block]:
-    """Blocks from (tables, table, scopes, multiplicity), so that transposed tables are one template."""
-    by_shape = defaultdict(list)
-    for tables, table, scopes, multiplicity in parts:
-        sizes = np.broadcast_to(tables.shape[1:], (len(tables), tables.ndim - 1))
-        orders = np.lexsort((_axis_hashes(tables), sizes))
-        for rows in groups(classes(orders)[1][table]):
-            first, local = classes(table[rows])
-            used = table[rows[first]]
-            order = orders[used[0]]
-            turned = tables[used].transpose(0, *(order + 1))
-            by_shape[turned.shape[1:]].append((turned, local, scopes[rows][:, order], multiplicity[rows]))
-    blocks = []
-    for shape, found in by_shape.items():
-        tables, local, scopes, multiplicity = zip(*found, strict=True)
-        offsets = starts(np.array([len(part) for part in tables]))
-        tables = np.concatenate(tables)
-        first, label = classes(tables.reshape(len(tables), -1))
-        templates, roles = tables[first], np.zeros((len(first), len(shape)), np.int64)
-        for axis in range(1, len(shape)):
-            roles[:, axis] = roles[:, axis - 1] + 1
-            if shape[axis] == shape[axis - 1]:
-                roles[:, axis] -= (
-                    (templates == templates.swapaxes(axis, axis + 1)).reshape(len(first), -1).all(1)
-                )
-        template = label[
-            np.concatenate([part + offset for part, offset in zip(local, offsets, strict=False)])
-        ]
-        blocks.append(Block(templates, roles, template, np.concatenate(scopes), np.concatenate(multiplicity)))
-    return blocks
 
 
 def _wide_block(forms: Ints, scopes: Ints, truths: Ints) -> Block:
@@ -211,8 +166,8 @@ def merge(
     clock.check()
     forms, labels = intern([part.entries for part in sums], value_count)
     check_entries(float(sizes.sum()))
-    constant, first_state, unary = 0, starts(sizes), np.zeros(sizes.sum(), np.int64)
-    dense, blocks = [], []
+    first_state, unary = starts(sizes), np.zeros(sizes.sum(), np.int64)
+    constant, dense, blocks = 0, [], []
     for part, label in zip(sums, labels, strict=True):
         clock.check()
         tables, scopes = label.reshape(-1, *part.shape), find(keys, part.scopes)

@@ -1,48 +1,31 @@
-"""Colourings of a graph's variables. A colour is a node, and nodes are numbered in elimination order."""
+"""Colourings of a graph's variables (thesis section 3.4.2). A colour is a node, numbered in elimination order."""
 
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._arrays import (
-    Bools,
-    Ints,
-    Sparse,
-    classes,
-    join,
-    ragged_classes,
-    runs,
-    scramble,
-    starts,
-    unique,
-)
+from lifted_jax._arrays import Bools, Ints, classes, join, ragged_classes, runs, scramble, starts, unique
 from lifted_jax._ground.graph import Graph
 from lifted_jax._runtime.clock import Clock
 
-# Each level of peeled variables is a sequential step of every evaluation.
-_PEELED_LEVELS = 256
+_PEELED_LEVELS = 256  # each is a sequential step of every evaluation
 _LAYERS = 32  # variables further than this from their root share a layer
-_SAMPLE = 24
-# Past this, the symmetry that is left is not worth finding.
-_REFINEMENT_ROUNDS = 2000
-
-
-def _by_variable(graph: Graph) -> tuple[Ints, Ints]:
-    """Where each variable's run of axes starts, and the axes in that order."""
-    return starts(graph.degrees), np.argsort(graph.incidence[1], kind="stable")
+SAMPLE = 24  # one in this many of a large layer is eliminated just before the root
+_REFINEMENT_ROUNDS = 2000  # past this, the symmetry that is left is not worth finding
 
 
 def peel(graph: Graph) -> Ints:
     """The round in which each variable is left with one factor or none, and so can be summed exactly."""
     factor, variable, _ = graph.incidence
-    (first, axes), degree = _by_variable(graph), graph.degrees.copy()
+    first, axes = starts(graph.degrees), np.argsort(variable, kind="stable")
     arity = np.bincount(factor)
-    left, factor_start, spent = arity.copy(), starts(arity), np.zeros(len(arity), bool)
+    factor_start, spent = starts(arity), np.zeros(len(arity), bool)
+    degree, left = graph.degrees.copy(), arity.copy()  # the factors of each variable, and the reverse
     level = np.full(len(degree), _PEELED_LEVELS)
     leaves = np.flatnonzero(degree <= 1)
-    for round in range(_PEELED_LEVELS):
+    for depth in range(_PEELED_LEVELS):
         if not len(leaves):
             break
-        level[leaves] = round
+        level[leaves] = depth
         touched = factor[axes[runs(first[leaves], graph.degrees[leaves])[1]]]
         np.subtract.at(left, touched, 1)
         ended = unique(touched[(left[touched] <= 1) & ~spent[touched]])
@@ -54,6 +37,7 @@ def peel(graph: Graph) -> Ints:
 
 
 def unary_classes(graph: Graph) -> Ints:
+    """A label for each variable, equal just when their unary tables are."""
     return ragged_classes(graph.first_state, graph.unary)[1]
 
 
@@ -68,11 +52,10 @@ def layers(graph: Graph, core: Bools) -> Ints:
     count = len(core)
     size = count + int(factor.max(initial=-1)) + 1
 
-    def edges(among: Bools) -> Sparse:
+    def edges(among: Bools) -> sparse.csr_array:
         kept = among[variable]
-        return sparse.csr_array(
-            (np.ones(kept.sum()), (variable[kept], count + factor[kept])), shape=(size, size)
-        )
+        ends = variable[kept], count + factor[kept]
+        return sparse.csr_array((np.ones(kept.sum()), ends), shape=(size, size))
 
     def distances(among: Bools) -> Ints:
         steps = sparse.csgraph.dijkstra(edges(among), False, roots, min_only=True, limit=2 * _LAYERS)
@@ -88,18 +71,20 @@ def layers(graph: Graph, core: Bools) -> Ints:
     roots = np.flatnonzero(ranks(component) == 0)
     distance = distances(core)
     layer = classes(np.column_stack([component, distance, graph.kinds]))[1]
-    sampled = (distance <= 2) & (ranks(layer) < np.bincount(layer)[layer] // _SAMPLE)
+    sampled = (distance <= 2) & (ranks(layer) < np.bincount(layer)[layer] // SAMPLE)
     near = distances(core & (sampled | (distance == 0)))
     return np.where(near <= 2, near, 2 + distance)
 
 
 def first_colourings(graph: Graph, late: Bools) -> list[Ints]:
-    """Places to start, the better first. The first sums the tree-like fringe of the graph exactly.
+    """Coarse colourings to start from, the better first: it sums the tree-like fringe of the graph exactly.
 
     The `late` variables come after all others.
     """
-    level, degree = peel(graph), np.log2(graph.degrees + 1).astype(np.int64)
-    fringe, core = np.where(level == 0, unary_classes(graph), np.arange(len(level))), level == _PEELED_LEVELS
+    level = peel(graph)
+    core = level == _PEELED_LEVELS
+    degree = np.log2(graph.degrees + 1).astype(np.int64)
+    fringe = np.where(level == 0, unary_classes(graph), np.arange(len(level)))
     finer = [late, level, -layers(graph, core), np.where(core, degree, fringe)]
     return [
         classes(np.column_stack([*finer, graph.kinds, graph.sizes]))[1],
@@ -126,12 +111,14 @@ def stable_colouring(graph: Graph, node: Ints, clock: Clock) -> Ints:
     When a colour splits, one part keeps it, and only the factors of the others are looked at again.
     """
     factor, variable, role = graph.incidence
-    (first, axes), arity = _by_variable(graph), np.bincount(factor)
+    first, axes = starts(graph.degrees), np.argsort(variable, kind="stable")
+    arity = np.bincount(factor)
     factor_start = starts(arity)
     template = join(block.template * len(graph.blocks) + i for i, block in enumerate(graph.blocks))
     colour = subdivide(node, unary_classes(graph))
-    population = np.bincount(colour, minlength=len(colour))
-    colours, stale = int(colour.max(initial=-1)) + 1, np.arange(len(arity))
+    colour_size = np.bincount(colour, minlength=len(colour))
+    colours = int(colour.max(initial=-1)) + 1
+    stale = np.arange(len(arity))
     for _ in range(_REFINEMENT_ROUNDS):
         clock.check()
         if not len(stale) or colours == len(colour):
@@ -148,14 +135,15 @@ def stable_colouring(graph: Graph, node: Ints, clock: Clock) -> Ints:
         clock.check()
         example, part = classes(np.column_stack([colour[touched], classes(signature)[1]]))
         parent, size = colour[touched[example]], np.bincount(part)
-        np.subtract.at(population, parent, size)
+        np.subtract.at(colour_size, parent, size)
         # Untouched variables keep their colour. Where there are none, the largest part does.
         order = np.lexsort((-size, parent))
         largest = order[np.diff(parent[order], prepend=-1) != 0]
         moves = np.ones(len(parent), bool)
-        moves[largest] = population[parent[largest]] > 0
+        moves[largest] = colour_size[parent[largest]] > 0
         new = np.where(moves, colours + np.cumsum(moves) - 1, parent)
-        population[new], colour[touched], colours = size, new[part], colours + int(moves.sum())
+        colour_size[new], colour[touched] = size, new[part]
+        colours += int(moves.sum())
         moved = touched[moves[part]]
         stale = unique(factor[axes[runs(first[moved], graph.degrees[moved])[1]]])
     return subdivide(node, np.arange(len(node)))

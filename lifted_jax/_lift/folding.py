@@ -1,12 +1,10 @@
 """Connected components that are copies of one another, so that each shape is solved once."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._arrays import Bools, Ints, classes, join, ragged_classes, runs, starts, totals
-from lifted_jax._ground.graph import Graph
+from lifted_jax._arrays import Bools, Ints, classes, join, ragged_classes, starts, totals
+from lifted_jax._ground.graph import Block, Graph
 from lifted_jax._lift.colouring import stable_colouring, unary_classes
 from lifted_jax._runtime.clock import Clock
 
@@ -37,9 +35,8 @@ def fold(graph: Graph, late: Bools, clock: Clock) -> tuple[Graph, Ints]:
     is_example, blocks = np.isin(np.arange(count), example), []
     for block, owner in zip(graph.blocks, owners[1:], strict=True):
         rows = is_example[owner]
-        changes = {"template": block.template[rows], "multiplicity": block.multiplicity[rows]}
-        blocks.append(replace(block, scopes=stand_in[block.scopes[rows]], **changes))
-    unary = graph.unary[runs(graph.first_state[kept], graph.sizes[kept])[1]]
+        factors = block.template[rows], stand_in[block.scopes[rows]], block.multiplicity[rows]
+        blocks.append(Block(block.templates, block.roles, *factors, block.wide))
     copies = totals(stand_in, graph.copies, len(kept))
-    fields = graph.keys[kept], graph.sizes[kept], copies, graph.kinds[kept], unary, tuple(blocks)
-    return Graph(graph.forms, graph.constant, *fields), stand_in
+    variables = graph.keys[kept], graph.sizes[kept], copies, graph.kinds[kept], graph.unary_of(kept)
+    return Graph(graph.forms, graph.constant, *variables, tuple(blocks)), stand_in

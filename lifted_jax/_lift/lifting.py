@@ -22,7 +22,6 @@ from lifted_jax._arrays import (
     groups,
     join,
     row_classes,
-    runs,
     scramble,
     starts,
     summed,
@@ -77,6 +76,8 @@ class Tree:
 
 @dataclass(frozen=True, eq=False)
 class Lifted:
+    """A model's regions, separators and members. Tables hold forms, as in a ground `Graph`."""
+
     forms: Sparse
     constant: int
     sizes: Ints  # of the nodes
@@ -108,11 +109,11 @@ class Lifted:
 
     def separator_names(self, node_names: Ints) -> Ints:
         """A hash of each separator. Under its nodes' parents' names, it is its parent's hash."""
-        own = scramble(scramble(node_names[self.separator_node]) + self.separator_role.astype(np.uint64))
-        names = np.zeros(len(own), np.uint64)
+        axis = scramble(scramble(node_names[self.separator_node]) + self.separator_role.astype(np.uint64))
+        names = np.zeros(len(axis), np.uint64)
         for regions in self.regions:
-            whole = scramble(own[regions.separators].sum(1) + scramble(regions.template))
-            names[regions.separators] = whole[:, None] + own[regions.separators]
+            region = scramble(axis[regions.separators].sum(1) + scramble(regions.template))
+            names[regions.separators] = region[:, None] + axis[regions.separators]
         return names
 
 
@@ -134,11 +135,8 @@ class _Classifier:
         multiplicity = totals(region, block.multiplicity, len(first))
         kept = (multiplicity > 0) & (nodes[first] >= 0).all(1)
         joinable = np.bincount(region[~joinable], minlength=len(first))[kept] == 0
-        first, multiplicity, region = (
-            first[kept],
-            multiplicity[kept],
-            np.where(kept, np.cumsum(kept) - 1, -1)[region],
-        )
+        first, multiplicity = first[kept], multiplicity[kept]
+        region = np.where(kept, np.cumsum(kept) - 1, -1)[region]
         nodes, roles, template = nodes[first], roles[first], block.template[first]
         new = (np.diff(nodes, prepend=-1) != 0) | (np.diff(roles, prepend=-1) != 0)
         separators = self.separators + np.cumsum(new).reshape(new.shape) - 1
@@ -149,18 +147,19 @@ class _Classifier:
         for rows in [np.arange(len(first))] if block.wide else groups(turns):
             tables = block.templates[template[rows]]
             tables = tables if block.wide else tables.transpose(0, *(turns[rows[0]] + 1))
-            found = tables, ordered[rows], multiplicity[rows], self.templates + template[rows], joinable[rows]
-            self.by_shape[block.wide, nodes.shape[1], tables.shape[1:]].append(found)
+            numbered = self.templates + template[rows]
+            fields = tables, ordered[rows], multiplicity[rows], numbered, joinable[rows]
+            self.by_shape[block.wide, nodes.shape[1], tables.shape[1:]].append(fields)
         self.templates += len(block.templates)
         self.separators += int(new.sum())
-        own = np.empty_like(order)
-        np.put_along_axis(own, order, np.vstack([separators, np.full(order.shape[1], -1)])[region], 1)
-        return own
+        by_axis = np.empty_like(order)
+        np.put_along_axis(by_axis, order, np.vstack([separators, np.full(order.shape[1], -1)])[region], 1)
+        return by_axis
 
     def regions(self) -> tuple[Regions, ...]:
         return tuple(
-            Regions(*(np.concatenate(arrays) for arrays in zip(*found, strict=True)), wide=wide)  # pyright: ignore
-            for (wide, *_), found in self.by_shape.items()
+            Regions(*(np.concatenate(arrays) for arrays in zip(*fields, strict=True)), wide=wide)  # pyright: ignore
+            for (wide, *_), fields in self.by_shape.items()
         )
 
 
@@ -179,43 +178,33 @@ def lift(
     graph: Graph, node: Ints, uniforms: Sequence[Uniform] = (), copied: bool = False
 ) -> tuple[Lifted, Ints]:
     """The lifted model, and each variable's member. `copied` says that nodes tie only copies of whole components."""
-    classifier, alone = _Classifier(), (np.bincount(node, graph.copies)[node] == 1) | copied
-    separators = [
-        classifier.add(b, node[b.scopes], alone[b.scopes].all(1) & (not b.wide)) for b in graph.blocks
-    ]
-    variables = [block.scopes for block in graph.blocks]
-    amounts = [np.repeat(block.multiplicity, block.scopes.shape[1]) for block in graph.blocks]
-    shared = []
-    for part in uniforms:
-        joinable = np.append(part.joinable, np.zeros(len(part.removed), bool))
-        whole, removed = np.split(classifier.add(part.block, part.block.scopes, joinable), [len(part.counts)])
-        kept = (removed >= 0) & (part.removed >= 0)
-        shared.append((whole[whole >= 0], np.rint(part.counts[whole >= 0])))
+    classifier = _Classifier()
+    untied = (np.bincount(node, graph.copies)[node] == 1) | copied
+    separators, variables, amounts = [], [], []
+    for block in graph.blocks:
+        joinable = untied[block.scopes].all(1) & (not block.wide)
+        separators.append(classifier.add(block, node[block.scopes], joinable))
+        variables.append(block.scopes)
+        amounts.append(np.repeat(block.multiplicity, block.scopes.shape[1]))
+    uniform_separators, uniform_counts = [], []
+    for uniform in uniforms:
+        joinable = np.append(uniform.joinable, np.zeros(len(uniform.removed), bool))
+        by_axis = classifier.add(uniform.block, uniform.block.scopes, joinable)
+        whole, removed = np.split(by_axis, [len(uniform.counts)])
+        uniform_separators.append(whole[whole >= 0])
+        uniform_counts.append(np.rint(uniform.counts[whole >= 0]))
+        kept = (removed >= 0) & (uniform.removed >= 0)
         separators.append(removed[kept])
-        variables.append(part.removed[kept])
+        variables.append(uniform.removed[kept])
         amounts.append(-np.ones(kept.sum()))
-    counts = summed(
-        join(variables), join(separators), join(amounts, np.float64), (len(node), classifier.separators)
-    )
-    shared = totals(
-        join(s for s, _ in shared), join((c for _, c in shared), np.float64), classifier.separators
-    )
+    separator_node = join(classifier.nodes)
+    shape = len(node), len(separator_node)
+    counts = summed(join(variables), join(separators), join(amounts, np.float64), shape)
     first, member = classes(np.column_stack([node, unary_classes(graph), row_classes(counts)[1]]))
+    common, counts = _factor_out(counts[first], separator_node, np.bincount(node[first]))
+    common += totals(join(uniform_separators), join(uniform_counts, np.float64), len(common))
     sizes = np.zeros(node.max(initial=-1) + 1, np.int64)
     sizes[node] = graph.sizes
-    separator_node = join(classifier.nodes)
-    common, counts = _factor_out(counts[first], separator_node, np.bincount(node[first]))
-    lifted = Lifted(
-        graph.forms,
-        graph.constant,
-        sizes,
-        classifier.regions(),
-        separator_node,
-        join(classifier.roles),
-        node[first],
-        np.bincount(member, graph.copies).astype(np.float64),
-        graph.unary[runs(graph.first_state[first], graph.sizes[first])[1]],
-        common + shared,
-        counts,
-    )
-    return lifted, member
+    structure = sizes, classifier.regions(), separator_node, join(classifier.roles)
+    members = node[first], totals(member, graph.copies, len(first)), graph.unary_of(first)
+    return Lifted(graph.forms, graph.constant, *structure, *members, common, counts), member

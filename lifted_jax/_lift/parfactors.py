@@ -7,14 +7,17 @@ alone in its cluster. Each way for a formula's variables to coincide is a parfac
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lifted_jax._arrays import Ints, Sparse, columns, groups, scramble
-from lifted_jax._ground.clauses import DENSE_ENTRIES, breaks
+from lifted_jax._ground.clauses import breaks
 from lifted_jax._ground.terms import NOTHING, Terms, add_up, collapse, intern
+from lifted_jax._ground.tseitin import DENSE_ENTRIES
 from lifted_jax._lift.partition import Constants, Partition, equality_patterns
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import OWN_STATE, Atoms, Relation
@@ -23,7 +26,7 @@ from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Formula
 from lifted_jax._runtime.clock import Clock
 
 _MOST_TERMS = 7  # variables and constants: the ways for them to coincide grow faster than 2^n
-_MOST_PERMUTED = 5
+_MOST_PERMUTED = 5  # logical variables, for all their namings to be tried
 
 Slot = tuple[str, tuple[int, ...]]  # a predicate, and the logical variable of each argument but `!` ones
 
@@ -50,60 +53,47 @@ def observed_states(atoms: Atoms, name: str) -> Relation:
 
 
 def _typed_terms(formula: Formula, atoms: Atoms) -> list[tuple[str, logic.Term]]:
-    found: list[tuple[str, logic.Term]] = [(kind, name) for name, kind in formula.types.items()]
+    """The formula's distinct variables and constants, each after its type."""
+    terms: list[tuple[str, logic.Term]] = [(kind, name) for name, kind in formula.types.items()]
     for atom in logic.atoms(formula.tree):
-        found += zip(_types(atom, atoms), atom.terms, strict=True)
-    return list(dict.fromkeys(found))
+        terms += _typed_arguments(atom, atoms)
+    return list(dict.fromkeys(terms))
 
 
-def _types(atom: Atom, atoms: Atoms) -> tuple[str, ...]:
+def _typed_arguments(atom: Atom, atoms: Atoms) -> Iterator[tuple[str, logic.Term]]:
     family = atoms.families.get(atom.predicate)
-    return family.predicate.types if family else (atom.predicate.removeprefix(EQUALS),) * 2
+    types = family.predicate.types if family else (atom.predicate.removeprefix(EQUALS),) * 2
+    return zip(types, atom.terms, strict=True)
 
 
 def can_lift(formula: Formula, atoms: Atoms) -> bool:
+    """Whether the formula is a small table, with few terms and no quantifier."""
     families = [atoms.families.get(atom.predicate) for atom in logic.atoms(formula.tree)]
     small = math.prod(max(family.states, 2) for family in families if family) <= DENSE_ENTRIES
     return small and not logic.quantified(formula.tree) and len(_typed_terms(formula, atoms)) <= _MOST_TERMS
 
 
-def is_guarded(formula: Formula, atoms: Atoms) -> bool:
-    """Whether only the listed atoms of closed relations leave it undecided."""
-    defaults = {
-        atom: bool(atoms.relations[atom.predicate].default)
-        for atom in logic.atoms(formula.tree)
-        if atom.predicate in atoms.families and len(atom.terms) > 1
-        if atoms.relations[atom.predicate].default != UNKNOWN
-    }
-    return bool(defaults) and isinstance(logic.assign(formula.tree, defaults), bool)
-
-
 def base_clusters(
-    formulas: list[Formula],
-    atoms: Atoms,
-    constants: Constants,
-    apart: Ints | None = None,
-    more: Sequence[str] = (),
+    formulas: list[Formula], atoms: Atoms, constants: Constants, apart: ArrayLike = (), more: Iterable = ()
 ) -> Partition:
-    """The constants `apart` are alone too, and clusters also agree on the predicates in `more`."""
-    labels, alone = [], np.isin(np.arange(len(constants.type)), () if apart is None else apart)
-    for atom in [
-        *atoms.pinned_patterns,
-        *(atom for formula in formulas for atom in logic.atoms(formula.tree)),
-    ]:
-        for kind, term in zip(_types(atom, atoms), atom.terms, strict=True):
+    """The base clusters. The constants `apart` are alone too, and clusters also agree on the predicates `more`."""
+    used = [atom for formula in formulas for atom in logic.atoms(formula.tree)]
+    labels, alone = [], np.isin(np.arange(len(constants.type)), apart)
+    for atom in [*atoms.pinned_patterns, *used]:
+        for kind, term in _typed_arguments(atom, atoms):
             if not isinstance(term, str):
                 alone[constants.first[kind] + term] = True
-    for name in dict.fromkeys([*more, *(atom.predicate for f in formulas for atom in logic.atoms(f.tree))]):
+    for name in dict.fromkeys([*more, *(atom.predicate for atom in used)]):
         if not (family := atoms.families.get(name)):
             continue
         for axis in family.predicate.exclusive:
             alone |= constants.type == constants.types.index(family.predicate.types[axis])
         if len(family.axes) == 1:
             observed, relation = observed_states(atoms, name), atoms.relations[name]
-            state, denied = np.full(len(alone), observed.default), np.zeros(len(alone), np.uint64)
+            state = np.full(len(alone), observed.default)
             state[constants.of_keys(name, family.first_key + observed.flat)[:, 0]] = observed.status
             keys, states = family.locate(relation.exceptions[relation.status == FALSE])
+            denied = np.zeros(len(alone), np.uint64)  # a hash of the states that the evidence rules out
             np.add.at(denied, constants.of_keys(name, keys)[:, 0], scramble(states))
             labels += [state, np.where(state == OWN_STATE, denied % np.uint64(1 << 20), 0).astype(np.int64)]
     return Partition.within(constants.type, np.where(alone, np.arange(len(alone)), -1), *labels)
@@ -124,55 +114,48 @@ class Lifter:
         self.terms: dict[tuple[Slot, ...], list[Terms]] = defaultdict(list)
 
     def add_formula(self, formula: Formula, position: int) -> None:
-        terms, constants = _typed_terms(formula, self.atoms), self.constants
-        for pattern in equality_patterns([kind for kind, _ in terms]):
+        """Adds a parfactor for each way that the formula's terms can coincide."""
+        terms = _typed_terms(formula, self.atoms)
+        types = [kind for kind, _ in terms]
+        for pattern in equality_patterns(types):
             self.clock.check()
-            block = dict(zip(terms, pattern, strict=True))
-            types = {number: constants.types.index(kind) for (kind, _), number in block.items()}
-            _, rows = self.base.tuples(np.array([list(types.values())], np.int64))
-            for (kind, term), number in block.items():
-                rows = (
-                    rows if isinstance(term, str) else rows[rows[:, number] == constants.first[kind] + term]
-                )
-
-            def rename(atom: Atom, block: dict = block) -> Tree:
-                numbers = tuple(
-                    map(block.__getitem__, zip(_types(atom, self.atoms), atom.terms, strict=True))
-                )
-                return (
-                    numbers[0] == numbers[1]
-                    if atom.predicate.startswith(EQUALS)
-                    else Atom(atom.predicate, numbers)
-                )
-
-            tree = logic.map_atoms(formula.tree, rename)
-            own = [atom for atom in logic.atoms(tree) if len(self.atoms.families[atom.predicate].axes) < 2]
-            status = columns([self._status(atom, rows) for atom in own], len(rows))
+            blocks = dict(zip(terms, pattern, strict=True))
+            rows = self.constants.block_tuples(types, pattern, self.base)
+            for (kind, term), block in blocks.items():
+                if not isinstance(term, str):
+                    rows = rows[rows[:, block] == self.constants.first[kind] + term]
+            tree = logic.map_atoms(formula.tree, partial(self._on_blocks, blocks))
+            attributes = [a for a in logic.atoms(tree) if len(self.atoms.families[a.predicate].axes) < 2]
+            status = columns([self._status(atom, rows) for atom in attributes], len(rows))
             for alike in groups(status):
                 self.clock.check()
-                known = {a: bool(s) for a, s in zip(own, status[alike[0]], strict=True) if s != UNKNOWN}
-                if (residual := logic.assign(tree, known)) is False and formula.hard:
+                evidence = zip(attributes, status[alike[0]], strict=True)
+                residual = logic.assign(tree, {atom: bool(s) for atom, s in evidence if s != UNKNOWN})
+                if residual is False and formula.hard:
                     raise breaks(formula)
                 self._add(residual, rows[alike], position)
 
+    def _on_blocks(self, blocks: dict, atom: Atom) -> Tree:
+        """The atom with each term's block in its place. That decides an equality."""
+        terms = tuple(blocks[term] for term in _typed_arguments(atom, self.atoms))
+        return terms[0] == terms[1] if atom.predicate.startswith(EQUALS) else Atom(atom.predicate, terms)
+
     def _locate(self, atom: Atom, rows: Ints) -> tuple[Ints, Ints]:
         family = self.atoms.families[atom.predicate]
-        return family.locate(
-            rows[:, np.array(atom.terms, int)] - self.constants.offsets(family.predicate.types)
-        )
+        constants = rows[:, np.array(atom.terms, int)]
+        return family.locate(constants - self.constants.offsets(family.predicate.types))
 
     def _status(self, atom: Atom, rows: Ints) -> Ints:
         """A state that the evidence only rules out stays unknown here, since base clusters may differ on it."""
-        (keys, states), observed = self._locate(atom, rows), self.observed[atom.predicate]
+        keys, states = self._locate(atom, rows)
+        observed = self.observed[atom.predicate]
         flat = keys - self.atoms.families[atom.predicate].first_key
         state = observed.lookup(flat[:, None][:, : len(observed.shape)])
         return np.where(state == OWN_STATE, UNKNOWN, np.where(states == OWN_STATE, state, state == states))
 
     def _add(self, tree: Tree, rows: Ints, position: int) -> None:
         atoms, families = logic.atoms(tree), self.atoms.families
-        slots = [
-            (a.predicate, tuple(int(a.terms[axis]) for axis in families[a.predicate].axes)) for a in atoms
-        ]
+        slots = [(a.predicate, tuple(int(a.terms[i]) for i in families[a.predicate].axes)) for a in atoms]
         live = sorted({variable for _, variables in slots for variable in variables})
 
         def renamed(order: tuple[int, ...]) -> list[Slot]:
@@ -184,10 +167,8 @@ class Lifter:
         orders = [order for order in orders if sorted(set(renamed(order))) == signature]
         scored = logic.truth_table(tree, atoms) != (position == self.hard)
         tables, table = np.where(scored, position, NOTHING)[None], np.zeros(len(rows), np.int64)
-        count, sizes = (
-            self.base.count(rows, live) / len(orders),
-            tuple(families[name].states for name, _ in slots),
-        )
+        count = self.base.count(rows, live) / len(orders)
+        sizes = tuple(families[name].states for name, _ in slots)
         states = columns([self._locate(atom, rows)[1] for atom in atoms], len(rows))
         for order in orders:
             self.clock.check()

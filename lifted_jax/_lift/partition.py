@@ -1,4 +1,4 @@
-"""Clusters of constants. Constants are numbered across all types."""
+"""Partitions of the constants into clusters of interchangeable ones (thesis section 5.2)."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,11 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from lifted_jax._arrays import Floats, Ints, classes, ravel, runs, starts, unravel
+from lifted_jax._arrays import Floats, Ints, classes, matches, ravel, runs, starts, unravel
 from lifted_jax._models.atoms import Atoms
 
 
 class Constants:
+    """One numbering of the constants of all types, and the keys of the atoms on them."""
+
     def __init__(self, atoms: Atoms) -> None:
         domains = atoms.theory.domains
         self.families, self.types = atoms.families, list(domains)
@@ -19,19 +21,26 @@ class Constants:
         self.type = np.repeat(np.arange(len(sizes)), sizes)
 
     def key_types(self, name: str) -> list[str]:
+        """The types of a predicate's arguments, other than its `!` ones."""
         family = self.families[name]
         return [family.predicate.types[axis] for axis in family.axes]
+
+    def local(self, name: str, constants: Ints) -> Ints:
+        """The arguments of a predicate's atoms, each numbered within its type."""
+        return constants - self.offsets(self.key_types(name))
 
     def offsets(self, types: Sequence[str]) -> Ints:
         return np.array([self.first[kind] for kind in types], np.int64)
 
     def examples(self, name: str, base: "Partition") -> Ints:
         """An atom of each of a predicate's orbits, under a partition whose parents are the types."""
-        types, found = self.key_types(name), []
-        for pattern in equality_patterns(types):
-            kinds = dict(zip(pattern, map(self.types.index, types), strict=True))
-            found.append(base.tuples(np.array([list(kinds.values())], np.int64))[1][:, pattern])
-        return np.concatenate(found)
+        types = self.key_types(name)
+        return np.concatenate([self.block_tuples(types, p, base)[:, p] for p in equality_patterns(types)])
+
+    def block_tuples(self, types: Sequence[str], pattern: list[int], base: "Partition") -> Ints:
+        """Distinct constants for the blocks of an equality pattern, in each tuple of base clusters."""
+        block_types = dict(zip(pattern, map(self.types.index, types), strict=True))
+        return base.tuples(np.array([list(block_types.values())], np.int64))[1]
 
     def of_keys(self, name: str, keys: Ints) -> Ints:
         family = self.families[name]
@@ -39,7 +48,7 @@ class Constants:
 
     def keys(self, name: str, constants: Ints) -> Ints:
         family = self.families[name]
-        return family.first_key + ravel(constants - self.offsets(self.key_types(name)), family.key_shape)
+        return family.first_key + ravel(self.local(name, constants), family.key_shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +69,7 @@ class Partition:
 
     @cached_property
     def members(self) -> Ints:
+        """The constants, cluster by cluster."""
         return np.argsort(self.cluster, kind="stable")
 
     def ranks(self, order: Floats | None = None) -> Ints:
@@ -68,13 +78,14 @@ class Partition:
         return np.argsort(members) - starts(self.sizes)[self.cluster]
 
     def children(self, parents: Ints) -> Ints:
-        return np.searchsorted(self.parent, parents, "right") - np.searchsorted(self.parent, parents)
+        """How many clusters each of these parents has."""
+        return matches(self.parent, parents)[1]
 
     def tuples(self, parents: Ints) -> tuple[Ints, Ints]:
         """Every tuple of clusters within each row of parents: the row, and distinct constants in them."""
         row, constants = np.arange(len(parents)), np.zeros((len(parents), 0), np.int64)
         for column in parents.T:
-            owner, cluster = runs(np.searchsorted(self.parent, column[row]), self.children(column[row]))
+            owner, cluster = runs(*matches(self.parent, column[row]))
             taken = (self.cluster[constants[owner]] == cluster[:, None]).sum(1)
             kept = taken < self.sizes[cluster]
             chosen = self.members[starts(self.sizes)[cluster[kept]] + taken[kept]]

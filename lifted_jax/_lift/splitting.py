@@ -1,8 +1,8 @@
 """Cutting classes in two (thesis section 4.3).
 
 An untied shift's gradient is the variable's belief minus its region's, so clustering the gradients
-of a node's variables is clustering their beliefs. Beliefs saturate as spare weights shrink, so they
-are compared in nats, as *fields*: spare weight × log belief.
+of a node's variables is clustering their beliefs. Beliefs saturate as univariate weights shrink, so they
+are compared in nats, as *fields*: univariate weight × log belief.
 """
 
 import math
@@ -26,7 +26,7 @@ def project(owner: Ints, mass: Floats, features: Floats, count: int) -> Floats:
     if features.shape[1] == 1:
         return centred[:, 0]
     position = centred @ np.cos(1.0 + np.arange(features.shape[1]) ** 2)  # any generic direction
-    for _ in range(6):
+    for _ in range(6):  # power iteration
         direction = _means(owner, mass, centred * position[:, None], count)
         direction /= np.maximum(np.linalg.norm(direction, axis=1, keepdims=True), 1e-150)
         position = (centred * direction[owner]).sum(1)
@@ -37,7 +37,8 @@ def best_cuts(owner: Ints, mass: Floats, position: Floats, count: int) -> tuple[
     """The optimal 2-means cut of each class along a centred line, and the squared error it removes."""
     order = np.lexsort((position, owner))
     owner, mass, position = owner[order], mass[order], position[order]
-    first, total = starts(np.bincount(owner, minlength=count))[:-1], totals(owner, mass, count)[owner]
+    first = starts(np.bincount(owner, minlength=count))[:-1]
+    total = totals(owner, mass, count)[owner]
     # Shares keep a small class from being lost in the running sums over large ones.
     share, moment = (np.cumsum(amounts / total) for amounts in (mass, mass * position))
     share, moment = (running - np.append(0.0, running)[first][owner] for running in (share, moment))
@@ -56,23 +57,25 @@ def best_cuts(owner: Ints, mass: Floats, position: Floats, count: int) -> tuple[
 class Regrets:
     """How far each member is from its node's mean, and the nats that untying it could gain.
 
-    A member pays for a field that disagrees with its node's mean belief, and for a spare weight that
+    A member pays for a field that disagrees with its node's mean belief, and for a univariate weight that
     only the tie keeps it from handing to its regions.
     """
 
     field: Floats  # a position on a line
-    spare: Floats  # likewise
+    weight: Floats  # likewise
     field_gain: Floats
-    spare_gain: Floats
+    weight_gain: Floats
 
     @staticmethod
-    def of(lifted: Lifted, log_beliefs: Floats, spare: Floats) -> "Regrets":
-        """`spare` has each member's weight, at its temperature."""
-        regrets, sizes = Regrets(*np.zeros((4, len(spare)))), lifted.sizes[lifted.member_node]
+    def of(lifted: Lifted, log_beliefs: Floats, weights: Floats) -> "Regrets":
+        """The regrets at these beliefs, and at each member's univariate weight times its temperature."""
+        regrets = Regrets(*np.zeros((4, len(weights))))
+        sizes = lifted.sizes[lifted.member_node]
         for members in groups(sizes):
             logs = log_beliefs[lifted.first_state[members, None] + np.arange(int(sizes[members[0]]))]
             nodes, owner = np.unique(lifted.member_node[members], return_inverse=True)
-            copies, weight, least = lifted.member_copies[members], spare[members], np.full(len(nodes), np.inf)
+            copies, weight = lifted.member_copies[members], weights[members]
+            least = np.full(len(nodes), np.inf)
             np.minimum.at(least, owner, weight)
             fields = weight[:, None] * logs
             forbidden = fields < -1e30
@@ -80,12 +83,12 @@ class Regrets:
             mean = _means(owner, copies, np.exp(logs), len(nodes))[owner]
             entropy = scipy.special.entr(mean).sum(1)
             regrets.field_gain[members] = copies * np.maximum(-(mean * fields).sum(1) - weight * entropy, 0.0)
-            regrets.spare_gain[members] = copies * (weight - least[owner]) * entropy
+            regrets.weight_gain[members] = copies * (weight - least[owner]) * entropy
             # States that no member believes in would only add noise to the direction.
             fields = (fields - (mean * fields).sum(1, keepdims=True)) * np.sqrt(mean + 1e-6)
             fields = fields[:, 1:] - fields[:, :1] if fields.shape[1] == 2 else fields
             regrets.field[members] = project(owner, copies, fields, len(nodes))
-            regrets.spare[members] = project(owner, copies, weight[:, None], len(nodes))
+            regrets.weight[members] = project(owner, copies, weight[:, None], len(nodes))
         return regrets
 
 
@@ -103,10 +106,11 @@ def split_members(
     """Which members leave their node. `size` and `random`, the thesis's baselines, cut at random."""
     node, copies, nodes = lifted.member_node, lifted.member_copies, len(lifted.sizes)
     if rule == "objective":
-        by_field, by_spare = (totals(node, gain, nodes) for gain in (regrets.field_gain, regrets.spare_gain))
-        position = np.where((by_field >= by_spare)[node], regrets.field, regrets.spare)
+        by_field = totals(node, regrets.field_gain, nodes)
+        by_weight = totals(node, regrets.weight_gain, nodes)
+        position = np.where((by_field >= by_weight)[node], regrets.field, regrets.weight)
         side, spread = best_cuts(node, copies, position, nodes)
-        gain = (by_field + by_spare) * (spread > 0)
+        gain = (by_field + by_weight) * (spread > 0)
         if gain.max() > 1e-9:
             return side & choose(gain, share)[node]
     # Where fields are all equal they say nothing, though the members still differ.

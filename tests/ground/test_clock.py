@@ -11,7 +11,7 @@ from lifted_jax._arrays import classes
 from lifted_jax._buckets.ordering import best_orders, greedy_order
 from lifted_jax._formats.mln import templates
 from lifted_jax._ground import clauses
-from lifted_jax._ground.counting_trees import adders
+from lifted_jax._ground.adders import adders
 from lifted_jax._ground.grounding import ground
 from lifted_jax._lift.population import first_order
 from lifted_jax._models.atoms import Atoms
