@@ -54,10 +54,8 @@ class CountMessages:
                 continue
             sibling = self._inside[children[1 - visited]]
             windows = sliding_window_view(outside + self._factors.get(node, 0.0), len(sibling))
-            stack += [
-                (node, outside, visited + 1),
-                (children[visited], self._reduce((windows + sibling).T), 0),
-            ]
+            stack.append((node, outside, visited + 1))
+            stack.append((children[visited], self._reduce((windows + sibling).T), 0))
 
     def decode(self, states: Ints) -> Ints:
         """The states with the tree's variables at their best."""

@@ -33,10 +33,10 @@ def _items(
 ) -> tuple[list[Scope], list[float], Couplings]:
     """Each factor's scope and strength, and what they add up to for each pair of nodes."""
     scopes, strengths, firsts, seconds, amounts = [], [], [], [], []
-    for part in factors:
+    for regions in factors:
         clock.check()
-        nodes = lifted.separator_node[part.separators]
-        strength = part.multiplicity * table_strengths(potentials[part.tables])
+        nodes = lifted.separator_node[regions.separators]
+        strength = regions.multiplicity * table_strengths(potentials[regions.tables])
         scopes += zip(*nodes.T.tolist(), strict=True)
         strengths += strength.tolist()
         first, second = np.triu_indices(nodes.shape[1], 1)
@@ -44,11 +44,8 @@ def _items(
         seconds.append(nodes[:, second])
         amounts.append(np.repeat(strength, len(first)))
     clock.check()
-    return (
-        scopes,
-        strengths,
-        Couplings(len(lifted.sizes), join(firsts), join(seconds), join(amounts, np.float64)),
-    )
+    couplings = Couplings(len(lifted.sizes), join(firsts), join(seconds), join(amounts, np.float64))
+    return scopes, strengths, couplings
 
 
 def _horizontal_separators(scopes: list[Scope], first: int, clock: Clock) -> list[tuple[int, int, Scope]]:
@@ -59,9 +56,8 @@ def _horizontal_separators(scopes: list[Scope], first: int, clock: Clock) -> lis
         later = scopes[number][1:]
         if sharing := [other for node in later for other in holders[node][-8:]]:
             other = max(set(sharing), key=sharing.count)
-            horizontal.append(
-                (number, other, tuple(node for node in scopes[number] if node in scopes[other]))
-            )
+            shared = tuple(node for node in scopes[number] if node in scopes[other])
+            horizontal.append((number, other, shared))
         for node in later:
             holders[node].append(number)
     return horizontal
@@ -76,63 +72,69 @@ def join_regions(
     lifted: Lifted, potentials: Floats, ibound: int, limit: float, clock: Clock
 ) -> Lifted | None:
     """The model with its joinable regions in a tree, or None if that has over `limit` entries."""
-    every, nodes, sizes = np.arange(len(lifted.separator_node)), len(lifted.sizes), lifted.sizes.tolist()
-    factors = [_take(r, np.flatnonzero(r.joinable), every) for r in lifted.regions if r.joinable.any()]
+    nodes, sizes = len(lifted.sizes), lifted.sizes.tolist()
+    separators = np.arange(len(lifted.separator_node))
+    factors = [_take(r, np.flatnonzero(r.joinable), separators) for r in lifted.regions if r.joinable.any()]
+    # An item is a factor or, later, a message.
     items, strengths, couplings = _items(lifted, factors, potentials, clock)
-    widths = np.ones(nodes)
-    amount = join((part.multiplicity for part in factors), np.float64).tolist()
-    copies, buckets = totals(lifted.member_node, lifted.member_copies, nodes), defaultdict(list)
+    item_multiplicity = join((regions.multiplicity for regions in factors), np.float64).tolist()
+    copies, widths = totals(lifted.member_node, lifted.member_copies, nodes), np.ones(nodes)
+    buckets = defaultdict(list)
     for item, scope in enumerate(items):
         clock.check()
         buckets[scope[0]].append(item)
     scopes, multiplicity, senders, horizontal, home = [], [], [], [], {}
-    cost = lifted.cost - sum(part.cost for part in factors)
+    cost = lifted.cost - sum(regions.cost for regions in factors)
     for node in range(nodes):
         if node not in buckets:
             continue
         clock.check()
         bucket, first = buckets.pop(node), len(scopes)
-        parts = [bucket]
+        mini_buckets = [bucket]
         if len(bucket) > 1 and len({v for item in bucket for v in items[item]}) > ibound + 1:
-            own = [items[item] for item in bucket], [strengths[item] for item in bucket]
-            found = partition(*own, widths, ibound, clock, couplings if ibound > 1 else None)
-            parts = [[bucket[i] for i in part] for part in found]
-        for part in parts:
+            contents = [items[item] for item in bucket], [strengths[item] for item in bucket]
+            groups = partition(*contents, widths, ibound, clock, couplings if ibound > 1 else None)
+            mini_buckets = [[bucket[i] for i in group] for group in groups]
+        for mini_bucket in mini_buckets:
             clock.check()
-            scope = tuple(sorted({v for item in part for v in items[item]}))
-            if (cost := cost + math.prod(sizes[v] for v in scope)) > limit:
+            scope = tuple(sorted({v for item in mini_bucket for v in items[item]}))
+            cost += math.prod(sizes[v] for v in scope)
+            if cost > limit:
                 return None
-            home.update(dict.fromkeys(part, len(scopes)))
+            home.update(dict.fromkeys(mini_bucket, len(scopes)))
             # Any multiplicity of at least the node's gives the same bounds. It only sets the units.
-            multiplicity.append(max(copies[node], *(amount[item] * (len(parts) > 1) for item in part)))
+            most = max(item_multiplicity[item] for item in mini_bucket) if len(mini_buckets) > 1 else 0.0
+            multiplicity.append(max(copies[node], most))
             if len(scope) > 2:
                 buckets[scope[1]].append(len(items))
                 items.append(scope[1:])
-                amount.append(multiplicity[-1])
-                strengths.append(sum(strengths[item] for item in part) / min(len(part), 2))
+                item_multiplicity.append(multiplicity[-1])
+                strengths.append(sum(strengths[item] for item in mini_bucket) / min(len(mini_bucket), 2))
                 senders.append(len(scopes))
             scopes.append(scope)
         horizontal += _horizontal_separators(scopes, first, clock)
-    kept = np.delete(every, join(part.separators for part in factors))
-    multiplicity = np.array(multiplicity)
-    last = np.array([i for i, scope in enumerate(scopes) if len(scope) == 2], np.int64)
-    new_nodes = np.array([scope[0] for scope in scopes] + [scopes[i][1] for i in last], np.int64)
+    kept = np.delete(separators, join(regions.separators for regions in factors))
+    last = np.flatnonzero([len(scope) == 2 for scope in scopes])
     homes = np.array([home[item] for item in range(len(items))], np.int64)
-    tree = Tree(
-        scopes, multiplicity, factors, items, homes, np.array(senders, np.int64), last, horizontal, len(kept)
-    )
-    renumber, counts = np.cumsum(np.isin(every, kept)) - 1, lifted.counts[:, kept]
-    counts.resize(counts.shape[0], len(kept) + len(new_nodes))
+    multiplicity, senders = np.array(multiplicity), np.array(senders, np.int64)
+    tree = Tree(scopes, multiplicity, factors, items, homes, senders, last, horizontal, len(kept))
+    return _with_tree(lifted, tree, kept, copies)
+
+
+def _with_tree(lifted: Lifted, tree: Tree, kept: Ints, copies: Floats) -> Lifted:
+    """The model with the tree in place of its joinable regions, and the tree's separators after those `kept`."""
+    nodes = np.array([scope[0] for scope in tree.scopes] + [tree.scopes[i][1] for i in tree.last], np.int64)
+    common = np.append(tree.multiplicity, tree.multiplicity[tree.last]) / copies[nodes]
+    counts = lifted.counts[:, kept]
+    counts.resize(counts.shape[0], len(kept) + len(nodes))
+    renumber = np.cumsum(np.bincount(kept, minlength=len(lifted.separator_node))) - 1
+    others = (_take(r, np.flatnonzero(~r.joinable), renumber) for r in lifted.regions if not r.joinable.all())
     return replace(
         lifted,
-        regions=tuple(
-            _take(r, np.flatnonzero(~r.joinable), renumber) for r in lifted.regions if not r.joinable.all()
-        ),
-        separator_node=np.append(lifted.separator_node[kept], new_nodes),
-        separator_role=np.append(lifted.separator_role[kept], 0 * new_nodes),
-        common=np.append(
-            lifted.common[kept], np.append(multiplicity, multiplicity[last]) / copies[new_nodes]
-        ),
+        regions=tuple(others),
+        separator_node=np.append(lifted.separator_node[kept], nodes),
+        separator_role=np.append(lifted.separator_role[kept], 0 * nodes),
+        common=np.append(lifted.common[kept], common),
         counts=counts,
         tree=tree,
     )

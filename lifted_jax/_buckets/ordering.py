@@ -23,8 +23,10 @@ _NARROW = 100  # entries a variable, which take less time to eliminate than a gr
 
 @dataclass(frozen=True, eq=False)
 class Order:
+    """An elimination order, and what exact elimination along it costs."""
+
     rank: Ints  # of each variable
-    width: float  # the most later neighbours of any variable
+    width: float  # induced: the most later neighbours of any variable
     entries: float  # in the tables of exact elimination
     largest: float  # of those tables
 
@@ -35,8 +37,10 @@ def _neighbours(adjacency: Sparse, clock: Clock) -> Iterator[set[int]]:
         yield set(adjacency.indices[first:end].tolist()) - {variable}
 
 
-def measure(adjacency: Sparse, sizes: Ints, order: Ints, clock: Clock) -> Order:
-    rank, bits, edges = np.argsort(order), np.log2(sizes[order]), adjacency.tocoo()
+def _measure(adjacency: Sparse, sizes: Ints, order: Ints, clock: Clock) -> Order:
+    """Eliminates the variables' scopes alone, to find the cost of an order."""
+    rank, bits = np.argsort(order), np.log2(sizes[order])
+    edges = adjacency.tocoo()
     row, column = rank[edges.row], rank[edges.col]
     forward = row < column
     widths = np.bincount(row[forward], minlength=len(order))
@@ -45,13 +49,14 @@ def measure(adjacency: Sparse, sizes: Ints, order: Ints, clock: Clock) -> Order:
     table_bits = bits + np.bincount(row[forward], bits[column[forward]], len(order))
     if widths.max(initial=0) > 1:  # or else there is no fill
         later = sparse.csr_array((edges.data[forward], (row[forward], column[forward])), shape=edges.shape)
-        own_bits, messages = bits.tolist(), {}
+        bit_list, messages = bits.tolist(), {}
         for place, around in enumerate(_neighbours(later, clock)):
             if place in messages:
                 around |= messages.pop(place) - {place}
                 if len(around) > _WIDEST:
                     return Order(rank, math.inf, math.inf, math.inf)
-                widths[place], table_bits[place] = len(around), sum(own_bits[v] for v in (place, *around))
+                widths[place] = len(around)
+                table_bits[place] = sum(bit_list[v] for v in (place, *around))
             if len(around) > 1:
                 messages.setdefault(min(around), set()).update(around)
     tables = np.round(2 ** np.minimum(table_bits, 900))
@@ -61,8 +66,9 @@ def measure(adjacency: Sparse, sizes: Ints, order: Ints, clock: Clock) -> Order:
 def greedy_order(
     adjacency: Sparse, sizes: Ints, late: Bools, fill: bool, rng: np.random.Generator, clock: Clock
 ) -> Iterator[int]:
-    """By least fill, or else by least width, with random ties. The `late` variables come after all others."""
-    neighbours, noise = list(_neighbours(adjacency, clock)), rng.random(len(late)).tolist()
+    """A min-fill order, or else a min-weight one, with random ties. The `late` variables come after all others."""
+    neighbours = list(_neighbours(adjacency, clock))
+    noise = rng.random(len(late)).tolist()
     stage, bits = late.tolist(), np.log2(sizes).tolist()
     # Counted when first needed, and from then on kept up to date, which is far cheaper than counting again.
     triangles = [math.nan] * len(late)
@@ -90,15 +96,18 @@ def greedy_order(
             neighbours[end].add(far)
         return common
 
-    keys: list[tuple | None] = [key(variable) for variable in range(len(late))]
-    queue = [k for k in keys if k]
+    queue = [key(variable) for variable in range(len(late))]
+    keys: list[tuple | None] = list(queue)
     heapq.heapify(queue)
     while queue:
-        if keys[variable := (top := heapq.heappop(queue))[-1]] != top:
+        top = heapq.heappop(queue)
+        variable = top[-1]
+        if keys[variable] != top:  # a newer key has replaced it
             continue
         clock.check()
         yield variable
-        keys[variable], around = None, neighbours[variable]
+        keys[variable] = None
+        around = neighbours[variable]
         for other in around:
             neighbours[other].discard(variable)
             if not math.isnan(triangles[other]):
@@ -130,7 +139,8 @@ def best_orders(
     Restarts end after `seconds`, or once they cost more than they could save. Only the first greedy order may
     take longer, up to a share of the time limit. With `given`, the late variables are observed.
     """
-    begin, adjacency, sizes = clock.elapsed, graph.adjacency, graph.sizes
+    begin = clock.elapsed
+    adjacency, sizes = graph.adjacency, graph.sizes
     if given:
         free = sparse.diags_array(1.0 * ~late)
         adjacency, sizes = (free @ adjacency @ free).tocsr(), np.where(late, 1, sizes)
@@ -138,19 +148,20 @@ def best_orders(
     # On a grid, a front that sweeps across is narrower than any greedy order.
     front = sparse.csgraph.reverse_cuthill_mckee(adjacency, True) if len(sizes) else np.zeros(0, np.int64)
     front = front[np.argsort(late[front], kind="stable")]
-    best, swept = None, measure(adjacency, sizes, front, clock)
+    swept = _measure(adjacency, sizes, front, clock)
     if len(sizes) > _MANY_VARIABLES and swept.entries <= _NARROW * len(sizes):
         return swept, swept
     if adjacency.nnz > _MOST_NEIGHBOURS + 20 * len(sizes):
-        best = measure(adjacency, sizes, np.lexsort((np.diff(adjacency.indptr), late)), clock)
+        best = _measure(adjacency, sizes, np.lexsort((np.diff(adjacency.indptr), late)), clock)
         return min(best, swept, key=lambda order: order.entries), best
+    best = None
     for attempt in range(40):
         allowed = seconds if attempt else max(seconds, _FIRST_SHARE * clock.limit)
         budget = Clock(min(begin + allowed, clock.limit), clock.start, clock.now)
         rng = np.random.default_rng([seed, attempt])
         order = _completed(greedy_order(adjacency, sizes, late, attempt % 4 != 1, rng, budget), front)
-        found = measure(adjacency, sizes, order, clock)
-        best = found if best is None or found.entries < best.entries else best
+        candidate = _measure(adjacency, sizes, order, clock)
+        best = candidate if best is None or candidate.entries < best.entries else best
         cheap = best.entries < 1e4 * (attempt + 1) * len(late) ** 0.9
         hopeless = best.entries == math.inf or (attempt >= 7 and best.entries > min(3 * swept.entries, 1e12))
         if cheap or hopeless or clock.elapsed - begin > seconds:
