@@ -101,6 +101,5 @@ class Definitions:
 
 def _formula(tree: Tree, variables: list[str], source: Formula, hard: bool = True) -> Formula:
     """A new formula, which errors report by the text and place of its source."""
-    return replace(
-        source, tree=tree, types={variable: source.types[variable] for variable in variables}, hard=hard
-    )
+    types = {variable: source.types[variable] for variable in variables}
+    return replace(source, tree=tree, types=types, hard=hard)

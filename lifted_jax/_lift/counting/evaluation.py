@@ -65,8 +65,8 @@ def evaluate(program: Program, values: Floats, clock: Clock) -> Evaluation:
 def _potential_errors(forms: Sparse, values: Floats, potentials: Floats) -> Floats:
     """What `potentials_of` may lose, and what was lost in coefficients such as 1/3 or 1e18 - 1."""
     sizes = np.abs(np.where(np.isfinite(values), values, 0.0))
-    own_sizes = np.abs(np.where(np.isfinite(potentials), potentials, 0.0))
-    summing = np.minimum(np.diff(forms.indptr) * (abs(forms) @ sizes), 9 * own_sizes + 1e3)
+    potential_sizes = np.abs(np.where(np.isfinite(potentials), potentials, 0.0))
+    summing = np.minimum(np.diff(forms.indptr) * (abs(forms) @ sizes), 9 * potential_sizes + 1e3)
     inexact = abs(forms)
     inexact.data = np.where((8 * inexact.data % 1 == 0) & (inexact.data < 2**44), 0.0, inexact.data)
     return ROUNDING * (summing + 32 * (inexact @ sizes))

@@ -229,14 +229,14 @@ class AtLeastOne(Operation):
             sensitivity = xp.minimum(1, 750 * abs(terms[2]))
             return 3 * _FUNCTION_ROUNDING * (sum(map(abs, terms)) + sensitivity)
 
-        def raised(own: Computed, other: Computed) -> Any:
+        def raised(argument: Computed, other: Computed) -> Any:
             # Rounding the log odds is as if the smaller argument had moved.
-            size = abs(own.value) + xp.maximum(other.value - own.value, 0)
-            return own.value + (own.error + 4 * ROUNDING * size)
+            size = abs(argument.value) + xp.maximum(other.value - argument.value, 0)
+            return argument.value + (argument.error + 4 * ROUNDING * size)
 
-        found = self._terms(xp, false.value, true.value, n.value)
+        computed = self._terms(xp, false.value, true.value, n.value)
         highest = self._terms(xp, raised(false, true), raised(true, false), n.value)
-        return abs(sum(highest) - result.value) + 2 * rounding(found) + rounding(highest)
+        return abs(sum(highest) - result.value) + 2 * rounding(computed) + rounding(highest)
 
     def doubt(self, result: Computed, false: Computed, true: Computed, n: Computed) -> Any:
         odds = true.value - false.value

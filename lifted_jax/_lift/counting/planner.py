@@ -184,13 +184,12 @@ class Planner:
         parts = []
         tied = False
         for factor in factors:
-            own: list[Any] = [axis for axis in factor.axes if orbit(axis) == key]
-            if any(self.variables(axis) != self.variables(*factor.axes) for axis in own):
+            atoms: list[Any] = [axis for axis in factor.axes if orbit(axis) == key]
+            if any(self.variables(axis) != self.variables(*factor.axes) for axis in atoms):
                 return [], 0
-            parts.append(
-                renamed(factor, canonical_names(own[0].arguments)) if isinstance(key, Slot) else factor
-            )
-            tied |= len(own) > 1
+            names = canonical_names(atoms[0].arguments) if isinstance(key, Slot) else None
+            parts.append(factor if names is None else renamed(factor, names))
+            tied |= len(atoms) > 1
         if not tied:
             return parts, 1
         # Atoms such as F(x, y) and F(y, x) are summed out together.
@@ -239,17 +238,17 @@ class Planner:
         self._remove(affected)
         for factor in affected:
             variables = self.variables(*factor.axes)
-            own = sorted(v for v in variables if v[0] == cluster)
+            moved = sorted(v for v in variables if v[0] == cluster)
             if counted:
-                choices = itertools.product(range(len(parts)), repeat=len(own))
+                choices = itertools.product(range(len(parts)), repeat=len(moved))
             else:
-                choices = itertools.permutations(range(len(parts)), len(own))
+                choices = itertools.permutations(range(len(parts)), len(moved))
             for choice in choices:
                 tensor = factor
                 for axis in factor.axes:
                     if orbit(axis) == counted:
-                        tensor = self.tape.take(tensor, axis, choice[own.index(min(self.variables(axis)))])
-                names = {own[i]: (numbers[part], choice[:i].count(part)) for i, part in enumerate(choice)}
+                        tensor = self.tape.take(tensor, axis, choice[moved.index(min(self.variables(axis)))])
+                names = {moved[i]: (numbers[part], choice[:i].count(part)) for i, part in enumerate(choice)}
                 self.add(renamed(tensor, names), {names.get(v, v) for v in variables})
 
     # Tallying

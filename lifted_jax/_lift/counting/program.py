@@ -115,10 +115,10 @@ class Program:
         tallies = {body.name: self._tally(body) for body in definitions.bodies.values()}
         self.planner = Planner(tape, self.base.sizes.tolist(), tallies)
         whole = Partition(self.base.cluster, np.arange(len(self.base.sizes)))
-        for part in parfactors:
-            for row, example in zip(*whole.tuples(part.bases), strict=True):
-                atoms = [(name, example[list(variables)]) for name, variables in part.slots]
-                self._add(part.tables[part.table[row]], atoms, example)
+        for group in parfactors:
+            for row, example in zip(*whole.tuples(group.bases), strict=True):
+                atoms = [(name, example[list(variables)]) for name, variables in group.slots]
+                self._add(group.tables[group.table[row]], atoms, example)
         self._add_evidence(formula_forms.shape[0], value_count)
         self._probed: dict[str, tuple[Ints, int]] = {}  # a predicate's orbits, and the number of its first
         self.first, self.copies = self._add_probes()
@@ -172,8 +172,7 @@ class Program:
         index: list[Any] = []
         axes = []
         for name, arguments in atoms:
-            local = arguments - self.constants.offsets(self.constants.key_types(name))
-            state = int(self._lifter.observed[name].lookup(local[None])[0])
+            state = int(self._lifter.observed[name].lookup(self.constants.local(name, arguments)[None])[0])
             index.append(slice(None) if state == OWN_STATE else state)
             if state == OWN_STATE:
                 axes.append(Slot(name, self._logical_variables(arguments)))
@@ -188,8 +187,8 @@ class Program:
             positions: Any = np.where(terms.tables == value_count - 1, value_count, terms.tables)
             tables = np.where(positions == NOTHING, 0, offset + positions)
             for table, keys in zip(terms.table, terms.keys, strict=True):
-                own = [names[np.searchsorted(ends, key, "right")] for key in keys]
-                atoms = [(name, self.constants.of_keys(name, keys)[0]) for name in own]
+                predicates = [names[np.searchsorted(ends, key, "right")] for key in keys]
+                atoms = [(name, self.constants.of_keys(name, keys)[0]) for name in predicates]
                 self._add(tables[table], atoms, keys[:0])
 
     def _add_probes(self) -> tuple[Ints, Floats]:
@@ -219,7 +218,7 @@ class Program:
 
 def _singled_out(atoms: Atoms, constants: Constants) -> Ints:
     """The constants that evidence sets apart, beyond what they themselves are observed to be."""
-    found = np.zeros(0, np.int64)
+    apart = np.zeros(0, np.int64)
     for name, family in atoms.families.items():
         relation = atoms.relations[name]
         rows = [atoms.theory.soft_atoms.get(name, np.zeros((0, len(family.shape)), np.int64))]
@@ -230,11 +229,11 @@ def _singled_out(atoms: Atoms, constants: Constants) -> Ints:
             decided = np.isin(keys, keys[relation.status == TRUE])
             excluding = (relation.status == FALSE) | (relation.default == FALSE)
             rows.append(relation.exceptions[~decided & excluding])
-        found = np.unique(join([found, np.concatenate(rows) + constants.offsets(family.predicate.types)]))
-        if len(found) > _MOST_SINGLED_OUT:
+        apart = np.unique(join([apart, np.concatenate(rows) + constants.offsets(family.predicate.types)]))
+        if len(apart) > _MOST_SINGLED_OUT:
             cause = f"the evidence on {name} tells over {_MOST_SINGLED_OUT} individuals apart"
             raise LimitError(cause, family.predicate.place)
-    return found
+    return apart
 
 
 def _blame(formulas: list[Formula], names: set[str]) -> LimitError:

@@ -8,17 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lifted_jax._errors import LimitError
-from lifted_jax._lift.counting.operations import (
-    Add,
-    AtLeastOne,
-    Backend,
-    Computed,
-    LogSum,
-    Max,
-    Operation,
-    Scale,
-    Take,
-)
+from lifted_jax._lift.counting import operations
+from lifted_jax._lift.counting.operations import Backend, Computed, Operation, Take
 from lifted_jax._numerics import ROUNDING
 from lifted_jax._runtime.clock import Clock
 
@@ -138,8 +129,8 @@ class Tape:
         """Applies an elementwise function now, and records nothing."""
         joint = _joint_sizes(parts)
         self.check(entries(parts))
-        found = function(*(_Alignment.of(part.axes, joint)(np.asarray(part.values)) for part in parts))
-        return Known(tuple(joint), np.broadcast_to(found, tuple(joint.values())))
+        values = function(*(_Alignment.of(part.axes, joint)(np.asarray(part.values)) for part in parts))
+        return Known(tuple(joint), np.broadcast_to(values, tuple(joint.values())))
 
     def constant(self, known: Known, roundings: int = 0) -> Tensor:
         self.constants.append(np.asarray(known.values))
@@ -153,17 +144,17 @@ class Tape:
         if len(parts) == 1:
             return parts[0]
         # Small parts are added to each other before they are broadcast.
-        return self._combine(Add(), sorted(parts, key=lambda part: math.prod(part.shape)))
+        return self._combine(operations.Add(), sorted(parts, key=lambda part: math.prod(part.shape)))
 
     def scale(self, tensor: Tensor, factor: Known) -> Tensor:
-        return self._combine(Scale(), [tensor, self.constant(factor)])
+        return self._combine(operations.Scale(), [tensor, self.constant(factor)])
 
     def at_least_one(self, false: Tensor, true: Tensor, atoms: Known) -> Tensor:
-        return self._combine(AtLeastOne(), [false, true, self.constant(atoms)])
+        return self._combine(operations.AtLeastOne(), [false, true, self.constant(atoms)])
 
     def eliminate(self, tensor: Tensor, axes: Sequence[Axis]) -> Tensor:
         positions = tuple(tensor.axes.index(axis) for axis in axes)
-        operation = Max(positions) if self.maximising else LogSum(positions)
+        operation = operations.Max(positions) if self.maximising else operations.LogSum(positions)
         left = {axis: size for axis, size in _sizes(tensor).items() if axis not in axes}
         return self._record(_Step(operation, [tensor.step]), left)
 
