@@ -32,12 +32,12 @@ def check_writable(path: PathLike) -> None:
 @contextmanager
 def replacing(path: PathLike, *, binary: bool = False) -> Iterator[IO[Any]]:
     """A file that takes the place of `path` once it is complete."""
-    target, direct = Path(path).resolve(), _is_stream(path)
+    mode, encoding = ("wb", None) if binary else ("w", "utf-8")
+    target = Path(path).resolve()
+    direct = _is_stream(path)
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        with open(
-            path if direct else draft, "wb" if binary else "w", encoding=None if binary else "utf-8"
-        ) as file:
+        with open(path if direct else draft, mode, encoding=encoding) as file:
             yield file
             if not direct:
                 file.flush()

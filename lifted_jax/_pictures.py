@@ -12,7 +12,8 @@ _KINDS = ("png", "pdf", "svg", "jpg", "jpeg", "eps")
 
 def kind_of(path: PathLike) -> str:
     require("matplotlib", "plot")
-    if (kind := os.path.splitext(path)[1][1:].lower() or "png") not in _KINDS:
+    kind = os.path.splitext(path)[1][1:].lower() or "png"
+    if kind not in _KINDS:
         raise InputError(f"a plot's name must end in one of {', '.join(_KINDS)}", os.fspath(path))
     return kind
 
@@ -21,21 +22,18 @@ def figure(panels: int = 1) -> tuple[Any, list[Any]]:
     panels = min(max(panels, 1), 48)
     columns = 2 if panels == 4 else min(panels, 3)
     rows = math.ceil(panels / columns)
-    picture = require("matplotlib.figure", "plot").Figure(
-        (max(4.4 * columns, 6.4), 3.6 * rows), layout="constrained"
-    )
+    size = max(4.4 * columns, 6.4), 3.6 * rows
+    picture = require("matplotlib.figure", "plot").Figure(size, layout="constrained")
     return picture, [picture.add_subplot(rows, columns, number + 1) for number in range(panels)]
 
 
 def finish(ax: Any, x: str, y: str) -> None:
     """Labels the axes, and takes logs of those whose values span decades."""
     ax.set(xlabel=x, ylabel=y)
-    for scale, name, (low, high) in (
-        (ax.set_xscale, ax.get_xscale(), ax.dataLim.intervalx),
-        (ax.set_yscale, ax.get_yscale(), ax.dataLim.intervaly),
-    ):
-        if name == "linear" and 0 < 100 * low <= high:
-            scale("log")
+    if ax.get_xscale() == "linear" and 0 < 100 * ax.dataLim.x0 <= ax.dataLim.x1:
+        ax.set_xscale("log")
+    if ax.get_yscale() == "linear" and 0 < 100 * ax.dataLim.y0 <= ax.dataLim.y1:
+        ax.set_yscale("log")
     ax.grid(alpha=0.25)
     if ax.get_legend_handles_labels()[0]:
         for text in ax.legend(fontsize="small").get_texts():

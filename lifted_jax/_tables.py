@@ -9,10 +9,10 @@ ROWS = 12
 
 
 def table(caption: str, rows: Iterable[Iterable[Any]], count: int = 0) -> str:
-    """The first rows of `count`."""
-    shown = [list(row) for row in itertools.islice(rows, ROWS)] + [["…", f"{count - ROWS:,} more"]] * (
-        count > ROWS
-    )
+    """A table of the first few rows, which says how many of `count` are left out."""
+    shown = list(itertools.islice(rows, ROWS))
+    if count > ROWS:
+        shown.append(["…", f"{count - ROWS:,} more"])
     cells = ("".join(f'<td style="text-align:left">{_text(cell)}</td>' for cell in row) for row in shown)
     body = "".join(f"<tr>{row}</tr>" for row in cells)
     return f'<table class="tex2jax_ignore"><caption>{_text(caption)}</caption>{body}</table>'

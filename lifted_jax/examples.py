@@ -35,12 +35,9 @@ def _domain(kind: str, count: int) -> str:
 
 def smokers(people: int = 1000) -> MLN:
     """Friends and smokers, with nothing observed."""
-    rules = (
-        f"1.5 Smokes(x) => Cancer(x)\n-2 Friends(x, y)\n{4 / people} Friends(x, y) ^ Smokes(x) => Smokes(y)"
-    )
-    return MLN.parse(
-        _domain("person", people) + "Smokes(person)\nCancer(person)\nFriends(person, person)\n" + rules
-    )
+    text = _domain("person", people) + "Smokes(person)\nCancer(person)\nFriends(person, person)\n"
+    text += "1.5 Smokes(x) => Cancer(x)\n-2 Friends(x, y)\n"
+    return MLN.parse(text + f"{4 / people} Friends(x, y) ^ Smokes(x) => Smokes(y)")
 
 
 def complete(people: int = 320, weight: float = 2.5, seed: int = 0) -> MLN:
@@ -51,16 +48,13 @@ def complete(people: int = 320, weight: float = 2.5, seed: int = 0) -> MLN:
 
 def soft_links(pages: int = 160, weight: float = 2.5, seed: int = 0) -> MLN:
     """Thesis figure 4.2b: linked pages agree, and a tenth of the links have soft evidence."""
-    rng, rules = (
-        np.random.default_rng(seed),
-        f"C(page)\nL(page, page)\n{weight} x != y ^ L(x, y) ^ (C(x) <=> C(y))\n",
-    )
-    domain, own = _domain("page", pages), rng.uniform(-_ZETA, _ZETA, pages)
-    links = (
-        rng.uniform(0, 5, (pages, pages)) * (rng.random((pages, pages)) < 0.1) * ~np.eye(pages, dtype=bool)
-    )
-    rules += "".join(f"{links[i, j]} L(P{i}, P{j})\n" for i, j in np.argwhere(links))
-    return MLN.parse(domain + rules).with_soft_evidence("C", own)
+    rng = np.random.default_rng(seed)
+    text = _domain("page", pages) + f"C(page)\nL(page, page)\n{weight} x != y ^ L(x, y) ^ (C(x) <=> C(y))\n"
+    log_odds = rng.uniform(-_ZETA, _ZETA, pages)
+    links = rng.uniform(0, 5, (pages, pages)) * (rng.random((pages, pages)) < 0.1)
+    np.fill_diagonal(links, 0)
+    text += "".join(f"{links[i, j]} L(P{i}, P{j})\n" for i, j in np.argwhere(links))
+    return MLN.parse(text).with_soft_evidence("C", log_odds)
 
 
 def clique_cycle(people: int = 160, weight: float = 2.5, seed: int = 0) -> MLN:
@@ -74,9 +68,8 @@ def clique_cycle(people: int = 160, weight: float = 2.5, seed: int = 0) -> MLN:
 
 def collective(pages: int = 512, weight: float = 0.5, seed: int = 0) -> MLN:
     """Thesis section 5.6.1: observed links and soft evidence, both noisy copies of 16 hidden groups."""
-    model = MLN.parse(
-        _domain("page", pages) + f"C(page)\n*L(page, page)\n{weight} L(x, y) ^ (C(x) <=> C(y))", query="C"
-    )
+    text = _domain("page", pages) + f"C(page)\n*L(page, page)\n{weight} L(x, y) ^ (C(x) <=> C(y))"
+    model = MLN.parse(text, query="C")
     rng = np.random.default_rng(seed)
     group = rng.permutation(pages) % 16
     log_odds = rng.normal(0, 2, 16)[group] + rng.normal(0, 0.4, pages)
@@ -86,21 +79,19 @@ def collective(pages: int = 512, weight: float = 0.5, seed: int = 0) -> MLN:
 
 def grid(side: int = 20, strength: float = 15.0, seed: int = 0) -> FactorGraph:
     """A spin glass on a wrapped grid, like that of thesis figure 6.6c."""
-    rng, at = np.random.default_rng(seed), np.arange(side * side).reshape(side, side)
-    pairs = np.concatenate([np.column_stack([at.ravel(), np.roll(at, 1, axis).ravel()]) for axis in (0, 1)])
+    rng = np.random.default_rng(seed)
+    spins = np.arange(side * side).reshape(side, side)
+    pairs = np.concatenate([np.stack([spins, np.roll(spins, 1, axis)], -1).reshape(-1, 2) for axis in (0, 1)])
     couplings = rng.uniform(-strength, strength, (len(pairs), 1, 1)) * (2 * np.eye(2) - 1)
-    return FactorGraph(
-        [2] * at.size,
-        [Factors(at.reshape(-1, 1), rng.uniform(-1, 1, (at.size, 1)) * [-1, 1]), Factors(pairs, couplings)],
-    )
+    fields = rng.uniform(-1, 1, (spins.size, 1)) * [-1, 1]
+    return FactorGraph([2] * spins.size, [Factors(spins.reshape(-1, 1), fields), Factors(pairs, couplings)])
 
 
 def repulsive(variables: int = 64, seed: int = 0) -> FactorGraph:
     """Thesis section 6.6.2: half of all pairs, at random, pay 1 for agreeing."""
     pairs = np.array(list(itertools.combinations(range(variables), 2)))
-    return FactorGraph(
-        [2] * variables, [Factors(pairs[np.random.default_rng(seed).random(len(pairs)) < 0.5], -np.eye(2))]
-    )
+    edges = pairs[np.random.default_rng(seed).random(len(pairs)) < 0.5]
+    return FactorGraph([2] * variables, [Factors(edges, -np.eye(2))])
 
 
 def workshop_series(invitees: int = 1000) -> MLN:
@@ -110,26 +101,18 @@ def workshop_series(invitees: int = 1000) -> MLN:
 
 
 def competing_workshops(invitees: int = 1000, workshops: int = 100) -> MLN:
-    """The second: hot rival workshops keep people away."""
+    """The poster's second example: hot rival workshops keep people away."""
     rules = f"{-2 / invitees} Attends(x) ^ Hot(w)\n{0.5 / invitees} Attends(x) ^ Series"
-    return MLN.parse(
-        _domain("person", invitees)
-        + _domain("workshop", workshops)
-        + "Hot(workshop)\nSeries\nAttends(person)\n"
-        + rules
-    )
+    domains = _domain("person", invitees) + _domain("workshop", workshops)
+    return MLN.parse(domains + "Hot(workshop)\nSeries\nAttends(person)\n" + rules)
 
 
 def workshop_attributes(invitees: int = 1000, attributes: int = 100) -> MLN:
-    """The third: attendance depends on many attributes, on each in its own way."""
-    rules = "".join(
-        f"Attribute{i}\n{np.cos(i) / invitees} Attends(x) ^ Attribute{i}\n" for i in range(attributes)
-    )
-    return MLN.parse(
-        _domain("person", invitees)
-        + f"Series\nAttends(person)\n{0.5 / invitees} Attends(x) ^ Series\n"
-        + rules
-    )
+    """The poster's third example: attendance depends on many attributes, on each in its own way."""
+    rules = f"Series\nAttends(person)\n{0.5 / invitees} Attends(x) ^ Series\n"
+    for i in range(attributes):
+        rules += f"Attribute{i}\n{np.cos(i) / invitees} Attends(x) ^ Attribute{i}\n"
+    return MLN.parse(_domain("person", invitees) + rules)
 
 
 def overflow(invitees: int = 1000, seats: int = 520) -> MLN:

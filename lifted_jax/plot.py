@@ -3,7 +3,7 @@
 They need the `plot` extra.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from lifted_jax._solve.result import Result
 
 __all__ = ["interval", "marginals", "partition"]
 
-_MARKS = {"split": "|", "join": "o", "level": "o"}
+_MARKS = {"split": ("|", 9), "join": ("o", 5), "level": ("o", 5)}  # each event's marker and its size
 _BARS = 30
 
 
@@ -36,69 +36,63 @@ def interval(results: Any, *, x: str = "seconds", y: str = "bounds", ax: Any = N
     """
     if x not in ("seconds", "cost") or y not in ("bounds", "upper", "width"):
         raise InputError("x must be seconds or cost, and y one of bounds, upper, width")
-    if isinstance(results, Result) or (isinstance(results, Mapping) and "trace" in results):
-        results = {"": results}
-    if not isinstance(results, Mapping):
-        results = {
-            f"{i}: {r.method if isinstance(r, Result) else r['method']}": r for i, r in enumerate(results, 1)
-        }
-    ax, runs = _axes(ax), {}
-    for label, result in results.items():
-        trace = result.trace if isinstance(result, Result) else result["trace"]
-        # The first interval is so wide that it would squeeze the rest out of sight.
-        trace = [phase for phase in trace if phase["event"] != FIRST_INTERVAL] or trace
-        numbers = np.array([[phase[key] for key in (x, "upper", "lower")] for phase in trace], float).reshape(
-            -1, 3
-        )
-        runs[label] = (
-            *np.where(np.isfinite(numbers), numbers, np.nan).T,
-            np.array([phase["event"] for phase in trace]),
-        )
-    lowers, uppers = (np.concatenate([[np.nan], *(run[side] for run in runs.values())]) for side in (2, 1))
-    known = np.isfinite(lowers).any()
-    zero = np.fmax.reduce(lowers) if known else np.nan_to_num(np.fmin.reduce(uppers))
+    runs = {label: _trace(result, x) for label, result in _labelled(results).items()}
+    ax = _axes(ax)
+    uppers = np.concatenate([[np.nan], *(upper for _, upper, _, _ in runs.values())])
+    lowers = np.concatenate([[np.nan], *(lower for _, _, lower, _ in runs.values())])
+    zero = np.fmax.reduce(lowers) if np.isfinite(lowers).any() else np.nan_to_num(np.fmin.reduce(uppers))
     for label, (along, upper, lower, events) in runs.items():
-        along, top = np.maximum.accumulate(along), upper - (lower if y == "width" else zero)
-        colour = ax.plot(
-            along, top, drawstyle="steps-post", marker="." * (len(top) == 1), label=str(label) or None
-        )[0].get_color()
+        top = upper - (lower if y == "width" else zero)
+        marker = "." if len(top) == 1 else ""
+        (line,) = ax.plot(along, top, drawstyle="steps-post", marker=marker, label=str(label) or None)
+        colour = line.get_color()
         if y == "bounds":
             # A first lower bound can be so poor that it would squeeze the rest out of sight.
             lower = np.where(zero - lower > np.fmax.reduce(uppers) - zero, np.nan, lower)
             ax.plot(along, lower - zero, "--", drawstyle="steps-post", color=colour)
             ax.fill_between(along, lower - zero, top, step="post", color=colour, alpha=0.12, linewidth=0)
-        for event, mark in _MARKS.items():
-            if len(at := np.flatnonzero(events == event)):
-                ax.plot(
-                    along[at],
-                    top[at],
-                    mark,
-                    color=colour,
-                    markersize=9 if mark == "|" else 5,
-                    label=None if label else event,
-                )
+        for event, (mark, size) in _MARKS.items():
+            phases = np.flatnonzero(events == event)
+            if len(phases):
+                name = None if label else event
+                ax.plot(along[phases], top[phases], mark, color=colour, markersize=size, label=name)
     least = max(np.nan_to_num(np.fmin.reduce(uppers) - zero), 1e-3)
     if np.fmax.reduce(np.abs(np.append(uppers, lowers if y == "width" else []) - zero)) > 10 * least:
         ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(least)))
         ax.autoscale_view()
-    finish(
-        ax,
-        "table entries" if x == "cost" else x,
-        "upper − lower, nats" if y == "width" else f"nats above {zero:,.2f}",
-    )
+    y_label = "upper − lower, nats" if y == "width" else f"nats above {zero:,.2f}"
+    finish(ax, "table entries" if x == "cost" else x, y_label)
     return ax
+
+
+def _labelled(results: Any) -> Mapping[Any, Any]:
+    if isinstance(results, Result) or (isinstance(results, Mapping) and "trace" in results):
+        return {"": results}
+    if isinstance(results, Mapping):
+        return results
+    return {f"{i}: {r.method if isinstance(r, Result) else r['method']}": r for i, r in enumerate(results, 1)}
+
+
+def _trace(result: Any, x: str) -> tuple[np.ndarray, ...]:
+    """For each phase: the most of `x` so far, the upper and the lower bound or NaN, and the event."""
+    trace = result.trace if isinstance(result, Result) else result["trace"]
+    # The first interval is so wide that it would squeeze the rest out of sight.
+    trace = [phase for phase in trace if phase["event"] != FIRST_INTERVAL] or trace
+    numbers = np.array([[phase[key] for phase in trace] for key in (x, "upper", "lower")], float)
+    along, upper, lower = np.where(np.isfinite(numbers), numbers, np.nan)
+    return np.maximum.accumulate(along), upper, lower, np.array([phase["event"] for phase in trace])
 
 
 def marginals(result: Result, predicate: str | None = None, *, ax: Any = None) -> Any:
     """Bars for a few atoms and a histogram for many. A binary predicate or a factor graph gives an image."""
-    if (found := result.marginals) is None:
+    if result.marginals is None:
         raise InputError("this result has no marginals")
-    table, ax = found.to_pandas(predicate), _axes(ax)
+    table = result.marginals.to_pandas(predicate)
+    ax = _axes(ax)
     if table.ndim == 2:
         table = table.T if predicate is None else table
-        ax.figure.colorbar(
-            ax.imshow(table, vmin=0, vmax=1, aspect="auto", interpolation="nearest"), label="probability"
-        )
+        image = ax.imshow(table, vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+        ax.figure.colorbar(image, label="probability")
         ax.set(xlabel=table.columns.name, ylabel=table.index.name)
         _ticks(ax.xaxis, table.columns, rotation=90)
         _ticks(ax.yaxis, table.index)
@@ -113,9 +107,9 @@ def marginals(result: Result, predicate: str | None = None, *, ax: Any = None) -
     return ax
 
 
-def _ticks(axis: Any, labels: Iterable[Any], **style: Any) -> None:
-    if len(labels := list(map(str, labels))) <= _BARS:
-        axis.set_ticks(range(len(labels)), labels, parse_math=False, **style)
+def _ticks(axis: Any, labels: Collection[Any], **style: Any) -> None:
+    if len(labels) <= _BARS:
+        axis.set_ticks(range(len(labels)), list(map(str, labels)), parse_math=False, **style)
 
 
 def _tied(result: Result) -> Any:
@@ -140,35 +134,30 @@ def partition(result: Result, predicate: str, *, ax: Any = None) -> Any:
     if atoms is None or bound is None:
         raise InputError("only a run of GDD or WMB on a Markov logic network has a partition")
     theory = atoms.theory
-    rows, shape = instances(atoms, theory.whole(predicate)), theory.shape(predicate)
+    rows = instances(atoms, theory.whole(predicate))
+    shape = theory.shape(predicate)
     if len(shape) not in (1, 2):
         raise InputError(f"a partition is drawn for one or two arguments, and {predicate} has {len(shape)}")
-    unknown, node = atoms.relations[predicate].lookup(rows) == UNKNOWN, np.full(len(rows), np.nan)
+    unknown = atoms.relations[predicate].lookup(rows) == UNKNOWN
     variables = bound.named.variables(predicate, atoms.families[predicate].locate(rows[unknown])[0])
     first, label = classes(bound.node[variables])
-    ax, evidence = _axes(ax), np.zeros(shape)
+    ax = _axes(ax)
+    evidence = np.zeros(shape)
     if predicate in theory.soft_atoms:
         evidence[tuple(theory.soft_atoms[predicate].T)] = result._run.problem.model._log_odds[predicate]  # pyright: ignore
     # Classes that are neighbours in evidence get different colours.
-    node[unknown] = np.argsort(
-        np.argsort(np.bincount(label, evidence.ravel()[unknown]) / np.bincount(label))
-    )[label]
+    mean_evidence = np.bincount(label, evidence.ravel()[unknown]) / np.bincount(label)
+    rank = np.full(len(rows), np.nan)
+    rank[unknown] = np.argsort(np.argsort(mean_evidence))[label]
     style = {"cmap": "tab10", "vmin": -0.5, "vmax": 9.5}
     if len(shape) == 1:
         order = np.argsort(evidence, kind="stable")
-        ax.scatter(
-            range(len(order)),
-            evidence[order],
-            c=node[order] % 10,
-            s=10,
-            linewidths=0,
-            rasterized=True,
-            **style,
-        )
+        style |= {"s": 10, "linewidths": 0, "rasterized": True}
+        ax.scatter(range(len(order)), evidence[order], c=rank[order] % 10, **style)
         ax.set(xlabel="individuals, in order of evidence", ylabel="log-odds")
     else:
-        image = node.reshape(shape)
+        image = rank.reshape(shape)
         orders = (np.argsort(np.median(np.nan_to_num(image), axis), kind="stable") for axis in (1, 0))
         ax.imshow(image[np.ix_(*orders)] % 10, interpolation="nearest", **style)
-    ax.set_title(f"{predicate}: {len(first)} class{'es' * (len(first) != 1)}", parse_math=False)
+    ax.set_title(f"{predicate}: {len(first)} {'class' if len(first) == 1 else 'classes'}", parse_math=False)
     return ax

@@ -8,8 +8,7 @@ from typing import Any
 import click
 
 import lifted_jax.plot as plot
-from lifted_jax._cli.files import check_outputs, paths
-from lifted_jax._cli.options import model_options, note_semantics
+from lifted_jax._cli.options import check_outputs, model_options, note_semantics, paths, read_options
 from lifted_jax._cli.report import result_lines, summary
 from lifted_jax._cli.signals import handling
 from lifted_jax._files import replacing
@@ -32,6 +31,7 @@ from lifted_jax._solve.result import Result
 
 _SECONDS_TO_WRITE_AN_ATOM = 3e-6
 _SECONDS_TO_DRAW = 1.0
+_BOUND_HELP = "Also bound the probability of ATOM, or of VARIABLE=STATE."
 
 
 @click.command()
@@ -45,18 +45,10 @@ _SECONDS_TO_DRAW = 1.0
 @click.option("--schedule", type=click.Choice(SCHEDULES), help="wmb: when to split and when to join.")
 @click.option("--max-entries", type=int, help="Cap on the table entries of a structure.")
 @click.option("--split", type=click.Choice(RULES), help="Which classes to split.  [default: objective]")
-@click.option(
-    "--open", "-ow", "opened", multiple=True, metavar="P,Q", help="Unlisted atoms of these are unknown."
-)
+@click.option("--open", "-ow", multiple=True, metavar="P,Q", help="Unlisted atoms of these are unknown.")
 @click.option("--closed", "-cw", multiple=True, metavar="P,Q", help="Unlisted atoms of these are false.")
 @model_options
-@click.option(
-    "--bound",
-    "events",
-    multiple=True,
-    metavar="ATOM",
-    help="Also bound the probability of ATOM, or of VARIABLE=STATE.",
-)
+@click.option("--bound", "events", multiple=True, metavar="ATOM", help=_BOUND_HELP)
 @click.option("--json", "json_path", metavar="FILE", help="Write the whole result as JSON.")
 @click.option("-r", "result_path", metavar="FILE", help="Write an Alchemy or UAI result file.")
 @click.option("--plot", "plot_path", metavar="FILE", help="Draw the interval against time.")
@@ -70,21 +62,21 @@ def infer(**given: Any) -> None:
         model = _read(args, clock)
     options = {"split": args.split, "ibound": args.ibound, "schedule": args.schedule}
     chosen = args.method or any(value is not None for value in options.values())
-    method, limit = make_method(args.method or "auto", **options) if chosen else None, clock.limit
-    events = {
-        text.replace(" ", "") if '"' not in text else text: _event(text, model) for text in items(args.events)
-    }
-    clock.limit -= max(clock.remaining, 0) * len(events) / (len(events) + 1) if events else 0
+    method = make_method(args.method or "auto", **options) if chosen else None
+    events = {t if '"' in t else t.replace(" ", ""): _event(t, model) for t in items(args.events)}
+    limit = clock.limit
+    if events:  # the main run and each event have equal shares of the time
+        clock.limit -= max(clock.remaining, 0) * len(events) / (len(events) + 1)
     passed = {name: given[name] for name in ("task", "gap", "max_entries", "seed", "resume", "checkpoint")}
-    found = results(model, method, clock, **passed)
+    phases = results(model, method, clock, **passed)
     with progress_bar(clock, None) as show:
-        result, bounds = last(found, lambda result: show(f"[{result.lower:.3f}, {result.upper:.3f}]")), {}
+        result = last(phases, lambda result: show(f"[{result.lower:.3f}, {result.upper:.3f}]"))
+    bounds = {}
     for text, event in events.items():
-        seconds = (
-            0 if result.stop == "interrupted" else max(limit - clock.elapsed, 0) / (len(events) - len(bounds))
-        )
+        left = 0 if result.stop == "interrupted" else max(limit - clock.elapsed, 0)
+        share = left / (len(events) - len(bounds))
         bounds[text] = probability_bounds(
-            model, event, method, time_limit=seconds, gap=args.gap, seed=args.seed
+            model, event, method, time_limit=share, gap=args.gap, seed=args.seed
         )
     with handling(signal.SIG_IGN):
         _report(args, result, bounds)
@@ -92,26 +84,21 @@ def infer(**given: Any) -> None:
 
 
 def _read(args: SimpleNamespace, clock: Clock) -> Model:
-    """Checks the outputs first, and sets time aside for writing them."""
-    models, evidence = paths(args.models + args.inputs), paths(args.evidence)
+    """The model. This checks the outputs first, and sets time aside for writing them."""
+    models = paths(args.models + args.inputs)
+    evidence = paths(args.evidence)
     query = [*items(args.query), *(f"@{path}" for path in paths(args.query_files))]
     inputs = [*models, *evidence, *(item[1:] for item in query if item[0] == "@")]
     answers = [path for path in (args.json_path, args.result_path) if path is not None]
-    outputs = answers + [args.plot_path] * (args.plot_path is not None)
+    outputs = list(answers)
     if args.plot_path is not None:
+        outputs.append(args.plot_path)
         kind_of(args.plot_path)
         clock.limit -= min(_SECONDS_TO_DRAW, clock.limit / 2)
     check_outputs(outputs, [*inputs, *filter(None, [args.resume])])
-    check_outputs([args.checkpoint] * (args.checkpoint is not None), [*inputs, *outputs])
-    model = read(
-        models,
-        evidence,
-        query=query if args.query or query else None,
-        open=args.opened,
-        closed=args.closed,
-        semantics=args.semantics,
-        dialect=args.dialect,
-    )
+    if args.checkpoint is not None:
+        check_outputs([args.checkpoint], [*inputs, *outputs])
+    model = read(models, evidence, query=query if args.query or query else None, **read_options(args))
     if answers and isinstance(model, MLN):
         listed = sum(map(len, queried_atoms(Atoms(model._theory)).values()))
         clock.limit -= min(len(answers) * listed * _SECONDS_TO_WRITE_AN_ATOM, clock.limit / 2)

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
+import click
 import numpy as np
 
 from lifted_jax._errors import LimitError
@@ -25,66 +26,68 @@ _STOPS = {
 }
 
 
+def note(message: object) -> None:
+    click.echo(f"lifted-jax: {message}", err=True)
+
+
 def summary(result: Result) -> str:
-    value, model = _VALUES[result.task], result._run.problem.model
-    lines = [
-        f"{value} is in [{result.lower:.6f}, {result.upper:.6f}], width {result.upper - result.lower:.6g}"
-    ]
-    if result.exact:
-        lines = [f"{value} = {result.upper:.6f} (exact)"]
+    value = _VALUES[result.task]
+    model = result._run.problem.model
+    lower, upper = result.lower, result.upper
     if result.estimate is not None:
         lines = [f"{value} is about {result.estimate:.6f} (an estimate, not a bound)"]
+    elif result.exact:
+        lines = [f"{value} = {upper:.6f} (exact)"]
+    else:
+        lines = [f"{value} is in [{lower:.6f}, {upper:.6f}], width {upper - lower:.6g}"]
     if not result.exact and (result.upper_from or result.lower_from):
-        lines.append(
-            f"Upper bound from {result.upper_from or 'nothing'}, lower bound from {result.lower_from or 'nothing'}"
-        )
+        upper_from, lower_from = result.upper_from or "nothing", result.lower_from or "nothing"
+        lines.append(f"Upper bound from {upper_from}, lower bound from {lower_from}")
     stopped = f"{result.method} on {result.device} stopped after {result.seconds['total']:.1f} s"
     lines.append(f"{stopped}: {_STOPS[result.stop or '']}")
     if result._run.portfolio.unsettled and result.stop == "time_limit":
         lines.append("The messages had not converged.")
     if isinstance(model, MLN) and model.closed:
         lines.append(f"Closed predicates: {', '.join(model.closed)}")
-    lines += _missing(result)
-    if (answers := result.marginals if result.task == "sum" else result.assignment) is not None:
-        title = f"Marginals from {result.marginals_from}" if result.task == "sum" else "Assignment"
-        try:
-            count = len(answers)
-        except LimitError as error:
-            return "\n".join([*lines, f"Nothing is listed: {error}"])
-        more = f", the first {_SHOWN} of {count:,} (--json or -r writes all)" if count > _SHOWN else ""
-        lines += [f"{title}{more}:"] * (count > 0)
-        for name in itertools.islice(answers, _SHOWN):
-            shown = [f"{p:.4f}" if isinstance(p, float) else str(p) for p in np.ravel(answers[name]).tolist()]
-            lines.append(f"  {name} " + " ".join(shown[:_SHOWN]) + " ..." * (len(shown) > _SHOWN))
-    return "\n".join(lines)
+    return "\n".join([*lines, *_missing(result), *_listing(result)])
 
 
-def _missing(result: Result) -> list[str]:
+def _listing(result: Result) -> Iterator[str]:
+    """The first few marginals, or the start of the assignment."""
+    answers = result.marginals if result.task == "sum" else result.assignment
+    if answers is None:
+        return
+    try:
+        count = len(answers)
+    except LimitError as error:
+        yield f"Nothing is listed: {error}"
+        return
+    title = f"Marginals from {result.marginals_from}" if result.task == "sum" else "Assignment"
+    more = f", the first {_SHOWN} of {count:,} (--json or -r writes all)" if count > _SHOWN else ""
+    if count:
+        yield f"{title}{more}:"
+    for name in itertools.islice(answers, _SHOWN):
+        shown = [f"{p:.4f}" if isinstance(p, float) else str(p) for p in np.ravel(answers[name]).tolist()]
+        yield f"  {name} " + " ".join([*shown[:_SHOWN], "..."] if len(shown) > _SHOWN else shown)
+
+
+def _missing(result: Result) -> Iterator[str]:
     """Why a side has no bound, or a task no assignment."""
-    run = result._run
-    if math.isfinite(result.upper - result.lower) or not run.method.gives_bounds:
-        return (
-            []
-            if result.task == "sum" or result.assignment is not None
-            else ["No assignment was found in time."]
-        )
-    spent = ", ".join(
-        f"{name} {seconds:.1f} s" for name, seconds in result.seconds.items() if name != "total"
-    )
-    lines = [
-        f"There is no {'lower' if result.upper < math.inf else 'upper'} bound yet. The time went to: {spent}."
-    ]
-    if result.upper < math.inf and has_constraints(run.work.model):
-        lines.append("No assignment that satisfies the hard constraints was found.")
-    return lines
+    if math.isfinite(result.upper - result.lower) or not result._run.method.gives_bounds:
+        if result.task != "sum" and result.assignment is None:
+            yield "No assignment was found in time."
+        return
+    spent = [f"{name} {seconds:.1f} s" for name, seconds in result.seconds.items() if name != "total"]
+    side = "lower" if result.upper < math.inf else "upper"
+    yield f"There is no {side} bound yet. The time went to: {', '.join(spent)}."
+    if side == "lower" and has_constraints(result._run.work.model):
+        yield "No assignment that satisfies the hard constraints was found."
 
 
 def result_lines(result: Result) -> Iterator[str]:
     """Alchemy's atoms with their numbers; or UAI's PR, in log10, and MAR, or its MAP or MMAP."""
-    model, answers = (
-        result._run.problem.model,
-        result.marginals if result.task == "sum" else result.assignment,
-    )
+    model = result._run.problem.model
+    answers = result.marginals if result.task == "sum" else result.assignment
     if answers is None:
         return
     if not isinstance(model, FactorGraph):
@@ -94,9 +97,8 @@ def result_lines(result: Result) -> Iterator[str]:
     if result.task == "sum":
         value = result.upper if result.estimate is None else result.estimate
         yield f"PR\n{value / math.log(10):.12g}\nMAR\n{len(variables)}"
-        yield from (
-            f" {model.domain_sizes[v]} " + " ".join(f"{p:.8g}" for p in answers[v]) for v in variables
-        )
+        for variable in variables:
+            yield f" {model.domain_sizes[variable]} " + " ".join(f"{p:.8g}" for p in answers[variable])
     elif result.task == "map":
         yield f"MAP\n{len(variables)}" + "".join(f" {answers[v]}" for v in variables)
     else:

@@ -4,20 +4,19 @@ import contextlib
 
 import click
 
+from lifted_jax._cli.report import note
 from lifted_jax._errors import InputError
+
+_OUT_HELP = "The jobs that are finished there are not run again."
 
 
 @click.command()
 @click.argument("config", metavar="CONFIG.yaml")
 @click.argument("overrides", metavar="[KEY=VALUE]...", nargs=-1)
-@click.option(
-    "--out", required=True, metavar="DIR", help="The jobs that are finished there are not run again."
-)
+@click.option("--out", required=True, metavar="DIR", help=_OUT_HELP)
 @click.option("--workers", type=click.IntRange(1), help="Jobs at a time.  [default: one for each GPU, or 1]")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
-def sweep(
-    config: str, overrides: tuple[str, ...], out: str, workers: int | None, scheduler: str | None
-) -> None:
+def sweep(config: str, overrides: tuple, out: str, workers: int | None, scheduler: str | None) -> None:
     """Run a grid of jobs from a YAML file, and write results.csv and plot.png."""
     # The other commands start sooner without these.
     from lifted_jax._sweep.config import read_sweep
@@ -27,29 +26,26 @@ def sweep(
     if scheduler and workers:
         raise InputError("a cluster has its own workers; give --workers or --scheduler, not both")
     folder = Folder(out, read_sweep(config, overrides))
-    jobs, total, interrupted = folder.missing, len(folder.sweep.jobs), False
+    jobs = folder.missing
+    total = len(folder.sweep.jobs)
+    records = run_on_cluster(jobs, scheduler) if scheduler and jobs else run_here(jobs, workers)
+    interrupted = False
     try:
-        with contextlib.closing(
-            run_on_cluster(jobs, scheduler) if scheduler and jobs else run_here(jobs, workers)
-        ) as records:
+        with contextlib.closing(records):
             for name, record in records:
                 folder.add(name, record)
-                click.echo(
-                    f"[{len(folder.records)}/{total}] {name} {record['status']} {record.get('error', '')}".strip()
-                )
+                outcome = f"{record['status']} {record.get('error', '')}".strip()
+                click.echo(f"[{len(folder.records)}/{total}] {name} {outcome}")
     except KeyboardInterrupt:
         interrupted = True
     folder.write_table()
     try:
         folder.write_plot()
     except InputError as error:
-        click.echo(f"lifted-jax: no plot: {error}", err=True)
+        note(f"no plot: {error}")
     left = len(folder.missing)
     table = folder.path / "results.csv"
     click.echo(f"{total - left} of {total} jobs are done, {total - len(jobs)} of them earlier; see {table}")
     if left:
-        click.echo(
-            f"lifted-jax: {left} {'did not finish' if interrupted else 'failed'}; the same command runs them again",
-            err=True,
-        )
+        note(f"{left} {'did not finish' if interrupted else 'failed'}; the same command runs them again")
     click.get_current_context().exit(130 if interrupted else int(left == total))

@@ -20,6 +20,7 @@ _LEADING_JOIN = re.compile(r"\^|=>|<=>|v\s|v!|\{")
 
 
 def words(text: str) -> list[str]:
+    """The items of a comma-separated list. A comma in quotes does not split."""
     return _WORD.findall(text) if '"' in text else [word.strip() for word in text.split(",")]
 
 
@@ -29,9 +30,8 @@ def is_variable(word: str) -> bool:
 
 def check_constant(name: str) -> str:
     if not _WORD.fullmatch(name):
-        raise InputError(
-            f"the constant {shorten(name)} cannot be written in a file; use a word, or text in quotes"
-        )
+        cause = f"the constant {shorten(name)} cannot be written in a file; use a word, or text in quotes"
+        raise InputError(cause)
     return name
 
 
@@ -41,6 +41,7 @@ def other_spelling(constant: str) -> str:
 
 
 def unquoted(text: str) -> str:
+    """The text without its quoted constants, in which any sign may stand."""
     return _QUOTED.sub("", text) if '"' in text else text
 
 
@@ -54,9 +55,8 @@ def lines(source: Source) -> Iterator[tuple[int, str]]:
 
     def blank(match: re.Match[str]) -> str:
         if match[2] == "":
-            raise InputError(
-                "this /* comment is never closed with */", source.place(source.line_at(match.start()))
-            )
+            place = source.place(source.line_at(match.start()))
+            raise InputError("this /* comment is never closed with */", place)
         return match[1] or " " + "\n" * match[0].count("\n")
 
     text = _COMMENT.sub(blank, source.text) if "/" in source.text else source.text
@@ -67,23 +67,28 @@ def lines(source: Source) -> Iterator[tuple[int, str]]:
 
 def statements(source: Source) -> Iterator[tuple[int, str]]:
     """Lines, joined where a bracket is open or a connective stands at the break."""
-    first, parts, depth = 0, [], 0
+    parts: list[str] = []
+    first = depth = 0
     for number, line in lines(source):
         if parts and depth <= 0 and not parts[-1].endswith(_JOINS) and not _LEADING_JOIN.match(line):
             yield first, " ".join(parts)
-            parts, depth = [], 0
+            parts = []
+            depth = 0
         if not parts:
             first = number
         parts.append(line)
         bare = unquoted(line)
         depth += sum(map(bare.count, "({[")) - sum(map(bare.count, ")}]"))
     if depth > 0:
-        raise InputError(
-            f"syntax error: a bracket is never closed in {shorten(parts[0])}", source.place(first)
-        )
+        cause = f"syntax error: a bracket is never closed in {shorten(parts[0])}"
+        raise InputError(cause, source.place(first))
     if parts:
         yield first, " ".join(parts)
 
 
 def shorten(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"

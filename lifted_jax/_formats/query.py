@@ -5,16 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 
 from lifted_jax._errors import InputError
-from lifted_jax._formats.lexicon import (
-    NAME,
-    QUOTED,
-    WORDS,
-    is_variable,
-    lines,
-    other_spelling,
-    shorten,
-    words,
-)
+from lifted_jax._formats import lexicon
+from lifted_jax._formats.lexicon import NAME, QUOTED, WORDS, is_variable, other_spelling, shorten, words
 from lifted_jax._formats.source import Source
 from lifted_jax._models.logic import Atom, Term
 from lifted_jax._models.theory import Theory
@@ -38,31 +30,30 @@ def parse_atom(text: str, theory: Theory, place: str | None = None) -> Atom:
         raise InputError(f"undeclared predicate {name}; the model has {', '.join(theory.predicates)}", place)
     if not match[2] or theory.predicates[name].function:
         return theory.whole(name)
-    types, arguments = theory.predicates[name].types, words(match[2])
+    types = theory.predicates[name].types
+    arguments = words(match[2])
     if len(arguments) != len(types):
         raise InputError(f"wrong arity in {shorten(text)}: {name} takes ({', '.join(types)})", place)
     terms: list[Term] = []
     for kind, argument in zip(types, arguments, strict=True):
-        if argument not in theory.positions[kind] and other_spelling(argument) in theory.positions[kind]:
+        positions = theory.positions[kind]
+        if argument not in positions and other_spelling(argument) in positions:
             argument = other_spelling(argument)
-        if argument not in theory.positions[kind] and not is_variable(argument):
-            raise InputError(
-                f"{argument} in {shorten(text)} is no {kind} of the model or its evidence", place
-            )
-        terms.append(theory.positions[kind].get(argument, argument))
+        if argument not in positions and not is_variable(argument):
+            cause = f"{argument} in {shorten(text)} is no {kind} of the model or its evidence"
+            raise InputError(cause, place)
+        terms.append(positions.get(argument, argument))
     return Atom(name, tuple(terms))
 
 
 def parse_query(query: str | Iterable[str], theory: Theory) -> tuple[Atom, ...]:
+    """The distinct patterns of a query. `@FILE` stands for those in a file."""
     patterns = []
     for item in items(query):
         if item.startswith("@"):
             source = Source.load(item[1:])
-            patterns += [
-                parse_atom(t.lstrip("!?"), theory, source.place(n))
-                for n, text in lines(source)
-                for t in items(text)
-            ]
+            for line, text in lexicon.lines(source):
+                patterns += [parse_atom(t.lstrip("!?"), theory, source.place(line)) for t in items(text)]
         else:
             patterns.append(parse_atom(item, theory, "the query"))
     if not patterns:

@@ -17,13 +17,14 @@ Paths = PathLike | Iterable[PathLike]
 
 def _check_size(size: int, name: str) -> None:
     if size > _limits.UNPACKED_BYTES:
-        raise LimitError(
-            f"the file unpacks to over {_limits.UNPACKED_BYTES:,} bytes, which is the limit", name
-        )
+        cause = f"the file unpacks to over {_limits.UNPACKED_BYTES:,} bytes, which is the limit"
+        raise LimitError(cause, name)
 
 
 @dataclass(frozen=True)
 class Source:
+    """The text of a file, or of some of its lines."""
+
     name: str
     text: str
     numbers: tuple[int, ...] = ()  # of its lines in the file, if it is only a part
@@ -39,7 +40,8 @@ class Source:
         try:
             with open(path, "rb") as file:
                 _check_size(os.fstat(file.fileno()).st_size, name)
-                _check_size(len(data := file.read(_limits.UNPACKED_BYTES + 1)), name)
+                data = file.read(_limits.UNPACKED_BYTES + 1)
+                _check_size(len(data), name)
             if data.startswith(b"\x1f\x8b"):
                 with gzip.open(io.BytesIO(data)) as stream:
                     _check_size(stream.seek(_limits.UNPACKED_BYTES + 1), name)  # seeking keeps nothing

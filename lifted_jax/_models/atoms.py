@@ -95,11 +95,9 @@ class Atoms:
         self.theory = theory
         self.families: dict[str, Family] = {}
         self.end_key = 0
-        self.pinned, self.pinned_patterns = np.zeros(0, np.int64), tuple[Atom, ...]()
-        computed = {
-            name: Predicate(name, relation.types, place=relation.place)
-            for name, relation in theory.computed.items()
-        }
+        self.pinned = np.zeros(0, np.int64)  # the variables that marginal MAP maximises over
+        self.pinned_patterns: tuple[Atom, ...] = ()
+        computed = {name: Predicate(name, c.types, place=c.place) for name, c in theory.computed.items()}
         for name, predicate in {**theory.predicates, **computed}.items():
             self.families[name] = family = Family(predicate, theory.shape(name), self.end_key)
             self.end_key += family.count
@@ -132,17 +130,15 @@ class Atoms:
         if default == FALSE:
             possible = np.append(np.unique(keys[status != FALSE]) - family.first_key, -1)
             gap = int(np.argmax(possible != np.arange(len(possible))))
-            stuck = np.array([family.first_key + gap] * (gap < family.count), np.int64)
+            stuck = np.array([family.first_key + gap] if gap < family.count else [], np.int64)
         else:
             denied, count = np.unique(keys[status == FALSE], return_counts=True)
             stuck = denied[count == family.states][:1]
-        for atom in family.atoms(stuck, np.zeros_like(stuck)):
+        if len(stuck):
+            atom = self.theory.label(name, family.atoms(stuck, np.zeros_like(stuck))[0])
             advice = f"; {name} is closed, so list one or open it (--open {name})" if default == FALSE else ""
-            raise Contradiction(
-                f"contradictory evidence: {self.theory.label(name, atom)} and its rivals for the `!` "
-                f"argument are all false{advice}",
-                place,
-            )
+            cause = f"{atom} and its rivals for the `!` argument are all false{advice}"
+            raise Contradiction(f"contradictory evidence: {cause}", place)
         true = status == TRUE
         kept = ~np.isin(keys, keys[true])
         if default == FALSE:

@@ -37,7 +37,7 @@ def integer(constant: str, place: str) -> int:
 
 @dataclass(frozen=True)
 class Computed:
-    """It holds where `test` does or, for a `function`, where the last argument is the value of `test`."""
+    """A relation that holds where `test` does or, for a `function`, where the last argument is its value."""
 
     types: tuple[str, ...]
     test: Expression
@@ -57,20 +57,16 @@ class Computed:
         return value
 
     def true_atoms(self, domains: Mapping[str, Sequence[str]]) -> Ints:
-        """Their flat positions."""
-        numbers = [
-            np.array([integer(name, self.place) for name in domains[kind]], float) for kind in self.types
-        ]
-        inputs = numbers[: len(numbers) - self.function]
+        """The flat positions of the atoms that hold."""
+        numbers = [np.array([integer(c, self.place) for c in domains[kind]], float) for kind in self.types]
+        inputs = numbers[:-1] if self.function else numbers
         shape = tuple(map(len, inputs))
         if math.prod(shape) > _limits.GROUNDINGS:
-            raise LimitError(
-                f"this arithmetic has {math.prod(shape):.3g} cases, and the limit is {_limits.GROUNDINGS:,}",
-                self.place,
-            )
+            cause = f"this arithmetic has {math.prod(shape):.3g} cases"
+            raise LimitError(f"{cause}, and the limit is {_limits.GROUNDINGS:,}", self.place)
         values = np.broadcast_to(self._value(self.test, np.ix_(*inputs)), shape).ravel()
         if not self.function:
             return np.flatnonzero(values)
         order = np.argsort(numbers[-1])
-        found = find(numbers[-1][order], values)
-        return np.flatnonzero(found >= 0) * len(order) + order[found[found >= 0]]
+        rank = find(numbers[-1][order], values)
+        return np.flatnonzero(rank >= 0) * len(order) + order[rank[rank >= 0]]

@@ -1,4 +1,4 @@
-"""Factor graphs."""
+"""Factor graphs: discrete variables, log tables over them, and observed states."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,11 +26,10 @@ class Factors(Record):
             raise InputError(f"scopes needs a row of variables for each factor, not shape {scopes.shape}")
         count, arity = scopes.shape
         if tables.ndim != arity and (tables.ndim != arity + 1 or len(tables) != count):
-            raise InputError(
-                f"{count} scopes of {arity} variables need one table with {arity} axes, or {count} such "
-                f"tables, not shape {tables.shape}"
-            )
-        self.log_tables, self._scopes = tables, Frozen(scopes)
+            needed = f"one table with {arity} axes, or {count} such tables"
+            raise InputError(f"{count} scopes of {arity} variables need {needed}, not shape {tables.shape}")
+        self.log_tables = tables
+        self._scopes = Frozen(scopes)
 
     @property
     def scopes(self) -> Ints:
@@ -47,8 +46,7 @@ class Factors(Record):
     @property
     def _rows(self) -> Floats:
         """Each table, flattened: one for each factor, or one that they share."""
-        rows = np.reshape(self.log_tables, (-1, math.prod(self._shape)))
-        return rows[: self._count]
+        return np.reshape(self.log_tables, (-1, math.prod(self._shape)))[: self._count]
 
 
 class Cardinality(Record):
@@ -58,14 +56,15 @@ class Cardinality(Record):
     _scopes: Frozen
 
     def __init__(self, scope: Any, log_values: Any) -> None:
-        scope, values = as_indices(scope, "scope"), as_values(log_values, "log_values", zeros=True)
+        scope = as_indices(scope, "scope")
+        values = as_values(log_values, "log_values", zeros=True)
         if scope.ndim != 1 or len(np.unique(scope)) < max(len(scope), 1):
             raise InputError("the scope of a cardinality factor must be a list of distinct variables")
         if values.shape != (len(scope) + 1,):
-            raise InputError(
-                f"{len(scope)} variables need {len(scope) + 1} log_values, not shape {values.shape}"
-            )
-        self.log_values, self._scopes = values, Frozen(scope)
+            cause = f"{len(scope)} variables need {len(scope) + 1} log_values, not shape {values.shape}"
+            raise InputError(cause)
+        self.log_values = values
+        self._scopes = Frozen(scope)
 
     @property
     def scope(self) -> Ints:
@@ -97,22 +96,21 @@ class FactorGraph(Record):
         sizes = as_indices(domain_sizes, "domain_sizes")
         if sizes.ndim != 1 or (sizes < 1).any():
             raise InputError("domain_sizes must be a list of positive integers")
-        self.factors, self._sizes = tuple(factors), Frozen(sizes)
+        self.factors = tuple(factors)
+        self._sizes = Frozen(sizes)
         for number, group in enumerate(self.factors):
             if not isinstance(group, Factors | Cardinality):
-                raise InputError(
-                    f"factors must be a list of Factors and Cardinality, not of {type(group).__name__}"
-                )
+                cause = f"factors must be a list of Factors and Cardinality, not of {type(group).__name__}"
+                raise InputError(cause)
             _check_variables(group._scopes.array, len(sizes), f"group {number} of the factors")
             if isinstance(group, Cardinality):
                 if (sizes[group.scope] != 2).any():
                     raise InputError(f"the cardinality factor at {number} needs variables with two states")
                 continue
-            for scope in group.scopes[(sizes[group.scopes] != np.array(group._shape, int)).any(1)][:1]:
-                raise InputError(
-                    f"variables {scope.tolist()} have {sizes[scope].tolist()} states, but their table in "
-                    f"group {number} has shape {group._shape}"
-                )
+            misfits = group.scopes[(sizes[group.scopes] != np.array(group._shape, int)).any(1)]
+            if len(misfits):
+                cause = f"variables {misfits[0].tolist()} have {sizes[misfits[0]].tolist()} states"
+                raise InputError(f"{cause}, but their table in group {number} has shape {group._shape}")
         self._observed = _observe(np.full(len(sizes), -1), sizes, evidence or {})
         listed = as_indices([] if query is None else list(dict.fromkeys(query)), "the query")
         _check_variables(listed, len(sizes), "the query")
@@ -130,7 +128,8 @@ class FactorGraph(Record):
     def with_tables(self, tables: Sequence[Any]) -> Self:
         """Replaces `tables` by arrays of the same shapes."""
         new = [as_values(table, "log_tables", zeros=True) for table in tables]
-        shapes, given = [table.shape for table in self.tables], [table.shape for table in new]
+        shapes = [table.shape for table in self.tables]
+        given = [table.shape for table in new]
         if shapes != given:
             raise InputError(f"the graph needs a list of tables with shapes {shapes}, not {given}")
         factors = [
@@ -148,37 +147,36 @@ class FactorGraph(Record):
         return list(self.tables)
 
     def _repr_html_(self) -> str:
-        rows = (
-            (len(f.scopes), f"tables of shape {f._shape}")
-            if isinstance(f, Factors)
-            else (1, f"count of {len(f.scope)} variables")
-            for f in self.factors
-        )
-        return _tables.table(repr(self), rows, len(self.factors))
+        def describe(group: Factors | Cardinality) -> str:
+            if isinstance(group, Factors):
+                return f"tables of shape {group._shape}"
+            return f"count of {len(group.scope)} variables"
+
+        return _tables.table(repr(self), ((f._count, describe(f)) for f in self.factors), len(self.factors))
 
     def __repr__(self) -> str:
-        factors, observed = (
-            sum(len(f.scopes) if isinstance(f, Factors) else 1 for f in self.factors),
-            (self._observed.array >= 0).sum(),
-        )
+        factors = sum(group._count for group in self.factors)
+        observed = (self._observed.array >= 0).sum()
         return f"FactorGraph({len(self.domain_sizes)} variables; {factors} factors; {observed} observed)"
 
 
 def _check_variables(variables: Ints, count: int, what: str) -> None:
-    for variable in variables[(variables < 0) | (variables >= count)][:1]:
-        raise InputError(f"{what} names variable {variable}, but the variables are 0 to {count - 1}")
+    wrong = variables[(variables < 0) | (variables >= count)]
+    if len(wrong):
+        raise InputError(f"{what} names variable {wrong[0]}, but the variables are 0 to {count - 1}")
 
 
 def _observe(observed: Ints, sizes: Ints, evidence: Mapping[int, int]) -> Frozen:
     variables = as_indices(list(evidence), "observed variables")
     states = as_indices(list(evidence.values()), "observed states")
     _check_variables(variables, len(sizes), "the evidence")
-    for i in np.flatnonzero((states < 0) | (states >= sizes[variables]))[:1]:
-        raise InputError(
-            f"variable {variables[i]} has states 0 to {sizes[variables[i]] - 1}, not {states[i]}"
-        )
-    for variable in variables[(observed[variables] >= 0) & (observed[variables] != states)][:1]:
-        raise InputError(f"contradictory evidence: variable {variable} is observed in two states")
+    wrong = (states < 0) | (states >= sizes[variables])
+    if wrong.any():
+        variable, state = variables[wrong][0], states[wrong][0]
+        raise InputError(f"variable {variable} has states 0 to {sizes[variable] - 1}, not {state}")
+    clashing = variables[(observed[variables] >= 0) & (observed[variables] != states)]
+    if len(clashing):
+        raise InputError(f"contradictory evidence: variable {clashing[0]} is observed in two states")
     observed = observed.copy()
     observed[variables] = states
     return Frozen(observed)

@@ -103,10 +103,12 @@ def map_atoms(tree: Tree, change: Callable[[Atom], Tree]) -> Tree:
 
 
 def assign(tree: Tree, truth: Mapping[Atom, Tree]) -> Tree:
+    """The tree with some of its atoms replaced, as by their truth values."""
     return map_atoms(tree, lambda atom: truth.get(atom, atom))
 
 
 def substitute(tree: Tree, terms: Mapping[str, Term]) -> Tree:
+    """The tree with some of its variables replaced by terms."""
     if isinstance(tree, Atom):
         return Atom(tree.predicate, tuple([terms.get(t, t) if isinstance(t, str) else t for t in tree.terms]))
     if isinstance(tree, Not):

@@ -1,5 +1,6 @@
 """Markov logic networks."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -45,14 +46,14 @@ class MLN(Record):
             )
         theory = self._theory
         if any(rule.weight is None for rule in theory.rules):
-            theory = replace(
-                theory, rules=tuple(replace(rule, weight=rule.weight or 0.0) for rule in theory.rules)
-            )
+            rules = tuple(replace(rule, weight=rule.weight or 0.0) for rule in theory.rules)
+            theory = replace(theory, rules=rules)
         return self._with(weights=weights, _theory=theory)
 
     def with_soft_evidence(self, predicate: str, log_odds: Any) -> Self:
         """Replaces a predicate's soft evidence by an array with an axis for each argument."""
-        theory, shape = self._theory, self._theory.shape(self._theory.predicate(predicate).name)
+        theory = self._theory
+        shape = theory.shape(theory.predicate(predicate).name)
         log_odds = as_values(log_odds, "soft evidence")
         if log_odds.shape != shape:
             raise InputError(f"soft evidence on {predicate} needs shape {shape}, not {log_odds.shape}")
@@ -90,16 +91,16 @@ class MLN(Record):
     def _parts(self) -> list[Values]:
         """The real numbers that potentials are made of: weights, soft evidence, and one constant."""
         soft = [self._log_odds[name] for name in sorted(self._log_odds)]
-        weights, shares = self.weights, np.array(self._theory.shares, np.int64)
+        weights = self.weights
+        shares = np.array(self._theory.shares, np.int64)
         if len(shares):
             weights = (weights / shares)[np.repeat(np.arange(len(shares)), shares)]
         return [weights, *soft, np.float64(sum(self._theory.soft_offsets.values()))]
 
     def _repr_html_(self) -> str:
-        weights, formulas = iter(np.asarray(self.weights).tolist()), self._theory.written
-        return table(
-            repr(self), (("hard" if f.hard else next(weights), f.text) for f in formulas), len(formulas)
-        )
+        weights = iter(np.asarray(self.weights).tolist())
+        rows = (("hard" if formula.hard else next(weights), formula.text) for formula in self._theory.written)
+        return table(repr(self), rows, len(self._theory.written))
 
     def __repr__(self) -> str:
         theory = self._theory
@@ -110,7 +111,8 @@ class MLN(Record):
 
 def _rows(theory: Theory, predicate: str, given: Any) -> tuple[Theory, Ints]:
     """Atoms as rows of positions, and the theory with any constants that they add."""
-    types, shape = theory.predicates[predicate].types, theory.shape(predicate)
+    types = theory.predicates[predicate].types
+    shape = theory.shape(predicate)
     wrong_shape = InputError(f"evidence on {predicate} needs rows of {len(types)} constants")
     try:
         given = np.asarray(given)
@@ -126,15 +128,10 @@ def _rows(theory: Theory, predicate: str, given: Any) -> tuple[Theory, Ints]:
         raise wrong_shape
     if given.dtype.kind in "UO":
         positions = {kind: dict(theory.positions[kind]) for kind in types}
-        found = [
-            [
-                positions[kind].setdefault(str(name), len(positions[kind]))
-                for kind, name in zip(types, row, strict=True)
-            ]
-            for row in given.tolist()
-        ]
+        named = zip(itertools.cycle(types), map(str, given.ravel().tolist()))
+        flat = [positions[kind].setdefault(name, len(positions[kind])) for kind, name in named]
         domains = {**theory.domains, **{kind: tuple(names) for kind, names in positions.items()}}
-        return replace(theory, domains=domains), np.array(found, np.int64).reshape(given.shape)
+        return replace(theory, domains=domains), np.array(flat, np.int64).reshape(given.shape)
     rows = as_indices(given, f"evidence on {predicate}")
     if ((rows < 0) | (rows >= np.array(shape, np.int64))).any():
         raise InputError(f"evidence on {predicate} has a position outside its domains, of sizes {shape}")

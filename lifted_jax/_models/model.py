@@ -36,10 +36,10 @@ def shape_of(model: Model) -> Any:
 def check_model(model: Any, *, weighted: bool = True) -> None:
     if not isinstance(model, Model):
         raise InputError(f"the model must be an MLN or a FactorGraph, not {type(model).__name__}; see read()")
-    for rule in model._theory.rules if weighted and isinstance(model, MLN) else ():
-        if rule.weight is None:
-            advice = "put a weight before it or, if it is hard, a period after it; or use lifted-jax learn"
-            raise InputError(f"the formula {rule.text!r} has no weight; {advice}", rule.place)
+    rules = model._theory.rules if weighted and isinstance(model, MLN) else ()
+    if rule := next((rule for rule in rules if rule.weight is None), None):
+        advice = "put a weight before it or, if it is hard, a period after it; or use lifted-jax learn"
+        raise InputError(f"the formula {rule.text!r} has no weight; {advice}", rule.place)
 
 
 def value_count(model: Model) -> int:

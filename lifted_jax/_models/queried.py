@@ -14,30 +14,26 @@ from lifted_jax._models.logic import Atom
 from lifted_jax._models.theory import UNKNOWN
 
 
-def _check_listable(count: int, what: str) -> None:
-    if count > _limits.LISTED_ATOMS:
-        raise LimitError(
-            f"{what} has {count:.3g} atoms, and at most {_limits.LISTED_ATOMS:,} can be listed; ask for other "
-            "predicates or for single atoms (-q)"
-        )
-
-
 def free_shape(atoms: Atoms, pattern: Atom) -> tuple[int, ...]:
+    """The domain size of each of a pattern's variables."""
     shape = atoms.families[pattern.predicate].shape
     return tuple(shape[pattern.terms.index(name)] for name in logic.free_variables(pattern))
 
 
 def instances(atoms: Atoms, pattern: Atom) -> Ints:
+    """The ground atoms that match a pattern, as a row of constants each."""
     shape = free_shape(atoms, pattern)
-    _check_listable(math.prod(shape), pattern.predicate)
-    values = dict(zip(logic.free_variables(pattern), grid(shape).T, strict=True))
     count = math.prod(shape)
+    if count > _limits.LISTED_ATOMS:
+        cause = f"has {count:.3g} atoms, and at most {_limits.LISTED_ATOMS:,} can be listed"
+        raise LimitError(f"{pattern.predicate} {cause}; ask for other predicates or for single atoms (-q)")
+    values = dict(zip(logic.free_variables(pattern), grid(shape).T, strict=True))
     return columns([values[t] if isinstance(t, str) else np.full(count, t) for t in pattern.terms], count)
 
 
 def queried_atoms(atoms: Atoms, patterns: Iterable[Atom] | None = None) -> dict[str, Ints]:
     """The atoms that are queried and are not evidence."""
-    found: dict[str, list[Ints]] = {}
+    matches: dict[str, list[Ints]] = {}
     for pattern in atoms.theory.reported if patterns is None else patterns:
         relation = atoms.relations[pattern.predicate]
         if relation.default == UNKNOWN or not logic.free_variables(pattern):
@@ -46,15 +42,15 @@ def queried_atoms(atoms: Atoms, patterns: Iterable[Atom] | None = None) -> dict[
         else:
             rows = atoms.unknown(pattern.predicate)
             for axis, term in enumerate(pattern.terms):
-                rows = rows[
-                    rows[:, axis] == (rows[:, pattern.terms.index(term)] if isinstance(term, str) else term)
-                ]
-        found.setdefault(pattern.predicate, []).append(rows)
-    merged = {name: np.concatenate(parts) for name, parts in found.items()}
+                wanted = rows[:, pattern.terms.index(term)] if isinstance(term, str) else term
+                rows = rows[rows[:, axis] == wanted]
+        matches.setdefault(pattern.predicate, []).append(rows)
+    merged = {name: np.concatenate(parts) for name, parts in matches.items()}
     return {name: rows[classes(rows)[0]] for name, rows in merged.items()}
 
 
 def is_whole(pattern: Atom) -> bool:
+    """Whether a pattern matches every atom of its predicate."""
     return len(logic.free_variables(pattern)) == len(pattern.terms)
 
 
@@ -64,9 +60,8 @@ def pin(atoms: Atoms, patterns: Iterable[Atom]) -> Atoms:
     for pattern in atoms.pinned_patterns:
         terms = [pattern.terms[axis] for axis in atoms.families[pattern.predicate].predicate.exclusive]
         if any(not isinstance(term, str) or pattern.terms.count(term) > 1 for term in terms):
-            raise InputError(
-                f"marginal MAP needs all values of the `!` argument of {pattern.predicate}; put a variable there"
-            )
-    found = queried_atoms(atoms, atoms.pinned_patterns)
-    atoms.pinned = np.unique(join(atoms.families[name].locate(rows)[0] for name, rows in found.items()))
+            cause = f"marginal MAP needs all values of the `!` argument of {pattern.predicate}"
+            raise InputError(f"{cause}; put a variable there")
+    matches = queried_atoms(atoms, atoms.pinned_patterns)
+    atoms.pinned = np.unique(join(atoms.families[name].locate(rows)[0] for name, rows in matches.items()))
     return atoms

@@ -29,15 +29,20 @@ class Predicate:
 
 @dataclass(frozen=True)
 class Formula:
+    """A formula on typed variables and numbered constants."""
+
     tree: Tree
     types: Mapping[str, str]  # of its variables, free and bound
     hard: bool
     text: str = field(repr=False)
     place: str = field(repr=False)
-    computed: tuple[Computed, ...] = field(
-        default=(), repr=False
-    )  # each is the predicate that its repr names
+    computed: tuple[Computed, ...] = field(default=(), repr=False)  # each is the predicate named by its repr
     fixed: bool = field(default=False, repr=False)  # whether learning leaves its weight alone
+
+    @property
+    def free(self) -> set[str]:
+        """Its free variables, even those that were simplified away. A bound one has a space in its name."""
+        return {name for name in self.types if " " not in name}
 
 
 @dataclass(frozen=True)
@@ -65,18 +70,17 @@ def first_clash(predicate: Predicate, atoms: Ints, status: Ints) -> tuple[int, i
     decided = np.flatnonzero(status != UNKNOWN)
     first, label = classes(atoms[decided])
     earlier = decided[first[label]]
-    for row in np.flatnonzero(status[decided] != status[earlier])[:1]:
-        return int(earlier[row]), int(decided[row]), "an atom cannot be both true and false"
+    differs = status[decided] != status[earlier]
+    if differs.any():
+        return int(earlier[differs][0]), int(decided[differs][0]), "an atom cannot be both true and false"
     if predicate.exclusive or predicate.function:
         true = np.flatnonzero(status == TRUE)
         first, label = classes(np.delete(atoms[true], predicate.exclusive or -1, axis=1))
         earlier = true[first[label]]
-        for row in np.flatnonzero((atoms[true] != atoms[earlier]).any(1))[:1]:
-            return (
-                int(earlier[row]),
-                int(true[row]),
-                f"a {'function' if predicate.function else '`!` argument'} takes one value",
-            )
+        differs = (atoms[true] != atoms[earlier]).any(1)
+        if differs.any():
+            noun = "function" if predicate.function else "`!` argument"
+            return int(earlier[differs][0]), int(true[differs][0]), f"a {noun} takes one value"
     return None
 
 
@@ -111,6 +115,7 @@ class Theory:
 
     @property
     def written(self) -> tuple[Formula, ...]:
+        """The formulas before any was split into clauses."""
         return self.unsplit or self.formulas
 
     @cached_property
@@ -123,20 +128,18 @@ class Theory:
         return self.predicates[name]
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return tuple(
-            len(self.domains[kind])
-            for kind in (self.computed.get(name) or self.predicates.get(name) or self.predicate(name)).types
-        )
+        relation = self.computed.get(name) or self.predicates.get(name) or self.predicate(name)
+        return tuple(len(self.domains[kind]) for kind in relation.types)
 
     def size(self, name: str) -> int:
         return math.prod(self.shape(name))
 
     def groundings(self, formula: Formula) -> int:
-        """Bound variables are named apart with a space. A free one counts even if it was simplified away."""
-        return math.prod(len(self.domains[kind]) for name, kind in formula.types.items() if " " not in name)
+        """The number of ways to give constants to a formula's free variables."""
+        return math.prod(len(self.domains[formula.types[name]]) for name in formula.free)
 
     def assignments(self, formula: Formula) -> int:
-        """Of constants to all its variables, the bound ones too."""
+        """The number of ways to give constants to all of a formula's variables, the bound ones too."""
         return math.prod(len(self.domains[kind]) for kind in formula.types.values())
 
     def label(self, name: str, constants: Ints) -> str:
@@ -165,11 +168,10 @@ class Theory:
         """Patterns for the atoms that a result lists."""
         if self.query is not None:
             return self.query
-        return tuple(
-            self.whole(name) for name, predicate in self.predicates.items() if not predicate.function
-        )
+        return tuple(self.whole(name) for name in self.predicates if not self.predicates[name].function)
 
     def whole(self, name: str) -> Atom:
+        """The pattern that matches every atom of a predicate."""
         return Atom(name, tuple(f"x{i}" for i in range(len(self.predicate(name).types))))
 
     @cached_property
@@ -177,9 +179,8 @@ class Theory:
         """Equal for models that one structure serves."""
         sizes = {kind: len(names) for kind, names in self.domains.items()}
         numbers = [self.domains[kind] for relation in self.computed.values() for kind in relation.types]
-        digest = hashlib.blake2b(
-            repr((sizes, numbers, self.predicates, self.formulas, self.shares, self.closed)).encode()
-        )
+        structure = sizes, numbers, self.predicates, self.formulas, self.shares, self.closed
+        digest = hashlib.blake2b(repr(structure).encode())
         for name in self.predicates:
             facts = self.facts.get(name)
             for array in (facts and facts.atoms, facts and facts.status, self.soft_atoms.get(name)):

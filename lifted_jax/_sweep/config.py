@@ -1,5 +1,6 @@
 """From a YAML file and overrides to checked jobs. Every setting has a dotted name, however the file nests it."""
 
+import contextlib
 import difflib
 import hashlib
 import inspect
@@ -7,7 +8,7 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -45,6 +46,7 @@ _TYPES: dict[str, Any] = {
     "seed": int,
 }
 _PLOT = ("plot.x", "plot.y", "plot.panels", "plot.title")
+_SECTIONS = ("model", "model.options", "method", "plot", "grid")
 _OPTIONS = "model.options."
 MEASURES = ("upper", "lower", "width", "estimate", "seconds", "cost")
 
@@ -57,6 +59,7 @@ class Sweep:
 
 
 def under(settings: Settings, prefix: str) -> Settings:
+    """The settings whose names have this prefix, without it."""
     return {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
 
 
@@ -69,41 +72,32 @@ def _yaml(text: str, name: str) -> Any:
     try:
         return yaml.safe_load(text)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
-        mark, cause = (
-            getattr(error, "problem_mark", None),
-            getattr(error, "problem", None) or type(error).__name__,
-        )
-        raise InputError(
-            f"this is not valid YAML: {cause}", f"{name}:{mark.line + 1}" if mark else name
-        ) from None
+        cause = getattr(error, "problem", None) or type(error).__name__
+        mark = getattr(error, "problem_mark", None)
+        place = f"{name}:{mark.line + 1}" if mark else name
+        raise InputError(f"this is not valid YAML: {cause}", place) from None
 
 
 def _flat(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings under their dotted names."""
     if not isinstance(tree, dict):
         raise InputError("expected settings of the form `key: value`")
     for key, value in tree.items():
         key = f"{prefix}{key}"
-        if isinstance(value, dict) and key.removeprefix("grid.") in (
-            "model",
-            "model.options",
-            "method",
-            "plot",
-            "grid",
-        ):
+        if isinstance(value, dict) and key.removeprefix("grid.") in _SECTIONS:
             yield from _flat(value, f"{key}.") if key.count("grid") < 2 else [(key, value)]
         else:
             yield (f"{key}.name" if key.removeprefix("grid.") == "method" else key), value
 
 
-def _unknown(key: str, known: Iterable[str]) -> InputError:
-    near = difflib.get_close_matches(key, known := list(known), 1)
-    return InputError(
-        f"unknown key {key!r}; "
-        + (f"did you mean {near[0]}?" if near else f"the keys are {', '.join(known)}")
-    )
+def _unknown(key: str, known: Collection[str]) -> InputError:
+    near = difflib.get_close_matches(key, known, 1)
+    advice = f"did you mean {near[0]}?" if near else f"the keys are {', '.join(known)}"
+    return InputError(f"unknown key {key!r}; {advice}")
 
 
 def _typed(key: str, value: Any, kind: Any) -> Any:
+    """The value as `kind`, which is a type or a list of choices."""
     if isinstance(kind, list | tuple):
         if not isinstance(value, str) or value not in kind:
             raise InputError(f"{key} must be one of {', '.join(kind)}")
@@ -115,49 +109,41 @@ def _typed(key: str, value: Any, kind: Any) -> Any:
     elif kind is str and isinstance(value, str):
         return value
     elif kind is not str and isinstance(value, str | int | float) and not isinstance(value, bool):
-        try:  # YAML reads 1e-3 as text
-            if math.isfinite(number := float(value)) and kind(number) == number:
+        with contextlib.suppress(ValueError, OverflowError):
+            number = float(value)  # YAML reads 1e-3 as text
+            if math.isfinite(number) and kind(number) == number:
                 return kind(value if isinstance(value, int) else number)
-        except (ValueError, OverflowError):
-            pass
     noun = {list: "a name or a list of names", str: "text", int: "an integer", float: "a number"}[kind]
-    raise InputError(f"{key} must be {noun}" + "; several values go under `grid`" * isinstance(value, list))
+    advice = "; several values go under `grid`" if isinstance(value, list) else ""
+    raise InputError(f"{key} must be {noun}{advice}")
 
 
 def _checked(given: Settings, folder: str) -> Settings:
+    """One job's settings, with defaults, types and absolute paths."""
     types = dict(_TYPES)
-    if (example := given.get("model.example")) is not None:
-        parameters = inspect.signature(
-            getattr(examples, _typed("model.example", example, examples.__all__))
-        ).parameters
-        types |= {_OPTIONS + name: parameter.annotation for name, parameter in parameters.items()}
+    example = given.get("model.example")
+    if example is not None:
+        signature = inspect.signature(getattr(examples, _typed("model.example", example, examples.__all__)))
+        types |= {_OPTIONS + name: parameter.annotation for name, parameter in signature.parameters.items()}
     for key in sorted(given.keys() - types.keys()):
         if given[key] is not None or not key.startswith(_OPTIONS):
             raise _unknown(key, types)
-    job = _DEFAULTS | {
-        key: _typed(key, value, types[key]) for key, value in given.items() if value is not None
-    }
+    job = _DEFAULTS | {key: _typed(key, given[key], types[key]) for key in given if given[key] is not None}
     folder = os.path.join(folder, job.pop("model.folder", ""))
-    of_files = {
-        key for key in job if key.startswith("model.") and not key.startswith(("model.example", _OPTIONS))
-    }
-    if (example is None) == (not job.get("model.files")) or (example and of_files):
-        raise InputError(
-            "give either model.example with its options, or model.files with their evidence and query"
-        )
-    for key in ("time_limit", "gap", "seed", "max_entries"):
-        check_number(key, job.get(key, 1), 1 * (key == "max_entries"))
+    for_files = any(not key.startswith(("example", "options.")) for key in under(job, "model."))
+    if (example is None) == (not job.get("model.files")) or (example and for_files):
+        advice = "give either model.example with its options, or model.files with their evidence and query"
+        raise InputError(advice)
+    for key, least in {"time_limit": 0, "gap": 0, "seed": 0, "max_entries": 1}.items():
+        check_number(key, job.get(key, 1), least)
     method_of(job)
-    job |= {
-        key: [os.path.abspath(os.path.join(folder, path)) for path in job[key]]
-        for key in _PATHS
-        if key in job
-    }
+
+    def locate(path: str) -> str:
+        return os.path.abspath(os.path.join(folder, path))
+
+    job |= {key: list(map(locate, job[key])) for key in _PATHS if key in job}
     if "model.query" in job:
-        job["model.query"] = [
-            "@" + os.path.abspath(os.path.join(folder, q[1:])) if q[0] == "@" else q
-            for q in job["model.query"]
-        ]
+        job["model.query"] = ["@" + locate(q[1:]) if q[0] == "@" else q for q in job["model.query"]]
     return dict(sorted(job.items()))
 
 
@@ -173,9 +159,9 @@ def read_sweep(path: str, overrides: Iterable[str]) -> Sweep:
         key, equals, value = text.partition("=")
         if not equals:
             raise InputError(f"an override has the form KEY=VALUE, as in time_limit=30, not {text!r}")
-        for name, found in _flat({key.strip(): _yaml(value, key)}):
-            located = name.removeprefix("grid.") in (*_PATHS, "model.folder")
-            changes[name] = _absolute(found) if located else found
+        for name, setting in _flat({key.strip(): _yaml(value, key)}):
+            is_path = name.removeprefix("grid.") in (*_PATHS, "model.folder")
+            changes[name] = _absolute(setting) if is_path else setting
     try:
         return _expand(dict(_flat(tree)), changes, os.path.dirname(path))
     except InputError as error:
@@ -190,20 +176,22 @@ def _absolute(paths: Any, depth: int = 2) -> Any:
 
 def _expand(settings: Settings, changes: Settings, folder: str) -> Sweep:
     """Each entry of `list` is crossed with the grid. An override outranks both."""
-    settings = {
-        key: value for key, value in settings.items() if key.removeprefix("grid.") not in changes
-    } | changes
-    cases, grid = settings.pop("list", None) or [{}], under(settings, "grid.")
+    settings = {key: settings[key] for key in settings if key.removeprefix("grid.") not in changes} | changes
+    cases = settings.pop("list", None) or [{}]
+    grid = under(settings, "grid.")
     plot = {key: value for key, value in settings.items() if key in _PLOT}
     base = {key: value for key, value in settings.items() if not key.startswith("grid.") and key not in _PLOT}
-    for key in (key for key in base if key.startswith("plot")):
-        raise _unknown(key, _PLOT)
+    if strays := [key for key in base if key.startswith("plot")]:
+        raise _unknown(strays[0], _PLOT)
     for key, values in {"list": cases, **grid}.items():
         if not isinstance(values, list) or not values:
             raise InputError(f"{key if key == 'list' else f'grid.{key}'} needs a list of values")
-    if (count := len(cases) * math.prod(map(len, grid.values()))) > _limits.JOBS:
+    count = len(cases) * math.prod(map(len, grid.values()))
+    if count > _limits.JOBS:
         raise LimitError(f"the sweep has {count:,} jobs, and the limit is {_limits.JOBS:,}")
-    forced, jobs, content = {key: base[key] for key in changes if key in base}, {}, cache(_content)
+    forced = {key: base[key] for key in changes if key in base}
+    content = cache(_content)
+    jobs = {}
     for case, *values in itertools.product(cases, *grid.values()):
         job = _checked(base | dict(_flat(case)) | dict(zip(grid, values, strict=True)) | forced, folder)
         identity = job | {key: [(content(p), is_log(p)) for p in job[key]] for key in _PATHS if key in job}
@@ -218,8 +206,5 @@ def _expand(settings: Settings, changes: Settings, folder: str) -> Sweep:
     _typed("plot.x", plot["plot.x"], ["seconds", "cost", *keys])
     _typed("plot.y", plot["plot.y"], ("upper", "width") if plot["plot.x"] in MEASURES else MEASURES)
     _typed("plot.title", plot["plot.title"], str)
-    return Sweep(
-        jobs,
-        [key for key in keys if len({str(job.get(key)) for job in jobs.values()}) > 1],
-        under(plot, "plot."),
-    )
+    varied = [key for key in keys if len({str(job.get(key)) for job in jobs.values()}) > 1]
+    return Sweep(jobs, varied, under(plot, "plot."))

@@ -20,7 +20,8 @@ _LISTED = 100_000  # a record has no marginals or assignment for a larger query
 
 
 def run(job: Settings) -> Settings:
-    clock, source = Clock(job["time_limit"], IMPORTED), under(job, "model.")
+    clock = Clock(job["time_limit"], IMPORTED)
+    source = under(job, "model.")
     with clock.timing("read"):
         if "example" in source:
             from lifted_jax import examples

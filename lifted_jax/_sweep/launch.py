@@ -22,14 +22,15 @@ def gpus() -> list[str]:
         return [name for name in visible.split(",") if name.strip() not in ("", "-1")]
     if not shutil.which("nvidia-smi"):
         return []
-    found = subprocess.run(
-        ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True
-    )
-    return [] if found.returncode else found.stdout.split()
+    command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    listing = subprocess.run(command, capture_output=True, text=True)
+    return [] if listing.returncode else listing.stdout.split()
 
 
 # The threads of this process, or of one Dask worker, take turns with its GPUs.
-_GPUS, _free, _running = gpus(), queue.SimpleQueue(), set()
+_GPUS = gpus()
+_free = queue.SimpleQueue()
+_running = set()
 for _gpu in _GPUS:
     _free.put(_gpu)
 
@@ -38,11 +39,9 @@ def run_job(job: Settings) -> Settings:
     """The job's record, even if its process dies."""
     gpu = _free.get() if _GPUS else None
     try:
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            open(Path(folder, "log"), "w+", errors="replace") as log,
-        ):
-            command = [sys.executable, "-P", "-m", "lifted_jax._sweep.job", output := Path(folder, "record")]
+        with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w+", errors="replace") as log:
+            output = Path(folder, "record")
+            command = [sys.executable, "-P", "-m", "lifted_jax._sweep.job", output]
             environment = os.environ | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
             # The job ends when its stdin closes, so none outlives a sweep that is killed.
             with subprocess.Popen(
@@ -59,11 +58,8 @@ def run_job(job: Settings) -> Settings:
             if not process.returncode:
                 return json.loads(output.read_text(encoding="utf-8")) | {"gpu": gpu}
             log.seek(0)
-            return {
-                "status": "failed",
-                "error": f"its process ended with code {process.returncode}",
-                "log": log.read()[-4000:],
-            }
+            error = f"its process ended with code {process.returncode}"
+            return {"status": "failed", "error": error, "log": log.read()[-4000:]}
     finally:
         if gpu:
             _free.put(gpu)

@@ -4,6 +4,7 @@ As in Alchemy, the unit clauses together count as one, each clause is grounded o
 FORALL only frees its variables, and a formula in square brackets stays whole.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Mapping
@@ -32,101 +33,88 @@ def features(formula: Formula, vocabulary: Vocabulary) -> list[Formula]:
     plain = all(isinstance(tree.body if isinstance(tree, Not) else tree, Atom) for tree in literals)
     if formula.hard or plain or (formula.text.startswith("[") and formula.text.endswith("]")):
         return [formula]
-    rule, tree = (
-        Rule("", False, 0.0, formula.place, fixed=formula.fixed),
-        Parsed(formula.text, vocabulary, formula.place).tree,
-    )
+    tree = Parsed(formula.text, vocabulary, formula.place).tree
     clauses = _Converter(formula, vocabulary).clauses(tree, True, False)
     units = [clause[0] for clause in clauses if len(clause) == 1 and not isinstance(clause[0], Exists)]
-    parts = [logic.disjoin(*clause) for clause in clauses if not (len(clause) == 1 and clause[0] in units)]
+    trees = [logic.disjoin(*clause) for clause in clauses if not (len(clause) == 1 and clause[0] in units)]
+    if units:
+        trees.append(logic.conjoin(*units))
+    rule = Rule("", False, 0.0, formula.place, fixed=formula.fixed)
     hints = {_plain(name): kind for name, kind in formula.types.items()}
-    found = [
-        elaborate(part, _text(part), rule, vocabulary, hints)
-        for part in parts + [logic.conjoin(*units)] * bool(units)
-    ]
-    whole = len(found) == 1 and {v for v in found[0].types if " " not in v} == {
-        v for v in formula.types if " " not in v
-    }
-    return [formula] if whole or not found else found
+    split = [elaborate(tree, _text(tree), rule, vocabulary, hints) for tree in trees]
+    whole = len(split) == 1 and split[0].free == formula.free
+    return [formula] if whole or not split else split
 
 
 def first_to_differ(model: MLN, learning: bool = False) -> Formula | None:
     """A formula that scores differently under the two semantics."""
-    vocabulary, soft = None, (formula for formula in model._theory.written if not formula.hard)
+    theory = model._theory
+    soft = [formula for formula in theory.written if not formula.hard]
+    # Only a quantifier needs the constants, which can be many.
+    vocabulary = Vocabulary.of(theory, constants=any(logic.quantified(f.tree) for f in theory.written))
     for formula, weight in zip(soft, np.asarray(model.weights).tolist(), strict=True):
-        if weight or learning:
-            # Only a quantifier needs the constants, which can be many.
-            if vocabulary is None:
-                vocabulary = Vocabulary.of(
-                    model._theory, constants=any(logic.quantified(f.tree) for f in model._theory.written)
-                )
-            try:
-                if features(formula, vocabulary)[0] is not formula:
-                    return formula
-            except LimitError:
+        try:
+            if (weight or learning) and features(formula, vocabulary)[0] is not formula:
                 return formula
+        except LimitError:
+            return formula
     return None
 
 
 def as_clauses(model: MLN) -> MLN:
     """The same distribution with a weight for each clause, which is what Alchemy learns."""
-    theory, weights, kept = model._theory, iter(model._parts()[0].tolist()), []
+    theory = model._theory
+    weights = iter(model._parts()[0].tolist())
+    formulas, rules = [], []
     for formula in theory.formulas:
         weight = 0.0 if formula.hard else next(weights)
         if formula.hard or any(atom.predicate in theory.predicates for atom in logic.atoms(formula.tree)):
-            kept.append(
-                (formula, Rule(formula.text, formula.hard, weight, formula.place, fixed=formula.fixed))
-            )
-    formulas, rules = tuple(formula for formula, _ in kept), tuple(rule for _, rule in kept)
-    theory = replace(theory, formulas=formulas, rules=rules, semantics="formula", unsplit=(), shares=())
+            formulas.append(formula)
+            rules.append(Rule(formula.text, formula.hard, weight, formula.place, formula.fixed))
+    theory = replace(theory, formulas=tuple(formulas), rules=tuple(rules))
+    theory = replace(theory, semantics="formula", unsplit=(), shares=())
     return MLN(np.array([rule.weight for rule in rules if not rule.hard]), model._log_odds, theory)
 
 
 class _Converter:
+    """Puts one formula in conjunctive normal form."""
+
     def __init__(self, formula: Formula, vocabulary: Vocabulary) -> None:
-        self.formula, self.vocabulary = formula, vocabulary
-        self.known: dict[tuple[Tree, bool, bool], Clauses] = {}
+        self.formula = formula
+        self.vocabulary = vocabulary
+        self.clauses = functools.cache(self._clauses)  # <=> needs each side twice
 
     def check(self, count: int) -> None:
         if count > _limits.CLAUSES:
-            raise LimitError(
-                f"the CNF of this formula has over {_limits.CLAUSES:,} clauses, which is the limit; put it in "
-                "[square brackets] to keep it whole, or use --semantics formula",
-                self.formula.place,
-            )
+            cause = f"the CNF of this formula has over {_limits.CLAUSES:,} clauses, which is the limit"
+            advice = "put it in [square brackets] to keep it whole, or use --semantics formula"
+            raise LimitError(f"{cause}; {advice}", self.formula.place)
 
-    def both(self, parts: Iterable[Clauses]) -> Clauses:
-        found: dict[frozenset[Tree], tuple[Tree, ...]] = {}
-        for clauses in parts:
+    def both(self, conjuncts: Iterable[Clauses]) -> Clauses:
+        distinct: dict[frozenset[Tree], tuple[Tree, ...]] = {}
+        for clauses in conjuncts:
             for clause in clauses:
-                found.setdefault(frozenset(clause), clause)
-            self.check(len(found))
-        return list(found.values())
+                distinct.setdefault(frozenset(clause), clause)
+            self.check(len(distinct))
+        return list(distinct.values())
 
-    def either(self, parts: Iterable[Clauses]) -> Clauses:
-        found: Clauses = [()]
-        for clauses in parts:
-            self.check(len(found) * len(clauses))
-            merged = (dict.fromkeys(one + other) for one in found for other in clauses)
-            found = self.both(
-                [[tuple(c) for c in merged if not any(logic.negate(literal) in c for literal in c)]]
-            )
-        return found
-
-    def clauses(self, tree: Tree, sign: bool, inside: bool) -> Clauses:
-        """The CNF of a tree or its negation, which may be `inside` an existential."""
-        if (key := (tree, sign, inside)) not in self.known:
-            self.known[key] = self._clauses(*key)
-        return self.known[key]
+    def either(self, disjuncts: Iterable[Clauses]) -> Clauses:
+        product: Clauses = [()]
+        for clauses in disjuncts:
+            self.check(len(product) * len(clauses))
+            merged = (dict.fromkeys(one + other) for one in product for other in clauses)
+            falsifiable = [tuple(c) for c in merged if not any(logic.negate(literal) in c for literal in c)]
+            product = self.both([falsifiable])
+        return product
 
     def _clauses(self, tree: Tree, sign: bool, inside: bool) -> Clauses:
+        """The CNF of a tree or its negation, which may be `inside` an existential."""
         match tree:
             case Not(body):
                 return self.clauses(body, not sign, inside)
             case Or(parts):
-                return (self.either if sign else self.both)(
-                    self.clauses(part, sign, inside) for part in parts
-                )
+                combine = self.either if sign else self.both
+                return combine(self.clauses(part, sign, inside) for part in parts)
             case Iff(left, right):
                 return self.both(
                     self.either([self.clauses(left, side, inside), self.clauses(right, side != sign, inside)])
@@ -139,10 +127,8 @@ class _Converter:
                 domains = [self.vocabulary.constants[self.formula.types[name]] for name in bound]
                 if sign and all(domains) and len(self.clauses(body, True, True)) > 1:
                     self.check(2 ** min(math.prod(map(len, domains)), 64))
-                    cases = (
-                        dict(zip(bound, map(as_constant, row), strict=True))
-                        for row in itertools.product(*domains)
-                    )
+                    rows = (map(as_constant, row) for row in itertools.product(*domains))
+                    cases = (dict(zip(bound, row, strict=True)) for row in rows)
                     return self.either(self.clauses(_renamed(body, case), True, True) for case in cases)
         return [(tree if sign else logic.negate(tree),)]
 
@@ -154,11 +140,9 @@ def _plain(word: str) -> str:
 
 def _renamed(tree: Tree, words: Mapping[str, str]) -> Tree:
     def change(term: Any) -> Any:
-        return (
-            Call(term.function, tuple(map(change, term.terms)))
-            if isinstance(term, Call)
-            else words.get(term, term)
-        )
+        if isinstance(term, Call):
+            return Call(term.function, tuple(map(change, term.terms)))
+        return words.get(term, term)
 
     return logic.map_atoms(tree, lambda atom: Atom(atom.predicate, tuple(map(change, atom.terms))))
 

@@ -1,5 +1,6 @@
 """Evidence: ground literals, probabilities, function values and further constants."""
 
+import itertools
 import math
 import re
 from array import array
@@ -10,7 +11,7 @@ import numpy as np
 
 from lifted_jax._arrays import Ints, classes, totals
 from lifted_jax._errors import InputError, warn
-from lifted_jax._formats.lexicon import NAME, NUMBER, WORD, WORDS, is_variable, lines, shorten, words
+from lifted_jax._formats.lexicon import NAME, NUMBER, WORD, WORDS, is_variable, lines, plural, shorten, words
 from lifted_jax._formats.mln.vocabulary import DOMAIN, Vocabulary
 from lifted_jax._formats.source import Source
 from lifted_jax._models.mln import MLN
@@ -21,7 +22,8 @@ LITERAL = re.compile(rf"(?:({NUMBER})\s*)?([!?]?)\s*({NAME})\s*(?:\(\s*({WORDS})
 _VALUE = re.compile(rf"({WORD})\s*=\s*({NAME})\s*\(\s*({WORDS})?\s*\)")
 _OPEN_DOMAIN = re.compile(rf"{NAME}\s*=\s*(?:\{{.*)?")
 _SEPARATOR = re.compile("---+")
-_STATUS = {"": TRUE, "!": FALSE, "?": UNKNOWN}
+SIGNS = {TRUE: "", FALSE: "!", UNKNOWN: "?"}
+_STATUS = {sign: status for status, sign in SIGNS.items()}
 
 
 def is_ground_literal(text: str) -> bool:
@@ -33,13 +35,8 @@ def sections(source: Source) -> list[Source]:
     """The databases in a file, which lines of `---` separate."""
     if "---" not in source.text:
         return [source]
-    found: list[list[tuple[int, str]]] = [[]]
-    for line, text in lines(source):
-        if _SEPARATOR.fullmatch(text):
-            found.append([])
-        else:
-            found[-1].append((line, text))
-    return [source.part(part) for part in found if part] or [source.part([])]
+    groups = itertools.groupby(lines(source), lambda line: bool(_SEPARATOR.fullmatch(line[1])))
+    return [source.part(list(group)) for separator, group in groups if not separator] or [source.part([])]
 
 
 @dataclass
@@ -66,7 +63,8 @@ class _Listing:
 
 def with_databases(model: MLN, databases: list[Source]) -> MLN:
     """The model with more evidence. Its templates are not expanded again."""
-    theory, old = model._theory, Source("the model", "")
+    theory = model._theory
+    old = Source("the model", "")
     evidence = Evidence(Vocabulary.of(theory))
     for name, facts in theory.facts.items():
         for row, status in zip(facts.atoms.tolist(), facts.status.tolist(), strict=True):
@@ -79,6 +77,8 @@ def with_databases(model: MLN, databases: list[Source]) -> MLN:
 
 
 class Evidence:
+    """Gathers the hard and soft literals of databases, by predicate."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.hard: dict[str, _Listing] = defaultdict(_Listing)
@@ -97,11 +97,8 @@ class Evidence:
         for whole in databases:
             source, *more = sections(whole)
             if more:
-                raise InputError(
-                    f"lines of --- make this {len(more) + 1} separate databases, and one is needed here; save it "
-                    "apart, or remove those lines to merge them",
-                    whole.name,
-                )
+                cause = f"lines of --- make this {len(more) + 1} separate databases, and one is needed here"
+                raise InputError(f"{cause}; save it apart, or remove those lines to merge them", whole.name)
             numbered = lines(source)
             for line, text in numbered:
                 if match := LITERAL.fullmatch(text) or LITERAL.fullmatch(text.removesuffix(".").rstrip()):
@@ -116,86 +113,76 @@ class Evidence:
                         raise _not_an_atom(text, source.place(line))
                     self.vocabulary.add_domain(match[1], match[2], source.place(line))
         if self.skipped:
-            names, declared = list(self.skipped), {name.lower(): name for name in self.vocabulary.predicates}
-            near = "".join(
-                f"; is {n} meant to be {declared[n.lower()]}?" for n in names[:5] if n.lower() in declared
-            )
-            warn(
-                f"skipped {self.skipped.total():,} atom{'s' * (self.skipped.total() > 1)} of {len(names)} undeclared "
-                f"predicate{'s' * (len(names) > 1)} ({', '.join(names[:5])}{', ...' * (len(names) > 5)}){near}",
-                self.first_skipped,
-            )
+            names = list(self.skipped)
+            declared = {name.lower(): name for name in self.vocabulary.predicates}
+            misspelt = [name for name in names[:5] if name.lower() in declared]
+            advice = "".join(f"; is {name} meant to be {declared[name.lower()]}?" for name in misspelt)
+            atoms = f"{self.skipped.total():,} {plural('atom', self.skipped.total())}"
+            predicates = f"{len(names)} undeclared {plural('predicate', len(names))}"
+            shown = ", ".join([*names[:5], "..."] if len(names) > 5 else names)
+            warn(f"skipped {atoms} of {predicates} ({shown}){advice}", self.first_skipped)
 
     def skip(self, name: str, source: Source, line: int) -> None:
         self.first_skipped = self.first_skipped or source.place(line)
         self.skipped[name] += 1
 
     def value(self, match: re.Match[str], source: Source, line: int) -> None:
-        result, name, constants = match[1], match[2], words(match[3]) if match[3] else []
+        result, name, arguments = match.groups()
+        constants = words(arguments) if arguments else []
         if name not in self.vocabulary.predicates:
             return self.skip(name, source, line)
         types = self.vocabulary.predicate(name, len(constants), source.place(line), function=True).types
-        self.hard[name].add(
-            list(map(self.vocabulary.position, types, [*constants, result])), TRUE, source, line
-        )
+        positions = list(map(self.vocabulary.position, types, [*constants, result]))
+        self.hard[name].add(positions, TRUE, source, line)
 
     def literal(self, match: re.Match[str], source: Source, line: int) -> None:
         probability, sign, name, arguments = match.groups()
         if name not in self.vocabulary.predicates:
             return self.skip(name, source, line)
-        positions, status = (
-            self.positions(name, words(arguments) if arguments else [], source, line),
-            _STATUS[sign],
-        )
+        positions = self.positions(name, words(arguments) if arguments else [], source, line)
+        status = _STATUS[sign]
         if probability:
-            p, place = float(probability), source.place(line)
+            p = float(probability)
+            place = source.place(line)
             if sign == "?":
                 raise _not_an_atom(match[0], place)
             if not 0 <= p <= 1:
-                raise InputError(
-                    f"a number in a database is a probability, but {probability} is not in [0, 1]", place
-                )
+                cause = f"a number in a database is a probability, but {probability} is not in [0, 1]"
+                raise InputError(cause, place)
             p = 1 - p if sign else p
             status = UNKNOWN if 0 < p < 1 else int(p)
             earlier, where = self.probabilities.setdefault((name, *positions), (p, place))
             if not math.isclose(earlier, p):
-                raise InputError(
-                    f"contradictory evidence: this atom has another probability at {where}", place
-                )
+                cause = f"contradictory evidence: this atom has another probability at {where}"
+                raise InputError(cause, place)
             if status == UNKNOWN and where is place:
                 self.soft[name].add(positions, math.log(p) - math.log1p(-p), source, line)
         self.hard[name].add(positions, status, source, line)
 
     def observed(self, model: MLN) -> MLN:
+        """The model with this evidence in place of its own."""
         predicates = self.vocabulary.predicates
         facts: dict[str, Facts] = {}
         soft_atoms, log_odds = {}, {}
         theory = replace(model._theory, domains=self.vocabulary.domains(), facts=facts, soft_atoms=soft_atoms)
         for name, listing in self.hard.items():
-            atoms, status = listing.atoms(predicates[name]), np.array(listing.numbers).astype(np.int64)
+            atoms = listing.atoms(predicates[name])
+            status = np.array(listing.numbers).astype(np.int64)
             if clash := first_clash(predicates[name], atoms, status):
-                earlier, later = (
-                    ("!" * (status[r] == FALSE).item()) + theory.label(name, atoms[r]) for r in clash[:2]
-                )
-                raise InputError(
-                    f"contradictory evidence: {later} here, but {earlier} at {listing.place(clash[0])}; "
-                    f"{clash[2]}, so remove one",
-                    listing.place(clash[1]),
-                )
+                earlier, later, reason = clash
+                text = {r: SIGNS[status[r]] + theory.label(name, atoms[r]) for r in (earlier, later)}
+                cause = f"{text[later]} here, but {text[earlier]} at {listing.place(earlier)}; {reason}"
+                raise InputError(f"contradictory evidence: {cause}, so remove one", listing.place(later))
             facts[name] = merge_facts(atoms, status)
         for name, listing in self.soft.items():
             atoms = listing.atoms(predicates[name])
             first, label = classes(atoms)
-            soft_atoms[name], log_odds[name] = (
-                atoms[first],
-                totals(label, np.array(listing.numbers), len(first)),
-            )
+            soft_atoms[name] = atoms[first]
+            log_odds[name] = totals(label, np.array(listing.numbers), len(first))
         return MLN(model.weights, log_odds, theory)
 
 
 def _not_an_atom(text: str, place: str) -> InputError:
     advice = "; a probability has a point, not a comma" if re.match(r"\d+,\d", text) else ""
-    return InputError(
-        f"syntax error in {shorten(text)}: expected one ground atom, such as !Friends(Anna, Bob){advice}",
-        place,
-    )
+    expected = "one ground atom, such as !Friends(Anna, Bob)"
+    return InputError(f"syntax error in {shorten(text)}: expected {expected}{advice}", place)

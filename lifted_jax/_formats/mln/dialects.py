@@ -22,37 +22,28 @@ def marked_variables(texts: Iterable[str]) -> set[str]:
     return {name for text in texts if "?" in text for name in _MARKED.findall(unquoted(text))}
 
 
-def standard_text(
-    text: str, vocabulary: Vocabulary, place: str, dialect: str | None, marked: set[str]
-) -> str:
+def in_alchemy(text: str, vocabulary: Vocabulary, place: str, dialect: str | None, marked: set[str]) -> str:
     """A formula in Alchemy's syntax. Only pracmln writes `?x`, so a file with one needs no dialect."""
     pracmln = dialect == "pracmln" or (dialect is None and bool(marked))
-    if (
-        not pracmln
-        and not marked
-        and not (dialect is None and re.search("exist|forall", text, re.IGNORECASE))
-    ):
+    ambiguous = dialect is None and re.search("exist|forall", text, re.IGNORECASE)
+    if not (pracmln or marked or ambiguous):
         return text
     parsed = Parsed(text, vocabulary, place, pracmln, bool(marked))
-    for word in sorted(marked & {new.strip('"') for _, new in parsed.edits if new[0] == '"'}):
-        raise InputError(
-            f"{word} is a constant here, since this file writes variables as ?{word}; add the ?, or quotes",
-            place,
-        )
+    if unmarked := marked & {new.strip('"') for _, new in parsed.edits if new[0] == '"'}:
+        word = min(unmarked)
+        cause = f"{word} is a constant here, since this file writes variables as ?{word}"
+        raise InputError(f"{cause}; add the ?, or quotes", place)
     if parsed.reaches_far and not pracmln and dialect is None:
-        warn(
-            "the quantifier reaches to the end of this formula; if it ends at its bracket, use --dialect pracmln",
-            place,
-        )
+        advice = "if it ends at its bracket, use --dialect pracmln"
+        warn(f"the quantifier reaches to the end of this formula; {advice}", place)
     return edited(text, parsed.edits)
 
 
 def refuse_foreign(source: Source) -> None:
+    """Raises if the file is in the syntax of a tool that is not supported."""
     for line, text in lines(source):
         for name, sign in _FOREIGN.items():
             if sign.search(unquoted(text)):
-                raise InputError(
-                    f"this looks like {name}, which is not read; write it in Alchemy's, with ! ^ v => <=> "
-                    "and declared predicates",
-                    source.place(line),
-                ) from None
+                advice = "write it in Alchemy's, with ! ^ v => <=> and declared predicates"
+                cause = f"this looks like {name}, which is not read; {advice}"
+                raise InputError(cause, source.place(line)) from None

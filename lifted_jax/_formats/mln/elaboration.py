@@ -21,7 +21,7 @@ from lifted_jax._models.theory import Formula, Rule
 def elaborate(
     tree: Tree, text: str, rule: Rule, vocabulary: Vocabulary, hints: Mapping[str, str] | None = None
 ) -> Formula:
-    """`hints` has types for variables that no atom here gives one."""
+    """The typed formula of a parsed tree. `hints` has types for variables that no atom here gives one."""
     typing = _Typing(vocabulary, rule.place)
     typing.infer(logic.atoms(tree), hints or {})
     tree = typing.convert(tree)
@@ -39,8 +39,11 @@ def _operands(term: Any) -> list[Any]:
 
 
 class _Typing:
+    """The types of one formula's variables, and the variables and guards that stand for its calls."""
+
     def __init__(self, vocabulary: Vocabulary, place: str) -> None:
-        self.vocabulary, self.place = vocabulary, place
+        self.vocabulary = vocabulary
+        self.place = place
         self.types: dict[str, str] = {}
         self.values: dict[tuple[Call, str], str] = {}
         self.guards: dict[str, tuple[Atom, set[str]]] = {}  # with the words that each depends on
@@ -56,47 +59,41 @@ class _Typing:
                 for operand in alike[-1][0]:
                     visit(operand, None)
             elif isinstance(term, Call):
-                for part, own in zip(
-                    term.terms, self.vocabulary.predicates[term.function].types, strict=False
-                ):
-                    visit(part, own)
+                types = self.vocabulary.predicates[term.function].types
+                for argument, argument_type in zip(term.terms, types, strict=False):
+                    visit(argument, argument_type)
             elif kind and is_variable(term):
                 self.give_type(term, kind)
 
         for atom in atoms:
             compared = atom.predicate in RELATIONS
-            alike += [([operand for term in atom.terms for operand in _operands(term)], None)] * compared
+            if compared:
+                alike.append(([operand for term in atom.terms for operand in _operands(term)], None))
             kinds = (None, None) if compared else self.vocabulary.predicates[atom.predicate].types
             for term, kind in zip(atom.terms, kinds, strict=True):
                 visit(term, kind)
-        last = "int" if "int" in self.vocabulary.constants else None
-        for turn in range(len(alike) + 1):
+        for turns_left in range(len(alike), -1, -1):
+            default = "int" if not turns_left and "int" in self.vocabulary.constants else None
             for terms, kind in alike:
-                kind = kind or next(filter(None, map(self.type_of, terms)), None)
-                for variable in (
-                    t for t in terms if isinstance(t, str) and is_variable(t) and t not in self.types
-                ):
-                    if found := hints.get(variable) or kind or (turn == len(alike) and last):
-                        self.types[variable] = found
-                    elif turn == len(alike):
-                        raise InputError(
-                            f"variable {variable.split()[0]} is in no atom, so it has no type", self.place
-                        )
+                kind = kind or next(filter(None, map(self.type_of, terms)), default)
+                for term in terms:
+                    if not isinstance(term, str) or not is_variable(term) or term in self.types:
+                        continue
+                    if inferred := hints.get(term) or kind:
+                        self.types[term] = inferred
+                    elif not turns_left:
+                        cause = f"variable {term.split()[0]} is in no atom, so it has no type"
+                        raise InputError(cause, self.place)
 
     def type_of(self, term: Any) -> str | None:
-        return (
-            self.vocabulary.predicates[term.function].types[-1]
-            if isinstance(term, Call)
-            else self.types.get(term)
-        )
+        if isinstance(term, Call):
+            return self.vocabulary.predicates[term.function].types[-1]
+        return self.types.get(term)
 
     def give_type(self, variable: str, kind: str) -> None:
         if self.types.setdefault(variable, kind) != kind:
-            raise InputError(
-                f"variable {variable.split()[0]} is used as both a {self.types[variable]} and a {kind}; "
-                "rename one of them",
-                self.place,
-            )
+            cause = f"variable {variable.split()[0]} is used as both a {self.types[variable]} and a {kind}"
+            raise InputError(f"{cause}; rename one of them", self.place)
 
     def convert(self, tree: Tree) -> Tree:
         if isinstance(tree, Atom):
@@ -108,12 +105,10 @@ class _Typing:
             return logic.rebuild(tree, self.convert)
         body = self.convert(tree.body)
         inner = [name for name, (_, words) in self.guards.items() if words & set(tree.bound)]
-        body, used = (
-            logic.conjoin(*(self.guards.pop(name)[0] for name in inner), body),
-            [v for v in tree.bound if v in self.types],
-        )
-        for variable in set(tree.bound) - set(used) if isinstance(tree, Count) else ():
-            raise InputError(f"the counted variable {variable.split()[0]} is in no atom", self.place)
+        body = logic.conjoin(*(self.guards.pop(name)[0] for name in inner), body)
+        used = [variable for variable in tree.bound if variable in self.types]
+        if isinstance(tree, Count) and (unused := set(tree.bound) - set(used)):
+            raise InputError(f"the counted variable {unused.pop().split()[0]} is in no atom", self.place)
         # A variable that is never used has no type to range over.
         return replace(tree, bound=(*used, *inner), body=body) if used else body
 
@@ -124,11 +119,10 @@ class _Typing:
             self.give_type(term, kind)
             return term
         if (term, kind) not in self.values:
-            words = set(leaves(term))
+            words = leaves(term)
             # Like a quantified variable, one that depends on any has a space in its name.
-            self.values[term, kind] = name = f"@{len(self.values)}" + " " * any(
-                " " in word and is_variable(word) for word in words
-            )
+            space = " " if any(" " in word and is_variable(word) for word in words) else ""
+            self.values[term, kind] = name = f"@{len(self.values)}{space}"
             self.types[name] = kind
             if _is_arithmetic(term):
                 guard = self.arithmetic(term, name)
@@ -158,7 +152,8 @@ class _Typing:
                 return "argument", variables.setdefault(self.term(term, kind), len(variables))
             return integer(term, self.place)
 
-        test, terms = expression(call), (*variables, *filter(None, [result]))
+        test = expression(call)
+        terms = (*variables, result) if result else tuple(variables)
         computed = Computed(tuple(self.types[name] for name in terms), test, result is not None, self.place)
         self.computed[computed] = None
         return Atom(repr(computed), terms)

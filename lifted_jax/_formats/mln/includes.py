@@ -28,20 +28,17 @@ class Includes:
             if text[0] != "#" or not (match := _INCLUDE.fullmatch(text)):
                 yield source, line, text
                 continue
-            path, place = (
-                os.path.join(os.path.dirname(source.name), match[match.lastindex or 0]),
-                source.place(line),
-            )
+            path = os.path.join(os.path.dirname(source.name), match[match.lastindex or 0])
+            place = source.place(line)
             if path.endswith((".cpp", ".c")):
-                raise InputError(
-                    "Alchemy's linked-in C++ functions are not run; list their values in a database", place
-                )
+                cause = "Alchemy's linked-in C++ functions are not run; list their values in a database"
+                raise InputError(cause, place)
             if not os.path.isfile(path):
                 raise InputError(f"the included file {path!r} does not exist", place)
-            if (real := os.path.realpath(path)) in (os.path.realpath(outer.name) for outer in chain):
-                raise InputError(
-                    f"#include makes a cycle: {' > '.join(outer.name for outer in chain)} > {path}", place
-                )
+            real = os.path.realpath(path)
+            if real in (os.path.realpath(outer.name) for outer in chain):
+                cycle = " > ".join(outer.name for outer in chain)
+                raise InputError(f"#include makes a cycle: {cycle} > {path}", place)
             if len(chain) > _limits.INCLUDE_DEPTH:
                 raise LimitError(f"#include is nested more than {_limits.INCLUDE_DEPTH} deep", place)
             if real not in self.seen:

@@ -13,7 +13,7 @@ from lifted_jax._errors import InputError
 from lifted_jax._formats.lexicon import NAME, is_variable, shorten, words
 from lifted_jax._formats.mln.clausal import features
 from lifted_jax._formats.mln.database import LITERAL, Evidence, is_ground_literal
-from lifted_jax._formats.mln.dialects import DIALECTS, marked_variables, refuse_foreign, standard_text
+from lifted_jax._formats.mln.dialects import DIALECTS, in_alchemy, marked_variables, refuse_foreign
 from lifted_jax._formats.mln.includes import Includes
 from lifted_jax._formats.mln.templates import expand_rule, plus_types
 from lifted_jax._formats.mln.vocabulary import DOMAIN, Vocabulary
@@ -53,10 +53,10 @@ def _parse(models: list[Source], databases: list[Source], semantics: str, dialec
         included = Includes(models)
         # Declarations are read first: declared constants lead their domain, wherever they stand.
         rules = [statement for statement in included.statements if not reader.declare(*statement)]
-        for _, own in itertools.groupby(rules, lambda statement: id(statement[0])):
-            own = list(own)
-            marked = marked_variables(text for *_, text in own)
-            for statement in own:
+        for _, group in itertools.groupby(rules, lambda statement: id(statement[0])):
+            of_one_file = list(group)
+            marked = marked_variables(text for *_, text in of_one_file)
+            for statement in of_one_file:
                 reader.rule(*statement, marked)
     except InputError:
         for source in models:
@@ -76,26 +76,23 @@ def with_rules(model: MLN, rules: list[Rule], vocabulary: Vocabulary) -> MLN:
     known: dict[str, deque[float]] = defaultdict(deque)
     for text, weight in zip(model.formulas, np.asarray(model.weights).tolist(), strict=True):
         known[text].append(weight)
-    weights = [
-        known[f.text].popleft() if known.get(f.text) else rule.weight or 0.0
-        for rule, f in expanded
-        if not rule.hard
-    ]
+    soft = ((formula.text, rule.weight or 0.0) for rule, formula in expanded if not rule.hard)
+    weights = [known[text].popleft() if known.get(text) else weight for text, weight in soft]
     formulas = tuple(formula for _, formula in expanded)
     theory = replace(model._theory, domains=vocabulary.domains(), formulas=formulas, rules=tuple(rules))
     if theory.semantics == "alchemy":
-        parts = [features(formula, vocabulary) for formula in formulas]
-        shares = tuple(len(own) for own in parts if not own[0].hard)
-        theory = replace(theory, formulas=tuple(itertools.chain(*parts)), unsplit=formulas, shares=shares)
+        split = [features(formula, vocabulary) for formula in formulas]
+        shares = tuple(len(clauses) for clauses in split if not clauses[0].hard)
+        theory = replace(theory, formulas=tuple(itertools.chain(*split)), unsplit=formulas, shares=shares)
     return MLN(as_values(weights, "weights"), model._log_odds, theory)
 
 
 def with_table(model: MLN, terms: list[str], table: np.ndarray) -> MLN:
+    """The model with a formula for each entry of a log table, whose axes are formulas or counts."""
     if table.ndim != len(terms) or not 0 < table.size <= _limits.TABLE_FORMULAS or not terms:
-        raise InputError(
-            f"the table needs an axis for each term, and at most {_limits.TABLE_FORMULAS:,} entries"
-        )
-    cases, rules = [], list(model._theory.rules)
+        cause = f"the table needs an axis for each term, and at most {_limits.TABLE_FORMULAS:,} entries"
+        raise InputError(cause)
+    cases = []
     for term, size in zip(terms, table.shape, strict=True):
         if re.fullmatch(r"\s*#.*\]\s*", term):
             cases.append([f"{term} {'=' if count < size - 1 else '>='} {count}" for count in range(size)])
@@ -103,30 +100,31 @@ def with_table(model: MLN, terms: list[str], table: np.ndarray) -> MLN:
             cases.append([f"!({term})", f"({term})"])
         else:
             raise InputError(f"the axis for {term} needs 2 entries, for false and true, not {size}")
+    rules = list(model._theory.rules)
     for case, entry in zip(map(" ^ ".join, itertools.product(*cases)), table.ravel().tolist(), strict=True):
-        rules.append(
-            Rule(f"!({case})", True, 0.0, "the table")
-            if entry == -np.inf
-            else Rule(
-                f"[{case}]" if model._theory.semantics == "alchemy" else case, False, entry, "the table"
-            )
-        )
+        if entry == -np.inf:
+            rules.append(Rule(f"!({case})", True, 0.0, "the table"))
+        else:
+            text = f"[{case}]" if model._theory.semantics == "alchemy" else case
+            rules.append(Rule(text, False, entry, "the table"))
     changed = with_rules(model, rules, Vocabulary.of(model._theory))
     return changed.with_weights(np.append(model.weights, table[table > -np.inf]))
 
 
 def _at_most_one(name: str, arity: int, optional: list[int], place: str) -> Rule:
     """What pracmln's `?` on an argument means."""
-    one, other = (
-        ", ".join(f"{letter if i in optional else 'a'}{i}" for i in range(arity)) for letter in "bc"
-    )
+    one = ", ".join(f"b{i}" if i in optional else f"a{i}" for i in range(arity))
+    other = one.replace("b", "c")
     same = " ^ ".join(f"b{i} = c{i}" for i in optional)
     return Rule(f"{name}({one}) ^ {name}({other}) => {same}", True, 0.0, place)
 
 
 class _Reader:
+    """Gathers the declarations, rules and evidence of a model's statements."""
+
     def __init__(self, dialect: str | None) -> None:
-        self.dialect, self.vocabulary = dialect, Vocabulary()
+        self.dialect = dialect
+        self.vocabulary = Vocabulary()
         self.evidence = Evidence(self.vocabulary)
         self.rules: list[Rule] = []
         self.offsets: dict[str, float] = defaultdict(float)
@@ -136,16 +134,15 @@ class _Reader:
         """Takes the statement if it declares a type, a predicate or a function."""
         if text[0] in "0123456789-+.":
             return False
-        place, marks = source.place(line), ""
+        place = source.place(line)
+        marks = ""  # the last character of each argument
         if match := DOMAIN.fullmatch(text):
             self.vocabulary.add_domain(match[1], match[2], place)
             return True
         if match := _DECLARATION.fullmatch(text):
             arguments = words(match[3]) if match[3] else []
-            types, marks = (
-                tuple(a.rstrip("!?").split()[0] for a in arguments),
-                "".join(a[-1] for a in arguments),
-            )
+            types = tuple(argument.rstrip("!?").split()[0] for argument in arguments)
+            marks = "".join(argument[-1] for argument in arguments)
             exclusive = tuple(axis for axis, mark in enumerate(marks) if mark == "!")
             predicate = Predicate(match[2], types, exclusive, bool(match[1]), place)
         elif match := _FUNCTION.fullmatch(text):
@@ -160,16 +157,14 @@ class _Reader:
         if "?" in marks:
             if "!" in marks:
                 raise InputError(f"{predicate.name} has both ! and ? arguments; use one kind", place)
-            self.rules.append(
-                _at_most_one(predicate.name, len(types), [i for i, m in enumerate(marks) if m == "?"], place)
-            )
+            optional = [axis for axis, mark in enumerate(marks) if mark == "?"]
+            self.rules.append(_at_most_one(predicate.name, len(types), optional, place))
         return True
 
     def directive(self, name: str, variables: str | None, place: str) -> None:
         if name == "fuzzy":
-            raise InputError(
-                "pracmln's #fuzzy predicates are not read; every atom here is true or false", place
-            )
+            cause = "pracmln's #fuzzy predicates are not read; every atom here is true or false"
+            raise InputError(cause, place)
         if name == "fixweight":
             self.directives["fixed"] = True
         elif name == "unique":
@@ -184,10 +179,12 @@ class _Reader:
             self.directive(match[1], match[2], place)
             if not (text := match[3]):
                 return
-        hard, directives, self.directives = text.endswith("."), self.directives, {}
+        hard = text.endswith(".")
+        directives, self.directives = self.directives, {}
         weight, body = split_weight(text, self.vocabulary.predicates, place)
-        body = standard_text(body.removesuffix(".").strip(), self.vocabulary, place, self.dialect, marked)
-        if not hard and is_ground_literal(body) and (literal := LITERAL.fullmatch(body)) and not literal[1]:
+        body = in_alchemy(body.removesuffix(".").strip(), self.vocabulary, place, self.dialect, marked)
+        literal = None if hard or not is_ground_literal(body) else LITERAL.fullmatch(body)
+        if literal and not literal[1]:
             sign, name = literal[2], literal[3]
             if weight is None and name in self.vocabulary.predicates:  # Alchemy takes this as evidence
                 return self.evidence.literal(literal, source, line)
@@ -199,7 +196,6 @@ class _Reader:
         rule = Rule(body, hard, 0.0 if hard else weight, place, **directives)
         plus_types(rule, self.vocabulary)  # finds its errors, and its constants, in the order of the file
         if hard and weight is not None:
-            raise InputError(
-                f"{shorten(text)} has both a weight and the period of a hard formula; remove one", place
-            )
+            cause = f"{shorten(text)} has both a weight and the period of a hard formula; remove one"
+            raise InputError(cause, place)
         self.rules.append(rule)

@@ -41,17 +41,16 @@ def _instance(text: str, rule: Rule, vocabulary: Vocabulary) -> Formula | None:
     if not _PLAIN.fullmatch(text):
         return None
     pieces = _CONSTANT.split(text)
-    if (key := (rule.hard, *pieces[::2])) not in vocabulary.schemas:
+    key = rule.hard, *pieces[::2]
+    if key not in vocabulary.schemas:
         vocabulary.schemas[key] = _parse_schema(pieces[::2], rule, vocabulary)
     if not (schema := vocabulary.schemas[key]):
         return None
-    types, constants = dict(schema.types), {}
-    for number, word in enumerate(pieces[1::2]):
-        gap = f"{_GAP}{number}"
-        constants[gap] = vocabulary.position(types.pop(gap), word)
-    return Formula(
-        logic.substitute(schema.tree, constants), types, rule.hard, text, rule.place, (), rule.fixed
-    )
+    types = dict(schema.types)
+    gaps = {f"{_GAP}{number}": word for number, word in enumerate(pieces[1::2])}
+    constants = {gap: vocabulary.position(types.pop(gap), word) for gap, word in gaps.items()}
+    tree = logic.substitute(schema.tree, constants)
+    return Formula(tree, types, rule.hard, text, rule.place, fixed=rule.fixed)
 
 
 def plus_types(rule: Rule, vocabulary: Vocabulary, parsed: Parsed | None = None) -> dict[str, str]:
@@ -67,6 +66,7 @@ def plus_types(rule: Rule, vocabulary: Vocabulary, parsed: Parsed | None = None)
 
 
 def expand_rule(rule: Rule, vocabulary: Vocabulary) -> Iterator[Formula]:
+    """The formulas that a rule stands for: one, unless it is a template."""
     if formula := vocabulary.instances.get(rule) or _instance(rule.text, rule, vocabulary):
         yield formula
         return
@@ -74,21 +74,18 @@ def expand_rule(rule: Rule, vocabulary: Vocabulary) -> Iterator[Formula]:
     if not parsed.plus and not parsed.choices:
         yield elaborate(parsed.tree, rule.text, rule, vocabulary)
         return
-    domains = {
-        name: vocabulary.constants[kind] for name, kind in plus_types(rule, vocabulary, parsed).items()
-    }
-    spans, choices = [span for span, _ in parsed.choices], [words for _, words in parsed.choices]
-    if (count := math.prod(map(len, [*domains.values(), *choices]))) > _limits.EXPANSIONS:
-        raise LimitError(
-            f"+ and * make {count:,} formulas of this, and the limit is {_limits.EXPANSIONS:,}", rule.place
-        )
+    types = plus_types(rule, vocabulary, parsed)
+    domains = {name: vocabulary.constants[kind] for name, kind in types.items()}
+    count = math.prod(map(len, [*domains.values(), *parsed.choices.values()]))
+    if count > _limits.EXPANSIONS:
+        cause = f"+ and * make {count:,} formulas of this, and the limit is {_limits.EXPANSIONS:,}"
+        raise LimitError(cause, rule.place)
     for positions in itertools.product(*(range(len(names)) for names in domains.values())):
         position = dict(zip(domains, positions, strict=True))
         if any(position[one] > position[other] for one, other in itertools.pairwise(rule.unique)):
             continue
         constants = [(span, as_constant(domains[v][position[v]])) for v in domains for span in parsed.free[v]]
-        for words in itertools.product(*choices):
-            text = edited(rule.text, [*constants, *zip(spans, words, strict=True)])
-            yield _instance(text, rule, vocabulary) or elaborate(
-                Parsed(text, vocabulary, rule.place).tree, text, rule, vocabulary
-            )
+        for words in itertools.product(*parsed.choices.values()):
+            text = edited(rule.text, [*constants, *zip(parsed.choices, words, strict=True)])
+            formula = _instance(text, rule, vocabulary)
+            yield formula or elaborate(Parsed(text, vocabulary, rule.place).tree, text, rule, vocabulary)

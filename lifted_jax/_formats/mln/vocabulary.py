@@ -1,10 +1,11 @@
 """The types, constants and predicates met so far while reading."""
 
+import itertools
 import re
 
 from lifted_jax import _limits
 from lifted_jax._errors import InputError, LimitError
-from lifted_jax._formats.lexicon import NAME, WORD, WORDS, other_spelling, shorten, words
+from lifted_jax._formats.lexicon import NAME, WORD, WORDS, other_spelling, plural, shorten, words
 from lifted_jax._models.theory import Formula, Predicate, Rule, Theory
 
 DOMAIN = re.compile(rf"({NAME})\s*=\s*\{{(.*)\}}")
@@ -13,6 +14,8 @@ _CONSTANT = re.compile(WORD)
 
 
 class Vocabulary:
+    """Each type's constants, in order of first appearance, and the declared predicates."""
+
     def __init__(self) -> None:
         self.constants: dict[str, list[str]] = {}
         self.predicates: dict[str, Predicate] = {}
@@ -20,7 +23,7 @@ class Vocabulary:
         self.schemas: dict[tuple, Formula | None] = {}  # by a formula's text round its constants
         self.instances: dict[Rule, Formula] = {}  # of schemas, from when the rules were checked
         self._positions: dict[str, dict[str, int]] = {}
-        self._ranged = 0
+        self._ranged = 0  # how many constants came from ranges
 
     @staticmethod
     def of(theory: Theory, constants: bool = True) -> "Vocabulary":
@@ -47,16 +50,15 @@ class Vocabulary:
             if not numbers:
                 raise InputError(f"the range of {kind} is empty; put the smaller number first", place)
             if self._ranged > _limits.CONSTANTS:
-                raise LimitError(
-                    f"the range of {kind} takes the model past the limit of {_limits.CONSTANTS:,} constants",
-                    place,
-                )
+                limit = f"the limit of {_limits.CONSTANTS:,} constants"
+                raise LimitError(f"the range of {kind} takes the model past {limit}", place)
             constants = list(map(str, numbers))
         else:
             if '"' in listed and not re.fullmatch(rf"\s*{WORDS}\s*", listed):
                 raise InputError(f"syntax error: the constants of {kind} need commas between them", place)
             constants = words(listed.strip().removesuffix(",")) if listed.strip() else []
-            for wrong in (constant for constant in constants if not _CONSTANT.fullmatch(constant)):
+            wrong = next(itertools.filterfalse(_CONSTANT.fullmatch, constants), None)
+            if wrong is not None:
                 advice = "; a range is {first,...,last}, of integers" if ".." in wrong else ""
                 raise InputError(f"syntax error: {shorten(wrong)} in {kind} is not a constant{advice}", place)
         if self.constants[kind] or '"' in listed:
@@ -69,36 +71,32 @@ class Vocabulary:
     def position(self, kind: str, constant: str) -> int:
         """A constant's position in its domain, which it joins if it is new. It is named without quotes if it can be."""
         known = self._positions[kind]
-        if (found := known.get(constant)) is None:
-            names, other = self.constants[kind], other_spelling(constant)
-            known[constant] = found = known.get(other, len(names))
-            if found == len(names):
+        position = known.get(constant)
+        if position is None:
+            names = self.constants[kind]
+            other = other_spelling(constant)
+            known[constant] = position = known.get(other, len(names))
+            if position == len(names):
                 names.append(other if other in self.bare else constant)
             elif constant[0] != '"':
-                names[found] = constant
-        return found
-
-    def is_function(self, name: str) -> bool:
-        return name in self.predicates and self.predicates[name].function
+                names[position] = constant
+        return position
 
     def predicate(self, name: str, arity: int, place: str, function: bool = False) -> Predicate:
         """The declared predicate that an atom uses, or the relation that holds a function's values."""
         noun = "function" if function else "predicate"
         if name not in self.predicates:
             similar = [known for known in self.predicates if known.lower() == name.lower()]
-            example = "type " * function + (f"{name}({', '.join(['type'] * arity)})" if arity else name)
+            example = f"{name}({', '.join(['type'] * arity)})" if arity else name
+            example = f"type {example}" if function else example
             advice = f"did you mean {similar[0]}?" if similar else f"declare it in the model, as in {example}"
             raise InputError(f"undeclared {noun} {name}; {advice}", place)
         predicate = self.predicates[name]
         if predicate.function != function:
-            raise InputError(
-                f"{name} is used as a {noun} here, but is not declared as one at {predicate.place}", place
-            )
-        types = predicate.types[: len(predicate.types) - function]
+            cause = f"{name} is used as a {noun} here, but is not declared as one at {predicate.place}"
+            raise InputError(cause, place)
+        types = predicate.types[:-1] if function else predicate.types
         if arity != len(types):
-            raise InputError(
-                f"wrong arity: {name} takes {len(types)} argument{'s' * (len(types) != 1)} "
-                f"({', '.join(types)}), not {arity}",
-                place,
-            )
+            takes = f"{len(types)} {plural('argument', len(types))} ({', '.join(types)})"
+            raise InputError(f"wrong arity: {name} takes {takes}, not {arity}", place)
         return predicate
