@@ -77,8 +77,8 @@ def statements(source: Source) -> Iterator[tuple[int, str]]:
         if not parts:
             first = number
         parts.append(line)
-        bare = unquoted(line)
-        depth += sum(map(bare.count, "({[")) - sum(map(bare.count, ")}]"))
+        count = unquoted(line).count
+        depth += count("(") + count("{") + count("[") - count(")") - count("}") - count("]")
     if depth > 0:
         cause = f"syntax error: a bracket is never closed in {shorten(parts[0])}"
         raise InputError(cause, source.place(first))

@@ -6,12 +6,14 @@ import re
 from array import array
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from lifted_jax._arrays import Ints, classes, totals
+from lifted_jax._arrays import Floats, Ints, classes, totals
 from lifted_jax._errors import InputError, warn
 from lifted_jax._formats.lexicon import NAME, NUMBER, WORD, WORDS, is_variable, lines, plural, shorten, words
+from lifted_jax._formats.mln.atom_lists import AtomList, beside_lists
 from lifted_jax._formats.mln.vocabulary import DOMAIN, Vocabulary
 from lifted_jax._formats.source import Source
 from lifted_jax._models.mln import MLN
@@ -54,6 +56,12 @@ class _Listing:
         self.lines.append(line)
         self.sources.append(source)
 
+    def extend(self, constants: Ints, numbers: Floats, source: Source, lines: list[int]) -> None:
+        self.constants.frombytes(constants.astype(np.int64).tobytes())
+        self.numbers.frombytes(numbers.astype(np.float64).tobytes())
+        self.lines.extend(lines)
+        self.sources += [source] * len(lines)
+
     def atoms(self, predicate: Predicate) -> Ints:
         return np.array(self.constants, np.int64).reshape(len(self.numbers), len(predicate.types))
 
@@ -93,13 +101,26 @@ class Evidence:
             predicate = self.vocabulary.predicate(name, len(constants), source.place(line))
         return list(map(self.vocabulary.position, predicate.types, constants))
 
+    def add_list(self, source: Source, atoms: AtomList) -> bool:
+        """Takes atoms that fit their predicate: as soft evidence if they have weights, and else as hard."""
+        predicate = self.vocabulary.predicates.get(atoms.name)
+        if predicate is None or predicate.function or len(predicate.types) != atoms.arity:
+            return False
+        positions = self.vocabulary.positions(predicate.types, atoms.constants)
+        if atoms.weights is None:
+            listing, numbers = self.hard[atoms.name], np.where(atoms.negated, FALSE, TRUE)
+        else:
+            listing, numbers = self.soft[atoms.name], np.where(atoms.negated, -atoms.weights, atoms.weights)
+        listing.extend(positions, numbers, source, atoms.lines)
+        return True
+
     def read(self, databases: list[Source]) -> None:
         for whole in databases:
             source, *more = sections(whole)
             if more:
                 cause = f"lines of --- make this {len(more) + 1} separate databases, and one is needed here"
                 raise InputError(f"{cause}; save it apart, or remove those lines to merge them", whole.name)
-            numbered = lines(source)
+            numbered = beside_lists(lines(source), False, partial(self.add_list, source))
             for line, text in numbered:
                 if match := LITERAL.fullmatch(text) or LITERAL.fullmatch(text.removesuffix(".").rstrip()):
                     self.literal(match, source, line)

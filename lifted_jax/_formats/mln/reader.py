@@ -4,6 +4,7 @@ import itertools
 import re
 from collections import defaultdict, deque
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ import numpy as np
 from lifted_jax import _limits
 from lifted_jax._errors import InputError
 from lifted_jax._formats.lexicon import NAME, is_variable, shorten, words
+from lifted_jax._formats.mln.atom_lists import AtomList, beside_lists
 from lifted_jax._formats.mln.clausal import features
 from lifted_jax._formats.mln.database import LITERAL, Evidence, is_ground_literal
 from lifted_jax._formats.mln.dialects import DIALECTS, in_alchemy, marked_variables, refuse_foreign
-from lifted_jax._formats.mln.includes import Includes
+from lifted_jax._formats.mln.includes import Includes, Statement
 from lifted_jax._formats.mln.templates import expand_rule, plus_types
 from lifted_jax._formats.mln.vocabulary import DOMAIN, Vocabulary
-from lifted_jax._formats.mln.weights import split_weight
+from lifted_jax._formats.mln.weights import LARGEST_WEIGHT, split_weight
 from lifted_jax._formats.options import Options
 from lifted_jax._formats.query import items, parse_query
 from lifted_jax._formats.source import Source
@@ -54,10 +56,7 @@ def _parse(models: list[Source], databases: list[Source], semantics: str, dialec
         # Declarations are read first: declared constants lead their domain, wherever they stand.
         rules = [statement for statement in included.statements if not reader.declare(*statement)]
         for _, group in itertools.groupby(rules, lambda statement: id(statement[0])):
-            of_one_file = list(group)
-            marked = marked_variables(text for *_, text in of_one_file)
-            for statement in of_one_file:
-                reader.rule(*statement, marked)
+            reader.read_rules(list(group))
     except InputError:
         for source in models:
             refuse_foreign(source)
@@ -172,6 +171,27 @@ class _Reader:
             if len(names) < 2:
                 raise InputError("#unique needs two or more variables, as in #unique{+x, +y}", place)
             self.directives["unique"] = tuple(name if is_variable(name) else f"_{name}" for name in names)
+
+    def read_rules(self, of_one_file: list[Statement]) -> None:
+        source = of_one_file[0][0]
+        marked = marked_variables(text for _, _, text in of_one_file)
+        numbered = (statement[1:] for statement in of_one_file)
+        if not marked and self.dialect != "pracmln":
+            numbered = beside_lists(numbered, True, partial(self.soft_list, source))
+        for line, text in numbered:
+            self.rule(source, line, text, marked)
+
+    def soft_list(self, source: Source, atoms: AtomList) -> bool:
+        """Takes weighted atoms as soft evidence, if `rule` would take each one so."""
+        assert atoms.weights is not None
+        initials = {constant[0] for constant in atoms.constants}
+        if self.directives or any(map(is_variable, initials)) or np.abs(atoms.weights).max() > LARGEST_WEIGHT:
+            return False
+        if not self.evidence.add_list(source, atoms):
+            return False
+        for weight in atoms.weights[atoms.negated].tolist():
+            self.offsets[atoms.name] += weight
+        return True
 
     def rule(self, source: Source, line: int, text: str, marked: set[str]) -> None:
         place = source.place(line)

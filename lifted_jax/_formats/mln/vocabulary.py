@@ -3,7 +3,10 @@
 import itertools
 import re
 
+import numpy as np
+
 from lifted_jax import _limits
+from lifted_jax._arrays import Ints
 from lifted_jax._errors import InputError, LimitError
 from lifted_jax._formats.lexicon import NAME, WORD, WORDS, other_spelling, plural, shorten, words
 from lifted_jax._models.theory import Formula, Predicate, Rule, Theory
@@ -81,6 +84,14 @@ class Vocabulary:
             elif constant[0] != '"':
                 names[position] = constant
         return position
+
+    def positions(self, types: tuple[str, ...], constants: list[str]) -> Ints:
+        """The `position` of each constant, for many atoms whose arguments have these types."""
+        known = itertools.cycle([self._positions[kind] for kind in types])
+        found = np.array(list(map(dict.get, known, constants, itertools.repeat(-1))))
+        for new in np.flatnonzero(found < 0).tolist():
+            found[new] = self.position(types[new % len(types)], constants[new])
+        return found
 
     def predicate(self, name: str, arity: int, place: str, function: bool = False) -> Predicate:
         """The declared predicate that an atom uses, or the relation that holds a function's values."""

@@ -10,6 +10,7 @@ from lifted_jax import _limits
 from lifted_jax._errors import InputError
 from lifted_jax._formats.lexicon import NUMBER, shorten
 
+LARGEST_WEIGHT = 1e50
 _FUNCTIONS = {name: getattr(math, name) for name in ("log", "log2", "log10", "exp", "sqrt")}
 _FUNCTIONS |= {"ln": math.log, "logx": lambda x: math.log(x) if x else -100.0}
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
@@ -31,7 +32,7 @@ def split_weight(text: str, predicates: Container[str], place: str) -> tuple[flo
     if parsed is None:
         return None, text
     weight, end = parsed
-    if not abs(weight) <= 1e50:
+    if not abs(weight) <= LARGEST_WEIGHT:
         advice = "end a hard formula with a period instead"
         raise InputError(f"a weight must be a finite number, at most 1e50 in size; {advice}", place)
     return weight, text[end:].strip()

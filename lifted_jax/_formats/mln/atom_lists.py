@@ -1,0 +1,68 @@
+"""Long runs of plain ground atoms, which are read many lines at a time.
+
+They are most of any large file. Whatever is unusual is left to the readers of single lines, and so is every error.
+"""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lifted_jax._arrays import Bools, Floats
+from lifted_jax._formats.lexicon import NAME, NUMBER
+
+_LEAST_LINES = 30
+_MOST_LINES = 50_000  # at a time, which bounds the memory
+
+
+@dataclass(frozen=True)
+class AtomList:
+    """Consecutive lines with one atom each, all of one predicate and one arity. `constants` go line by line."""
+
+    name: str
+    lines: list[int]
+    weights: Floats | None
+    negated: Bools
+    constants: list[str]
+
+    @property
+    def arity(self) -> int:
+        return len(self.constants) // len(self.lines)
+
+
+def _run(weighted: bool) -> re.Pattern[str]:
+    start = rf"{NUMBER}[ \t]++!?" if weighted else "!?"
+    return re.compile(rf"^(?={start}({NAME})\()(?:{start}\1\(\w++(?:, ?\w++)*+\)\n)++", re.MULTILINE)
+
+
+def _listed(name: str, lines: list[int], text: str, weighted: bool) -> AtomList | None:
+    heads_and_arguments = text.replace(")\n", "(").split("(")
+    heads, arguments = heads_and_arguments[:-1:2], heads_and_arguments[1::2]
+    if len(set(map(str.count, arguments, itertools.repeat(",")))) > 1:
+        return None
+    weights = np.array(" ".join(heads).split()[::2], np.float64) if weighted else None
+    negated = np.array(["!" in head for head in heads]) if "!" in text else np.zeros(len(lines), bool)
+    return AtomList(name, lines, weights, negated, ",".join(arguments).replace(" ", "").split(","))
+
+
+def beside_lists(
+    numbered: Iterable[tuple[int, str]], weighted: bool, take: Callable[[AtomList], bool]
+) -> Iterator[tuple[int, str]]:
+    """The lines in turn, but for the runs of atoms that `take` accepts when their turn comes."""
+    pattern = _run(weighted)
+    remaining = iter(numbered)
+    while batch := list(itertools.islice(remaining, _MOST_LINES)):
+        text = "\n".join([*(line for _, line in batch), ""])
+        given = first = offset = 0  # the lines handed on; the line and the character where a run starts
+        for run in pattern.finditer(text):
+            count = run[0].count("\n")
+            if count < _LEAST_LINES:
+                continue
+            first += text.count("\n", offset, run.start())
+            offset = run.start()
+            yield from batch[given:first]
+            atoms = _listed(run[1], [number for number, _ in batch[first : first + count]], run[0], weighted)
+            given = first + count if atoms and take(atoms) else first
+        yield from batch[given:]
