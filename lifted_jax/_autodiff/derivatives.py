@@ -148,10 +148,7 @@ class Solved:
         def evaluate(values: Array, low: Array, parameters: Array) -> tuple[Array, Array, Array]:
             point = parameters.astype(jnp.float64)
             potentials = self._potentials(values, low)
-            probes = jnp.zeros(len(relaxation.copies))
-            value, (slope, by_form) = jax.value_and_grad(relaxation.objective, (0, 1))(
-                point, potentials, probes
-            )
+            value, (slope, by_form) = jax.value_and_grad(relaxation.unprobed, (0, 1))(point, potentials)
             gradient = self._gradient(by_form, by_form[:0], values.dtype)
             return self._narrow(value, point, potentials, values.dtype), gradient, slope.astype(values.dtype)
 

@@ -13,8 +13,8 @@ from jax import Array
 from lifted_jax._arrays import Bools, Floats
 from lifted_jax._errors import InputError, LimitError
 from lifted_jax._methods.catalogue import finest
-from lifted_jax._methods.decomposition.circuit.program import Capacity
 from lifted_jax._methods.decomposition.method import GDD, WMB
+from lifted_jax._methods.decomposition.program import Capacity
 from lifted_jax._methods.decomposition.relaxation import Decomposed
 from lifted_jax._methods.exact.counted import Counted
 from lifted_jax._models.mln import MLN
@@ -53,7 +53,9 @@ class Batch:
         keys = [(m._theory.fingerprint, *(np.asarray(p).tobytes() for p in m._parts())) for m in models]
         distinct = dict(zip(keys, models, strict=True))
         self.repeats = np.array(list(Counter(keys).values()), float)
-        self.problems = [Workspace(Problem(model, "sum", None, seed)) for model in distinct.values()]
+        self.problems = [
+            Workspace(Problem(model, "sum", None, seed, stacked=True)) for model in distinct.values()
+        ]
         self.method = method
         self.budget = _FIRST_ENTRIES // _GROWTH
         self.relaxations = {}

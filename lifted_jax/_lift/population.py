@@ -31,7 +31,7 @@ from lifted_jax._models.theory import UNKNOWN, Formula
 from lifted_jax._runtime.clock import Clock
 
 _BASE_TUPLES = 200_000  # in one formula
-_GUARDED_GROUNDINGS = 2_000_000  # in one formula, that are still listed and not tied
+_GUARDED_GROUNDINGS = 2_000_000  # in one formula, beyond one for each listed atom, that are not tied
 _EXCEPTED_GROUNDINGS = 200_000  # for one relation, beyond ten for each of its exceptions
 
 
@@ -103,8 +103,9 @@ def _is_sparse(formula: Formula, grounder: Grounder) -> bool:
     }
     if not defaults or not isinstance(logic.assign(formula.tree, defaults), bool):
         return False
+    listed = sum(len(relations[atom.predicate].flat) for atom in defaults)
     try:
-        return grounder.size(grounder.condition(formula)) <= _GUARDED_GROUNDINGS
+        return grounder.size(grounder.condition(formula)) <= _GUARDED_GROUNDINGS + listed
     except LimitError:
         return False
 

@@ -11,8 +11,11 @@ from lifted_jax._errors import LimitError
 from lifted_jax._methods.exact.cardinality import CountingTreeSolver, has_cardinality
 from lifted_jax._methods.exact.counting import Counting
 from lifted_jax._methods.exact.elimination import ORDERED_ENTRIES, Elimination
+from lifted_jax._methods.exact.forest import Forest, is_large_forest
 from lifted_jax._methods.exact.method import quick_to_ground
 from lifted_jax._methods.exact.mini_buckets import MiniBucketPasses
+from lifted_jax._methods.messages.cuts import MinimumCut
+from lifted_jax._methods.messages.tables import is_large
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
@@ -25,14 +28,34 @@ def _has_counts(work: Workspace) -> bool:
     return has_cardinality(work.model) and work.task != "mmap"
 
 
+def _counting_first(work: Workspace, clock: Clock) -> list[Solver]:
+    """A large network is grounded only if counting fails."""
+    return [] if quick_to_ground(work, clock) else [Counting(timely=True)]
+
+
 def _exact(work: Workspace, clock: Clock) -> list[Solver]:
     elimination = Elimination(timely=True)
     if _has_counts(work):
         return [CountingTreeSolver(), elimination]
+    if is_large_forest(work, clock):
+        return [Forest()]
     if work.atoms is None:
         return [MiniBucketPasses(), elimination]
-    counting = Counting(timely=True)
-    return [elimination, counting] if quick_to_ground(work, clock) else [counting, elimination]
+    return [elimination, Counting(timely=True)] if quick_to_ground(work, clock) else [elimination]
+
+
+def _cut(work: Workspace, clock: Clock) -> list[Solver]:
+    return [MinimumCut()] if work.task == "map" and not _has_counts(work) and work.pairwise(clock) else []
+
+
+def _messages(work: Workspace, clock: Clock) -> list[Solver]:
+    if _has_counts(work) or not is_large(work, clock):
+        return []
+    with clock.timing(None):
+        from lifted_jax._methods.messages.bethe import DensePropagation
+        from lifted_jax._methods.messages.labelling import DenseStars
+        from lifted_jax._methods.messages.reweighted import Reweighted
+    return [DenseStars()] if work.task == "map" else [DensePropagation(brief=True), Reweighted()]
 
 
 def _bounds(work: Workspace, clock: Clock) -> list[Solver]:
@@ -47,7 +70,8 @@ def _bounds(work: Workspace, clock: Clock) -> list[Solver]:
 
     if _has_counts(work):
         return [CardinalityHierarchy(required=True)]
-    solvers = WMB().uppers(work)
+    # A large pairwise model has had its star updates.
+    solvers = [WMB().upper()] if is_large(work, clock) else WMB().uppers(work, clock)
     if work.task != "mmap":
         solvers.append(SpectralSolver())
     if work.task == "map" and work.groundable(clock) and work.graph(clock).cost <= ORDERED_ENTRIES:
@@ -62,7 +86,7 @@ class Auto(Method):
     name: ClassVar[str] = "auto"
 
     def stages(self) -> list[Stage]:
-        return [_exact, _bounds]
+        return [_counting_first, _cut, _exact, _messages, _bounds]
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
         from lifted_jax._methods.decomposition.method import WMB

@@ -53,6 +53,10 @@ class Circuit(eqx.Module):
     def planes(self) -> int:
         return 1 if self.has_second is None else 2
 
+    @property
+    def odds_length(self) -> int:
+        return len(self.entry_row if self.has_second is None else self.multiplicity)
+
 
 def _take(array: Array, start: Array, size: int) -> Array:
     return lax.dynamic_slice_in_dim(array, start, size, axis=array.ndim - 1, allow_negative_indices=False)

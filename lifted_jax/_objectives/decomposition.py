@@ -18,9 +18,10 @@ from jax import Array, lax
 from jax.ops import segment_sum
 from jaxtyping import Bool, Float, Int
 
-from lifted_jax._objectives import Data
-from lifted_jax._objectives.circuit import Circuit, Scalar, Tables, Weights, evaluate
-from lifted_jax._objectives.power_sums import Odds
+from lifted_jax._objectives import Data, circuit, templates
+from lifted_jax._objectives.circuit import Circuit, Scalar, Tables, Weights
+from lifted_jax._objectives.power_sums import Odds, add, get
+from lifted_jax._objectives.templates import Templates
 
 # The shifts, the roots of the regular nodes' univariate weights, and the roots of the region weights.
 Point = Float[Array, " parameters"]
@@ -39,6 +40,7 @@ class Weighting(eqx.Module):
     univariate_node: Int[Data, " univariates"]  # one for each node comes first
     regular: Bool[Data, " nodes"]
     copies: Float[Data, " nodes"]
+    even_load: Float[Data, " nodes"]  # the common load at even weights
     weight_node: Int[Data, " region_weights"]
     common: Float[Data, " region_weights"]  # how many times each variable of the node has the weight
     even: Float[Data, " region_weights"]  # its value, were its variable's weights all equal
@@ -49,14 +51,19 @@ class Weighting(eqx.Module):
 
 
 class Decomposition(eqx.Module):
-    """All of a bound but its numbers: the circuit, and what each parameter stands for."""
+    """All of a bound but its numbers: the regions, and what each parameter stands for."""
 
-    circuit: Circuit
+    circuit: Circuit | Templates
     weighting: Weighting
     shift_weight: Int[Data, " shifts"]
     shift_multiplicity: Float[Data, " shifts"]
     shift_state: Int[Data, " shifts"]  # the first shift on its node's state, or -1 on a horizontal separator
     shift_mass: Float[Data, " shifts"]  # about twice the belief in its state
+
+    def evaluate(self, tables: Tables, shifts: Array, weights: Weights) -> tuple[Scalar, Odds]:
+        if isinstance(self.circuit, Templates):
+            return templates.evaluate(self.circuit, tables, shifts, weights)
+        return circuit.evaluate(self.circuit, tables, shifts, weights)
 
 
 class Smoothing(eqx.Module):
@@ -66,34 +73,36 @@ class Smoothing(eqx.Module):
     weight_floor: Float[Data, ""]  # under a univariate weight, and under a region one as a share of `even`
 
 
-def _univariate(weighting: Weighting, region: Region, floor: Scalar) -> Univariate:
-    """What the region weights leave. It is convex in them."""
+def _load(weighting: Weighting, region: Region) -> Float[Array, " nodes"]:
+    """The sum of the region weights that all of a node's variables have."""
+    return add(jnp.zeros(weighting.regular.size), weighting.weight_node, weighting.common * region)
+
+
+def _univariate(weighting: Weighting, region: Region, load: Array, floor: Scalar) -> Univariate:
+    """What the region weights and their `_load` leave. It is convex in them."""
     node = weighting.univariate_node
-    load = segment_sum(weighting.common * region, weighting.weight_node, node.size)[node]
-    further = weighting.load_count * region[weighting.load_weight]
-    load += segment_sum(further, weighting.load_univariate, node.size)
+    further = weighting.load_count * get(region, weighting.load_weight)
+    load = add(get(load, node), weighting.load_univariate, further)
     left = 1 - load - floor / 2
     smooth = jnp.where(left > floor, left, floor * jnp.exp(jnp.minimum(left / floor - 1, 0.0)))
-    return jnp.where(weighting.regular[node], jnp.maximum(1 - load, floor / 2), smooth + floor / 2)
+    return jnp.where(get(weighting.regular, node), jnp.maximum(1 - load, floor / 2), smooth + floor / 2)
 
 
 def weights(parameters: Point, structure: Decomposition, weight_floor: Scalar) -> tuple[Univariate, Region]:
     """The univariate and the region weights, at temperature 1."""
     weighting = structure.weighting
     shifts = structure.shift_weight.size
-    node, nodes = weighting.weight_node, weighting.regular.size
-    _, node_roots, roots = jnp.split(parameters, [shifts, shifts + nodes])
-    floor = weight_floor * weighting.even
-    floors = segment_sum(weighting.common * floor, node, nodes)
-    load = segment_sum(weighting.common * roots**2, node, nodes)
+    _, node_roots, roots = jnp.split(parameters, [shifts, shifts + weighting.regular.size])
+    floors = weight_floor * weighting.even_load
+    load = _load(weighting, roots**2)
     share = jnp.where(weighting.regular, (1 - weight_floor - floors) / (node_roots**2 + _TINY + load), 1.0)
-    region = floor + roots**2 * share[node]
-    return _univariate(weighting, region, weight_floor), region
+    region = weight_floor * weighting.even + roots**2 * get(share, weighting.weight_node)
+    return _univariate(weighting, region, floors + share * load, weight_floor), region
 
 
 def _tempered(weighting: Weighting, univariate: Univariate, region: Region, temperature: Array) -> Weights:
-    univariate = univariate * temperature[weighting.univariate_node]
-    return jnp.append(univariate, region * temperature[weighting.weight_node])
+    univariate = univariate * get(temperature, weighting.univariate_node)
+    return jnp.append(univariate, region * get(temperature, weighting.weight_node))
 
 
 def bound(
@@ -104,7 +113,7 @@ def bound(
     rounding = _ROUNDING * jnp.sum(structure.shift_multiplicity * jnp.abs(lax.stop_gradient(shifts)))
     univariate, region = weights(point, structure, smoothing.weight_floor)
     tempered = _tempered(structure.weighting, univariate, region, smoothing.temperature)
-    value, odds = evaluate(structure.circuit, tables, shifts, tempered)
+    value, odds = structure.evaluate(tables, shifts, tempered)
     return value + rounding, odds
 
 
@@ -122,8 +131,9 @@ def convex_model(point: Point, tables: Tables, structure: Decomposition, smoothi
     def model(step: Point, tables: Tables) -> Scalar:
         region, change = jax.jvp(lambda point: weights(point, structure, floor)[1], (point,), (step,))
         region += change
-        tempered = _tempered(weighting, _univariate(weighting, region, floor), region, smoothing.temperature)
-        value, _ = evaluate(structure.circuit, tables, (point + step)[:shifts], tempered)
+        univariate = _univariate(weighting, region, _load(weighting, region), floor)
+        tempered = _tempered(weighting, univariate, region, smoothing.temperature)
+        value, _ = structure.evaluate(tables, (point + step)[:shifts], tempered)
         return value + stiffness @ step[shifts:] ** 2 / 2
 
     return model

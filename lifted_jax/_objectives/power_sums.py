@@ -11,19 +11,21 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from lifted_jax._objectives import Data
+
 ByEntry = Float[Array, " entries"]
 ByRow = Float[Array, " rows"]
 Odds = Float[Array, " odds"]  # by entry or by row, as the layout has them
 
 # exp underflows to exactly 0 here, and 0 times this is 0 where 0 times -inf is not.
-_UNDERFLOW = -1e150
+UNDERFLOW = -1e150
 
 
-def get(array: Array, index: Array) -> Array:
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def get(array: Array, index: Data) -> Array:
+    return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def add(array: Array, index: Array, update: Array) -> Array:
+def add(array: Array, index: Data, update: Array) -> Array:
     return array.at[index].add(update, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
@@ -38,7 +40,7 @@ class Ragged(eqx.Module):
         top = jnp.full_like(weight, -jnp.inf).at[self.row].max(candidates, mode="promise_in_bounds")
         top = jnp.where(top == -jnp.inf, 0.0, top)
         scaled = jnp.where(self.used, entries - get(top, self.row), -1.0) / get(weight, self.row)
-        scaled = jnp.where(self.used & ~(scaled < _UNDERFLOW), scaled, _UNDERFLOW)
+        scaled = jnp.where(self.used & ~(scaled < UNDERFLOW), scaled, UNDERFLOW)
         total = add(jnp.zeros_like(weight), self.row, jnp.exp(scaled))
         log_total = jnp.log(jnp.where(total == 0, 1.0, total))
         return top + weight * log_total, scaled - get(log_total, self.row)
@@ -48,7 +50,7 @@ class Ragged(eqx.Module):
         return belief, add(jnp.zeros_like(mass), self.row, -belief * odds)
 
 
-def _log1p(x: Array) -> Array:
+def small_log1p(x: Array) -> Array:
     """The series of 2 artanh z, which is exact in float64 for x from 0 to 1. A CPU takes logs one at a time."""
     z = x / (2 + x)
     return z * functools.reduce(lambda tail, k: tail * (z * z) + 2 / k, range(31, 0, -2), 2 / 33)
@@ -63,11 +65,11 @@ class Paired(eqx.Module):
     def reduce(self, entries: ByEntry, weight: ByRow) -> tuple[ByRow, Odds]:
         first, second = jnp.split(entries, 2)
         odds = jnp.where(self.has_second, second - first, 0.0) / weight
-        odds = jnp.where(self.has_second, jnp.clip(odds, _UNDERFLOW, -_UNDERFLOW), _UNDERFLOW)
+        odds = jnp.where(self.has_second, jnp.clip(odds, UNDERFLOW, -UNDERFLOW), UNDERFLOW)
         # Unlike abs and max, these choices keep the right derivatives at a tie.
         top = jnp.where(odds > 0, second, first)
         low = jnp.where(odds > 0, -odds, odds)
-        return top + weight * _log1p(jnp.exp(low)), odds
+        return top + weight * small_log1p(jnp.exp(low)), odds
 
     def condition(self, odds: Odds, mass: ByRow) -> tuple[ByEntry, ByRow]:
         low = jnp.where(odds > 0, -odds, odds)
@@ -76,4 +78,4 @@ class Paired(eqx.Module):
         likely = mass / (1 + ratio)
         other = likely * ratio
         belief = jnp.concatenate([jnp.where(odds > 0, other, likely), jnp.where(odds > 0, likely, other)])
-        return belief, mass * _log1p(ratio) - other * low
+        return belief, mass * small_log1p(ratio) - other * low

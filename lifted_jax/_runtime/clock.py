@@ -20,6 +20,7 @@ class Clock:
     Attributes:
         seconds: Spent on each activity.
         paces: Measured seconds for a unit of each kind of work.
+        device: The platform that compiled work has run on. Until some has, it is the host's.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class Clock:
         self.start = now() if start is None else start
         self.seconds: dict[str, float] = dict.fromkeys(("read", "structure", "compile", "optimise"), 0.0)
         self.paces: dict[str, float] = {}
+        self.device = "cpu"
         self.compilations = 0
         self.longest_compilation = 0.0
         self._counted = 0.0  # by `timing`, imports included

@@ -38,7 +38,9 @@ def run(clock: Clock, function: Callable[..., Any], *arguments: Any, **static: H
                 _programs.popitem(last=False)
         _programs.move_to_end(key)
         with clock.timing("optimise"):
-            return jax.tree.map(np.asarray, _programs[key](*leaves))
+            found = _programs[key](*leaves)
+            clock.device = next(iter(jax.tree.leaves(found)[0].devices())).platform
+            return jax.tree.map(np.asarray, found)
 
 
 def platform() -> str:

@@ -19,6 +19,9 @@ from lifted_jax._runtime.cache import PREFIX, evict
 
 _PACKAGE = Path(__file__).parent.parent
 _DAMAGED = "Error reading persistent compilation cache"  # how JAX's warning begins
+# On a CPU these nearly halve the time of compiling, and a small program runs as fast.
+_QUICK = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
+_SMALL = 2**20  # numbers in all of a program's arguments
 
 
 @cache
@@ -49,10 +52,15 @@ def _traced(function: Callable[..., Any], shapes: list, platform: str, path: Pat
     return export.deserialize(bytearray(body)).call
 
 
-def _compile(lowered: Any) -> Callable[..., Any]:
+def _compile(lowered: Any, options: dict[str, Any]) -> Callable[..., Any]:
     # An interrupt leaves XLA compiling, and a process that ends meanwhile aborts. Python waits for this thread.
     pool = ThreadPoolExecutor(1)
     try:
+        return pool.submit(lowered.compile, options).result()
+    except jax.errors.JaxRuntimeError as error:
+        # XLA retires options without notice.
+        if not options or "No such compile option" not in str(error):
+            raise
         return pool.submit(lowered.compile).result()
     finally:
         pool.shutdown(wait=False)
@@ -83,11 +91,12 @@ def compiled(
 
     program.__name__ = PREFIX + name
     lowered = jax.jit(program).lower(*leaves)
+    options = _QUICK if platform == "cpu" and sum(leaf.size for leaf in leaves) < _SMALL else {}
     with warnings.catch_warnings(), contextlib.suppress(UserWarning):
         warnings.filterwarnings("error", _DAMAGED)
-        return _compile(lowered)
+        return _compile(lowered, options)
     # JAX never replaces an entry that a killed process left cut short, and does not say which it is.
     for path in folder.glob(f"jit_{program.__name__}-*") if folder else ():
         with contextlib.suppress(OSError):
             path.unlink()
-    return _compile(lowered)
+    return _compile(lowered, options)

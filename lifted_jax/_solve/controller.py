@@ -8,7 +8,6 @@ from typing import TypeVar
 from lifted_jax._errors import Contradiction, LimitError, all_refused, is_out_of_memory, unsatisfiable
 from lifted_jax._models.masks import harden
 from lifted_jax._runtime.clock import INTERRUPTED, Clock, OutOfTime
-from lifted_jax._runtime.devices import device_name
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.bounds import BoundsCrossed, merge
 from lifted_jax._solve.first_interval import FIRST_INTERVAL, opening
@@ -147,7 +146,7 @@ def result_of(run: Run, clock: Clock, stop: str | None) -> Result:
         estimate=bounds.estimate,
         exact=bounds.exact and stop != "bounds_crossed",
         stop=stop,
-        device=device_name(),
+        device=clock.device,
         marginals=marginals,
         marginals_from=bounds.marginals and bounds.marginals.source,
         assignment=witness and Assignment(model, run.work.atoms, witness),

@@ -170,5 +170,18 @@ class Assignment(Marginals):
         found = found.astype(np.int64) if self._index.graph is None else found.argmax()
         return found if found.ndim else found.item()
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """For a factor graph, the state of each variable, or -1 for one that is summed out."""
+        graph = self._index.graph
+        if graph is None:
+            raise InputError(
+                "a Markov logic network has an array for each predicate; index the assignment by name"
+            )
+        chosen = self._vector[self._index.of_variables(np.arange(len(graph.domain_sizes)))] == 1
+        variable, state = runs(0, graph.domain_sizes)
+        states = np.full(len(graph.domain_sizes), -1, dtype or np.int64)
+        states[variable[chosen]] = state[chosen]
+        return states
+
     def _values(self) -> list[Any]:
         return [found.index(1.0) if isinstance(found, list) else int(found) for found in super()._values()]

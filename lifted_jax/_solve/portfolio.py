@@ -11,6 +11,7 @@ import numpy as np
 from lifted_jax._errors import LimitError, is_out_of_memory
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.bounds import merge
+from lifted_jax._solve.first_interval import FIRST_INTERVAL
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Saved, Solver, Stage, Step
 
@@ -70,6 +71,13 @@ class Portfolio:
 
     def save(self) -> Saved:
         return self.saved | {solver.name: solver.save(state) for solver, state in self.states}
+
+    def is_bounded_without(self, member: Member) -> bool:
+        """Whether another of the method's own solvers has given an upper bound."""
+        others = (
+            other for other in self.members if other is not member and other.solver.name != FIRST_INTERVAL
+        )
+        return any(other.history[-1][1] < math.inf for other in others if other.history)
 
     def active(self, role: Role) -> list[int]:
         return [i for i, member in enumerate(self.members) if member.solver.role == role and member.active]
@@ -171,7 +179,7 @@ def _step(portfolio: Portfolio, index: int, work: Workspace, clock: Clock) -> tu
         begin = clock.busy
         step = solver.step(state, work, progress, clock)
     except LimitError as refusal:
-        if solver.required:
+        if solver.required and not portfolio.is_bounded_without(member):
             raise
         return with_member(replace(member, retired=LimitError(str(refusal)))), None
     except (ArithmeticError, ValueError, MemoryError, RuntimeError) as error:

@@ -9,9 +9,11 @@ import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, Sparse, find
 from lifted_jax._buckets.ordering import Order, best_orders
+from lifted_jax._errors import LimitError
 from lifted_jax._ground.graph import Graph
 from lifted_jax._ground.grounding import ground, variables_of
 from lifted_jax._ground.narrowing import narrow
+from lifted_jax._ground.pairwise import Pairwise
 from lifted_jax._lift.folding import fold
 from lifted_jax._lift.lifting import Lifted
 from lifted_jax._lift.population import Population, first_order
@@ -22,13 +24,17 @@ from lifted_jax._models.model import Model, model_values, value_count
 from lifted_jax._models.queried import is_whole, pin
 from lifted_jax._numerics import potentials_of
 from lifted_jax._runtime.clock import Clock
-from lifted_jax._solve.beliefs import Layout
+from lifted_jax._solve.beliefs import Beliefs, Layout, Trust, one_hot
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh
 
 TASKS = ("sum", "map", "mmap")
 DEFAULT_ENTRIES = 4_000_000
+_PAIRWISE_ENTRIES = (
+    100_000_000  # by default: an entry of a dense array takes far less memory than one of a circuit
+)
+_PADDING = 4  # at most, as a multiple of the true entries
 T = TypeVar("T")
 
 
@@ -39,6 +45,7 @@ class Problem:
     Attributes:
         ties: With "value", equal numbers in a factor graph share parameters, which holds for this model
             alone. With "identity" they do not. With "none" the model's numbers are not even looked at.
+        stacked: Whether its bounds will be padded to share one program with those of other models.
     """
 
     model: Model
@@ -47,6 +54,7 @@ class Problem:
     seed: int = 0
     ties: Literal["value", "identity", "none"] = "value"
     mesh: "Mesh | None" = None
+    stacked: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +79,7 @@ class Workspace:
         self.task = problem.task
         self.limit = problem.max_entries or DEFAULT_ENTRIES
         self._built: dict[str, Any] = {}
+        self._pairwise: list[Pairwise | None] = []
         self._potentials: list[tuple[Sparse, Floats]] = []
 
     def varied(self, **changes: Any) -> "Workspace":
@@ -135,6 +144,42 @@ class Workspace:
         """Whether the ground graph is within the limit on entries."""
         population = self.population(clock)
         return population is None or population.cost(None) <= self.limit
+
+    def pairwise(self, clock: Clock) -> Pairwise | None:
+        """The ground graph as dense arrays, if it is pairwise and its groundings follow the size of the input."""
+
+        def build() -> Pairwise | None:
+            if self.population(clock) and not self.groundable(clock):
+                return None
+            try:
+                graph = self.graph(clock)
+            except LimitError:
+                return None
+            limit = self.problem.max_entries or _PAIRWISE_ENTRIES
+            states = int(graph.sizes.max(initial=0))
+            padded = states * len(graph.sizes) + states**2 * sum(
+                len(block.templates) for block in graph.blocks
+            )
+            if not Pairwise.suits(graph) or padded > min(limit, _PADDING * graph.cost):
+                return None
+            model = Pairwise.of(graph, self.potentials(graph))
+            return model if model.cost <= min(limit, _PADDING * graph.cost) else None
+
+        # It holds the model's numbers, so a varied workspace must not share it.
+        if not self._pairwise:
+            self._pairwise.append(build())
+        return self._pairwise[0]
+
+    def beliefs(self, padded: Floats, source: str, clock: Clock, trust: Trust, merit: float = 0.0) -> Beliefs:
+        """From probabilities by state and by variable of the ground graph."""
+        graph = self.graph(clock)
+        real = np.arange(len(padded)) < graph.sizes[:, None]
+        return Beliefs(self.layout(graph, clock), padded.T[real], source, trust, merit)
+
+    def assignment(self, states: Ints, source: str, clock: Clock) -> Beliefs:
+        """From a state for each variable of the ground graph."""
+        graph = self.graph(clock)
+        return Beliefs(self.layout(graph, clock), one_hot(graph.sizes, states), source)
 
     def narrow(self, clock: Clock) -> Graph:
         """The ground graph with each wide clause as a chain of small tables."""

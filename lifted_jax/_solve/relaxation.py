@@ -4,9 +4,11 @@ import abc
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from lifted_jax._arrays import Floats, Sparse
+from lifted_jax._arrays import Floats, Sparse, runs
+from lifted_jax._objectives.power_sums import add, get
 from lifted_jax._solve.beliefs import Layout
 
 
@@ -44,6 +46,9 @@ class Relaxation(abc.ABC):
     ) -> tuple:
         """The solved objective's Hessian in the potentials and probes, times the tangents."""
 
+    def unprobed(self, parameters: Array, potentials: Array) -> Array:
+        return self.objective(parameters, potentials, jnp.zeros(len(self.copies)))
+
     def evaluate(self, parameters: Array, potentials: Array) -> tuple[Array, Array, Array]:
         """The objective, and its gradients in the potentials and in the probes."""
         probes = jnp.zeros(len(self.copies))
@@ -56,5 +61,15 @@ class Relaxation(abc.ABC):
 
 
 def times(matrix: Sparse, vector: Array) -> Array:
-    listed = matrix.tocoo()
-    return jax.ops.segment_sum(listed.data * vector[listed.col], listed.row, matrix.shape[0])
+    """Each row's first term is gathered, which is quicker than scattering it, and most rows have no other."""
+    matrix = matrix.tocsr()
+    if not matrix.nnz:
+        return jnp.zeros(matrix.shape[0], vector.dtype)
+    lengths = np.diff(matrix.indptr)
+    first = np.where(lengths > 0, matrix.indptr[:-1], 0)
+    column = np.where(lengths > 0, matrix.indices[first], matrix.shape[1]).astype(np.int32)
+    product = get(jnp.append(vector, 0.0), column)
+    if (matrix.data[first] != 1).any():
+        product *= matrix.data[first]
+    row, further = runs(first + 1, np.maximum(lengths - 1, 0))
+    return add(product, row, matrix.data[further] * get(vector, matrix.indices[further]))

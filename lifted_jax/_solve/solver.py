@@ -81,7 +81,7 @@ class Solver(abc.ABC, Generic[State]):
 
     Attributes:
         name: The source of its bounds.
-        required: Whether its refusal, a LimitError, is the method's. Otherwise the others go on.
+        required: Whether its refusal, a LimitError, is the method's while no other has given an upper bound.
         leads: Whether an upper bound runs to its end before the other upper bounds start.
         guides: Whether an upper bound's hints and orbits are used even while another bound is lower.
         share: A lower bound's time, as a multiple of the upper bounds'.

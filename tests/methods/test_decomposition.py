@@ -14,7 +14,7 @@ import lifted_jax as lj
 from lifted_jax._lift.colouring import stable_colouring, subdivide
 from lifted_jax._lift.lifting import lift
 from lifted_jax._methods.decomposition.circuit.assembly import assemble
-from lifted_jax._methods.decomposition.circuit.warm_start import Parameters, inherit
+from lifted_jax._methods.decomposition.warm_start import Parameters, inherit
 from lifted_jax._objectives import decomposition
 from lifted_jax._objectives.decomposition import Smoothing
 from lifted_jax._runtime.clock import Clock

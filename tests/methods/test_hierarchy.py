@@ -4,11 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
+from families import strip_edges
 from oracle import Case, factor_case, random_case
 from solvers import workspace
 
 import lifted_jax as lj
 from lifted_jax._methods.hierarchy.cycles import cycle
+from lifted_jax._methods.hierarchy.moves import Edges
 from lifted_jax._methods.hierarchy.solver import HierarchySolver
 from lifted_jax._methods.hierarchy.state_splitting import finer_groups
 from lifted_jax._runtime.clock import Clock
@@ -117,3 +119,10 @@ def test_1024_variables_under_nested_factors(task, combine):
     exact = combine.reduce(by_count(order))
     result = lj.infer(lj.FactorGraph([2] * 1024, factors), lj.Hierarchy(), task=task)
     assert result.exact and result.upper == pytest.approx(exact, abs=1e-7)
+
+
+def test_a_sweep_of_a_grid_takes_a_few_batches_for_each_diagonal():
+    edges = Edges.of(list(map(tuple, strip_edges(100, 100).tolist())), 100 * 100)
+    moves, _ = edges.sweeps(entries=4)
+    assert (moves.node < 100 * 100).sum() == 4 * len(edges.node)
+    assert len(moves.kind) < 20 * 2 * 100

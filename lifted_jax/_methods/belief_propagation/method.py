@@ -11,6 +11,8 @@ from lifted_jax._errors import too_many_entries
 from lifted_jax._lift.colouring import stable_colouring
 from lifted_jax._lift.lifting import lift
 from lifted_jax._methods.belief_propagation.relaxation import Bethe, network_of
+from lifted_jax._methods.messages.bethe import DensePropagation
+from lifted_jax._methods.messages.tables import is_asymmetric
 from lifted_jax._objectives import bethe
 from lifted_jax._runtime import engine, pace
 from lifted_jax._runtime.clock import Clock
@@ -96,7 +98,10 @@ class BeliefPropagation(Method):
     structure_from: ClassVar[tuple[str, ...]] = ("bp",)
 
     def stages(self) -> list[Stage]:
-        return [lambda *_: [Propagation(required=True)]]
+        def solvers(work: Workspace, clock: Clock) -> list[Solver]:
+            return [DensePropagation() if is_asymmetric(work, clock) else Propagation(required=True)]
+
+        return [solvers]
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
         return Propagation(), Propagation().init(work, clock)

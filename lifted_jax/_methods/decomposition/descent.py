@@ -13,13 +13,15 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from lifted_jax._arrays import Floats
-from lifted_jax._methods.decomposition.circuit.assembly import Assembly
-from lifted_jax._methods.decomposition.circuit.program import Capacity, Packed, Program
-from lifted_jax._methods.decomposition.circuit.warm_start import Parameters
+from lifted_jax._methods.decomposition.assembly import Assembly
+from lifted_jax._methods.decomposition.circuit.program import CircuitProgram
+from lifted_jax._methods.decomposition.program import Capacity, Packed, Program
+from lifted_jax._methods.decomposition.warm_start import Parameters
 from lifted_jax._objectives import decomposition
 from lifted_jax._objectives.circuit import Scalar, Tables
 from lifted_jax._objectives.decomposition import Decomposition, Point, Smoothing
 from lifted_jax._objectives.phase import Optimizer, minimise
+from lifted_jax._objectives.templates import Templates
 from lifted_jax._runtime import engine, pace, sharding
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.padding import pad
@@ -43,6 +45,7 @@ def phase(
     Along a mesh's `axis`, each device has part of the circuit and all the parameters.
     """
     floor = smoothing.weight_floor
+    believed = structure.circuit.univariate_entries if isinstance(structure.circuit, Templates) else None
     step = decomposition.preconditioner(parameters, structure, smoothing)
 
     def bound(parameters: Point, tables: Tables, floor: Scalar) -> tuple[Scalar, Array]:
@@ -53,10 +56,14 @@ def phase(
         (value, odds), (gradient, beliefs, slope) = evaluate(parameters + step(point), tables, floor)
         if axis:
             value, gradient, slope = lax.psum((value, gradient, slope), axis)
-        return value, jax.linear_transpose(step, point)(gradient)[0], (gradient, slope, beliefs, odds)
+        return (
+            value,
+            jax.linear_transpose(step, point)(gradient)[0],
+            (gradient, slope, beliefs[:believed], odds),
+        )
 
-    odds = tables if structure.circuit.has_second is None else structure.circuit.multiplicity
-    zeros = jax.tree.map(jnp.zeros_like, (parameters, floor, tables, odds))
+    odds = jnp.zeros(structure.circuit.odds_length)
+    zeros = jax.tree.map(jnp.zeros_like, (parameters, floor, tables[:believed], odds))
     outcome = minimise(objective, zeros[0], zeros, budget, optimizer)
     best = parameters + step(outcome.best)
     weights = decomposition.weights(best, structure, floor)
@@ -104,6 +111,8 @@ class Descent:
         program = replace(assembly.program, shards=mesh.size) if mesh else assembly.program
         capacity = program.capacity(previous, max(growth, 1.0))
         structure, forms, slot = program.pack(capacity)
+        if isinstance(structure.circuit, Templates):
+            structure = replace(structure, circuit=replace(structure.circuit, fixed=True))
         tables = work.potentials(assembly.lifted)[forms]
         structure, tables = sharding.place((structure, tables), (_SPECS, sharding.SPLIT), mesh)
         effort = program.work(capacity.width) + (capacity.shifts + capacity.weights) / 2
@@ -121,7 +130,7 @@ class Descent:
         smoothing = Smoothing(pad(temperature, capacity.univariates, np.float64, 1), np.float64(weight_floor))
 
         structure = self.packed.structure
-        if program.joined and self.beliefs is not None and budget > 1:
+        if isinstance(program, CircuitProgram) and program.joined and self.beliefs is not None and budget > 1:
             # Most entries of a large table are unlikely, and their horizontal shifts need long steps.
             masses = pad(program.masses(self.beliefs), capacity.shifts, np.float64)
             structure = replace(structure, shift_mass=sharding.place(masses, sharding.WHOLE, self.mesh))

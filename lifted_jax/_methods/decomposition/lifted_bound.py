@@ -9,13 +9,17 @@ from lifted_jax._arrays import Bools, Floats, Ints
 from lifted_jax._errors import unsatisfiable
 from lifted_jax._lift.lifting import Lifted
 from lifted_jax._lift.splitting import Regrets
-from lifted_jax._methods.decomposition.circuit.assembly import Assembly, assemble
+from lifted_jax._methods.decomposition import templates
+from lifted_jax._methods.decomposition.assembly import Assembly
+from lifted_jax._methods.decomposition.circuit.assembly import assemble
 from lifted_jax._methods.decomposition.circuit.decoding import decode
-from lifted_jax._methods.decomposition.circuit.program import Capacity
-from lifted_jax._methods.decomposition.circuit.rounding import Magnitudes, largest_entry
-from lifted_jax._methods.decomposition.circuit.warm_start import Parameters, even_start, inherit
+from lifted_jax._methods.decomposition.circuit.program import CircuitProgram
+from lifted_jax._methods.decomposition.circuit.sizes import largest_entry
 from lifted_jax._methods.decomposition.descent import Descent
-from lifted_jax._methods.decomposition.relaxation import Decomposed
+from lifted_jax._methods.decomposition.program import Capacity
+from lifted_jax._methods.decomposition.relaxation import Decomposed, DenselyDecomposed
+from lifted_jax._methods.decomposition.rounding import Magnitudes
+from lifted_jax._methods.decomposition.warm_start import Parameters, even_start, inherit
 from lifted_jax._numerics import SHARP, allowance, is_log_zero
 from lifted_jax._objectives.phase import Optimizer
 from lifted_jax._runtime.clock import Clock
@@ -28,7 +32,6 @@ _FIRST_FLOOR, _LEAST_FLOOR = 0.02, 1e-12  # under the Hölder weights
 _UNFITTED_FLOOR = 1e-3
 _COLD = 1e-13  # the temperature at which a maximum is reported
 _WORTH_A_PHASE = 0.25  # of what the first phase on a structure gained
-_SMALL = 2000  # entries in a first structure that gets no room to grow
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +127,8 @@ class LiftedBound:
         relaxed = max(weighting.copies[np.unique(weighting.weight_node)].sum(), 10.0)
         fitted = max(self.annealing.weight_floor, 1e-3 / relaxed)
         floor = fitted if self.annealing.steps else min(_UNFITTED_FLOOR, 10 / relaxed)
-        return Decomposed(self.assembly, self.magnitudes, self.layout, self.descent.parameters, floor)
+        kind = Decomposed if isinstance(self.assembly.program, CircuitProgram) else DenselyDecomposed
+        return kind(self.assembly, self.magnitudes, self.layout, self.descent.parameters, floor)
 
     def save(self) -> Saved:
         smoothing = {"weight_floor": self.annealing.weight_floor, "temperature": self.annealing.temperature}
@@ -140,6 +144,11 @@ class LiftedBound:
         return replace(self, descent=descent, annealing=annealing)
 
 
+def _assembled(lifted: Lifted, finest: bool, work: Workspace) -> Assembly:
+    alone = work.problem.mesh is None and not work.problem.stacked
+    return templates.lay_out(lifted) if alone and templates.suits(lifted, finest) else assemble(lifted)
+
+
 def begin(
     work: Workspace,
     named: NamedGraph,
@@ -152,8 +161,8 @@ def begin(
     capacity: Capacity | None = None,
 ) -> LiftedBound:
     """The bound at even weights and no shifts. A `capacity` that serves is kept, to spare a compilation."""
-    assembly = assemble(lifted)
-    growth = final_cost / lifted.cost if not finest and lifted.cost > _SMALL else 1.0
+    assembly = _assembled(lifted, finest, work)
+    growth = 1.0 if finest else final_cost / lifted.cost
     descent = Descent.at(work, assembly, even_start(assembly.program), optimizer, capacity, growth)
     maximised = _maximised_nodes(work, named, lifted, member)
     magnitudes = Magnitudes.of(assembly)
@@ -170,7 +179,7 @@ def refined(
     finest: bool,
 ) -> LiftedBound:
     """The bound on a finer structure, whose nodes have these parents, at parameters that make it no higher."""
-    assembly = assemble(lifted)
+    assembly = _assembled(lifted, finest, work)
     old = bound.descent
     parameters = inherit(assembly, parent, bound.assembly, old.parameters)
     growth = 1.0 if finest else bound.final_cost / lifted.cost
@@ -218,9 +227,11 @@ def optimise(bound: LiftedBound, work: Workspace, source: str, clock: Clock) -> 
         bound = replace(bound, finished=True)
 
     potentials = work.potentials(bound.lifted)
-    rounding = float(bound.magnitudes.allowance(potentials, warm.parameters.shifts, cold.value))
+    gains = bound.magnitudes.gains(potentials)
+    rounding = float(bound.magnitudes.allowance(gains, potentials, warm.parameters.shifts, cold.value))
     beliefs = Beliefs(bound.layout, _beliefs(bound), source, Trust.UPPER_BOUND, merit=-bound.upper)
     if bound.exact and work.task == "sum":
+        assert isinstance(bound.assembly.program, CircuitProgram)
         schedule = bound.assembly.program.schedule
         roundings = bound.magnitudes.roundings
         sharp = rounding < SHARP or allowance(roundings, largest_entry(schedule, potentials), 0, 0) < SHARP

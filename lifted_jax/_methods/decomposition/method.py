@@ -13,11 +13,19 @@ from lifted_jax._methods.decomposition.stars import Stars
 from lifted_jax._methods.decomposition.unrelaxed import EliminationCircuit
 from lifted_jax._methods.exact import elimination
 from lifted_jax._methods.mean_field.solver import MeanFieldSolver
+from lifted_jax._methods.messages.labelling import DenseStars
+from lifted_jax._methods.messages.tables import is_large
 from lifted_jax._methods.options import SCHEDULES, check_optimizer, check_rule
 from lifted_jax._objectives.phase import Optimizer
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
+
+
+def _stars(name: str, work: Workspace, clock: Clock) -> list[Solver]:
+    if work.task != "map":
+        return []
+    return [DenseStars(name=name) if is_large(work, clock) else Stars(name=name)]
 
 
 @dataclass(frozen=True)
@@ -36,9 +44,8 @@ class GDD(Method):
         return CoarseToFine(name=self.name, splitter=VariableSplitter(self.split, self.optimizer))
 
     def stages(self) -> list[Stage]:
-        def solvers(work: Workspace, _: Any) -> list[Solver]:
-            stars = [Stars(name=self.name)] if work.task == "map" else []
-            return [*stars, self.upper(), MeanFieldSolver()]
+        def solvers(work: Workspace, clock: Clock) -> list[Solver]:
+            return [*_stars(self.name, work, clock), self.upper(), MeanFieldSolver()]
 
         return [solvers]
 
@@ -71,12 +78,11 @@ class WMB(Method):
             name=self.name, ibound=self.ibound, rule=self.split, thesis=thesis, optimizer=self.optimizer
         )
 
-    def uppers(self, work: Workspace) -> list[Solver]:
-        stars = [Stars(name=self.name)] if work.task == "map" and not work.atoms else []
-        return [*stars, self.upper()]
+    def uppers(self, work: Workspace, clock: Clock) -> list[Solver]:
+        return [*([] if work.atoms else _stars(self.name, work, clock)), self.upper()]
 
     def stages(self) -> list[Stage]:
-        return [lambda work, _: [*self.uppers(work), MeanFieldSolver()]]
+        return [lambda work, clock: [*self.uppers(work, clock), MeanFieldSolver()]]
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
         """The ground model with the highest i-bound that the budget allows, or else the finest split."""

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lifted_jax._methods.decomposition.circuit.assembly import Assembly
-from lifted_jax._methods.decomposition.circuit.rounding import Magnitudes
-from lifted_jax._methods.decomposition.circuit.warm_start import Parameters
+from lifted_jax._methods.decomposition.assembly import Assembly
 from lifted_jax._methods.decomposition.descent import phase
-from lifted_jax._objectives import decomposition
+from lifted_jax._methods.decomposition.rounding import Magnitudes
+from lifted_jax._methods.decomposition.warm_start import Parameters
+from lifted_jax._objectives import decomposition, templates
 from lifted_jax._objectives.decomposition import Smoothing
 from lifted_jax._objectives.implicit import curvature_at_minimum
 from lifted_jax._solve.beliefs import Layout
@@ -45,16 +45,28 @@ class Decomposed(Relaxation):
         self.unit = np.sqrt(np.concatenate([even[self.structure.shift_weight], ones, even]))
         self.start = self.parameters.pack(program, capacity, self.weight_floor) / self.unit
 
-    def _arguments(self, potentials: Array, probes: Array | float = 0.0) -> tuple[Array, Any, Any]:
-        tables = potentials[self.entry_forms].at[self.slot[self.assembly.member_entries]].add(probes)
-        return tables, *jax.tree.map(jnp.asarray, (self.structure, self.smoothing))
+    def _tables(self, potentials: Array) -> Array:
+        return potentials[self.entry_forms]
 
-    def objective(self, parameters: Array, potentials: Array, probes: Array) -> Array:
+    def _gains(self, potentials: Array) -> Array:
+        return self.magnitudes.gains(potentials, jnp)
+
+    def _arguments(self, potentials: Array, probes: Array | None = None) -> tuple[Array, Any, Any]:
+        tables = self._tables(potentials)
+        if probes is not None:
+            tables = tables.at[self.slot[self.assembly.member_entries]].add(probes)
+        # XLA would take seconds to fold the constants of a large structure.
+        return tables, *lax.optimization_barrier(jax.tree.map(jnp.asarray, (self.structure, self.smoothing)))
+
+    def objective(self, parameters: Array, potentials: Array, probes: Array | None) -> Array:
         return decomposition.bound(parameters * self.unit, *self._arguments(potentials, probes))[0]
+
+    def unprobed(self, parameters: Array, potentials: Array) -> Array:
+        return self.objective(parameters, potentials, None)
 
     def allowance(self, parameters: Array, potentials: Array, value: Array) -> Array:
         shifts = (parameters * self.unit)[: len(self.parameters.shifts)]
-        return self.magnitudes.allowance(potentials, shifts, value, jnp)
+        return self.magnitudes.allowance(self._gains(potentials), potentials, shifts, value, jnp)
 
     def solve(self, parameters: Array, potentials: Array, steps: int) -> Array:
         if self.side == "exact" or not steps:
@@ -82,7 +94,7 @@ class Decomposed(Relaxation):
         (value, _), (mismatch, beliefs) = evaluate(point, tables, structure, smoothing)
         weights = decomposition.weights(point, structure, smoothing.weight_floor)
         marginals = self.assembly.marginals(beliefs[self.slot], mismatch, weights, jnp, times)
-        return value, jax.ops.segment_sum(beliefs, self.entry_forms, len(potentials)), marginals * self.copies
+        return value, jax.linear_transpose(self._tables, potentials)(beliefs)[0], marginals * self.copies
 
     def curvature(self, parameters: Array, inputs: tuple, tangents: tuple) -> tuple:
         if self.side == "exact":
@@ -95,3 +107,18 @@ class Decomposed(Relaxation):
         return curvature_at_minimum(
             lambda change, *x: model(change, self._arguments(*x)[0]), step, len(point), inputs, tangents
         )
+
+
+class DenselyDecomposed(Decomposed):
+    """On templates. Each entry has a form of its own, so the model's values are gathered only once."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.forms = self.forms[self.entry_forms]
+
+    def _tables(self, potentials: Array) -> Array:
+        return potentials
+
+    def _gains(self, potentials: Array) -> Array:
+        assert isinstance(self.structure.circuit, templates.Templates)
+        return templates.gains(self.structure.circuit, potentials)

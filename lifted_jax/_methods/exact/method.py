@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 from lifted_jax._errors import LimitError, all_refused
 from lifted_jax._methods.exact.counting import Counting
 from lifted_jax._methods.exact.elimination import Elimination, seconds_needed
+from lifted_jax._methods.exact.forest import Forest, is_large_forest
+from lifted_jax._methods.messages.tables import is_asymmetric
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
@@ -33,6 +35,14 @@ def _counting_if_slow_to_ground(work: Workspace, clock: Clock) -> list[Solver]:
     return [] if quick_to_ground(work, clock) else [Counting()]
 
 
+def _contraction(work: Workspace, clock: Clock) -> list[Solver]:
+    return [Forest()] if is_large_forest(work, clock) else []
+
+
+def _contraction_if_asymmetric(work: Workspace, clock: Clock) -> list[Solver]:
+    return _contraction(work, clock) if is_asymmetric(work, clock) else []
+
+
 def _forest(work: Workspace, clock: Clock) -> list[Solver]:
     try:
         if work.task != "sum" or len(work.graph(clock).sizes) <= _LARGE_FOREST:
@@ -53,7 +63,7 @@ class Exact(Method):
     name: ClassVar[str] = "exact"
 
     def stages(self) -> list[Stage]:
-        return [_counting_if_slow_to_ground, _forest, _others]
+        return [_counting_if_slow_to_ground, _contraction_if_asymmetric, _forest, _contraction, _others]
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
         """A plan whose terms can cancel comes last, since other weights may cost it its precision."""

@@ -119,10 +119,12 @@ def _update_stars(hierarchy: Levels, level: Level, clock: Clock) -> float:
     if not level.tables:
         return 0.0
     plan = level.plan
+    entries = level.states ** max(plan.counts)
     if hierarchy.summing:  # a region has no weight, so it does best to keep nothing
-        moves, stop, turns = plan.edges, len(plan.edges.kind), 1
+        moves, stop = plan.edges.emptying(entries)
+        turns = 1
     else:
-        moves, stop = plan.moves
+        moves, stop = plan.edges.sweeps(entries)
         cheapness = (hierarchy.cost + 1e6) / (plan.cost(level.states) + 2000 * len(plan.scopes))
         turns = int(np.clip(cheapness, 1, 4 if len(hierarchy.levels) > 1 else 20))
     arguments = level.unary, level.real, tuple(level.tables), moves, np.int32(stop), np.int32(turns)

@@ -1,15 +1,14 @@
-"""The shape of one level of a hierarchy: its regions, their star updates, and how its nodes pair up."""
+"""The shape of one level of a hierarchy: its regions, and how its nodes pair up."""
 
 from collections import Counter, defaultdict
 from functools import cached_property
 
-import jax
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._arrays import Bools, Floats, Ints, Sparse, runs, starts
+from lifted_jax._arrays import Ints, Sparse
 from lifted_jax._lift.lifting import Scope
-from lifted_jax._objectives.padded_stars import Moves
+from lifted_jax._methods.hierarchy.moves import Edges
 
 
 class Plan:
@@ -68,38 +67,5 @@ class Plan:
         return Plan(len(self.children), scopes, merge.T @ self.coupling @ merge)
 
     @cached_property
-    def edges(self) -> Moves:
-        """One move for each edge, which takes in its max-marginal."""
-        arity = np.array([len(scope) for scope in self.scopes], np.int64)
-        arities = np.array(list(self.counts))
-        region, axis = runs(0, arity)
-        kind = 1 + starts(arities)[np.searchsorted(arities, arity)[region]] + axis
-        region -= np.searchsorted(arity, arity)[region]
-        node = np.concatenate(self.scopes)
-        return Moves(kind=kind, region=region, edge=np.arange(len(node)), node=node, share=0.0 * node)
-
-    def _sweep(self, taken: Bools, given: Bools, shares: Floats, direction: int) -> Moves:
-        """Each node in turn takes in some edges, and then hands one of its `shares` to each of some others."""
-        edge = np.append(np.flatnonzero(taken), np.flatnonzero(given))
-        giving = np.arange(len(edge)) >= taken.sum()
-        order = np.lexsort((giving, direction * self.edges.node[edge]))
-        edge, giving = edge[order], giving[order]
-        node = self.edges.node[edge]
-        before = np.cumsum(giving) - giving
-        before -= before[np.searchsorted(direction * node, direction * node)]
-        share = giving / np.maximum(shares[node] - before, 1)
-        kind = np.where(giving, 0, self.edges.kind[edge])
-        return Moves(kind=kind, region=self.edges.region[edge], edge=edge, node=node, share=share)
-
-    @cached_property
-    def moves(self) -> tuple[Moves, int]:
-        """A sweep there and back, then one that leaves every region an equal share; and where that one begins."""
-        node = self.edges.node
-        arity = [len(scope) for scope in self.scopes]
-        later, earlier = (np.repeat(list(map(end, self.scopes)), arity) != node for end in (max, min))
-        most = np.maximum(np.bincount(node, later), np.bincount(node, earlier))
-        there, back = self._sweep(earlier, later, most, 1), self._sweep(later, earlier, most, -1)
-        every = np.ones(len(node), bool)
-        last = self._sweep(every, every, np.bincount(node) + 1, 1)
-        moves = jax.tree.map(lambda *columns: np.concatenate(columns), there, back, last)
-        return moves, len(there.kind) + len(back.kind)
+    def edges(self) -> Edges:
+        return Edges.of(self.scopes, self.nodes)

@@ -7,11 +7,17 @@ from lifted_jax._methods.decomposition.coarse_to_fine import brief_bound
 from lifted_jax._methods.mean_field.family import Family
 from lifted_jax._methods.mean_field.restarts import Restarts
 from lifted_jax._methods.mean_field.solver import MeanFieldSolver, MeanFieldState
+from lifted_jax._methods.messages.mean_field import DenseMeanField
+from lifted_jax._methods.messages.tables import is_asymmetric
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
 
 _SOLVER = MeanFieldSolver(share=4.0, gives_marginals=True)
+
+
+def _dense(work: Workspace, clock: Clock) -> list[Solver]:
+    return [DenseMeanField()] if work.task == "sum" and is_asymmetric(work, clock) else []
 
 
 @dataclass(frozen=True)
@@ -20,7 +26,7 @@ class MeanField(Method):
     structure_from: ClassVar[tuple[str, ...]] = ("mean-field",)
 
     def stages(self) -> list[Stage]:
-        return [lambda work, clock: [brief_bound(work, clock), _SOLVER]]
+        return [_dense, lambda work, clock: [brief_bound(work, clock), _SOLVER]]
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
         orbits: Any = None

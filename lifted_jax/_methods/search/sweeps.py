@@ -4,15 +4,23 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
-from lifted_jax._arrays import Floats, Ints, join, runs, starts
+from lifted_jax._arrays import Floats, Ints, classes, join, runs, starts
 from lifted_jax._ground.graph import Block, Graph
+from lifted_jax._ground.pairwise import independent_sets
 from lifted_jax._objectives.sweeps import Classes, Stars
 from lifted_jax._runtime.clock import Clock
 
+_FEW_VARIABLES = 20_000
+
 
 def _colour(graph: Graph, clock: Clock) -> Ints:
-    """A greedy colouring in which neighbours differ, the variables of highest degree first."""
+    """A colouring in which neighbours differ: greedy, from the highest degree down, or Luby's on a large graph."""
+    if len(graph.sizes) > _FEW_VARIABLES:
+        ends = np.array(sparse.triu(graph.adjacency, 1).nonzero())
+        colour = independent_sets(len(graph.sizes), ends, len(graph.sizes), np.random.default_rng(0), clock)
+        return classes(colour)[1]
     neighbours = graph.adjacency.indices
     first = graph.adjacency.indptr.tolist()
     colour = np.full(len(graph.sizes), -1)

@@ -16,6 +16,7 @@ from lifted_jax._lift.lifting import lift
 from lifted_jax._lift.orbits import Orbits
 from lifted_jax._lift.partition import Partition
 from lifted_jax._lift.population import Population
+from lifted_jax._methods.spectral.algebra import default_algebra
 from lifted_jax._methods.spectral.conversion import MOST_NODES, as_spins, not_spins
 from lifted_jax._methods.spectral.spins import Spins
 from lifted_jax._methods.spectral.triangles import Triangles
@@ -104,6 +105,7 @@ class SpectralSolver(Solver[Dual]):
 
     def _newton(self, state: Dual, work: Workspace, progress: Progress, clock: Clock) -> Step[Dual]:
         spins, diagonal, force = state.spins, state.diagonal, state.force
+        algebra = default_algebra(clock)
         summing = work.task == "sum"
         nodes = len(spins.sizes)
         if not nodes:
@@ -111,23 +113,24 @@ class SpectralSolver(Solver[Dual]):
             return Step(state, bounds, "spectral", done=True)
         temperature = 1.0 if summing else 2 * state.barrier * nodes / spins.sizes.sum()
         for _ in range(_NEWTON_STEPS):
-            diagonal, force, gain = spins.newton(diagonal, force, temperature, state.barrier)
+            diagonal, force, gain = spins.newton(diagonal, force, temperature, state.barrier, algebra)
             if gain < 0.1 * state.barrier or clock.remaining < 0:
                 break
-        bounds = Bounds.above(*spins.bound(diagonal, force, summing), self.name)
+        bounds = Bounds.above(*spins.bound(diagonal, force, summing, algebra), self.name)
         upper = min(state.upper, bounds.upper)
         slack = state.barrier * nodes  # the most that the barrier still costs
         tight = slack < _NEGLIGIBLE or slack < 0.3 * (upper - progress.bounds.lower) < math.inf
         untied = nodes > 2 and (spins.sizes == 1).all()
-        triangles = Triangles.start(spins, diagonal, force, summing) if tight and untied else None
+        triangles = Triangles.start(spins, diagonal, force, summing, algebra) if tight and untied else None
         state = Dual(spins, diagonal, force, state.barrier / 4, triangles, upper)
         return Step(state, bounds, "spectral", done=slack < _NEGLIGIBLE and not triangles)
 
     def _cut(self, state: Dual, triangles: Triangles, work: Workspace, clock: Clock) -> Step[Dual]:
         if state.rounds:
             triangles = triangles.renewed(work.rng(state.rounds))
-        triangles = triangles.improved(clock).improved(clock)
-        value, magnitude = triangles.bound()
+        algebra = default_algebra(clock)
+        triangles = triangles.improved(algebra, clock).improved(algebra, clock)
+        value, magnitude = triangles.bound(algebra)
         idle = 0 if value < state.upper - _NEGLIGIBLE else state.idle + 1
         upper = min(state.upper, value)
         state = replace(state, triangles=triangles, upper=upper, rounds=state.rounds + 1, idle=idle)

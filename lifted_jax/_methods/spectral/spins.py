@@ -13,6 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from lifted_jax._arrays import Bools, Floats, Ints, totals
+from lifted_jax._methods.spectral.algebra import Algebra
 from lifted_jax._numerics import allowance
 
 
@@ -45,10 +46,10 @@ class Spins:
         log_z = np.abs(field) + temperature * np.log1p(np.exp(-2 * np.abs(field) / temperature))
         return float((self.copies * log_z).sum()), np.tanh(field / temperature)
 
-    def bound(self, diagonal: Floats, force: Floats, summing: bool) -> tuple[float, float]:
+    def bound(self, diagonal: Floats, force: Floats, summing: bool, algebra: Algebra) -> tuple[float, float]:
         """The bound and its allowance. The diagonal is first raised past any eigenvalue that rounding hides."""
-        mean = linalg.solve(self.quotient(diagonal), force, assume_a="gen", check_finite=False)
-        spectrum = linalg.eigvalsh(self.quotient(diagonal) / np.sqrt(np.outer(self.sizes, self.sizes)))
+        mean = algebra.solve(self.quotient(diagonal), force)
+        spectrum = algebra.eigenvalues(self.quotient(diagonal) / np.sqrt(np.outer(self.sizes, self.sizes)))
         least = min(spectrum[0], (diagonal + self.coupling.diagonal())[self.sizes > 1].min(initial=np.inf))
         diagonal = diagonal + max(8e-16 * len(spectrum) * np.abs(spectrum).max() - least, 0.0)
         matrix = self.quotient(diagonal)
@@ -58,23 +59,27 @@ class Spins:
         magnitude = float(self.sizes @ np.abs(diagonal) + (1 + np.abs(mean)) @ np.abs(matrix) @ np.abs(mean))
         return value, self.allowance(magnitude)
 
-    def newton(self, diagonal: Floats, force: Floats, temperature: float, barrier: float) -> tuple:
+    def newton(
+        self, diagonal: Floats, force: Floats, temperature: float, barrier: float, algebra: Algebra
+    ) -> tuple:
         """D and Qm after one step on the bound plus a log barrier, which is convex in both; and the gain."""
         sizes = self.sizes
         tied = sizes > 1
         count = len(sizes)
 
-        def objective(diagonal: Floats, force: Floats) -> tuple[float, Floats]:
-            cholesky, failed = linalg.lapack.dpotrf(self.quotient(diagonal), lower=True)  # pyright: ignore
+        def objective(diagonal: Floats, force: Floats) -> tuple[float, Floats | None]:
+            cholesky = algebra.cholesky(self.quotient(diagonal))
             slack = (diagonal + self.coupling.diagonal())[tied]
-            if failed or (slack <= 0).any():
+            if cholesky is None or (slack <= 0).any():
                 return np.inf, cholesky
             whitened = linalg.solve_triangular(cholesky, force, lower=True)
             bound = (sizes @ diagonal + whitened @ whitened) / 2 + self._independent(force, temperature)[0]
             return bound - barrier * (2 * np.log(cholesky.diagonal()).sum() + np.log(slack).sum()), cholesky
 
         before, cholesky = objective(diagonal, force)
-        inverse = linalg.cho_solve((cholesky, True), np.eye(count))
+        if cholesky is None:
+            raise np.linalg.LinAlgError("rounding has left the matrix indefinite")
+        inverse = algebra.inverse(cholesky)
         mean = inverse @ force
         spin = self._independent(force, temperature)[1]
         inverse_slack = tied / np.where(tied, diagonal + self.coupling.diagonal(), 1.0)
@@ -88,7 +93,7 @@ class Spins:
         hessian = np.block([[in_diagonal, mixed], [mixed.T, inverse + np.diag(susceptibility)]])
         scale = hessian.diagonal() ** -0.5
         hessian = hessian * np.outer(scale, scale) + 1e-13 * np.eye(2 * count)
-        step = -scale * np.linalg.solve(hessian, scale * gradient)
+        step = -scale * algebra.solve(hessian, scale * gradient)
         for length in 0.5 ** np.arange(30):
             trial = diagonal + length * step[:count], force + length * step[count:]
             after = objective(*trial)[0]

@@ -15,9 +15,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg
 
 from lifted_jax._arrays import Floats, Ints, classes, totals
+from lifted_jax._methods.spectral.algebra import Algebra
 from lifted_jax._methods.spectral.spins import Spins
 from lifted_jax._runtime.clock import Clock
 
@@ -41,12 +41,12 @@ class Triangles:
     signs: Floats  # of each triangle's pairs
 
     @staticmethod
-    def start(spins: Spins, diagonal: Floats, force: Floats, summing: bool) -> Triangles:
+    def start(spins: Spins, diagonal: Floats, force: Floats, summing: bool, algebra: Algebra) -> Triangles:
         """No triangles yet, at the plain bound's point. No two spins may share a node."""
         field = np.zeros(len(diagonal))
         field[spins.node] = spins.field
         coupling = np.pad(spins.coupling, (0, 1))
-        mean = linalg.solve(spins.quotient(diagonal), force)
+        mean = algebra.solve(spins.quotient(diagonal), force)
         point = np.concatenate([diagonal, [mean @ force], -force if summing else -field])
         stiffness = 2 * float(np.abs(diagonal).mean() + 1e-9) / len(diagonal)
         triangles = np.zeros((0, 3), np.int64), np.zeros((0, 3))
@@ -68,14 +68,14 @@ class Triangles:
     def _positions(self) -> Ints:
         return self.corners[:, _PAIRS] @ [len(self.coupling), 1]
 
-    def bound(self) -> tuple[float, float]:
+    def bound(self, algebra: Algebra) -> tuple[float, float]:
         """The bound, and the total size of the terms that this adds to those of the spins."""
         value, matrix, _ = self._evaluate(self.point)
-        spectrum = linalg.eigvalsh(matrix)
+        spectrum = algebra.eigenvalues(matrix)
         margin = 8e-16 * len(matrix) * np.abs(spectrum).max()
         return float(value + len(matrix) / 2 * (margin - spectrum[0])), 4 * float(np.abs(self.point).sum())
 
-    def improved(self, clock: Clock) -> Triangles:
+    def improved(self, algebra: Algebra, clock: Clock) -> Triangles:
         """One round of the augmented Lagrangian: L-BFGS on the point, and then new moments."""
         from scipy.optimize import minimize  # slow to import
 
@@ -88,11 +88,9 @@ class Triangles:
             value, matrix, spin = self._evaluate(point)
             violation = self.stiffness * self.moments - matrix
             # Only the point is trusted, and `bound` checks it in float64.
-            _, vectors = linalg.eigh(violation.astype(np.float32), subset_by_value=(0, np.inf), driver="evr")
-            vectors = vectors.astype(np.float64)
-            excess = np.einsum("ik,ik->k", vectors, violation @ vectors) / np.square(vectors).sum(0)
-            moments = vectors * (excess / self.stiffness) @ vectors.T
-            value += excess @ excess / (4 * self.stiffness)
+            excess, positive = algebra.positive_part(violation)
+            moments = positive / self.stiffness
+            value += float(excess @ excess) / (4 * self.stiffness)
             if value < least:
                 best, least = replace(self, point=point.copy(), moments=moments), value
             by_shift = self.summing * (spin - moments[:-1, -1])

@@ -1,68 +1,17 @@
 """The circuit of a lifted model's decomposition bound: rows for its members and regions, and their links."""
 
 import math
-import operator
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from lifted_jax._arrays import Floats, Ints, Sparse, classes, groups, join, runs, starts, summed
+from lifted_jax._arrays import Floats, Ints, Sparse, groups, join, runs, starts
 from lifted_jax._lift.lifting import Lifted, Regions, Tree
-from lifted_jax._methods.decomposition.circuit.program import Program
-from lifted_jax._methods.decomposition.circuit.separators import Separators
+from lifted_jax._methods.decomposition.assembly import Assembly
+from lifted_jax._methods.decomposition.circuit.program import CircuitProgram
 from lifted_jax._methods.decomposition.circuit.tree_wiring import wire_tree
 from lifted_jax._methods.decomposition.circuit.wiring import Wiring
-
-
-@dataclass(frozen=True, eq=False)
-class Assembly:
-    """A program, and where a lifted model's members and separators are in it."""
-
-    lifted: Lifted
-    program: Program
-    weight: Ints  # of each separator, or -1 if it is not shifted
-    first_shift: Ints
-    member_univariate: Ints
-    belief_entries: Ints  # for the members' states, then for the states of nodes with several
-    node_state: Ints  # where each member's state has its node's, in that list, or -1
-    reception: Sparse  # how many times each of those states receives each shift
-    tree_entries: Ints  # each mini-bucket's first, as numbered while wiring
-
-    @property
-    def member_entries(self) -> Ints:
-        return self.belief_entries[: len(self.node_state)]
-
-    def marginals(
-        self, beliefs: Any, mismatch: Any, weights: tuple, xp: Any = np, times: Callable = operator.matmul
-    ) -> Any:
-        """Each member's beliefs in all its terms, averaged by weight. They agree at the optimum.
-
-        `xp` is NumPy or jax.numpy, and `times` multiplies a sparse matrix by one of its vectors.
-        """
-        lifted = self.lifted
-        univariate, region = weights
-        shifts, states = self.first_shift[-1], len(self.node_state)
-        member = np.repeat(np.arange(len(lifted.member_node)), np.diff(lifted.first_state))
-        by_member = summed(member, np.arange(states), np.ones(states), (len(lifted.member_node), states))
-
-        def normalise(mass: Any) -> Any:
-            mass = xp.maximum(mass, 0.0) + 1e-300
-            return mass / times(by_member, mass)[member]
-
-        def reaching(by_shift: Any) -> Any:
-            total = xp.append(times(self.reception, by_shift), 0.0)
-            return total[:states] + total[self.node_state]
-
-        weight = region[self.program.shift_weight[:shifts]]
-        in_regions = times(self.reception.T, beliefs[self.belief_entries]) - mismatch[:shifts]
-        received = reaching(weight * (in_regions / self.program.shift_multiplicity[:shifts]))
-        # Only the second of two states has a shift.
-        first = (lifted.sizes[lifted.member_node] == 2)[member] & (np.diff(member, prepend=-1) != 0)
-        received = xp.where(first, xp.roll(reaching(weight) - received, -1), received)
-        in_univariate = normalise(beliefs[self.member_entries])
-        return normalise(in_univariate * univariate[self.member_univariate[member]] + received)
+from lifted_jax._methods.decomposition.separators import Separators
 
 
 class _Assembler(Separators):
@@ -150,7 +99,7 @@ class _Assembler(Separators):
 
     def _deliver(self, member_entries: Ints) -> tuple[Ints, Ints, Sparse]:
         """Adds shifts and messages to the members. What a node's members share is added up once."""
-        lifted, wiring, counts = self.lifted, self.wiring, self.counts
+        lifted, wiring = self.lifted, self.wiring
         common = np.flatnonzero(lifted.common)
         pooled = (lifted.members > 1) & (np.bincount(self.node[common], minlength=len(lifted.sizes)) > 0)
         first_pooled = starts(pooled * lifted.sizes)
@@ -162,15 +111,12 @@ class _Assembler(Separators):
         receivers = join([member_entries, entries])
         unpooled = lifted.first_state[starts(lifted.members)[:-1]]
         by_node = np.where(pooled, len(member_entries) + first_pooled[:-1], unpooled)
-        first = join([by_node[self.node[common]], lifted.first_state[counts.row]])
-        separator = join([common, counts.col])
-        count = np.append(lifted.common[common], counts.data)
+        separator, first, count = receptions = self.receptions(by_node)
         item, state = runs(0, self.message[separator] * self.size[separator])
         wiring.link(receivers[first[item] + state], self.message_row[separator[item]] + state, count[item])
-        item, shift = runs(self.first_shift[separator], np.diff(self.first_shift)[separator])
-        receiver = first[item] + shift - self.first_shift[separator[item]] + (self.size[separator[item]] == 2)
-        wiring.link(receivers[receiver], -1 - shift, count[item])
-        reception = summed(receiver, shift, count[item], (len(receivers), self.first_shift[-1]))
+        reception = self.reception(receptions, len(receivers))
+        shifts = reception.tocoo()
+        wiring.link(receivers[shifts.row], -1 - shifts.col, shifts.data)
         return receivers, np.where(pool >= 0, len(member_entries) + pool, -1), reception
 
     def assemble(self) -> Assembly:
@@ -183,12 +129,9 @@ class _Assembler(Separators):
         horizontal = self._add_tree(lifted.tree) if lifted.tree else (join([]),) * 3
         receivers, node_state, reception = self._deliver(member_entries)
         schedule = self.wiring.schedule()
-        separator, state = runs(0, np.diff(self.first_shift))
-        first, label = classes(np.column_stack([self.node[separator], state]))
-        on_nodes = self.weight[separator], self.multiplicity[separator], np.full(len(separator), 2)
-        weight, multiplicity, size = map(np.append, on_nodes, horizontal)
-        state = np.append(first[label], np.full(len(horizontal[0]), -1))
-        program = Program(schedule, weighting, weight, multiplicity, state, 2 / size)
+        weight, multiplicity, size = horizontal
+        fields = map(np.append, self.shift_fields(), (weight, multiplicity, np.full(len(size), -1), 2 / size))
+        program = CircuitProgram(weighting, *fields, schedule=schedule)
         places = schedule.place[receivers], node_state, reception, self.tree_entries
         return Assembly(lifted, program, self.weight, self.first_shift, univariate, *places)
 

@@ -5,7 +5,8 @@ from collections import defaultdict
 import numpy as np
 
 from lifted_jax._arrays import Floats, runs
-from lifted_jax._methods.decomposition.circuit.assembly import Assembly
+from lifted_jax._methods.decomposition.assembly import Assembly
+from lifted_jax._methods.decomposition.circuit.program import CircuitProgram
 
 
 def decode(assembly: Assembly, log_conditional: Floats, univariate: Floats, region: Floats) -> Floats:
@@ -16,7 +17,7 @@ def decode(assembly: Assembly, log_conditional: Floats, univariate: Floats, regi
     """
     lifted = assembly.lifted
     tree = lifted.tree
-    assert tree is not None
+    assert tree is not None and isinstance(assembly.program, CircuitProgram)
     sizes = lifted.sizes.tolist()
     buckets = defaultdict(list)
     for number, scope in enumerate(tree.scopes):

@@ -1,67 +1,37 @@
-"""A decomposition bound as unpadded NumPy arrays, and its packing at a capacity."""
+"""A circuit as unpadded NumPy arrays, and its packing at a capacity."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import jax
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._arrays import Floats, Ints, Sparse, runs
+from lifted_jax._arrays import Floats, Ints, Sparse, runs, totals
+from lifted_jax._methods.decomposition.circuit.sizes import cancelled
 from lifted_jax._methods.decomposition.circuit.wiring import Schedule
+from lifted_jax._methods.decomposition.program import Capacity, Packed, Program
 from lifted_jax._objectives.circuit import Circuit
-from lifted_jax._objectives.decomposition import Decomposition, Weighting
 from lifted_jax._runtime.padding import pad, padded_length
 
 _LEAST_MASS = 0.2
 _WIDTHS = (256, 1024, 4096, 16384)
-
-
-class Capacity(NamedTuple):
-    """The array lengths of one compiled program."""
-
-    width: int
-    windows: int
-    entries: int
-    rows: int
-    links: int
-    shifts: int
-    weights: int  # of regions
-    univariates: int
-    loads: int
+_ROUNDINGS_A_LEVEL = 4  # in a power sum, beside those of adding up its entries
 
 
 # Every small model fits this, and so shares one program.
 _FLOOR = Capacity(256, 1024, 8192, 4096, 8192, 1024, 1024, 1024, 2048)
+_ROOMY = Capacity(
+    256, 1024, 16384, 8192, 16384, 2048, 2048, 1024, 2048
+)  # for one that is to grow far past that
+_FAR = 16
 
 
-class Packed(NamedTuple):
-    """A program padded to a capacity."""
-
-    structure: Decomposition
-    forms: Ints  # of each table entry
-    slot: Ints  # where each of the schedule's entries is among those
-
-    def log_conditional(self, odds: Floats, shards: int) -> Floats:
-        """Each of the schedule's entries' log probability within its row."""
-        if self.structure.circuit.has_second is None:
-            return odds[self.slot]
-        against = np.stack([odds.reshape(shards, -1), -odds.reshape(shards, -1)], 1).ravel()[self.slot]
-        return -np.logaddexp(0, against)
-
-
-@dataclass(frozen=True, eq=False)
-class Program:
-    """A `Decomposition` before padding. A row's weight i is univariate weight i, and -1 - i is region weight i."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CircuitProgram(Program):
+    """A row's weight i is univariate weight i, and -1 - i is region weight i."""
 
     schedule: Schedule
-    weighting: Weighting
-    shift_weight: Ints
-    shift_multiplicity: Floats
-    shift_state: Ints
-    shift_mass: Floats
-    shards: int = 1  # the devices that share the rows
 
     @property
     def joined(self) -> bool:
@@ -97,19 +67,21 @@ class Program:
             (len(part.windows(width)), *(len(a) + width for a in (part.forms, part.lengths, part.gain)))
             for part in self._parts
         ]
-        weighting = self.weighting
-        counts = self.shift_weight, weighting.even, weighting.univariate_node, weighting.load_count
-        return Capacity(width, *np.max(lengths, 0).tolist(), *map(len, counts))
+        return Capacity(width, *np.max(lengths, 0).tolist(), *self.parameter_counts)
+
+    def rounding(self, forms: int) -> tuple[int, Floats]:
+        schedule = self.schedule
+        fan_in = np.bincount(schedule.target, minlength=len(schedule.forms))
+        by_level = np.maximum.reduceat(fan_in, schedule.row_start[schedule.level_start[:-1]])
+        return int((by_level + _ROUNDINGS_A_LEVEL).sum()), totals(schedule.forms, cancelled(schedule), forms)
 
     def tight_capacity(self) -> Capacity:
-        """The least capacity, for a program that is compiled for this structure alone."""
         widths = 16, 64, *_WIDTHS, padded_length(self.schedule.lengths.max(), _WIDTHS[-1])
         return Capacity(*(max(length, 1) for length in self.needs(min(widths, key=self.work))))
 
     def capacity(self, previous: Capacity | None = None, growth: float = 1.0) -> Capacity:
-        """The previous capacity if it serves, and else one with room for some of the growth to come."""
-        old = previous or _FLOOR
         entries = len(self.schedule.forms)
+        old = previous or (_ROOMY if entries * growth > _FAR * _FLOOR.entries else _FLOOR)
         widths = *_WIDTHS, padded_length(self.schedule.lengths.max(), _WIDTHS[-1])
         fast = self.work(old.width) <= max(2 * min(map(self.work, widths)), 30_000)
         if fast and all(np.less_equal(self.needs(old.width), old)):
@@ -131,30 +103,8 @@ class Program:
             slot[part.place] = shard * size + slots[shard]
         forms = np.zeros(self.shards * size, np.int32)
         forms[slot] = self.schedule.forms
-        structure = Decomposition(
-            jax.tree.map(lambda *parts: np.hstack(parts), *circuits) if self.shards > 1 else circuits[0],
-            _padded(self.weighting, capacity),
-            shift_weight=pad(self.shift_weight, capacity.shifts),
-            shift_multiplicity=pad(self.shift_multiplicity, capacity.shifts, np.float64),
-            shift_state=pad(self.shift_state, capacity.shifts),
-            shift_mass=pad(self.shift_mass, capacity.shifts, np.float64),
-        )
-        return Packed(structure, forms, slot)
-
-
-def _padded(weighting: Weighting, capacity: Capacity) -> Weighting:
-    return Weighting(
-        univariate_node=pad(weighting.univariate_node, capacity.univariates),
-        regular=pad(weighting.regular, capacity.univariates, np.bool_),
-        copies=pad(weighting.copies, capacity.univariates, np.float64),
-        weight_node=pad(weighting.weight_node, capacity.weights),
-        common=pad(weighting.common, capacity.weights, np.float64),
-        even=pad(weighting.even, capacity.weights, np.float64, fill=1),
-        multiplicity=pad(weighting.multiplicity, capacity.weights, np.float64),
-        load_univariate=pad(weighting.load_univariate, capacity.loads),
-        load_weight=pad(weighting.load_weight, capacity.loads),
-        load_count=pad(weighting.load_count, capacity.loads, np.float64),
-    )
+        circuit = jax.tree.map(lambda *parts: np.hstack(parts), *circuits) if self.shards > 1 else circuits[0]
+        return Packed(self.around(circuit, capacity), forms, slot)
 
 
 def _circuit(schedule: Schedule, capacity: Capacity, paired: bool) -> tuple[Circuit, Ints]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, find, runs, totals
-from lifted_jax._methods.decomposition.circuit.assembly import Assembly
-from lifted_jax._methods.decomposition.circuit.program import Capacity, Program
+from lifted_jax._methods.decomposition.assembly import Assembly
+from lifted_jax._methods.decomposition.program import Capacity, Program
 from lifted_jax._runtime.padding import pad
 
 

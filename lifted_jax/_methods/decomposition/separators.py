@@ -10,7 +10,7 @@ Each separator is one of three things:
 
 import numpy as np
 
-from lifted_jax._arrays import Bools, Floats, Ints, join, starts, totals
+from lifted_jax._arrays import Bools, Floats, Ints, Sparse, classes, join, runs, starts, summed, totals
 from lifted_jax._lift.lifting import Lifted
 from lifted_jax._objectives.decomposition import Weighting
 
@@ -18,7 +18,7 @@ from lifted_jax._objectives.decomposition import Weighting
 class Separators:
     """A lifted model's separators, sorted into the three kinds."""
 
-    def __init__(self, lifted: Lifted) -> None:
+    def __init__(self, lifted: Lifted, absorbing: bool = True) -> None:
         self.lifted = lifted
         self.node = lifted.separator_node
         self.size = lifted.sizes[self.node]
@@ -29,6 +29,7 @@ class Separators:
         common = totals(self.node, lifted.common * others, len(lifted.sizes))
         self.degree = common[lifted.member_node] + lifted.counts @ others  # by member, without messages
         self.absorbed, self.holder = self._absorption()
+        self.absorbed &= absorbing
         self.shifted = ~self.message & ~self.absorbed
         self.first_shift = starts(self.shifted * np.where(self.size == 2, 1, self.size))
         self.weight, self.weight_node = self._number_weights()
@@ -84,6 +85,29 @@ class Separators:
         weight[joined] = count + np.arange(len(joined))
         return weight, join([*nodes, self.node[joined]])
 
+    def shift_fields(self) -> tuple[Ints, Floats, Ints, Floats]:
+        """Each shift's weight, multiplicity, first shift on the same state of its node, and mass."""
+        separator, state = runs(0, np.diff(self.first_shift))
+        first, label = classes(np.column_stack([self.node[separator], state]))
+        return self.weight[separator], self.multiplicity[separator], first[label], np.ones(len(separator))
+
+    def receptions(self, first_of_node: Ints) -> tuple[Ints, Ints, Floats]:
+        """Each count: its separator, the first state that receives it, and its amount.
+
+        The members' states come first. What a node's members share goes to the states from `first_of_node`.
+        """
+        lifted, counts = self.lifted, self.counts
+        common = np.flatnonzero(lifted.common)
+        first = join([first_of_node[self.node[common]], lifted.first_state[counts.row]])
+        return join([common, counts.col]), first, np.append(lifted.common[common], counts.data)
+
+    def reception(self, receptions: tuple[Ints, Ints, Floats], states: int) -> Sparse:
+        """How many times each state receives each shift."""
+        separator, first, count = receptions
+        item, shift = runs(self.first_shift[separator], np.diff(self.first_shift)[separator])
+        receiver = first[item] + shift - self.first_shift[separator[item]] + (self.size[separator[item]] == 2)
+        return summed(receiver, shift, count[item], (states, self.first_shift[-1]))
+
     def weighting(self) -> tuple[Weighting, Ints]:
         """The weighting, and the number of each member's univariate weight."""
         lifted = self.lifted
@@ -96,13 +120,16 @@ class Separators:
         np.maximum.at(degree, lifted.member_node, self.degree)
         weight = self.weight[self.shifted]
         weights = len(self.weight_node)
+        common = totals(weight, lifted.common[self.shifted], weights)
+        even = 1 / (1 + degree[self.weight_node])
         weighting = Weighting(
             univariate_node=join([np.arange(nodes), lifted.member_node[irregular]]),
             regular=np.bincount(self.node[separator], minlength=nodes) == 0,
             copies=totals(lifted.member_node, lifted.member_copies, nodes),
+            even_load=totals(self.weight_node, common * even, nodes),
             weight_node=self.weight_node,
-            common=totals(weight, lifted.common[self.shifted], weights),
-            even=1 / (1 + degree[self.weight_node]),
+            common=common,
+            even=even,
             multiplicity=totals(weight, self.multiplicity[self.shifted], weights),
             load_univariate=univariate[member],
             load_weight=self.weight[separator],

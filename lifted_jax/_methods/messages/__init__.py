@@ -1,0 +1,1 @@
+"""Large pairwise models as dense arrays: message passing, the Bethe bound, and graph cuts."""

@@ -1,0 +1,78 @@
+"""A pairwise model's tables as the kernels of message passing take them."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from lifted_jax._arrays import Bools, Floats, Ints, classes
+from lifted_jax._errors import LimitError
+from lifted_jax._ground.pairwise import Pairwise
+from lifted_jax._numerics import floored
+from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve.problem import Workspace
+
+_LEAST_EDGES = 3000  # with fewer, a compilation for these shapes alone does not pay
+_NARROW_RANGE = 1e3  # of entries that float32 messages can still resolve
+_FLOOR_TERMS = 10
+
+
+def is_large(work: Workspace, clock: Clock) -> bool:
+    """Whether the model is a pairwise one that message passing suits."""
+    model = work.pairwise(clock) if work.task != "mmap" else None
+    return model is not None and len(model.template) >= _LEAST_EDGES
+
+
+def is_asymmetric(work: Workspace, clock: Clock) -> bool:
+    """Whether a large model's variables have so many different unary tables that lifting it would gain little."""
+    if not is_large(work, clock):
+        return False
+    model = pairwise_of(work, clock)
+    return len(classes(model.unary.T.copy().view(np.int64))[0]) > model.variables / 4
+
+
+def pairwise_of(work: Workspace, clock: Clock) -> Pairwise:
+    model = work.pairwise(clock)
+    if model is None:
+        raise LimitError("message passing needs a pairwise model")
+    return model
+
+
+def with_floor(model: Pairwise) -> Pairwise:
+    """With no zeros, so it serves upper bounds and estimates alone."""
+    entries = floored(np.append(model.unary, model.templates), _FLOOR_TERMS)
+    unary, templates = np.split(entries, [model.unary.size])
+    return replace(
+        model, unary=unary.reshape(model.unary.shape), templates=templates.reshape(model.templates.shape)
+    )
+
+
+def message_type(model: Pairwise) -> type:
+    """For iterating on a model with no zeros."""
+    largest = max(np.abs(model.unary).max(), np.abs(model.templates).max())
+    return np.float32 if largest < _NARROW_RANGE else np.float64
+
+
+def kernel_tables(model: Pairwise, edges: Ints | slice, turned: Bools) -> Floats:
+    """Those of some edges, each from its first end to its second unless it is `turned`."""
+    templates = model.templates
+    if model.is_potts:
+        templates = templates[0, 0] - templates[0, 1]
+    symmetric = model.is_potts or np.array_equal(templates, templates.swapaxes(0, 1))
+    if templates.shape[-1] > 1:
+        templates = templates[..., model.template[edges]]
+    return templates if symmetric else np.where(turned, templates.swapaxes(0, 1), templates)
+
+
+def kernel_constant(model: Pairwise) -> float:
+    """The part of the score that `kernel_tables` and the unary tables leave out."""
+    if not model.is_potts:
+        return model.constant
+    return math.fsum([model.constant, *(np.bincount(model.template) * model.templates[0, 1]).tolist()])
+
+
+def couplings(model: Pairwise) -> Floats:
+    """Half the range of each edge's table, once its unary parts are out. For two states, that is Ising's coupling."""
+    tables = model.templates - model.templates.mean(0)
+    tables = tables - tables.mean(1, keepdims=True)
+    return np.ptp(tables, (0, 1))[model.template] / 2

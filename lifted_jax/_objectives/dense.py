@@ -1,0 +1,110 @@
+"""Reductions over the first axis of a dense array, which holds the states. The long axis comes last."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from lifted_jax._numerics import LOG_ZERO
+from lifted_jax._objectives.power_sums import UNDERFLOW, small_log1p
+
+Entries = Float[Array, "states *others regions"]
+Sums = Float[Array, "*others regions"]
+
+_FEW_STATES = 16  # up to which a reduction is written out, since XLA's CPU code is slow along a short axis
+
+
+def _reduce(combine: Callable, reduce: Callable, term: Callable[..., Array], *arrays: Entries) -> Sums:
+    """Of a term in the arrays. Written out, it is never stored whole."""
+    if len(arrays[0]) > _FEW_STATES:
+        return reduce(term(*arrays), 0)
+    return functools.reduce(combine, map(term, *map(jnp.unstack, arrays)))
+
+
+def largest(array: Entries) -> Sums:
+    return _reduce(jnp.maximum, jnp.max, jnp.asarray, array)
+
+
+def added(array: Entries) -> Sums:
+    return _reduce(jnp.add, jnp.sum, jnp.asarray, array)
+
+
+def log_sum(array: Entries) -> Sums:
+    top = largest(array)
+    return top + jnp.log(added(jnp.exp(array - top)))
+
+
+def _by_region(array: Sums) -> Float[Array, " regions"]:
+    """The sum over the other axes."""
+    while array.ndim > 1:
+        array = added(array)
+    return array
+
+
+def _by_state(array: Entries) -> Float[Array, "states regions"]:
+    while array.ndim > 2:
+        array = added(array.swapaxes(0, 1))
+    return array
+
+
+def _shifted(entries: Array, shift: Array | float) -> Array:
+    return jnp.maximum(entries, LOG_ZERO) - shift
+
+
+def _forward(entries: Entries, shift: Array, weight: Array) -> tuple[tuple[Sums, Entries], tuple]:
+    """What it saves is behind a barrier, or XLA would work out each exponential again wherever it is used."""
+    if len(entries) == 2:
+        first, second = _shifted(entries[0], 0.0), _shifted(entries[1], shift[0])
+        odds = jnp.clip((second - first) / weight, UNDERFLOW, -UNDERFLOW)
+        # Unlike abs and max, these choices keep the right derivatives at a tie.
+        low = jnp.where(odds > 0, -odds, odds)
+        odds, ratio = lax.optimization_barrier((odds, jnp.exp(low)))
+        log_total = lax.optimization_barrier(small_log1p(ratio))
+        value = jnp.where(odds > 0, second, first) + weight * log_total
+        below_top = jnp.stack([jnp.where(odds > 0, -odds, 0.0), jnp.where(odds > 0, 0.0, odds)])
+        return (value, below_top - log_total), (odds, ratio, log_total)
+    shift = shift.reshape(len(shift), *[1] * (entries.ndim - 2), -1)
+    top = lax.stop_gradient(_reduce(jnp.maximum, jnp.max, _shifted, entries, shift))
+    top = lax.optimization_barrier(top)
+
+    def scaled(entries: Array, shift: Array) -> Array:
+        return jnp.maximum((_shifted(entries, shift) - top) / weight, UNDERFLOW)
+
+    terms = lax.optimization_barrier(jnp.exp(scaled(entries, shift)))
+    total = added(terms)
+    log_total = jnp.log(total)
+    weighted = _reduce(jnp.add, jnp.sum, lambda term, *rest: term * scaled(*rest), terms, entries, shift)
+    found = top + weight * log_total, scaled(entries, shift) - log_total
+    return found, (terms, total, log_total - weighted / total)
+
+
+def _backward(saved: tuple, cotangents: tuple) -> tuple[Entries, Array, Array]:
+    """The beliefs, their negated marginal, and the entropy."""
+    mass = cotangents[0]
+    if saved[0].ndim > mass.ndim:
+        terms, total, entropy = saved
+        belief = terms * lax.optimization_barrier(mass / total)
+        return belief, -_by_state(belief), _by_region(mass * entropy)
+    odds, ratio, log_total = saved
+    likely = mass / (1 + ratio)
+    other = likely * ratio
+    first, second = jnp.where(odds > 0, other, likely), jnp.where(odds > 0, likely, other)
+    entropy = mass * log_total - other * jnp.where(odds > 0, -odds, odds)
+    return jnp.stack([first, second]), -_by_region(second)[None], _by_region(entropy)
+
+
+@jax.custom_vjp
+def power_sum(
+    entries: Entries, shift: Float[Array, "shifted regions"], weight: Float[Array, " regions"]
+) -> tuple[Sums, Entries]:
+    """Of the entries less a shift; and their log probabilities, which have no gradient.
+
+    Only the second of two states has a shift.
+    """
+    return _forward(entries, shift, weight)[0]
+
+
+power_sum.defvjp(_forward, _backward)
