@@ -1,12 +1,26 @@
 """Driving one solver by hand, and looking at one within a result."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 import numpy as np
 
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Problem, Workspace
-from lifted_jax._solve.solver import Progress
+from lifted_jax._solve.solver import Method, Progress, Solver
 
 CLOCK = Clock(np.inf)
+
+
+@dataclass(frozen=True)
+class Only(Method):
+    """One solver, after the first interval."""
+
+    name: ClassVar[str] = "only"
+    solver: Solver
+
+    def stages(self):
+        return [lambda *_: [self.solver]]
 
 
 def workspace(model, task="sum", seed=0):

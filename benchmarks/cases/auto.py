@@ -6,7 +6,7 @@ from scipy.special import logsumexp
 
 
 def intervals(bench: Bench) -> None:
-    """60 s each, or until the target width; 120 s for Cora."""
+    """60 s each, or until the target width."""
     header(
         "model",
         "target width",
@@ -26,7 +26,7 @@ def intervals(bench: Bench) -> None:
     cases.append(("complete n=2000 b=-0.01", 20, bench.problem("complete", n=2000, b=-0.01)[0]))
     cases.append(("repulsive n=64, MAP", 39, [*bench.problem("repulsive")[0], "--task", "map"]))
     one, other = folder / "cora_class", folder / "cora_er"
-    cases.append(("cora_class", 0, [one / "prog.mln", "-e", one / "evidence.db", "-q", "category"]))
+    cases.append(("cora_class", 100, [one / "prog.mln", "-e", one / "evidence.db", "-q", "category"]))
     cases.append(
         (
             "cora_er",
@@ -41,12 +41,15 @@ def intervals(bench: Bench) -> None:
             ],
         )
     )
+    cases.append(
+        ("uwcse", 0, [folder / "uwcse/prog.mln", "-e", folder / "uwcse/evidence.db", "-q", "advisedBy"])
+    )
     for name, target, arguments in cases:
-        run = bench.infer(arguments, gap=target, time_limit=60 if target else 120)
+        run = bench.infer(arguments, gap=target, time_limit=60)
         sources = run.result["upper_from"], run.result["marginals_from"]
         row(
             name,
-            target or 0.2 * len(run.result["marginals"]),
+            target or "none",
             run.width,
             run.lower,
             run.upper,

@@ -4,7 +4,6 @@ import math
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -105,48 +104,6 @@ def toulbar2(bench: Bench) -> None:
         row(short(name), f"{run.lower:.2f}", f"{run.width:.2f}", f"{run.seconds:.1f}", *theirs)
 
 
-def kernel(bench: Bench) -> None:
-    """A bound's value and gradient on 131,072 random regions of three binary variables, in a compiled loop."""
-    import jax
-    import jax.numpy as jnp
-
-    import lifted_jax as lj
-    from lifted_jax._objectives.decomposition import bound
-
-    regions, variables, rng = 131_072, 32_768, np.random.default_rng(0)
-    scopes = rng.integers(1, variables // 3, (regions, 3)).cumsum(1) + rng.integers(
-        variables, size=(regions, 1)
-    )
-    model = lj.FactorGraph(
-        [2] * variables, [lj.Factors(scopes % variables, rng.normal(size=(regions, 2, 2, 2)))]
-    )
-    relaxation = lj.structure(model, lj.GDD(), max_entries=4_000_000)._solved.relaxation
-
-    def milliseconds(step: Callable, start: np.ndarray, *fixed: object) -> np.ndarray:
-        """By the clock and on all cores together, for one step: the best of five loops of 20."""
-        loop = jax.jit(lambda x, *fixed: jax.lax.fori_loop(0, 20, lambda _, x: step(x, *fixed), x))
-        arguments, times = jax.device_put((start, *fixed)), []
-        for _ in range(6):
-            begin = time.monotonic(), time.process_time()
-            jax.block_until_ready(loop(*arguments))
-            times.append(np.subtract((time.monotonic(), time.process_time()), begin))
-        return 1e3 / 20 * np.min(times, 0)
-
-    def descend(point: jax.Array, *fixed: object) -> jax.Array:
-        (value, _), gradient = jax.value_and_grad(bound, has_aux=True)(point, *fixed)
-        return point - gradient / value
-
-    with jax.enable_x64(True):
-        tables = rng.normal(size=len(relaxation.entry_forms))
-        start = relaxation.start * relaxation.unit
-        ours = milliseconds(descend, start, tables, relaxation.structure, relaxation.smoothing)
-        # Eight entries take seven power sums of two.
-        bare = milliseconds(lambda x: jnp.log1p(jnp.exp(-x)), rng.random(7 * regions))
-    header("time", "value and gradient, ms", "bare exp and log1p, ms", "ratio")
-    for name, one, other in zip(("by the clock", "of all cores"), ours, bare, strict=True):
-        row(name, f"{one:.1f}", f"{other:.1f}", f"{one / other:.1f}")
-
-
 def reading(bench: Bench) -> None:
     """Reading a database of random links from Python, imports included."""
     header("atoms", "seconds", "MB")
@@ -159,4 +116,4 @@ def reading(bench: Bench) -> None:
         row(f"{atoms:,}", *_python(f"import lifted_jax as lj; lj.read({str(rules)!r}, {str(links)!r})"))
 
 
-TABLES = start, complete, race, toulbar2, kernel, reading
+TABLES = start, complete, race, toulbar2, reading

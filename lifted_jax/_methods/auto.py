@@ -14,6 +14,7 @@ from lifted_jax._methods.exact.elimination import ORDERED_ENTRIES, Elimination
 from lifted_jax._methods.exact.forest import Forest, is_large_forest
 from lifted_jax._methods.exact.method import quick_to_ground
 from lifted_jax._methods.exact.mini_buckets import MiniBucketPasses
+from lifted_jax._methods.exclusion.solver import Exclusion
 from lifted_jax._methods.messages.cuts import MinimumCut
 from lifted_jax._methods.messages.tables import is_large
 from lifted_jax._runtime.clock import Clock
@@ -46,6 +47,10 @@ def _exact(work: Workspace, clock: Clock) -> list[Solver]:
 
 def _cut(work: Workspace, clock: Clock) -> list[Solver]:
     return [MinimumCut()] if work.task == "map" and not _has_counts(work) and work.pairwise(clock) else []
+
+
+def _cliques(work: Workspace, clock: Clock) -> list[Solver]:
+    return [Exclusion()] if work.task == "sum" and not _has_counts(work) and work.pairwise(clock) else []
 
 
 def _messages(work: Workspace, clock: Clock) -> list[Solver]:
@@ -86,7 +91,7 @@ class Auto(Method):
     name: ClassVar[str] = "auto"
 
     def stages(self) -> list[Stage]:
-        return [_counting_first, _cut, _exact, _messages, _bounds]
+        return [_counting_first, _cut, _exact, _cliques, _messages, _bounds]
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
         from lifted_jax._methods.decomposition.method import WMB

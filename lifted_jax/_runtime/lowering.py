@@ -52,16 +52,17 @@ def _traced(function: Callable[..., Any], shapes: list, platform: str, path: Pat
     return export.deserialize(bytearray(body)).call
 
 
-def _compile(lowered: Any, options: dict[str, Any]) -> Callable[..., Any]:
+def _compile(program: Callable[..., Any], leaves: list, options: dict[str, Any]) -> Callable[..., Any]:
+    lowered = jax.jit(program, compiler_options=options).lower(*leaves)
     # An interrupt leaves XLA compiling, and a process that ends meanwhile aborts. Python waits for this thread.
     pool = ThreadPoolExecutor(1)
     try:
-        return pool.submit(lowered.compile, options).result()
+        return pool.submit(lowered.compile).result()
     except jax.errors.JaxRuntimeError as error:
         # XLA retires options without notice.
         if not options or "No such compile option" not in str(error):
             raise
-        return pool.submit(lowered.compile).result()
+        return _compile(program, leaves, {})
     finally:
         pool.shutdown(wait=False)
 
@@ -90,13 +91,12 @@ def compiled(
         return body(*leaves)
 
     program.__name__ = PREFIX + name
-    lowered = jax.jit(program).lower(*leaves)
     options = _QUICK if platform == "cpu" and sum(leaf.size for leaf in leaves) < _SMALL else {}
     with warnings.catch_warnings(), contextlib.suppress(UserWarning):
         warnings.filterwarnings("error", _DAMAGED)
-        return _compile(lowered, options)
+        return _compile(program, leaves, options)
     # JAX never replaces an entry that a killed process left cut short, and does not say which it is.
     for path in folder.glob(f"jit_{program.__name__}-*") if folder else ():
         with contextlib.suppress(OSError):
             path.unlink()
-    return _compile(lowered, options)
+    return _compile(program, leaves, options)

@@ -1,8 +1,6 @@
 """The solvers for large pairwise models, on models that are small enough to have an answer."""
 
 import itertools
-from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -11,7 +9,7 @@ from hypothesis import given, reject
 from hypothesis import strategies as st
 from oracle import factor_case
 from properties import among, check, examples, slack
-from solvers import CLOCK
+from solvers import CLOCK, Only
 
 import lifted_jax as lj
 from lifted_jax._ground.pairwise import independent_sets, peeling_order
@@ -21,7 +19,6 @@ from lifted_jax._methods.messages.cuts import MinimumCut
 from lifted_jax._methods.messages.labelling import DenseStars
 from lifted_jax._methods.messages.mean_field import DenseMeanField
 from lifted_jax._methods.messages.reweighted import Reweighted
-from lifted_jax._solve.solver import Method, Solver
 
 SOLVERS = [
     (Reweighted(), "sum"),
@@ -31,15 +28,6 @@ SOLVERS = [
 ]
 each_solver = pytest.mark.parametrize(("solver", "task"), SOLVERS, ids=[solver.name for solver, _ in SOLVERS])
 seeds = st.integers(0, 2**32 - 1)
-
-
-@dataclass(frozen=True)
-class Only(Method):
-    name: ClassVar[str] = "only"
-    solver: Solver
-
-    def stages(self):
-        return [lambda *_: [self.solver]]
 
 
 def check_solver(case, solver, task):
@@ -154,7 +142,7 @@ def test_dense_belief_propagation_agrees_with_the_lifted_one():
 
 def test_the_default_bounds_a_large_grid_by_messages():
     result = lj.infer(pairwise(*attractive(1, 1.0, length=45, width=45)), gap=60)
-    assert (result.upper_from, result.lower_from, result.stop) == ("trw", "bethe", "gap")
+    assert (result.lower_from, result.stop) == ("bethe", "gap")
 
 
 def test_an_assignment_is_an_array_of_labels():

@@ -21,23 +21,26 @@ def _sum_rest(work: Workspace, graph: Graph, held: Bools, order: Order, states: 
     return tree.value, tree.allowance
 
 
+def cutset(work: Workspace, entries: float, clock: Clock) -> tuple[Bools, Order]:
+    """Variables of the ground graph given which the rest take at most this many entries, and their order."""
+    graph = work.graph(clock)
+    held = np.zeros(len(graph.sizes), bool)
+    while True:
+        order = best_orders(graph, held, work.problem.seed, 0.0, clock, given=True)[0]
+        if order.entries <= entries or held.all():
+            return held, order
+        last = np.argsort(-np.where(held, -1, order.rank))  # these are in the largest tables
+        held[last[: 2 + int(held.sum()) // 3]] = True
+
+
 def cutset_value(work: Workspace, states: Ints, clock: Clock) -> tuple[float, float]:
     """A lower bound on a sparse graph's ln Z, and its rounding allowance."""
     graph = work.graph(clock)
     dense = graph.cost > _SPARSE_ENTRIES or graph.degrees.sum() > _SPARSE_DEGREE * len(graph.sizes)
     if dense or any(block.wide for block in graph.blocks):
         return _NO_BOUND
-
-    def choose() -> tuple[Bools, Order]:
-        held = np.zeros(len(graph.sizes), bool)
-        while True:
-            order = best_orders(graph, held, work.problem.seed, 0.0, clock, given=True)[0]
-            if order.entries <= _MOST_ENTRIES / 4:
-                return held, order
-            last = np.argsort(-np.where(held, -1, order.rank))  # these are in the largest tables
-            held[last[: 2 + int(held.sum()) // 3]] = True
-
-    return _sum_rest(work, graph, *work.once("cutset", choose), states, clock)
+    chosen = work.once("cutset", lambda: cutset(work, _MOST_ENTRIES / 4, clock))
+    return _sum_rest(work, graph, *chosen, states, clock)
 
 
 def conditioned_value(work: Workspace, states: Ints, clock: Clock) -> tuple[float, float]:

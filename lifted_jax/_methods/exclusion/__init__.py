@@ -1,0 +1,1 @@
+"""Binary variables that exclude one another, taken as one categorical variable."""
