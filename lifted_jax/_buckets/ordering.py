@@ -131,6 +131,13 @@ def _completed(greedy: Iterator[int], fallback: Ints) -> Ints:
     return np.append(first, fallback[~np.isin(fallback, first)])
 
 
+def bandwidth(graph: Graph) -> int:
+    """How far apart neighbours are in a sweep across the graph. The sweep's induced width is no more."""
+    place = np.argsort(sparse.csgraph.reverse_cuthill_mckee(graph.adjacency, True))
+    first, second = graph.adjacency.nonzero()
+    return int(np.abs(place[first] - place[second]).max(initial=0))
+
+
 def best_orders(
     graph: Graph, late: Bools, seed: int, seconds: float, clock: Clock, given: bool = False
 ) -> tuple[Order, Order]:

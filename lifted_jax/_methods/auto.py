@@ -7,10 +7,11 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from lifted_jax._buckets.ordering import bandwidth
 from lifted_jax._errors import LimitError
 from lifted_jax._methods.exact.cardinality import CountingTreeSolver, has_cardinality
 from lifted_jax._methods.exact.counting import Counting
-from lifted_jax._methods.exact.elimination import ORDERED_ENTRIES, Elimination
+from lifted_jax._methods.exact.elimination import ORDERED_ENTRIES, Elimination, worth_ordering
 from lifted_jax._methods.exact.forest import Forest, is_large_forest
 from lifted_jax._methods.exact.method import quick_to_ground
 from lifted_jax._methods.exact.mini_buckets import MiniBucketPasses
@@ -22,6 +23,8 @@ from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
 
 _LOWER_SHARE = 0.4
+_MANY_VARIABLES = 10_000
+_NARROW = 24  # a bandwidth at which elimination may well fit
 _COUNTED_BUDGETS = 10  # an entry of a plan is this much cheaper than one of a bound, which must be optimised
 
 
@@ -34,12 +37,22 @@ def _counting_first(work: Workspace, clock: Clock) -> list[Solver]:
     return [] if quick_to_ground(work, clock) else [Counting(timely=True)]
 
 
+def _is_slow_to_order(work: Workspace, clock: Clock) -> bool:
+    """Whether messages will give their bounds before an order could show if elimination fits."""
+    if _has_counts(work) or not is_large(work, clock) or not worth_ordering(work, clock):
+        return False
+    graph = work.folded(clock)[0]
+    return len(graph.sizes) > _MANY_VARIABLES and work.once("band", lambda: bandwidth(graph)) > _NARROW
+
+
 def _exact(work: Workspace, clock: Clock) -> list[Solver]:
     elimination = Elimination(timely=True)
     if _has_counts(work):
         return [CountingTreeSolver(), elimination]
     if is_large_forest(work, clock):
         return [Forest()]
+    if _is_slow_to_order(work, clock):
+        return []
     if work.atoms is None:
         return [MiniBucketPasses(), elimination]
     return [elimination, Counting(timely=True)] if quick_to_ground(work, clock) else [elimination]
@@ -60,7 +73,8 @@ def _messages(work: Workspace, clock: Clock) -> list[Solver]:
         from lifted_jax._methods.messages.bethe import DensePropagation
         from lifted_jax._methods.messages.labelling import DenseStars
         from lifted_jax._methods.messages.reweighted import Reweighted
-    return [DenseStars()] if work.task == "map" else [DensePropagation(brief=True), Reweighted()]
+    solvers = [DenseStars()] if work.task == "map" else [DensePropagation(brief=True), Reweighted()]
+    return [*solvers, *[Elimination(timely=True)] * _is_slow_to_order(work, clock)]
 
 
 def _bounds(work: Workspace, clock: Clock) -> list[Solver]:

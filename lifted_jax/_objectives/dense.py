@@ -24,17 +24,21 @@ def _reduce(combine: Callable, reduce: Callable, term: Callable[..., Array], *ar
     return functools.reduce(combine, map(term, *map(jnp.unstack, arrays)))
 
 
-def largest(array: Entries) -> Sums:
-    return _reduce(jnp.maximum, jnp.max, jnp.asarray, array)
+def _itself(array: Array) -> Array:
+    return array
 
 
-def added(array: Entries) -> Sums:
-    return _reduce(jnp.add, jnp.sum, jnp.asarray, array)
+def largest(*arrays: Entries, of: Callable[..., Array] = _itself) -> Sums:
+    return _reduce(jnp.maximum, jnp.max, of, *arrays)
 
 
-def log_sum(array: Entries) -> Sums:
-    top = largest(array)
-    return top + jnp.log(added(jnp.exp(array - top)))
+def added(*arrays: Entries, of: Callable[..., Array] = _itself) -> Sums:
+    return _reduce(jnp.add, jnp.sum, of, *arrays)
+
+
+def log_sum(*arrays: Entries, of: Callable[..., Array] = _itself) -> Sums:
+    top = largest(*arrays, of=of)
+    return top + jnp.log(added(*arrays, of=lambda *rows: jnp.exp(of(*rows) - top)))
 
 
 def _by_region(array: Sums) -> Float[Array, " regions"]:
@@ -67,7 +71,7 @@ def _forward(entries: Entries, shift: Array, weight: Array) -> tuple[tuple[Sums,
         below_top = jnp.stack([jnp.where(odds > 0, -odds, 0.0), jnp.where(odds > 0, 0.0, odds)])
         return (value, below_top - log_total), (odds, ratio, log_total)
     shift = shift.reshape(len(shift), *[1] * (entries.ndim - 2), -1)
-    top = lax.stop_gradient(_reduce(jnp.maximum, jnp.max, _shifted, entries, shift))
+    top = lax.stop_gradient(largest(entries, shift, of=_shifted))
     top = lax.optimization_barrier(top)
 
     def scaled(entries: Array, shift: Array) -> Array:
@@ -76,7 +80,7 @@ def _forward(entries: Entries, shift: Array, weight: Array) -> tuple[tuple[Sums,
     terms = lax.optimization_barrier(jnp.exp(scaled(entries, shift)))
     total = added(terms)
     log_total = jnp.log(total)
-    weighted = _reduce(jnp.add, jnp.sum, lambda term, *rest: term * scaled(*rest), terms, entries, shift)
+    weighted = added(terms, entries, shift, of=lambda term, *rest: term * scaled(*rest))
     found = top + weight * log_total, scaled(entries, shift) - log_total
     return found, (terms, total, log_total - weighted / total)
 

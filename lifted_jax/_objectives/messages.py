@@ -43,8 +43,9 @@ def _collect(fields: Fields, index: Array, messages: Messages) -> Fields:
 def _through(tables: Array, outgoing: Messages, weight: Array | None) -> Messages:
     """The power sum, over the source's states, of the table plus what the source offers. No weight means a maximum."""
     if tables.ndim > 1:
-        joined = tables + outgoing[:, None]
-        return largest(joined) if weight is None else weight * log_sum(joined / weight)
+        if weight is None:
+            return largest(tables, outgoing[:, None], of=jnp.add)
+        return weight * log_sum(tables, outgoing[:, None], of=lambda table, offer: (table + offer) / weight)
     if weight is None:
         return jnp.maximum(outgoing + tables, largest(outgoing))
     # Equal states gain e^t - 1 times their own term over the plain sum, and t is never negative.
@@ -164,7 +165,7 @@ def star_terms(
 
 def _expected(tables: Array, q: Messages) -> Messages:
     """By the target's state, the table's mean under the source's distribution."""
-    return tables * q if tables.ndim == 1 else added(tables * q[:, None])
+    return tables * q if tables.ndim == 1 else added(tables, q[:, None], of=jnp.multiply)
 
 
 def mean_field_sweeps(

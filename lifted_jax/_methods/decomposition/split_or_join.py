@@ -105,7 +105,9 @@ class SplitOrJoin(Solver[Schedule]):
         """The state with the largest tree that fits, and whether that is a new one."""
         named, basis, member = self._basis(state, work, clock)
         tried = state.ibound if basis is state.basis else 0
-        in_time = clock.remaining / (_EVALUATIONS * pace.device_pace(clock, "descent"))
+        in_time = (clock.remaining - 2 * clock.longest_compilation) / (
+            _EVALUATIONS * pace.device_pace(clock, "descent")
+        )
         limit = min(budget or work.limit, max(in_time, 2 * basis.cost))
         state = replace(state, basis=basis, ceiling=state.ceiling if tried else math.inf)
         for trial in range(min(ibound, _LARGEST_IBOUND), tried, -1):

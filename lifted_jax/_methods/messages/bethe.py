@@ -91,7 +91,7 @@ class DensePropagation(Solver[Propagated]):
         done = state.moved < _NEARLY or state.phases >= _BRIEF_PHASES
         bounds = Bounds(marginals=marginals if state.moved < _NEARLY else None)
         exact_model = tables.pairwise_of(work, clock)
-        if np.isfinite(exact_model.templates).all():
+        if mean_field.suits(state, work, clock):
             if work.once("flips", lambda: attractive_flips(exact_model)) is not None:
                 bounds = merge(bounds, Bounds.below(*bethe_bound(exact_model, probabilities[1]), "bethe"))
             elif done:

@@ -19,7 +19,7 @@ from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
 _MOST_SETS = 8  # each adds to the time of compiling
-_SWEEPS = 60  # in a phase, at least
+_SWEEPS = 60  # in a later phase, at least
 _MOST_PHASES = 20
 _DOUBT = 0.5  # of an edge's range: a label whose max-marginal is this near the best is tried in moves
 _ROUNDINGS = 64
@@ -99,8 +99,9 @@ class DenseStars(Solver[Labelling]):
 
     def step(self, state: Labelling, work: Workspace, progress: Progress, clock: Clock) -> Step[Labelling]:
         model = state.model
-        sweeps = pace.affordable(clock, "stars", model.cost / 8, np.clip(5e7 / model.cost, _SWEEPS, 300))
-        with pace.measuring(clock, "stars", model.cost / 8 * float(sweeps)):
+        least = _SWEEPS if state.phases else np.clip(3e8 / model.cost, 2, _SWEEPS)  # the first shows the pace
+        sweeps = pace.affordable(clock, "dense stars", model.cost / 8, np.clip(5e7 / model.cost, least, 300))
+        with pace.measuring(clock, "dense stars", model.cost / 8 * float(sweeps)):
             shifts = engine.run(clock, messages.star_sweeps, state.shifts, state.sets, sweeps)
         marginals, by_variable, by_edge, size = engine.run(clock, messages.star_terms, shifts, state.sets)
         value = tables.kernel_constant(model) + float(by_variable.sum() + by_edge.sum() / 2)

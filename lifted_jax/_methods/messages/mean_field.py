@@ -27,6 +27,11 @@ _MOST_PHASES = 10
 _COLOURS = 8
 
 
+def suits(placed: Propagated, work: Workspace, clock: Clock) -> bool:
+    """Whether the edges' tables on the device are the model's own, with nothing floored."""
+    return np.array_equal(placed.model.templates, tables.pairwise_of(work, clock).templates)
+
+
 def ascend(placed: Propagated, logits: Floats, work: Workspace, clock: Clock) -> tuple[Floats, Bounds]:
     """The log probabilities after some sweeps from these logits, and their bound."""
     model = tables.pairwise_of(work, clock)
@@ -62,10 +67,10 @@ class DenseMeanField(Solver[Factorisation]):
     name: str = _SOURCE
 
     def init(self, work: Workspace, clock: Clock) -> Factorisation:
-        model = tables.pairwise_of(work, clock)
-        if not np.isfinite(model.templates).all():
+        placed = reweighted.start(work, clock)
+        if not suits(placed, work, clock):
             raise LimitError("a factorised distribution would meet a zero")
-        return Factorisation(reweighted.start(work, clock), model.unary)
+        return Factorisation(placed, placed.model.unary)
 
     def step(self, state: Factorisation, work: Workspace, progress: Progress, clock: Clock) -> Step:
         logits, bounds = ascend(state.placed, state.logits, work, clock)

@@ -15,6 +15,7 @@ from lifted_jax._solve.problem import Workspace
 _LEAST_EDGES = 3000  # with fewer, a compilation for these shapes alone does not pay
 _NARROW_RANGE = 1e3  # of entries that float32 messages can still resolve
 _FLOOR_TERMS = 10
+_SWAMPING = 1e9
 
 
 def is_large(work: Workspace, clock: Clock) -> bool:
@@ -39,8 +40,11 @@ def pairwise_of(work: Workspace, clock: Clock) -> Pairwise:
 
 
 def with_floor(model: Pairwise) -> Pairwise:
-    """With no zeros, so it serves upper bounds and estimates alone."""
-    entries = floored(np.append(model.unary, model.templates), _FLOOR_TERMS)
+    """With no zeros, nor entries so low that they would swamp the rest. It serves upper bounds and estimates alone."""
+    entries = np.append(model.unary, model.templates)
+    typical = np.median(np.append(np.abs(entries[np.isfinite(entries) & (entries != 0)]), 1.0))
+    kept = np.where(entries < -_SWAMPING * (1 + typical), -np.inf, entries)
+    entries = np.maximum(floored(kept, _FLOOR_TERMS), entries)
     unary, templates = np.split(entries, [model.unary.size])
     return replace(
         model, unary=unary.reshape(model.unary.shape), templates=templates.reshape(model.templates.shape)

@@ -21,9 +21,9 @@ _ROUNDINGS_A_LEVEL = 4  # in a power sum, beside those of adding up its entries
 
 # Every small model fits this, and so shares one program.
 _FLOOR = Capacity(256, 1024, 8192, 4096, 8192, 1024, 1024, 1024, 2048)
-_ROOMY = Capacity(
-    256, 1024, 16384, 8192, 16384, 2048, 2048, 1024, 2048
-)  # for one that is to grow far past that
+# For one that is to grow far past that.
+_ROOMY = Capacity(256, 1024, 16384, 16384, 65536, 2048, 2048, 1024, 2048)
+_SPARE_LINKS = 2**21  # at most: they cost memory and no time
 _FAR = 16
 
 
@@ -91,7 +91,8 @@ class CircuitProgram(Program):
         # Lengths that are cheap to pad must not be what forces the next compilation.
         floor = np.maximum(_FLOOR, room * entries * np.array([0, 0, 0, 0, 0, 1, 1, 0.25, 0.5]) / 10)
         lengths = np.maximum(room * np.array(self.needs(width)), floor)
-        return Capacity(width, *map(padded_length, lengths[1:], _FLOOR[1:]))
+        capacity = Capacity(width, *map(padded_length, lengths[1:], _FLOOR[1:]))
+        return capacity._replace(links=max(capacity.links, min(8 * capacity.entries, _SPARE_LINKS)))
 
     def pack(self, capacity: Capacity, ragged: bool = False) -> Packed:
         """The shards' circuits go end to end. They are paired if they can be, unless `ragged`."""
