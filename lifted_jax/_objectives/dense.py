@@ -59,25 +59,24 @@ def _shifted(entries: Array, shift: Array | float) -> Array:
 
 
 def _forward(entries: Entries, shift: Array, weight: Array) -> tuple[tuple[Sums, Entries], tuple]:
-    """What it saves is behind a barrier, or XLA would work out each exponential again wherever it is used."""
+    """The results, and what the gradient needs so that it takes no exponential of its own."""
     if len(entries) == 2:
         first, second = _shifted(entries[0], 0.0), _shifted(entries[1], shift[0])
         odds = jnp.clip((second - first) / weight, UNDERFLOW, -UNDERFLOW)
         # Unlike abs and max, these choices keep the right derivatives at a tie.
         low = jnp.where(odds > 0, -odds, odds)
-        odds, ratio = lax.optimization_barrier((odds, jnp.exp(low)))
-        log_total = lax.optimization_barrier(small_log1p(ratio))
+        ratio = jnp.exp(low)
+        log_total = small_log1p(ratio)
         value = jnp.where(odds > 0, second, first) + weight * log_total
         below_top = jnp.stack([jnp.where(odds > 0, -odds, 0.0), jnp.where(odds > 0, 0.0, odds)])
         return (value, below_top - log_total), (odds, ratio, log_total)
     shift = shift.reshape(len(shift), *[1] * (entries.ndim - 2), -1)
     top = lax.stop_gradient(largest(entries, shift, of=_shifted))
-    top = lax.optimization_barrier(top)
 
     def scaled(entries: Array, shift: Array) -> Array:
         return jnp.maximum((_shifted(entries, shift) - top) / weight, UNDERFLOW)
 
-    terms = lax.optimization_barrier(jnp.exp(scaled(entries, shift)))
+    terms = jnp.exp(scaled(entries, shift))
     total = added(terms)
     log_total = jnp.log(total)
     weighted = added(terms, entries, shift, of=lambda term, *rest: term * scaled(*rest))
@@ -90,7 +89,7 @@ def _backward(saved: tuple, cotangents: tuple) -> tuple[Entries, Array, Array]:
     mass = cotangents[0]
     if saved[0].ndim > mass.ndim:
         terms, total, entropy = saved
-        belief = terms * lax.optimization_barrier(mass / total)
+        belief = terms * (mass / total)
         return belief, -_by_state(belief), _by_region(mass * entropy)
     odds, ratio, log_total = saved
     likely = mass / (1 + ratio)

@@ -32,6 +32,11 @@ class Edges(eqx.Module):
         )
 
 
+def _best(array: Array) -> Array:
+    """For comparing with each state. XLA would work a long written-out maximum out again for every one."""
+    return array.max(0) if len(array) > 4 else largest(array)
+
+
 def _at(fields: Array, index: Array) -> Array:
     return fields.at[:, index].get(mode="promise_in_bounds")
 
@@ -47,7 +52,7 @@ def _through(tables: Array, outgoing: Messages, weight: Array | None) -> Message
             return largest(tables, outgoing[:, None], of=jnp.add)
         return weight * log_sum(tables, outgoing[:, None], of=lambda table, offer: (table + offer) / weight)
     if weight is None:
-        return jnp.maximum(outgoing + tables, largest(outgoing))
+        return jnp.maximum(outgoing + tables, _best(outgoing))
     # Equal states gain e^t - 1 times their own term over the plain sum, and t is never negative.
     log_gain = tables / weight + jnp.log(-jnp.expm1(-tables / weight))
     return weight * jnp.logaddexp(outgoing / weight + log_gain, log_sum(outgoing / weight))
@@ -134,8 +139,8 @@ def star_sweeps(shifts: Messages, sets: tuple[Stars, ...], sweeps: Int[Array, ""
         first = 0
         for stars in sets:
             incoming, total = _max_marginals(stars, shifts)
-            shared = _at((total - largest(total)) * stars.share, stars.edges.target)
-            shifts = lax.dynamic_update_slice_in_dim(shifts, shared - incoming + largest(incoming), first, 1)
+            shared = _at((total - _best(total)) * stars.share, stars.edges.target)
+            shifts = lax.dynamic_update_slice_in_dim(shifts, shared - incoming + _best(incoming), first, 1)
             first += len(stars.edges.source)
         return shifts
 
