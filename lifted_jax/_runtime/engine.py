@@ -2,21 +2,40 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._runtime.lowering import compiled
+from lifted_jax._runtime.pace import host_pace
 
 _KEPT_PROGRAMS = 64
+_LATE = 0.3  # of the time limit is left
+_ENTRIES_A_COMPILATION = 6e7  # take the host as long as a slow compilation
 _programs: OrderedDict[Hashable, Any] = OrderedDict()
+_slow: set[Callable[..., Any]] = set()
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def upload(tree: Any) -> Any:
     with jax.enable_x64(True):
         return jax.device_put(tree)
+
+
+def slow_to_compile(function: F) -> F:
+    """Marks a function that holds a whole optimiser."""
+    _slow.add(function)
+    return function
+
+
+def _is_too_late_to_compile(function: Callable[..., Any], clock: Clock) -> bool:
+    """A compilation cannot be interrupted. Late in a run, a slow one is not tried just because others were quick."""
+    expected = clock.longest_compilation
+    if function in _slow and clock.remaining < _LATE * clock.limit:
+        expected = max(expected, _ENTRIES_A_COMPILATION * host_pace(clock))
+    return clock.remaining < expected - 0.05 * clock.limit - 1
 
 
 def run(clock: Clock, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
@@ -26,8 +45,7 @@ def run(clock: Clock, function: Callable[..., Any], *arguments: Any, **static: H
     key = function, tuple(static.items()), tree, shapes, jax.default_device.value
     with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         if key not in _programs:
-            # A compilation cannot be interrupted.
-            if clock.remaining < clock.longest_compilation - 0.05 * clock.limit - 1:
+            if _is_too_late_to_compile(function, clock):
                 raise OutOfTime
             begin = clock.now()
             with clock.timing("compile"):

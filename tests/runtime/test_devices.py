@@ -7,11 +7,13 @@ import subprocess
 import sys
 
 import jax
+import numpy as np
 import pytest
 from conftest import ROOT
 
 import lifted_jax as lj
-from lifted_jax._runtime import cache
+from lifted_jax._runtime import cache, engine, lowering
+from lifted_jax._runtime.clock import Clock, OutOfTime
 
 SHARDED = """
 import itertools, json, sys
@@ -169,3 +171,16 @@ except KeyboardInterrupt:
     print(1)
 """
     assert output(start(script, JAX_COMPILATION_CACHE_DIR=str(tmp_path))) == 1
+
+
+def test_a_slow_compilation_is_not_begun_late_in_a_run():
+    clock = Clock(10, start=0, now=lambda: 9.5)
+    clock.paces["host"] = 1e-7
+    assert engine.run(clock, lambda x: x + 1, np.ones(1)) == 2
+    with pytest.raises(OutOfTime):
+        engine.run(clock, engine.slow_to_compile(lambda x: x + 1), np.ones(1))
+
+
+def test_a_retired_compiler_option_is_left_out(monkeypatch):
+    monkeypatch.setattr(lowering, "_QUICK", {"xla_retired": True})
+    assert engine.run(Clock(60), lambda x: x + 2, np.ones(1)) == 3

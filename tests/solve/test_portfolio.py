@@ -29,9 +29,13 @@ class Scripted(Solver):
 class Script(Method):
     name: ClassVar[str] = "script"
     outcomes: tuple
+    required: bool = False
 
     def stages(self):
-        return [lambda *_: [Scripted(name=f"solver {i}", outcome=o) for i, o in enumerate(self.outcomes)]]
+        numbered = enumerate(self.outcomes)
+        return [
+            lambda *_: [Scripted(name=f"solver {i}", outcome=o, required=self.required) for i, o in numbered]
+        ]
 
 
 @pytest.mark.parametrize(
@@ -58,6 +62,13 @@ def test_a_mistake_in_the_code_is_not_hidden():
 def test_a_method_refuses_when_all_its_solvers_do():
     with pytest.raises(lj.InputError, match="too wide; and too long"):
         lj.infer(GRID, Script((LimitError("too wide"), LimitError("too long"))))
+
+
+def test_a_required_solver_ends_the_run_only_if_no_other_has_a_bound():
+    outcomes = Bounds.above(VALUE + 1, 0.0, "sound"), LimitError("too wide")
+    assert lj.infer(GRID, Script(outcomes, required=True)).upper_from == "sound"
+    with pytest.raises(lj.InputError, match="too wide"):
+        lj.infer(GRID, Script(outcomes[::-1], required=True))
 
 
 def test_crossed_bounds_leave_the_last_consistent_interval():

@@ -31,6 +31,7 @@ from lifted_jax._solve.problem import Workspace
 _SPECS = Decomposition(sharding.SPLIT, *[sharding.WHOLE] * 5)  # pyright: ignore
 
 
+@engine.slow_to_compile
 def phase(
     parameters: Point,
     tables: Tables,
