@@ -90,7 +90,7 @@ def _bounds(work: Workspace, clock: Clock) -> list[Solver]:
     if _has_counts(work):
         return [CardinalityHierarchy(required=True)]
     # A large pairwise model has had its star updates.
-    solvers = [WMB().upper()] if is_large(work, clock) else WMB().uppers(work, clock)
+    solvers: list[Solver] = [WMB().upper()] if is_large(work, clock) else WMB().uppers(work, clock)
     if work.task != "mmap":
         solvers.append(SpectralSolver())
     if work.task == "map" and work.groundable(clock) and work.graph(clock).cost <= ORDERED_ENTRIES:
