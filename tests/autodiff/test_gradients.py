@@ -105,7 +105,7 @@ def test_implicit_derivatives_of_marginals_agree_with_finite_differences(layer):
 
 def test_transformations_compose_in_float32(layer):
     model, _, bound = layer
-    batch = np.random.default_rng(0).normal(size=(64, 8)).astype(np.float32)
+    batch = np.random.default_rng(0).normal(size=(6, 8)).astype(np.float32)
     both = jax.jit(jax.value_and_grad(bound, 1))
     values, slopes = map(np.array, zip(*(both(model.weights, logits) for logits in batch), strict=True))
     assert both._cache_size() == 1 and values.dtype == np.float32

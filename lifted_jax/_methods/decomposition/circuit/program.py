@@ -21,7 +21,8 @@ _ROUNDINGS_A_LEVEL = 4  # in a power sum, beside those of adding up its entries
 
 # Every small model fits this, and so shares one program.
 _FLOOR = Capacity(256, 1024, 8192, 4096, 8192, 1024, 1024, 1024, 2048)
-# For one that is to grow far past that.
+# For one that will stay tiny, and for one that is to grow far past the floor.
+_TINY = Capacity(256, 256, 2048, 1024, 2048, 128, 128, 128, 256)
 _ROOMY = Capacity(256, 1024, 16384, 16384, 65536, 2048, 2048, 1024, 2048)
 _SPARE_LINKS = 2**21  # at most: they cost memory and no time
 _FAR = 16
@@ -79,9 +80,14 @@ class CircuitProgram(Program):
         widths = 16, 64, *_WIDTHS, padded_length(self.schedule.lengths.max(), _WIDTHS[-1])
         return Capacity(*(max(length, 1) for length in self.needs(min(widths, key=self.work))))
 
+    def _first_capacity(self, final_entries: float) -> Capacity:
+        if final_entries <= _TINY.entries / 4 and all(np.less_equal(self.needs(_TINY.width), _TINY)):
+            return _TINY
+        return _ROOMY if final_entries > _FAR * _FLOOR.entries else _FLOOR
+
     def capacity(self, previous: Capacity | None = None, growth: float = 1.0) -> Capacity:
         entries = len(self.schedule.forms)
-        old = previous or (_ROOMY if entries * growth > _FAR * _FLOOR.entries else _FLOOR)
+        old = previous or self._first_capacity(entries * growth)
         widths = *_WIDTHS, padded_length(self.schedule.lengths.max(), _WIDTHS[-1])
         fast = self.work(old.width) <= max(2 * min(map(self.work, widths)), 30_000)
         if fast and all(np.less_equal(self.needs(old.width), old)):
