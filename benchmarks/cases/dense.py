@@ -96,7 +96,9 @@ def programs(bench: Bench) -> None:
     """The fused kernels and the loops in each program that a random binary grid compiles, at two sizes."""
     import lifted_jax as lj
     from lifted_jax._methods.hierarchy.moves import Edges
-    from lifted_jax._runtime import engine
+    from lifted_jax._runtime import engine, lowering
+
+    lowering._SMALL = 0  # its quicker options, for a CPU alone, turn each scatter into a loop
 
     counts: dict[str, list[str]] = {}
     batches = []

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from lifted_jax._arrays import Bools, Ints, join
 from lifted_jax._models import logic
@@ -16,7 +15,7 @@ from lifted_jax._models.mln import MLN
 def _reached(start: int, count: int, members: Ints, owners: Ints, owner_count: int) -> tuple[Bools, Bools]:
     """Which of `count` members, and which owners, are connected to one member by these pairs."""
     links = sparse.coo_array((np.ones(len(members)), (members, count + owners)), (count + owner_count,) * 2)
-    label = connected_components(links, directed=False)[1]
+    label = sparse.csgraph.connected_components(links, directed=False)[1]
     return label[:count] == label[start], label[count:] == label[start]
 
 

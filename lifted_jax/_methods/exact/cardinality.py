@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from lifted_jax._arrays import Floats, Ints, runs
 from lifted_jax._buckets.counts import CountMessages
@@ -123,9 +123,11 @@ class CountingTreeSolver(Solver[Counts]):
         rounding = competing + allowance(0, float(np.clip(constants, 0, None).sum()), value, 0.0)
         layout = state.tables.layout(graph, clock)
         if summing:
-            beliefs = softmax(unary, 1)
+            beliefs = scipy.special.softmax(unary, 1)
             with clock.timing("optimise"):
-                messages.visit(lambda variable, marginal: beliefs[variable].put([0, 1], softmax(marginal)))
+                messages.visit(
+                    lambda variable, marginal: beliefs[variable].put([0, 1], scipy.special.softmax(marginal))
+                )
             trust = Trust.EXACT if competing < SHARP else Trust.ESTIMATE
             answers = {"marginals": Beliefs(layout, beliefs[runs(0, graph.sizes)], "exact", trust)}
         else:
