@@ -36,9 +36,19 @@ def added(*arrays: Entries, of: Callable[..., Array] = _itself) -> Sums:
     return _reduce(jnp.add, jnp.sum, of, *arrays)
 
 
+def _exp_below_top(difference: Array) -> Array:
+    """XLA may round a huge term one way for the maximum and another way here, which must not overflow."""
+    return jnp.exp(jnp.where(difference > 0, 0.0, difference))
+
+
+def _at_least_one(total: Array) -> Array:
+    """For the same reason, the sum of those must not underflow."""
+    return jnp.where(total < 1, 1.0, total)
+
+
 def log_sum(*arrays: Entries, of: Callable[..., Array] = _itself) -> Sums:
     top = largest(*arrays, of=of)
-    return top + jnp.log(added(*arrays, of=lambda *rows: jnp.exp(of(*rows) - top)))
+    return top + jnp.log(_at_least_one(added(*arrays, of=lambda *rows: _exp_below_top(of(*rows) - top))))
 
 
 def _by_region(array: Sums) -> Float[Array, " regions"]:
@@ -76,8 +86,8 @@ def _forward(entries: Entries, shift: Array, weight: Array) -> tuple[tuple[Sums,
     def scaled(entries: Array, shift: Array) -> Array:
         return jnp.maximum((_shifted(entries, shift) - top) / weight, UNDERFLOW)
 
-    terms = jnp.exp(scaled(entries, shift))
-    total = added(terms)
+    terms = _exp_below_top(scaled(entries, shift))
+    total = _at_least_one(added(terms))
     log_total = jnp.log(total)
     weighted = added(terms, entries, shift, of=lambda term, *rest: term * scaled(*rest))
     found = top + weight * log_total, scaled(entries, shift) - log_total

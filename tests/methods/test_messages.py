@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from families import STYLES, Strip, pairwise, strip_edges
-from hypothesis import given, reject
+from hypothesis import example, given
 from hypothesis import strategies as st
 from oracle import factor_case
 from properties import among, check, examples, slack
@@ -34,8 +34,8 @@ def check_solver(case, solver, task):
     try:
         return check(case, Only(solver), task)
     except lj.InputError as error:
-        assert "would meet a zero" in str(error)
-        reject()
+        assert "would meet a zero" in str(error) and isinstance(solver, DenseMeanField)
+        return None
 
 
 def holds(model, solver, task):
@@ -64,6 +64,7 @@ def with_states_swapped(tables, seed):
 @each_solver
 @examples(20)
 @given(case=st.builds(Strip, among(*STYLES), seeds, st.just(12), st.just(2), among(2, 3)))
+@example(case=Strip("unaries", 0, 12))
 def test_bounds_hold_at_extreme_numbers(solver, task, case):
     check_solver(case, solver, task)
 
