@@ -74,7 +74,8 @@ def _messages(work: Workspace, clock: Clock) -> list[Solver]:
         from lifted_jax._methods.messages.labelling import DenseStars
         from lifted_jax._methods.messages.reweighted import Reweighted
     solvers = [DenseStars()] if work.task == "map" else [DensePropagation(brief=True), Reweighted()]
-    return [*solvers, *[Elimination(timely=True)] * _is_slow_to_order(work, clock)]
+    postponed = [Elimination(timely=True)] if _is_slow_to_order(work, clock) else []
+    return [*solvers, *postponed]
 
 
 def _bounds(work: Workspace, clock: Clock) -> list[Solver]:

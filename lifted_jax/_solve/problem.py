@@ -31,9 +31,8 @@ if TYPE_CHECKING:
 
 TASKS = ("sum", "map", "mmap")
 DEFAULT_ENTRIES = 4_000_000
-_PAIRWISE_ENTRIES = (
-    100_000_000  # by default: an entry of a dense array takes far less memory than one of a circuit
-)
+# By default. An entry of a dense array takes far less memory than one of a circuit.
+_PAIRWISE_ENTRIES = 100_000_000
 _PADDING = 4  # at most, as a multiple of the true entries
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import entr, softmax
+from scipy.special import entr
 
 from lifted_jax._arrays import Floats
-from lifted_jax._buckets.tables import log_sum
+from lifted_jax._buckets.tables import log_sum, softmax
 from lifted_jax._ground.pairwise import Pairwise, attractive_flips
 from lifted_jax._methods.messages import mean_field, reweighted, tables
 from lifted_jax._methods.messages.reweighted import Propagated
@@ -78,7 +78,7 @@ class DensePropagation(Solver[Propagated]):
         beliefs, _, by_edge, _ = engine.run(
             clock, messages.reweighted_terms, state.messages, *state.arguments
         )
-        probabilities = softmax(beliefs, 0)
+        probabilities = softmax(beliefs)
         marginals = work.beliefs(probabilities, self.name, clock, Trust.ESTIMATE)
         unsettled = state.moved > _CONVERGED
         if not self.brief:

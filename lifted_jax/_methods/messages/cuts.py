@@ -1,6 +1,6 @@
 """Minimum cuts: the MAP value of an attractive binary model, and expansion moves (Boykov, Veksler and Zabih)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -132,5 +132,5 @@ class MinimumCut(Solver[Flow]):
         )
         bounds = merge(Bounds.above(value, rounding, self.name), below)
         done = state.slack < np.inf or not bounds.width < np.inf or not is_affordable(len(flow), clock)
-        following = Flow(state.cut, state.flips, state.constant, state.magnitude, flow, bounds.width)
+        following = replace(state, flow=flow, slack=bounds.width)
         return Step(following, bounds, "cut", model.cost, done)

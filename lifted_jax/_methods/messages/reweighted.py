@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import softmax
 
 from lifted_jax._arrays import Floats, Ints, totals
-from lifted_jax._buckets.tables import log_sum
+from lifted_jax._buckets.tables import log_sum, softmax
 from lifted_jax._ground.pairwise import Pairwise, peeling_order
 from lifted_jax._methods.messages import tables
 from lifted_jax._numerics import ROUNDING, allowance
@@ -115,7 +114,7 @@ class Reweighted(Solver[Propagated]):
 
     def init(self, work: Workspace, clock: Clock) -> Propagated:
         state = start(work, clock)
-        return _reweighted(state, softmax(state.model.unary, 0))
+        return _reweighted(state, softmax(state.model.unary))
 
     def step(self, state: Propagated, work: Workspace, progress: Progress, clock: Clock) -> Step[Propagated]:
         state = propagate(state, clock)
@@ -136,7 +135,7 @@ class Reweighted(Solver[Propagated]):
         first_gain = gain if state.phases == 2 else state.first_gain
         state = replace(state, upper=min(state.upper, value), first_gain=first_gain)
         stalled = state.phases > 2 and gain < max(1e-2 * first_gain, 1e-3)
-        probabilities = softmax(beliefs, 0)
+        probabilities = softmax(beliefs)
         marginals = work.beliefs(probabilities, self.name, clock, Trust.UPPER_BOUND, -state.upper)
         done = stalled or (state.phases > 1 and state.moved < _SETTLED) or state.phases >= _MOST_PHASES
         if state.phases == 1:
