@@ -77,7 +77,10 @@ def race(bench: Bench) -> None:
         reports, memory = bench.peer("pygms", arguments, "minfill", 10, 10, 0.5, 0.1, "-inf", limit=20)
         if reports:
             upper, at = reports[-1]["upper"], reports[-1]["at"]
-            run = bench.cold_and_warm(arguments, stop=1.5 * at + 1)[1]
+            for stop in (1.5 * at + 1, 3 * at + 2, 60):
+                run = bench.cold_and_warm(arguments, stop=stop)[1]
+                if run.upper <= upper + 1e-6:
+                    break
             row(
                 short(name),
                 f"{upper:.2f}",

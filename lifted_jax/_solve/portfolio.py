@@ -25,6 +25,8 @@ _LONGEST_HEAD_START = 1.0  # seconds
 _WEIGHT_STEP = 3.0
 _ACCURATE = 2e-3  # nats: an estimate that is this close needs the time less than the bounds do
 _TELLING_GAIN = 2e-3  # of the width
+_CATCHING_UP = 0.25  # of the way to the best upper bound, in one step
+_NEVER = -1.0
 
 log = logging.getLogger("lifted_jax")
 
@@ -37,8 +39,8 @@ class Member:
     last: Step | None = None
     history: tuple[tuple[float, float], ...] = ()  # after each step, its seconds so far and its upper bound
     retired: Exception | None = None  # the refusal or the failure that ended it
-    narrowed: float = 0.0  # its seconds when it last narrowed the run's interval
-    answered: float = -1.0  # and when it last improved the assignment or the estimate
+    narrowed: float = 0.0  # its seconds when it last narrowed the run's interval, or came nearer to doing so
+    answered: float = _NEVER  # and when it last improved the assignment or the estimate
 
     @property
     def active(self) -> bool:
@@ -169,12 +171,22 @@ def _due_search(portfolio: Portfolio, clock: Clock) -> int | None:
 
 def _credited(member: Member, before: Bounds, after: Bounds, task: str) -> Member:
     """With what its last step gained."""
-    if after.width < (1 - _TELLING_GAIN) * before.width:
+    if after.width < (1 - _TELLING_GAIN) * before.width or (task == "sum" and _catches_up(member, after)):
         member = replace(member, narrowed=member.seconds)
-    errors = [bounds.estimate.error if bounds.estimate else math.inf for bounds in (before, after)]
-    sharpens = errors[0] > _ACCURATE and errors[1] < min(errors[0], BETHE_ERROR)
-    answers = sharpens if task == "sum" else after.lower > before.lower + 1e-6
-    return replace(member, answered=member.seconds) if answers else member
+    if task != "sum":
+        return replace(member, answered=member.seconds) if after.lower > before.lower + 1e-6 else member
+    was, error = (bounds.estimate.error if bounds.estimate else math.inf for bounds in (before, after))
+    if error <= _ACCURATE:
+        return replace(member, answered=_NEVER)
+    return replace(member, answered=member.seconds) if error < min(was, BETHE_ERROR) else member
+
+
+def _catches_up(member: Member, run: Bounds) -> bool:
+    """Whether its upper bound is falling fast towards the run's. It narrows nothing until it gets there."""
+    if len(member.history) < 2:
+        return False
+    (_, was), (_, now) = member.history[-2:]
+    return run.upper < now < was - _CATCHING_UP * (was - run.upper)
 
 
 def _outlook(member: Member, total: float, clock: Clock) -> tuple[int, float]:
