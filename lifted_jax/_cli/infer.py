@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 import lifted_jax.plot as plot
-from lifted_jax._cli.alchemy import INFER, AlchemyCommand, was_given
 from lifted_jax._cli.options import check_outputs, model_options, note_semantics, paths, read_options
+from lifted_jax._cli.other_flags import INFER, TranslatingCommand, was_given
 from lifted_jax._cli.questions import Answers, Questions
 from lifted_jax._cli.report import summary
 from lifted_jax._cli.result_files import result_lines
@@ -38,7 +38,7 @@ _UNTIL_HELP = "Spend the time on closing the gap, or on the marginals until they
 _BOUND_HELP = "Also bound the probability of an atom, a ground formula or VARIABLE=STATE."
 
 
-@click.command(cls=AlchemyCommand, flags=INFER)
+@click.command(cls=TranslatingCommand, flags=INFER)
 @click.option("-e", "--evidence", multiple=True, metavar="FILE", help="Evidence; several are merged.")
 @click.option(
     "-q",

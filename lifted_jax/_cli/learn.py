@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from lifted_jax._cli.alchemy import LEARN, AlchemyCommand, was_given
 from lifted_jax._cli.options import check_outputs, model_options, note_semantics, paths, read_options
+from lifted_jax._cli.other_flags import LEARN, TranslatingCommand, was_given
 from lifted_jax._cli.report import note
 from lifted_jax._cli.signals import handling
 from lifted_jax._errors import InputError
@@ -24,7 +24,7 @@ _TRAIN_HELP = "A database; a.db,b.db merges files."
 _PRIOR_HELP = "Of each weight.  [default: 2, or 100 if generative]"
 
 
-@click.command(cls=AlchemyCommand, flags=LEARN)
+@click.command(cls=TranslatingCommand, flags=LEARN)
 @click.option("-t", "--train", multiple=True, required=True, metavar="FILE", help=_TRAIN_HELP)
 @click.option("-q", "-ne", "--query", multiple=True, metavar="P,Q", help="The predicates to predict.")
 @click.option("-o", "--output", required=True, metavar="FILE", help="Where to write the model.")

@@ -6,7 +6,6 @@ from lifted_jax._solve.bounds import Bounds, Estimate
 from lifted_jax._solve.first_interval import FirstInterval
 from lifted_jax._solve.portfolio import Member, _credited
 
-
 RUN = Bounds(0.0, 100.0)
 
 

@@ -1,4 +1,4 @@
-"""Command lines that were written for Alchemy."""
+"""Command lines that were written for Alchemy, Tuffy or LoMRF."""
 
 import json
 from pathlib import Path
@@ -19,6 +19,9 @@ MARGINALS = "P(A) 0.731059\nP(B) 0.119203\n"
         ("-a 1 -m false", {"task": "map"}, "P(A) 1\nP(B) 0\n"),
         ("-ms -seed 4 -maxSeconds 50", {"stop": "settled"}, MARGINALS),
         ("-p", {"stop": "settled"}, MARGINALS),
+        ("-marginal", {"stop": "settled"}, MARGINALS),
+        ("-infer marginal", {"stop": "settled"}, MARGINALS),
+        ("-infer MAP", {"task": "map"}, "P(A) 1\nP(B) 0\n"),
         ("-bp", {"method": "bp"}, MARGINALS),
         ("-bp --method exact", {"method": "exact"}, MARGINALS),
     ],
@@ -27,6 +30,20 @@ def test_infer_does_what_a_flag_asks_for(cli, write, flags, fields, text):
     done = cli("infer", *flags.split(), "-i", write("m", MODEL), "-qP", "-r", "-m", "--json", "j")
     assert done.exit_code == 0 and not done.stderr and Path("-m").read_text() == text
     assert json.loads(Path("j").read_text()).items() >= fields.items()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "-mln m -evidence e -queryFile q -cw R -ow Q -result r",
+        "-i m -e e -query P -cwa R/1 -owa Q/1 -r r",
+        "-im -ee -fq -cw R -ow Q -rr",
+    ],
+)
+def test_each_spelling_names_the_same_files_and_predicates(cli, write, line):
+    write("m", "t = {A, B}\nP(t)\nQ(t)\nR(t)\nP(x) <=> Q(x) v R(x)."), write("e", "Q(A)"), write("q", "P")
+    assert cli("infer", *line.split()).exit_code == 0
+    assert Path("r").read_text() == "P(A) 1\nP(B) 0.5\n"
 
 
 def test_flags_that_are_not_needed_share_one_line(cli, write):
@@ -44,6 +61,11 @@ def test_flags_that_are_not_needed_share_one_line(cli, write):
         ("infer m -maxSteps", "-maxSteps needs a value"),
         ("infer m -maxSeconds soon", "-maxSeconds needs a number"),
         ("infer m -maxStep 5", "-maxSteps"),
+        ("infer m -infer fast", "LoMRF's -infer needs map or marginal"),
+        ("infer m -ilpSolver gurobi", "No such option '-ilpSolver'"),
+        ("infer m -resume saved", "--resume"),
+        ("learn m -t a -output o", "--output"),
+        ("learn m -t a -o o -time-limit 5", "--time-limit"),
         ("learn m -t a -o o -priorMean 1", "-priorMean has no counterpart"),
         ("learn m -t a -o o -d -g", "give one"),
         ("learn m,n -t a,b -o o -multipleDatabases", "there are 1 for 2 databases"),

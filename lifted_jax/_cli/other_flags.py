@@ -1,8 +1,9 @@
-"""The flags of Alchemy's `infer` and `learnwts`, turned into ours before click reads the command line."""
+"""Alchemy's flags, and the main ones of Tuffy and LoMRF, turned into ours before click reads the command line."""
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
@@ -10,9 +11,13 @@ import click
 from lifted_jax._cli.report import note
 from lifted_jax._errors import InputError
 
-_GIVEN = "lifted_jax.alchemy"
+_GIVEN = "lifted_jax.other_flags"
 _TRUTHS: dict[str, bool] = dict.fromkeys(("1", "t", "true", "y", "yes", "on"), True)
 _TRUTHS |= dict.fromkeys(("0", "f", "false", "n", "no", "off"), False)
+_MARGINALS = ["--task", "sum", "--until", "marginals"]
+_READS = "-i", "-e", "-f", "-t"  # our short flags whose value is a file to read
+_TUFFY_SPELLINGS = {"-mln": "-i", "-evidence": "-e", "-query": "-q", "-queryFile": "-f", "-result": "-r"}
+_SPELLINGS = _TUFFY_SPELLINGS | {"-cwa": "-cw", "-owa": "-ow"}  # those two are LoMRF's
 
 
 class Flag(NamedTuple):
@@ -20,6 +25,7 @@ class Flag(NamedTuple):
 
     takes_value: bool
     ours: Callable[[str], list[str] | None]
+    tool: str = "Alchemy"
 
 
 def _switch(*ours: str) -> Flag:
@@ -69,6 +75,12 @@ def _with_em(_: str) -> list[str]:
     return []
 
 
+def _inference_type(value: str) -> list[str]:
+    if value.lower() not in ("map", "marginal"):
+        raise InputError(f"needs map or marginal, not {value!r}")
+    return ["--task", "map"] if value.lower() == "map" else _MARGINALS
+
+
 _BOTH = {
     **_unneeded(
         "lazy lazyNoApprox lazyLowState hard breakHardClauses lateSa testConvergence",
@@ -83,7 +95,6 @@ _BOTH = {
     ),
 }
 _HYBRID = "is for continuous variables, which are not supported"
-_MARGINALS = _switch("--task", "sum", "--until", "marginals")
 INFER = {
     **_BOTH,
     **_unneeded(
@@ -91,9 +102,11 @@ INFER = {
         "convThresh convIterations hcCreateType hcCreateNoise lncIter noHC SAInterval SATempDownRatio propstdev",
     ),
     **dict.fromkeys(("-m", "-a"), _switch("--task", "map")),
-    **dict.fromkeys(("-ms", "-p", "-simtp"), _MARGINALS),
+    **dict.fromkeys(("-ms", "-p", "-simtp"), _switch(*_MARGINALS)),
     **dict.fromkeys(("-bp", "-efbp"), _switch("--task", "sum", "--method", "bp")),
     **dict.fromkeys(("-maxSeconds", "-MaxSeconds"), _time(1)),
+    "-marginal": Flag(False, lambda _: _MARGINALS, "Tuffy"),
+    "-infer": Flag(True, _inference_type, "LoMRF"),
     "-hybrid": _refused(_HYBRID),
     "-contSamples": _refused(_HYBRID, takes_value=True),
     "-decision": _refused("is for utilities, which are not supported; --task mmap maximises a probability"),
@@ -129,11 +142,21 @@ def was_given(flag: str) -> bool:
     return flag in click.get_current_context().meta[_GIVEN]
 
 
-class AlchemyCommand(click.Command):
+def _is_unknown(word: str, own: Container[str]) -> bool:
+    """Whether it is a flag that click would blame on its first letter, or read as that letter with a value."""
+    if word[:1] != "-" or not word[1:2].isalpha() or word.split("=")[0] in own:
+        return False
+    names_no_file = word[:2] in _READS and word[2:].isalpha() and not Path(word[2:]).exists()
+    return word[:2] not in own or f"-{word}" in own or names_no_file
+
+
+class TranslatingCommand(click.Command):
     """A command that also takes `flags`. Where one of its own says otherwise, that counts."""
 
     def __init__(self, *args: Any, flags: dict[str, Flag], **options: Any) -> None:
-        super().__init__(*args, epilog="Alchemy's flags also work.", **options)
+        super().__init__(
+            *args, epilog="Alchemy's flags also work, and the main ones of Tuffy and LoMRF.", **options
+        )
         self.flags = flags
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -143,7 +166,7 @@ class AlchemyCommand(click.Command):
             try:
                 ours[name] = self.flags[name].ours(given[name])
             except InputError as error:
-                raise InputError(f"Alchemy's {name} {error}") from None
+                raise InputError(f"{self.flags[name].tool}'s {name} {error}") from None
         if len(tasks := [name for name, words in ours.items() if words and words[0] == "--task"]) > 1:
             raise InputError(f"{tasks[0]} and {tasks[1]} each choose what to infer, and how; give one")
         if unneeded := [name for name in given if ours[name] is None]:
@@ -153,20 +176,20 @@ class AlchemyCommand(click.Command):
         return super().parse_args(ctx, [*(word for words in ours.values() for word in words or ()), *rest])
 
     def _separated(self, ctx: click.Context, args: list[str]) -> tuple[dict[str, str], list[str]]:
-        """Alchemy's flags with their values, less the switches that are turned off; and all other words."""
+        """The other tools' flags with their values, less the switches that are turned off; and all other words."""
         options = [option for option in self.get_params(ctx) if isinstance(option, click.Option)]
         own = {name: not option.is_flag for option in options for name in option.opts}
         given, rest, words = {}, [], deque(args)
         while words and words[0] != "--":
             word = words.popleft()
+            word = _SPELLINGS[word] if _SPELLINGS.get(word) in own else word
             if word not in self.flags:
-                # click would blame the first letter alone.
-                if word[:1] == "-" and word[1:2].isalpha() and not {word[:2], word.split("=")[0]} & set(own):
+                if _is_unknown(word, own):
                     raise click.NoSuchOption(word, possibilities=[*self.flags, *own], ctx=ctx)
                 rest += [word, words.popleft()] if own.get(word) and words else [word]
             elif self.flags[word].takes_value:
                 if not words:
-                    raise InputError(f"Alchemy's {word} needs a value")
+                    raise InputError(f"{self.flags[word].tool}'s {word} needs a value")
                 given[word] = words.popleft()
             elif not words or words[0].lower() not in _TRUTHS or _TRUTHS[words.popleft().lower()]:
                 given[word] = ""
