@@ -17,10 +17,13 @@ def host_pace(clock: Clock) -> float:
     """Seconds for each table entry of bucket elimination, from a probe that takes a millisecond."""
     if "host" not in clock.paces:
         table = np.linspace(-9.0, 0.0, _PROBE_ENTRIES)
+        out = (
+            table.copy()
+        )  # fresh memory would time page faults, which come and go with the allocator's state
         times = []
         for _ in range(3):
             begin = clock.now()
-            np.log1p(np.exp(table))
+            np.log1p(np.exp(table, out=out), out=out)
             times.append(clock.now() - begin)
         clock.paces["host"] = _PASSES * max(min(times), 1e-6) / _PROBE_ENTRIES
     return clock.paces["host"]

@@ -18,7 +18,8 @@ from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Solver, Step
 
 DEFAULT_ENTRIES = 60_000_000
-_PASSES = 36  # over its entries that a structure must have time for, to be worth building
+_CYCLES = 30  # that a structure must have time for, to be worth building
+_PACE = 0.4  # of a bucket's entry, is the time for an entry in a cycle
 _GROWTH = 4  # of a level's entries in one step
 _SMALL = 100_000  # entries
 _MOST_GROUPS, _MOST_ARITY = 2048, 16
@@ -85,7 +86,8 @@ def _refine(hierarchy: Levels, rule: str, rng: Generator, clock: Clock) -> tuple
     """Widens the level whose tables above are smallest, favouring low ones. The top one gains a level."""
     levels = hierarchy.levels
     options = []
-    limit = min(hierarchy.limit, max(clock.remaining / (_PASSES * host_pace(clock)), hierarchy.cost))
+    affordable = clock.remaining / (_CYCLES * _PACE * host_pace(clock))
+    limit = min(hierarchy.limit, max(affordable, hierarchy.cost))
     for number, level in enumerate(levels):
         if wider := _wider(hierarchy, level, rule, limit - hierarchy.cost):
             height = 1 + max(number - hierarchy.lowest, 0)
