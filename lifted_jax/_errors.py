@@ -1,40 +1,77 @@
 """The errors that a user can put right."""
 
 import importlib
+import itertools
 import numbers
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-_AS_FLAGS = ContextVar("as_flags", default=False)
+# The arguments that a sweep's file has under `model` or `method`.
+_KEYS = {name: f"model.{name}" for name in ("evidence", "query", "open", "closed", "semantics", "dialect")}
+_KEYS |= {name: f"method.{name}" for name in ("ibound", "split", "schedule")}
+_SPELLING = ContextVar("spelling", default="python")
+_SHOWN = 6  # items of a container
 
 
 def argument(name: str, value: str | bool | None = None, flag: str | None = None) -> str:
-    """An argument as this user would type it: `method="wmb"` in Python, and `--method wmb` for the command.
+    """An argument as this user would type it: `method="wmb"` in Python, `--method wmb`, or a sweep's `method=wmb`.
 
     Call it as the message is made, and not on import. `flag` is for one that is not named after the argument.
     """
-    if not _AS_FLAGS.get():
+    if _SPELLING.get() == "python":
         return f'{name}="{value}"' if isinstance(value, str) else f"{name}={value or ''}"
+    if _SPELLING.get() == "keys":
+        return _KEYS.get(name, name) + (f"={value}" if isinstance(value, str) else "")
     flag = flag or f"--{name.replace('_', '-')}"
     return f"{flag} {value}" if isinstance(value, str) else flag
 
 
 def speaks_of_flags() -> bool:
     """Whether the user is at the command."""
-    return _AS_FLAGS.get()
+    return _SPELLING.get() == "flags"
 
 
 @contextmanager
-def naming_flags() -> Iterator[None]:
-    """Within this, `argument` speaks to a user of the command."""
-    token = _AS_FLAGS.set(True)
+def _spelling(kind: str) -> Iterator[None]:
+    token = _SPELLING.set(kind)
     try:
         yield
     finally:
-        _AS_FLAGS.reset(token)
+        _SPELLING.reset(token)
+
+
+def naming_flags() -> AbstractContextManager[None]:
+    """Within this, `argument` speaks to a user of the command."""
+    return _spelling("flags")
+
+
+def naming_keys() -> AbstractContextManager[None]:
+    """Within this, `argument` speaks to the author of a sweep's file."""
+    return _spelling("keys")
+
+
+def shown(value: Any) -> str:
+    """A user's value for a message: as they would type it if it is plain, and else by its type."""
+    if isinstance(value, type):
+        return f"the class {value.__name__}"
+    if getattr(value, "shape", None) == () and getattr(value, "dtype", None) is not None:
+        with suppress(TypeError):  # a tracer has no value
+            value = value.item()
+    if value is None or isinstance(value, str | bytes | numbers.Number):
+        return repr(value)
+    if not isinstance(value, dict | list | tuple | set):
+        name = type(value).__name__
+        name = "array" if name in ("ndarray", "ArrayImpl") else "traced value" if "Tracer" in name else name
+        return f"{'an' if name[0] in 'aeiouAEIO' else 'a'} {name}"
+    parts = [
+        f"{shown(item)}: {shown(value[item])}" if isinstance(value, dict) else shown(item)
+        for item in itertools.islice(value, _SHOWN)
+    ]
+    left, right = "[]" if isinstance(value, list) else "()" if isinstance(value, tuple) else "{}"
+    return left + ", ".join(parts + ["..."] * (len(value) > _SHOWN)) + right
 
 
 class InputError(ValueError):
@@ -66,10 +103,13 @@ def too_many_entries(cost: float, limit: int) -> LimitError:
     )
 
 
-def all_refused(refusals: Iterable[Exception | None]) -> LimitError:
-    """Each refusal's cause, without its advice."""
-    causes = dict.fromkeys(str(refusal).split("; ")[0] for refusal in refusals)
-    return LimitError("; and ".join(causes) + f"; use {argument('method', 'wmb')} for bounds")
+def all_refused(refusals: Iterable[Exception | None], method: str = "exact") -> LimitError:
+    """The causes for which each solver of a method refused, with advice that is not to use that method."""
+    parts = [str(refusal).partition("; ") for refusal in refusals]
+    causes = "; and ".join(dict.fromkeys(cause for cause, _, _ in parts))
+    own = next((advice for _, _, advice in parts if advice), "use smaller domains or more evidence")
+    advice = own if method in ("auto", "wmb") else f"use {argument('method', 'wmb')} for bounds"
+    return LimitError(f"{causes}; {advice}")
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -89,7 +129,7 @@ def warn(cause: str, place: str) -> None:
 def check_number(name: str, value: Any, least: float, kind: type = numbers.Real) -> None:
     if isinstance(value, bool) or not isinstance(value, kind) or not value >= least:  # pyright: ignore
         noun = "an integer" if kind is numbers.Integral else "a number"
-        raise InputError(f"{name} must be {noun}, {least} or more, not {value!r}")
+        raise InputError(f"{name} must be {noun}, {least} or more, not {shown(value)}")
 
 
 def require(module: str, extra: str) -> Any:

@@ -1,5 +1,7 @@
 """The `lifted-jax` command."""
 
+import io
+import sys
 import warnings
 
 import click
@@ -15,6 +17,9 @@ from lifted_jax._runtime.clock import IMPORTED
 
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> None:
+        # A terminal's encoding may lack a letter of a user's name for something. Python does the same for stderr.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with (
                 handling(interrupt),
