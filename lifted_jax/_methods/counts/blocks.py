@@ -44,7 +44,7 @@ def in_blocks(weights: Sparse, square: bool, clock: Clock) -> tuple[Sparse, Spar
 
     If the weights are `square`, both sides count the same things, so only their symmetric part is kept.
     """
-    if weights.nnz < DENSE * max(weights.shape):
+    if weights.nnz < DENSE * max(*weights.shape, 1):
         return None
     weights = (weights + weights.T).tocsr() / 2 if square else weights
     values, frequency = np.unique(weights.data, return_counts=True)
