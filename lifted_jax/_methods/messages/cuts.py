@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
-from scipy import sparse
 
 from lifted_jax._arrays import Bools, Floats, Ints, totals
 from lifted_jax._errors import LimitError
 from lifted_jax._ground.pairwise import Pairwise, attractive_flips
 from lifted_jax._ground.scoring import total
+from lifted_jax._methods.exact.forest import is_large_forest
 from lifted_jax._methods.messages import tables
+from lifted_jax._methods.messages.flows import Network
 from lifted_jax._numerics import allowance
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace
@@ -18,7 +19,7 @@ from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
-_LEVELS = 2**29  # SciPy's capacities are int32, and a residual one can be twice as large
+_LEVELS = 2**61  # in all the capacities together, so that no sum of them overflows
 _ENTRIES_AN_EDGE = 300  # take about as long to eliminate as an edge of a large cut
 _ROUNDINGS = 64
 
@@ -45,28 +46,19 @@ class Cut:
         count = len(self.field)
         return self.field - totals(self.ends[0], flow, count) + totals(self.ends[1], flow, count)
 
-    def augmented(self, flow: Floats, most: float = np.inf) -> tuple[Floats, Bools]:
-        """A maximum flow, to the resolution of integers, that adds at most `most` to any arc; and its cut."""
-        count = len(self.field)
-        surplus = self.surplus(flow)
-        variables = np.arange(count)
-        tails = np.concatenate([*self.ends, np.where(surplus > 0, count, variables)])
-        heads = np.concatenate([*self.ends[::-1], np.where(surplus > 0, variables, count + 1)])
-        residual = np.concatenate([self.penalty - flow, self.penalty + flow, np.abs(surplus)]).clip(0, most)
-        scale = _LEVELS / max(residual.max(initial=0.0), 1e-200)
-        network = sparse.csr_array(
-            ((residual * scale).astype(np.int32), (tails, heads)), shape=(count + 2,) * 2
-        )
-        added = sparse.csgraph.maximum_flow(network, count, count + 1).flow
-        reached = np.zeros(count + 2, bool)
-        reached[sparse.csgraph.breadth_first_order(network - added > 0, count, return_predecessors=False)] = (
-            True
-        )
-        along = added[*self.ends] / scale if len(flow) else 0.0
-        return (flow + along).clip(-self.penalty, self.penalty), reached[:count]
+    def augmented(self, flow: Floats, clock: Clock, most: float = np.inf) -> tuple[Floats, Bools]:
+        """A flow that adds at most `most` to any arc, and its cut. Given time, no flow in integers is greater."""
+        surplus = self.surplus(flow).clip(-most, most)
+        supply = min(most, surplus.clip(0).sum())
+        residual = np.array([self.penalty - flow, self.penalty + flow]).clip(0, 2 * supply)
+        scale = _LEVELS / max(residual.sum() + np.abs(surplus).sum(), 1e-200)
+        capacities = (residual * scale).astype(np.int64)
+        network = Network(self.ends, capacities, (surplus * scale).astype(np.int64))
+        chosen = network.saturate(clock)
+        return (flow + (capacities[0] - network.room) / scale).clip(-self.penalty, self.penalty), chosen
 
 
-def expansion(model: Pairwise, states: Ints, label: int, free: Bools) -> Ints:
+def expansion(model: Pairwise, states: Ints, label: int, free: Bools, clock: Clock) -> Ints:
     """The best way for some of the `free` variables to take one label. The model has no zeros."""
     variables = np.flatnonzero(free)
     local = np.cumsum(free) - 1
@@ -83,12 +75,12 @@ def expansion(model: Pairwise, states: Ints, label: int, free: Bools) -> Ints:
         )
     cut = Cut.of(field, local[ends[:, inner]], edge_tables[..., inner])
     moved = states.copy()
-    moved[variables[cut.augmented(0 * cut.penalty)[1]]] = label
+    moved[variables[cut.augmented(0 * cut.penalty, clock)[1]]] = label
     return moved
 
 
-def is_affordable(edges: int, clock: Clock) -> bool:
-    """Whether there is time for a cut, which cannot be interrupted."""
+def _is_affordable(edges: int, clock: Clock) -> bool:
+    """Whether a cut is likely to end in time. One that does not is worth less than messages."""
     return _ENTRIES_AN_EDGE * edges * host_pace(clock) < clock.remaining + 0.1 * clock.limit
 
 
@@ -110,9 +102,11 @@ class MinimumCut(Solver[Flow]):
     name: str = "cut"
 
     def init(self, work: Workspace, clock: Clock) -> Flow:
+        if is_large_forest(work, clock):
+            raise LimitError("a forest is quicker to contract than to cut")
         model = tables.with_floor(tables.pairwise_of(work, clock))
         flips = attractive_flips(model)
-        if flips is None or not is_affordable(len(model.template), clock):
+        if flips is None or not _is_affordable(len(model.template), clock):
             raise LimitError("the model is not attractive, or a cut would take too long")
         state = np.array([flips, ~flips], np.int64)
         first, second = state[:, model.ends].swapaxes(0, 1)
@@ -123,7 +117,7 @@ class MinimumCut(Solver[Flow]):
     def step(self, state: Flow, work: Workspace, progress: Progress, clock: Clock) -> Step[Flow]:
         model = tables.pairwise_of(work, clock)
         with clock.timing("optimise"):
-            flow, chosen = state.cut.augmented(state.flow, 2 * state.slack)
+            flow, chosen = state.cut.augmented(state.flow, clock, 2 * state.slack)
         value = state.constant + float(state.cut.surplus(flow).clip(0).sum())
         rounding = allowance(_ROUNDINGS + 4 * model.degrees.max(), 2 * state.magnitude, value, 0.0)
         states = (chosen ^ state.flips).astype(np.int64)
@@ -131,6 +125,6 @@ class MinimumCut(Solver[Flow]):
             *total(model.terms(states)), self.name, work.assignment(states, self.name, clock)
         )
         bounds = merge(Bounds.above(value, rounding, self.name), below)
-        done = state.slack < np.inf or not bounds.width < np.inf or not is_affordable(len(flow), clock)
+        done = state.slack < np.inf or not bounds.width < np.inf or not _is_affordable(len(flow), clock)
         following = replace(state, flow=flow, slack=bounds.width)
         return Step(following, bounds, "cut", model.cost, done)

@@ -73,9 +73,9 @@ def _improved(model: Pairwise, states: Ints, regret: Floats, doubt: float, clock
         for label in np.flatnonzero(stale).tolist():
             stale[label] = False
             free = candidate[label] & (states != label)
-            if clock.remaining <= 0 or not cuts.is_affordable(model.degrees[free].sum() // 2, clock):
+            if clock.remaining <= 0:
                 return states
-            moved = cuts.expansion(model, states, label, free) if free.any() else states
+            moved = cuts.expansion(model, states, label, free, clock) if free.any() else states
             if (found := _score(model, moved)) > score + 1e-9 * abs(score) + 1e-9:
                 stale[np.arange(model.states) != label] = True
                 states = moved
