@@ -37,7 +37,7 @@ _HIDDEN = re.compile(rf"({QUOTED})|{_COMMENT}")
 _WORDS = re.compile(rf'{QUOTED}|[^\s,|"]+')
 # pgmpy and bnlearn put no quotes round a name with spaces, or round an interval such as (1,2].
 _PHRASES = re.compile(rf'{QUOTED}|[(\[][^()\[\]]*+[)\]](?=\s*(?:,|$))|[^\s,|"]++(?:\s++[^\s,|"]++)*+')
-_TOLERANCE = 0.02  # on the sum of a row, for files with two decimals
+ROW_TOLERANCE = 0.02  # on the sum of a row, for files with two decimals
 
 
 class _Row(NamedTuple):
@@ -284,6 +284,6 @@ class _Tables:
         if np.isnan(sums).any():
             self.fail(f"the {row(np.isnan(sums).argmax())} of {name} is missing", offset)
         worst = np.abs(sums - 1).argmax()
-        if abs(sums.flat[worst] - 1) > _TOLERANCE:
+        if abs(sums.flat[worst] - 1) > ROW_TOLERANCE:
             cause = f"the {row(worst)} of {name} sums to {sums.flat[worst]:.6g}; tables are taken as written"
             self.file.doubts.setdefault("sum", (cause, offset))

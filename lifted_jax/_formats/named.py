@@ -1,12 +1,13 @@
 """Evidence, queries and events in text, for a factor graph whose variables and states have names."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from lifted_jax._errors import InputError
 from lifted_jax._formats.lexicon import shorten
 from lifted_jax._formats.source import Source
 from lifted_jax._models.names import QUOTED, bare, nearest
+from lifted_jax._models.variable_names import spelled
 
 States = dict[str, dict[str, int]]  # for each variable, the position of each state
 
@@ -41,6 +42,14 @@ def _lines(source: Source) -> Iterator[tuple[str, str]]:
             yield line, source.place(number)
 
 
+def _known(text: str, names: Collection[str]) -> str | None:
+    """The one name that a text spells."""
+    if text in names:
+        return text
+    found = spelled(text, listed := list(names))
+    return listed[found[0]] if len(found) == 1 else None
+
+
 def named_evidence(sources: list[Source], states: States) -> dict[str, str]:
     """Merged files with a `NAME=STATE` on each line. A number is never taken for a position."""
     evidence: dict[str, tuple[str, str]] = {}
@@ -48,11 +57,10 @@ def named_evidence(sources: list[Source], states: States) -> dict[str, str]:
         for line, place in _lines(source):
             if not (pair := name_and_state(line)):
                 raise InputError(f"syntax error: expected NAME=STATE, found {shorten(line)}", place)
-            name, state = pair
-            if name not in states:
-                raise InputError(unknown_variable(name, states), place)
-            if state not in states[name]:
-                raise InputError(unknown_state(name, state, states), place)
+            if (name := _known(pair[0], states)) is None:
+                raise InputError(unknown_variable(pair[0], states), place)
+            if (state := _known(pair[1], states[name])) is None:
+                raise InputError(unknown_state(name, pair[1], states), place)
             earlier, where = evidence.setdefault(name, (state, place))
             if earlier != state:
                 cause = f"{name} is {state} here, but {earlier} at {where}"

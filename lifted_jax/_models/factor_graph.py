@@ -1,6 +1,7 @@
 """Factor graphs: discrete variables, log tables over them, and observed states."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -8,9 +9,9 @@ import numpy as np
 
 from lifted_jax import _tables
 from lifted_jax._arrays import Floats, Ints
-from lifted_jax._errors import InputError
+from lifted_jax._errors import Contradiction, InputError
 from lifted_jax._models.record import Record
-from lifted_jax._models.values import Frozen, Values, as_indices, as_values
+from lifted_jax._models.values import Frozen, Values, as_indices, as_values, is_traced
 from lifted_jax._models.variable_names import VariableNames
 
 
@@ -19,6 +20,7 @@ class Factors(Record):
 
     log_tables: Values
     _scopes: Frozen
+    _is_evidence: bool  # whether `with_soft_evidence` made them, and so may replace them
 
     def __init__(self, scopes: Any, log_tables: Any) -> None:
         scopes = as_indices(scopes, "scopes")
@@ -30,6 +32,7 @@ class Factors(Record):
             needed = f"one table with {arity} axes, or {count} such tables"
             raise InputError(f"{count} scopes of {arity} variables need {needed}, not shape {tables.shape}")
         self.log_tables = tables
+        self._is_evidence = False
         self._scopes = Frozen(scopes)
 
     @property
@@ -118,7 +121,8 @@ class FactorGraph(Record):
         self._names = VariableNames.of(sizes, names, states)
         self._observed = self._observe(np.full(len(sizes), -1), {} if evidence is None else evidence)
         asked = [] if query is None else [query] if isinstance(query, str) else query
-        numbered = (self._variable(key) if isinstance(key, str) else key for key in asked)
+        by_name = self._names.has_numbered_variables
+        numbered = (self._variable(key) if by_name or isinstance(key, str) else key for key in asked)
         listed = as_indices(list(dict.fromkeys(numbered)), "the query")
         _check_variables(listed, len(sizes), "the query")
         self._query = None if query is None else Frozen(listed)
@@ -126,6 +130,16 @@ class FactorGraph(Record):
     @property
     def domain_sizes(self) -> Ints:
         return self._sizes.array
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """Each variable's name, or None if they have only numbers."""
+        return self._names.variables
+
+    @property
+    def states(self) -> tuple[tuple[Any, ...], ...] | None:
+        """The names of each variable's states, in the order of a table's axis, or None if they have only numbers."""
+        return self._names.states
 
     @property
     def tables(self) -> tuple[Values, ...]:
@@ -148,9 +162,47 @@ class FactorGraph(Record):
     def with_evidence(self, evidence: Mapping[Any, Any]) -> Self:
         """Adds observed states, by name or by number.
 
+        An integer is a position only where no name is a number, and True is the state that means true or yes.
         Evidence with a name replaces what was known of its variable. Numbers alone must agree with that.
         """
         return self._with(_observed=self._observe(self._observed.array, evidence))
+
+    def with_soft_evidence(self, variable: int | str, log_likelihoods: Any) -> Self:
+        """Replaces a variable's soft evidence, which is a row in a group of factors of its own."""
+        number = self._variable(variable)
+        row = self._log_likelihoods(number, log_likelihoods)
+        # Variables of one size share a group, so that the program that is compiled does not grow with their number.
+        kinds = [isinstance(f, Factors) and f._is_evidence and f._shape == row.shape for f in self.factors]
+        place = kinds.index(True) if any(kinds) else len(kinds)
+        scope, table = np.array([number]), row[None]
+        if any(kinds):
+            earlier, rows = self.factors[place]._scopes.array[:, 0], self.tables[place]
+            xp = sys.modules["jax"].numpy if is_traced((row, rows)) else np
+            scope, first = np.unique(np.append(scope, earlier), return_index=True)
+            table = xp.concatenate([table, rows])[first]
+        group = Factors(scope[:, None], table)._with(_is_evidence=True)
+        return self._with(factors=(*self.factors[:place], group, *self.factors[place + 1 :]))
+
+    def _log_likelihoods(self, variable: int, given: Any) -> Values:
+        size, name = int(self.domain_sizes[variable]), self._names.variable_label(variable)
+        what = f"the soft evidence on variable {name}"
+        if hasattr(given, "items"):
+            by_state = {self._state(variable, state): value for state, value in given.items()}
+            if len(by_state) < len(given):
+                raise InputError(f"{what} has two numbers for one state")
+            if missing := [state for state in range(size) if state not in by_state]:
+                raise InputError(
+                    f"{what} leaves out the state {self._names.state_label(variable, missing[0])!r}"
+                )
+            given = [by_state[state] for state in range(size)]
+        row = as_values(given, what, zeros=True)
+        if row.shape != (size,):
+            raise InputError(
+                f"{what} needs a log-likelihood for each of {size} states, not shape {row.shape}"
+            )
+        if not is_traced(row) and (row == -np.inf).all():
+            raise InputError(f"{what} rules out every state")
+        return row
 
     def without_evidence(self, *variables: int | str | Iterable[int | str]) -> Self:
         """Makes variables unobserved, by name or by number. With no argument, it does that to all."""
@@ -162,28 +214,49 @@ class FactorGraph(Record):
         return self._with(_observed=Frozen(observed))
 
     def _variable(self, key: Any) -> int:
-        """The variable with this name or, failing that, this number."""
+        """The position of the variable that a user's key stands for."""
         return self._names.variable(key, len(self.domain_sizes))
 
     def _state(self, variable: int, key: Any) -> int:
-        """A variable's state with this name or, failing that, this number."""
+        """The position of the state that a user's value stands for."""
         return self._names.state(variable, key, int(self.domain_sizes[variable]))
 
     def _observe(self, observed: Ints, evidence: Mapping[Any, Any]) -> Frozen:
         if not hasattr(evidence, "items"):
             raise InputError(f"the evidence must map variables to states, not be a {type(evidence).__name__}")
-        names, sizes = self._names, self.domain_sizes
-        observed, numbered, named = observed.copy(), {}, {}
-        for key, state in evidence.items():
-            if isinstance(key, str) or isinstance(state, str):
-                variable = names.variable(key, len(sizes))
-                state = names.state(variable, state, int(sizes[variable]))
-                if named.setdefault(variable, state) != state:
-                    raise InputError(f"contradictory evidence: variable {key} is given two states")
-            else:
-                numbered[key] = state
-        observed[list(named)] = list(named.values())
-        return _observe_numbers(observed, sizes, numbered)
+        pairs = list(evidence.items())
+        variables, states = self._positions(pairs).T
+        named = np.array([isinstance(key, str) or isinstance(state, str) for key, state in pairs], bool)
+        earlier, observed = observed[variables], observed.copy()
+        observed[variables] = states
+        if len(twice := variables[observed[variables] != states]):
+            name = self._names.variable_label(twice[0])
+            raise InputError(f"contradictory evidence: variable {name} is given two states")
+        if len(clashing := variables[~named & (earlier >= 0) & (earlier != states)]):
+            cause = f"variable {self._names.variable_label(clashing[0])} is observed in two states"
+            raise InputError(
+                f"contradictory evidence: {cause}; retract the earlier one with without_evidence"
+            )
+        return Frozen(observed)
+
+    def _positions(self, pairs: list[tuple[Any, Any]]) -> Ints:
+        """Variables and their states, as rows. Plain numbers, of which an image has millions, are checked at once."""
+        sizes, kinds = self.domain_sizes, {type(part) for pair in pairs for part in pair}
+        if self._names == VariableNames() and kinds <= {int, np.int32, np.int64}:
+            rows = np.array(pairs).reshape(-1, 2)
+            known = (rows >= 0).all() and (rows[:, 0] < len(sizes)).all()
+            if known and (rows[:, 1] < sizes[rows[:, 0].astype(np.int64)]).all():
+                return rows.astype(np.int64)
+        found = [(variable := self._variable(key), self._state(variable, state)) for key, state in pairs]
+        return np.array(found, np.int64).reshape(-1, 2)
+
+    def _observing(self, variables: Sequence[int], states: Ints) -> Self:
+        """`with_evidence` for the library's own positions, whatever the names are."""
+        observed = self._observed.array.copy()
+        if ((observed[variables] >= 0) & (observed[variables] != states)).any():
+            raise Contradiction("the evidence rules it out")
+        observed[variables] = states
+        return self._with(_observed=Frozen(observed))
 
     def _parts(self) -> list[Values]:
         """The real numbers that potentials are made of."""
@@ -207,19 +280,3 @@ def _check_variables(variables: Ints, count: int, what: str) -> None:
     wrong = variables[(variables < 0) | (variables >= count)]
     if len(wrong):
         raise InputError(f"{what} names variable {wrong[0]}, but the variables are 0 to {count - 1}")
-
-
-def _observe_numbers(observed: Ints, sizes: Ints, evidence: Mapping[int, int]) -> Frozen:
-    variables = as_indices(list(evidence), "observed variables")
-    states = as_indices(list(evidence.values()), "observed states")
-    _check_variables(variables, len(sizes), "the evidence")
-    wrong = (states < 0) | (states >= sizes[variables])
-    if wrong.any():
-        variable, state = variables[wrong][0], states[wrong][0]
-        raise InputError(f"variable {variable} has states 0 to {sizes[variable] - 1}, not {state}")
-    clashing = variables[(observed[variables] >= 0) & (observed[variables] != states)]
-    if len(clashing):
-        cause = f"variable {clashing[0]} is observed in two states"
-        raise InputError(f"contradictory evidence: {cause}; retract the earlier one with without_evidence")
-    observed[variables] = states
-    return Frozen(observed)

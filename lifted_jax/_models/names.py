@@ -4,7 +4,9 @@ import difflib
 import heapq
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from decimal import Decimal
+from typing import Any
 
 QUOTED = r'(?:"[^"\n]*")++'  # a quote inside is doubled
 PHRASE = r'[^\s(),"](?:[^(),"\n]*[^\s(),"])?'  # needs no quotes between an atom's commas
@@ -12,6 +14,12 @@ PHRASE = r'[^\s(),"](?:[^(),"\n]*[^\s(),"])?'  # needs no quotes between an atom
 _QUOTED = re.compile(r'(?:"[^"]*")++')
 _ARGUMENT = re.compile(rf"{PHRASE}|{_QUOTED.pattern}")
 _MOST_COMPARED = 2000
+_NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]{1,3})?")
+_TRUTHS = {"false": False, "no": False, "true": True, "yes": True}
+_OPPOSITES = ((0, 1), ("f", "t"), ("n", "y"))
+_SPACES = dict.fromkeys([0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ") | dict.fromkeys(
+    [0x200B, 0x2060, 0xFEFF]  # these have no width
+)
 
 
 def bare(name: str) -> str:
@@ -42,3 +50,34 @@ def nearest(name: str, known: Collection[str]) -> str:
         default=None,
     )
     return "" if best is None else f"; the nearest is {best!r}"
+
+
+def tidy(name: str) -> str:
+    """A name without spaces at its ends, and with a plain space for each no-break or other wide one."""
+    return (name if name.isascii() else name.translate(_SPACES)).strip()
+
+
+def as_number(name: Any) -> Decimal | None:
+    """The number that a name or a label spells, exactly, so that `1`, `1.0` and `"1e0"` are equal."""
+    text = str(int(name) if isinstance(name, bool) else name).strip()
+    return Decimal(text) if _NUMBER.fullmatch(text) else None
+
+
+def has_numbers(names: Iterable[Any]) -> bool:
+    """Whether some name is a number. Only where none is can an integer be a position."""
+    return any(as_number(name) is not None for name in names)
+
+
+def as_truth(word: Any) -> bool | None:
+    """What true, false, yes or no means, in any letter case."""
+    return _TRUTHS.get(tidy(str(word)).casefold())
+
+
+def meaning(truth: bool, names: Collection[Any]) -> list[int]:
+    """The positions of the names that mean a truth. A digit or an initial does so only beside its opposite."""
+    if len(names) == 2:
+        words = [number if (number := as_number(name)) is not None else str(name).lower() for name in names]
+        for pair in _OPPOSITES:
+            if set(words) == set(pair):
+                return [words.index(pair[truth])]
+    return [position for position, name in enumerate(names) if as_truth(name) is truth]

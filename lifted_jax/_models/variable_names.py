@@ -1,7 +1,7 @@
 """The names of a factor graph's variables and states."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,12 +10,12 @@ import numpy as np
 
 from lifted_jax._arrays import Ints
 from lifted_jax._errors import InputError
-from lifted_jax._models.names import nearest
+from lifted_jax._models.names import as_number, bare, has_numbers, meaning, nearest, tidy
 
 
 @dataclass(frozen=True, repr=False)
 class VariableNames:
-    """Either part is None where the graph has only numbers. A name outranks the number that it looks like."""
+    """Either part is None where the graph has only numbers. An integer is a position where no name is a number."""
 
     variables: tuple[str, ...] | None = None
     states: tuple[tuple[Any, ...], ...] | None = None
@@ -25,7 +25,7 @@ class VariableNames:
         if variables is not None:
             variables = _listed(variables, len(sizes), "names")
             if not all(isinstance(name, str) for name in variables):
-                raise InputError("names must be strings; a number always means a variable's position")
+                raise InputError("names must be strings")
         if states is None:
             return VariableNames(variables)
         states = list(states) if isinstance(states, Iterable) else []
@@ -39,26 +39,45 @@ class VariableNames:
     def _numbers(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.variables or ())}
 
+    @cached_property
+    def has_numbered_variables(self) -> bool:
+        return has_numbers(self.variables or ())
+
     def variable(self, key: Any, count: int) -> int:
-        if isinstance(key, str) and key in self._numbers:
-            return self._numbers[key]
-        if (number := _number(key, count)) is not None:
-            return number
-        if self.variables and isinstance(key, str):
-            raise InputError(f"the graph has no variable {key!r}{nearest(key, self.variables)}")
+        """The position of the variable that a user's key stands for."""
+        key = _plain(key)
+        if isinstance(key, str | int) and str(key) in self._numbers:
+            return self._numbers[str(key)]
+        if not self.has_numbered_variables and (position := _position(key, count)) is not None:
+            return position
+        if self.variables and len(found := spelled(key, self.variables)) == 1:
+            return found[0]
+        if self.variables and (isinstance(key, str) or self.has_numbered_variables):
+            raise InputError(f"the graph has no variable {key!r}{nearest(str(key), self.variables)}")
         raise InputError(f"{key!r} is no variable; they are 0 to {count - 1}")
 
     def state(self, variable: int, key: Any, count: int) -> int:
-        known = [] if self.states is None else list(map(str, self.states[variable]))
-        if str(key) in known:
-            return known.index(str(key))
-        if (number := _number(key, count)) is not None:
-            return number
-        name = self.variable_label(variable)
-        if known:
-            shown = ", ".join([*known[:8], "..."] if count > 8 else known)
-            raise InputError(f"variable {name} has states {shown}, not {key!r}{nearest(str(key), known)}")
-        raise InputError(f"variable {name} has states 0 to {count - 1}, not {key!r}")
+        """The position of the state that a user's value stands for."""
+        key, name = _plain(key), self.variable_label(variable)
+        if self.states is None:
+            whole = isinstance(key, bool) or (isinstance(key, float) and key.is_integer())
+            if (position := _position(int(key) if whole else key, count)) is None:
+                raise InputError(f"variable {name} has states 0 to {count - 1}, not {key!r}")
+            return position
+        states = self.states[variable]
+        found = meaning(key, states) if isinstance(key, bool) else spelled(key, states)
+        if len(found) == 1:
+            return found[0]
+        if not has_numbers(states) and (position := _position(key, count)) is not None:
+            return position
+        known = list(map(str, states))
+        if found:
+            both = " or ".join(repr(known[position]) for position in found)
+            raise InputError(f"{key!r} could be the state {both} of variable {name}; give its name")
+        cause = f"variable {name} has states {', '.join([*known[:8], '...'] if count > 8 else known)}"
+        if isinstance(key, bool):
+            raise InputError(f"{cause}, and none of them means {key}; give a state's name")
+        raise InputError(f"{cause}, not {key!r}{nearest(str(key), known)}")
 
     def variable_label(self, variable: int) -> Any:
         return variable if self.variables is None else self.variables[variable]
@@ -70,9 +89,26 @@ class VariableNames:
         return "numbers" if self.variables is None and self.states is None else "names"
 
 
-def _number(key: Any, count: int) -> int | None:
-    """A position, which JSON and the command line give as text."""
-    text = str(int(key)) if isinstance(key, bool | np.bool_) else str(key)
+def spelled(key: Any, names: Sequence[Any]) -> list[int]:
+    """The positions of the names that are the key: to the letter, or else but for spaces, or else as numbers."""
+    for form in (str, lambda name: bare(tidy(str(name))), as_number):
+        wanted = form(key)
+        if wanted is not None and (found := [i for i, name in enumerate(names) if form(name) == wanted]):
+            return found
+    return []
+
+
+def _plain(key: Any) -> Any:
+    """An array's scalar as Python's. A float32 goes through its text, so that its 0.1 stays 0.1."""
+    if getattr(key, "shape", None) != ():
+        return key
+    scalar = np.asarray(key)[()]
+    return float(str(scalar)) if isinstance(scalar, np.floating) else np.asarray(key).item()
+
+
+def _position(key: Any, count: int) -> int | None:
+    """An integer, which JSON and the command line give as text."""
+    text = str(key)
     return int(text) if text.isdecimal() and len(text) < 19 and int(text) < count else None
 
 

@@ -22,9 +22,11 @@ from lifted_jax._models.record import rebuilt
 from lifted_jax._models.theory import Theory
 from lifted_jax._models.values import Frozen, Values, as_values
 from lifted_jax._models.variable_names import VariableNames
+from lifted_jax._public.leaves import float64_on_host
 from lifted_jax._queries.posteriors import with_posteriors
 
 
+@float64_on_host
 class MLN(mln.MLN, eqx.Module):
     """Weighted first-order formulas over finite domains, with evidence.
 
@@ -123,6 +125,7 @@ class MLN(mln.MLN, eqx.Module):
         )
 
 
+@float64_on_host
 class Factors(factor_graph.Factors, eqx.Module):
     """Factors of one shape.
 
@@ -133,10 +136,12 @@ class Factors(factor_graph.Factors, eqx.Module):
 
     log_tables: Float[Values, "*shape"]
     _scopes: Frozen = eqx.field(static=True)
+    _is_evidence: bool = eqx.field(static=True)
 
     __init__ = factor_graph.Factors.__init__
 
 
+@float64_on_host
 class Cardinality(factor_graph.Cardinality, eqx.Module):
     """A factor on binary variables that scores `log_values[k]` when k of them are 1. It is never a table."""
 
@@ -146,6 +151,7 @@ class Cardinality(factor_graph.Cardinality, eqx.Module):
     __init__ = factor_graph.Cardinality.__init__
 
 
+@float64_on_host
 class FactorGraph(factor_graph.FactorGraph, eqx.Module):
     """Discrete variables, numbered from 0, whose score is a sum of log tables.
 
@@ -161,6 +167,13 @@ class FactorGraph(factor_graph.FactorGraph, eqx.Module):
     _names: VariableNames = eqx.field(static=True)
 
     __init__ = factor_graph.FactorGraph.__init__
+
+    def with_soft_evidence(self, variable: int | str, log_likelihoods: Any) -> "FactorGraph":
+        """Replaces a variable's soft evidence, which adds a log-likelihood to the score of each state.
+
+        They are an array in the order of the states, or a mapping or Series from every state. -inf rules one out.
+        """
+        return as_module(factor_graph.FactorGraph.with_soft_evidence(self, variable, log_likelihoods))
 
 
 def as_module(model: Model) -> Any:

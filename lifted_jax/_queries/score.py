@@ -23,6 +23,7 @@ from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.logic import EQUALS, Atom, Count, Exists, Iff, Not, Or, Tree
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model, check_model
+from lifted_jax._models.names import as_number, has_numbers
 from lifted_jax._models.theory import TRUE, UNKNOWN, Formula
 from lifted_jax._models.values import is_traced
 from lifted_jax._runtime.clock import Clock
@@ -37,7 +38,8 @@ def score(model: Model, world: Any) -> Array:
     Args:
         world: A result's `assignment`. For an MLN, also a mapping from predicates to arrays or
             Series of truths, or from atoms to truths; what the evidence decides may be left out. For a factor
-            graph, also a state for each variable, in an array or a mapping by name or number.
+            graph, also an array with the position of each variable's state, or a mapping or Series of
+            states, which is read as evidence is.
     """
     check_model(model)
     if isinstance(model, FactorGraph):
@@ -58,8 +60,10 @@ def score(model: Model, world: Any) -> Array:
 def _score_graph(model: FactorGraph, world: Any) -> Array:
     sizes = model.domain_sizes
     observed = model._observed.array
-    if isinstance(world, Mapping):
+    if hasattr(world, "items"):
         world = _states(model, world)
+    elif model.states is not None and _holds_values(world) and len(world) == len(sizes):
+        world = [_state(model, variable, state) for variable, state in enumerate(world)]
     world = jnp.asarray(world)
     if world.shape != sizes.shape or world.dtype.kind not in "iub":
         raise InputError(f"the world must be {len(sizes)} integers, a state for each variable")
@@ -68,6 +72,28 @@ def _score_graph(model: FactorGraph, world: Any) -> Array:
     return jnp.where(
         ((world >= 0) & (world < sizes) & ((observed < 0) | (world == observed))).all(), total, -jnp.inf
     )
+
+
+def _holds_values(world: Any) -> bool:
+    """Whether a list or an array has names or truths. One of integers has positions, as `np.asarray` gives them."""
+    if isinstance(world, list | tuple):
+        return any(isinstance(state, str | bool | np.bool_) for state in world)
+    return isinstance(world, np.ndarray | Array) and world.ndim == 1 and world.dtype.kind in "bOU"
+
+
+def _state(model: FactorGraph, variable: int, value: Any) -> Any:
+    """The position of a state. A traced value that is no state gives -1."""
+    if not is_traced(value):
+        return model._state(variable, value)
+    if model.states is None:
+        return value
+    if value.dtype == bool:
+        return jnp.where(value, model._state(variable, True), model._state(variable, False))
+    if not has_numbers(model.states[variable]):
+        return value
+    numbers = [np.nan if own is None else float(own) for own in map(as_number, model.states[variable])]
+    matches = jnp.array(numbers) == value
+    return jnp.where(matches.any(), matches.argmax(), -1)
 
 
 def _states(model: FactorGraph, world: Mapping[Any, Any]) -> list[Any]:
@@ -81,10 +107,7 @@ def _states(model: FactorGraph, world: Mapping[Any, Any]) -> list[Any]:
     else:
         for key, state in world.items():
             variable = names.variable(key, len(sizes))
-            named = names.states is not None and isinstance(key, str) and not is_traced(state)
-            if named or isinstance(state, str):
-                state = names.state(variable, state, sizes[variable])
-            states[variable] = state
+            states[variable] = _state(model, variable, state)
     if missing := [variable for variable, state in enumerate(states) if state is None]:
         name = names.variable_label(missing[0])
         raise InputError(

@@ -41,7 +41,11 @@ def test_results_are_keyed_by_name():
 
 def test_a_state_that_is_a_number_is_read_as_its_name():
     die = graph(states=[[1, 0], [1, 2, 3]])
-    assert die.with_evidence({"HR": 1, "Rain": 0}) == die.with_evidence({1: 0, 0: 1})
+    assert (
+        die.with_evidence({"HR": 1, "Rain": 0})
+        == die.with_evidence({1: 1, 0: 0})
+        == die.with_evidence({"HR": "1.0", "Rain": False})
+    )
     best = lj.infer(die, task="map").assignment
     assert best.to_dict() == {"Rain": 0, "HR": 3}
     assert lj.score(die, best.to_dict()) == pytest.approx(np.log(0.4))
