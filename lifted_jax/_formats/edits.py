@@ -1,4 +1,4 @@
-"""Facts that are set or retracted by the text of their atoms."""
+"""Changing a model's data. Every route ends in `_settled`, which brings up to date all that follows from them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -6,16 +6,49 @@ from typing import Any
 
 import numpy as np
 
+from lifted_jax._arrays import Floats, Ints
 from lifted_jax._errors import InputError, warn
 from lifted_jax._formats.lexicon import is_variable, shorten
 from lifted_jax._formats.mln.query import items, parse_atom, split_atom
-from lifted_jax._formats.mln.rules import with_theory
+from lifted_jax._formats.mln.rules import with_domains
 from lifted_jax._models import logic
+from lifted_jax._models.derivations import derived, stated
+from lifted_jax._models.guesses import left_open, with_probabilities
 from lifted_jax._models.labels import Column, Domains
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import bare, nearest
-from lifted_jax._models.observing import changed, dropped, facts_of, retracted
+from lifted_jax._models.observing import changed, dropped, facts_of, observed, retracted
 from lifted_jax._models.theory import UNKNOWN, Theory
+
+
+def added(
+    model: MLN,
+    grown: Theory,
+    facts: Mapping[str, tuple[Ints, Ints]] | None = None,
+    probabilities: Mapping[str, tuple[Ints, Floats]] | None = None,
+) -> MLN:
+    """The model with more data, which must agree with its earlier data.
+
+    Args:
+        grown: The model's theory with any new constants.
+        facts: For each predicate, atoms as rows of positions, and the status of each.
+        probabilities: For each predicate, such atoms and the probability of each.
+    """
+    edited = stated(model._with(_theory=grown))
+    for name, (atoms, status) in (facts or {}).items():
+        edited = edited._with(_theory=observed(edited._theory, name, atoms, status))
+    for name, (atoms, numbers) in (probabilities or {}).items():
+        edited = with_probabilities(edited, name, atoms, numbers)
+    return _settled(edited, model._theory)
+
+
+def _settled(model: MLN, before: Theory) -> MLN:
+    """The model as its rules and its present data state it. `before` is the theory that its formulas were made for."""
+    model = derived(with_domains(model, before))
+    theory = model._theory
+    for name in theory.closed:
+        theory = left_open(theory, name) if name in theory.guesses else theory
+    return model._with(_theory=theory)
 
 
 def with_atoms(model: MLN, truths: Mapping[str, Any]) -> MLN:
@@ -35,7 +68,7 @@ def with_atoms(model: MLN, truths: Mapping[str, Any]) -> MLN:
     theory = domains.theory()
     for name, (atoms, status) in facts.items():
         theory = changed(theory, name, atoms, status)
-    return with_theory(model, theory)
+    return _settled(model._with(_theory=theory), model._theory)
 
 
 def _ground_atom(text: str, theory: Theory) -> tuple[str, list[str]]:
@@ -52,17 +85,22 @@ def _ground_atom(text: str, theory: Theory) -> tuple[str, list[str]]:
 
 def without_atoms(model: MLN, given: Iterable[str | Iterable[str]]) -> MLN:
     """The model without its hard evidence on these atoms, patterns and predicates."""
-    theory = model._theory
-    for text in (text for own in given for text in items(own)):
-        pattern = parse_atom(text, theory)
-        name, types = pattern.predicate, theory.predicates[pattern.predicate].types
+    theory = before = model._theory
+    patterns, doubts = defaultdict(list), {}
+    for text in dict.fromkeys(text for own in given for text in items(own)):
+        pattern = parse_atom(text, before)
+        name, types = pattern.predicate, before.predicates[pattern.predicate].types
         if types and text == name:
             theory = dropped(theory, name, facts_of(theory, name).status != UNKNOWN)
             continue
+        patterns[name].append(pattern)
         for variable in logic.free_variables(pattern):
             kind = types[pattern.terms.index(variable)]
             if len(variable) > 2 and variable != kind:
-                cause = f"{variable} is no {kind}, so it stands for all of them"
-                warn(cause + nearest(variable, theory.positions[kind]), text)
-        theory = retracted(theory, pattern)
-    return model._with(_theory=theory)
+                doubts.setdefault(kind, (variable, text))
+    for kind, (variable, text) in doubts.items():
+        cause = f"{variable} is no {kind}, so it stands for all of them"
+        warn(cause + nearest(variable, before.positions[kind]), text)
+    for name, own in patterns.items():
+        theory = retracted(theory, name, own)
+    return _settled(model._with(_theory=theory), before)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from lifted_jax._errors import InputError
 from lifted_jax._formats.source import Source
-from lifted_jax._models.names import QUOTED, quoted
+from lifted_jax._models.names import QUOTED, bare, quoted
 
 NAME = r"[^\W\d][\w']*(?:-[\w']+)*"
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -49,6 +49,11 @@ def as_constant(name: str) -> str:
     """A constant as a formula must spell it. Databases allow lower-case ones."""
     word = as_word(name)
     return quoted(word) if is_variable(word) else word
+
+
+def respelled(formula: str) -> str:
+    """A formula with quotes only round the constants that need them, so that it has one spelling."""
+    return _QUOTED.sub(lambda word: as_constant(bare(word[0])), formula) if '"' in formula else formula
 
 
 def _unescaped(line: re.Match[str]) -> str:

@@ -11,5 +11,5 @@ class Options:
     query: str | Iterable[str] | None = None
     open: str | Iterable[str] = ()
     closed: str | Iterable[str] = ()
-    semantics: str = "formula"
+    semantics: str | None = None
     dialect: str | None = None

@@ -45,7 +45,7 @@ class Translation:
             raise InputError(f"a {tool} model is one file; give evidence apart from it", sources[1].name)
         self.source = sources[0]
         for name in ("semantics", "dialect"):
-            if (value := getattr(options, name)) != getattr(Options(), name):
+            if (value := getattr(options, name)) not in (None, "formula"):
                 raise InputError(
                     f"{argument(name, value)} does not apply to a {tool} model", self.source.name
                 )

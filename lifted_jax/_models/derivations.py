@@ -1,45 +1,115 @@
 """Tuffy's rules on the evidence: datalog adds facts, and a scope lists a predicate's unknown atoms."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from lifted_jax import _limits
-from lifted_jax._arrays import Bools, Ints, classes, columns, find_rows, grid, matches, runs
+from lifted_jax._arrays import Bools, Floats, Ints, classes, columns, find_rows, grid, matches, runs, totals
 from lifted_jax._errors import LimitError
 from lifted_jax._models import logic
-from lifted_jax._models.guesses import with_probabilities
+from lifted_jax._models.guesses import left_open, with_probabilities
 from lifted_jax._models.logic import EQUALS, Atom
 from lifted_jax._models.mln import MLN
-from lifted_jax._models.observing import facts_of, observed
-from lifted_jax._models.theory import FALSE, UNKNOWN, Derivation, Theory
+from lifted_jax._models.observing import dropped, facts_of, observed
+from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Derivation, Guesses, Theory
 
 Rows = dict[str, Ints]  # each variable's constant in each row
 
 
-def derived(model: MLN) -> MLN:
-    """With what each of the theory's derivations adds, in turn. An atom that is listed stays as it is."""
-    for derivation in model._theory.derivations:
-        theory, name = model._theory, derivation.head.predicate
-        rows, count = _satisfying(theory, derivation)
-        atoms = _grounded(derivation.head, rows, count)
-        atoms = atoms[classes(atoms)[0]]
-        atoms = atoms[find_rows(facts_of(theory, name).atoms, atoms) < 0]
-        status = (
-            derivation.status if derivation.prior is None or 0 < derivation.prior < 1 else derivation.prior
+def stated(model: MLN) -> MLN:
+    """The model with its data alone: without the facts and the priors that its derivations added."""
+    theory = model._theory
+    if not theory.derived and not theory.presumed:
+        return model
+    for name, (atoms, log_odds) in theory.presumed.items():
+        model = (
+            _shifted(model, name, atoms, -log_odds, keep_zeros=False) if name in theory.soft_atoms else model
         )
-        model = model._with(_theory=observed(theory, name, atoms, np.full(len(atoms), int(status))))
-        if derivation.prior and status == UNKNOWN:
-            model = with_probabilities(model, name, atoms, np.full(len(atoms), derivation.prior))
-    return model
+    theory = model._theory
+    for name, atoms in theory.derived.items():
+        theory = dropped(theory, name, find_rows(atoms, facts_of(theory, name).atoms) >= 0)
+    return model._with(_theory=replace(theory, derived={}, presumed={}))
+
+
+def derived(model: MLN) -> MLN:
+    """With what each derivation adds to the data, afresh and in turn. An atom that is listed stays as it is."""
+    if not model._theory.derivations:
+        return model
+    model = stated(model)
+    data = model._theory
+    for name in data.guesses:  # as a database does, a probability lists its atom
+        data = left_open(data, name)
+    model = model._with(_theory=data)
+    for derivation in data.derivations:
+        model = _applied(model, derivation)
+    theory, added = model._theory, {}
+    for name in dict.fromkeys(derivation.head.predicate for derivation in data.derivations):
+        atoms = facts_of(theory, name).atoms
+        added[name] = atoms[find_rows(facts_of(data, name).atoms, atoms) < 0]
+    return model._with(_theory=replace(theory, derived=added))
+
+
+def _applied(model: MLN, derivation: Derivation) -> MLN:
+    theory, name, prior = model._theory, derivation.head.predicate, derivation.prior
+    atoms = _grounded(derivation.head, *_satisfying(theory, derivation))
+    atoms = atoms[classes(atoms)[0]]
+    atoms = atoms[find_rows(facts_of(theory, name).atoms, atoms) < 0]
+    status = int(prior) if prior in (0, 1) else derivation.status
+    theory = observed(theory, name, atoms, np.full(len(atoms), status))
+    if prior is None or status != UNKNOWN or not len(atoms):
+        return model._with(_theory=theory)
+    alone = MLN(model.weights, {}, replace(theory, soft_atoms={}, guesses={}))
+    alone = with_probabilities(alone, name, atoms, np.full(len(atoms), prior))
+    atoms, log_odds = alone._theory.soft_atoms[name], alone._log_odds[name]
+    presumed = {
+        **theory.presumed,
+        name: _summed(*theory.presumed.get(name, (atoms[:0], [])), atoms, log_odds)[:2],
+    }
+    theory = replace(theory, facts=alone._theory.facts, presumed=presumed)
+    return _shifted(model._with(_theory=theory), name, atoms, log_odds, keep_zeros=True)
+
+
+def _summed(atoms: Ints, log_odds: Any, more: Ints, shifts: Floats) -> tuple[Ints, Floats, Ints]:
+    """The distinct atoms of two lists with their total log-odds, and where those of the first list went."""
+    both = np.concatenate([atoms, more])
+    first, label = classes(both)
+    return both[first], totals(label, np.append(log_odds, shifts), len(first)), label[: len(atoms)]
+
+
+def _shifted(model: MLN, name: str, atoms: Ints, shifts: Floats, keep_zeros: bool) -> MLN:
+    """With more soft evidence on these atoms. Unless zeros are kept, one whose log-odds are then 0 has none."""
+    theory = model._theory
+    before = theory.soft_atoms.get(name, atoms[:0]), model._log_odds.get(name, [])
+    rows, log_odds, old = _summed(*before, atoms, shifts)
+    kept = (log_odds != 0) | (find_rows(atoms, rows) < 0) | keep_zeros
+    guesses = dict(theory.guesses)
+    if name in guesses:
+        others, status = log_odds.copy(), np.full(len(rows), -1)
+        others[old] += guesses[name].others - before[1]
+        status[old] = guesses[name].status
+        kept |= status >= 0
+        guesses[name] = Guesses(others[kept], status[kept])
+    soft_atoms, values = {**theory.soft_atoms, name: rows[kept]}, {**model._log_odds, name: log_odds[kept]}
+    if not kept.any() and name not in theory.soft_offsets:
+        del soft_atoms[name], values[name]
+    return model._with(_log_odds=values, _theory=replace(theory, soft_atoms=soft_atoms, guesses=guesses))
 
 
 def _grounded(atom: Atom, rows: Rows, count: int) -> Ints:
     return columns([rows[t] if isinstance(t, str) else np.full(count, t) for t in atom.terms], count)
 
 
-def _listed(theory: Theory, derivation: Derivation, name: str) -> Ints:
-    """The atoms that count as true: those not listed as false or, for a predicate with a `+`, all that are listed."""
+def _listed(theory: Theory, derivation: Derivation, name: str, certain: bool = False) -> Ints:
+    """The atoms that count as true: those listed as true or, unless they must be `certain`, as unknown.
+
+    For a predicate with a `+`, all that are listed count.
+    """
     facts = facts_of(theory, name)
-    return facts.atoms if name in derivation.whole else facts.atoms[facts.status != FALSE]
+    if name in derivation.whole:
+        return facts.atoms
+    return facts.atoms[facts.status == TRUE if certain else facts.status != FALSE]
 
 
 def _joined(rows: Rows, count: int, terms: tuple, table: Ints, place: str) -> tuple[Rows, int]:
@@ -78,9 +148,9 @@ def _satisfying(theory: Theory, derivation: Derivation) -> tuple[Rows, int]:
     while waiting:
         atom = max(waiting, key=lambda atom: len(rows.keys() & {*atom.terms}))
         waiting.remove(atom)
-        rows, count = _joined(
-            rows, count, atom.terms, _listed(theory, derivation, atom.predicate), body.place
-        )
+        # A fact follows only from facts, while a scope takes in whatever may be true.
+        table = _listed(theory, derivation, atom.predicate, certain=derivation.status == TRUE)
+        rows, count = _joined(rows, count, atom.terms, table, body.place)
     for variable in sorted(body.types.keys() - rows.keys()):
         size = len(theory.domains[body.types[variable]])
         _check(count * size, body.place)

@@ -62,6 +62,8 @@ class MLN(Record):
             theory = replace(theory, soft_atoms={**theory.soft_atoms, predicate: grid(shape)})
         if predicate in theory.guesses:
             theory = replace(theory, guesses={n: own for n, own in theory.guesses.items() if n != predicate})
+        if any(rule.prior and rule.head.predicate == predicate for rule in theory.derivations):
+            theory = _without_priors(theory, predicate)
         if predicate in theory.soft_offsets:
             offsets = {name: value for name, value in theory.soft_offsets.items() if name != predicate}
             theory = replace(theory, soft_offsets=offsets)
@@ -100,3 +102,13 @@ class MLN(Record):
         domains = ", ".join(f"{len(names)} {kind}" for kind, names in theory.domains.items())
         facts = sum((facts.status != UNKNOWN).sum() for facts in theory.facts.values())
         return f"MLN(formulas: {len(theory.written)}; {domains or 'no types'}; facts: {facts})"
+
+
+def _without_priors(theory: Theory, name: str) -> Theory:
+    """With a predicate's scopes giving no soft evidence, now or after more data. A prior of 0 or 1 is a fact."""
+    derivations = tuple(
+        replace(rule, prior=None) if rule.head.predicate == name and rule.prior not in (0, 1) else rule
+        for rule in theory.derivations
+    )
+    presumed = {other: own for other, own in theory.presumed.items() if other != name}
+    return replace(theory, derivations=derivations, presumed=presumed)

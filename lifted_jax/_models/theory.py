@@ -58,6 +58,7 @@ class Rule:
     fixed: bool = False
     unique: tuple[str, ...] = ()  # variables with a + whose order makes no new formula
     weight_from: str | None = None  # a variable with a +, each of whose constants is its own formula's weight
+    sized: str | None = None  # the text of a weight that depends on a domain's size; `weight` is its value
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Derivation:
     Attributes:
         prior: The probability of each unknown atom that it lists.
         whole: The predicates whose listed atoms all count in the body, even the false ones.
+        text: The rule without its prior, as a model file states it.
     """
 
     head: Atom
@@ -74,6 +76,7 @@ class Derivation:
     status: int
     prior: float | None
     whole: frozenset[str]
+    text: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +137,10 @@ class Theory:
     query: tuple[Atom, ...] | None = None
     declared_open: frozenset[str] = frozenset()
     declared_closed: frozenset[str] = frozenset()
+    # Closed even with no facts, unless they are queried or declared open: as are those given in training.
+    given: frozenset[str] = frozenset()
     rules: tuple[Rule, ...] = ()
+    expansions: tuple[int, ...] = ()  # how many of the `written` formulas each rule stands for
     # Under "alchemy", `formulas` are the clauses of the `unsplit` ones, and `shares` counts each soft one's.
     semantics: str = "formula"
     unsplit: tuple[Formula, ...] = ()
@@ -142,7 +148,11 @@ class Theory:
     dialect: str | None = None
     # A ground literal with no weight in a model file, and its place.
     first_fact: tuple[str, str] | None = None
+    text_facts: Mapping[str, Facts] = field(default_factory=dict)  # those that the model's own files state
     derivations: tuple[Derivation, ...] = ()
+    # What they added, which is taken back when the data change: atoms in `facts`, and priors as log-odds.
+    derived: Mapping[str, Ints] = field(default_factory=dict)
+    presumed: Mapping[str, tuple[Ints, Floats]] = field(default_factory=dict)
     # The atoms whose probabilities in a database were to be their marginals, with those. Reading then fits them.
     posteriors: tuple[tuple[Atom, float], ...] = ()
     guesses: Mapping[str, Guesses] = field(default_factory=dict)
@@ -195,13 +205,14 @@ class Theory:
     @cached_property
     def closed(self) -> tuple[str, ...]:
         """The predicates whose unlisted atoms are false."""
-        closed = {name for name, predicate in self.predicates.items() if predicate.starred}
+        closed = set(self.given)
         if self.query is not None and self.dialect not in ("tuffy", "pracmln"):
             # Alchemy and LoMRF take an atom with a `?` for evidence too.
-            observed = {
+            closed |= {
                 name for name, facts in self.facts.items() if self.dialect or (facts.status != UNKNOWN).any()
             }
-            closed |= observed - {atom.predicate for atom in self.query}
+        closed -= {atom.predicate for atom in self.query or ()}
+        closed |= {name for name, predicate in self.predicates.items() if predicate.starred}
         closed = (closed - self.declared_open) | self.declared_closed
         return tuple(name for name in self.predicates if name in closed)
 
@@ -231,8 +242,10 @@ class Theory:
 
     @cached_property
     def _identity(self) -> tuple:
-        rules = self.query, self.declared_open, self.declared_closed, self.rules
-        return self.fingerprint, self.domains, self.soft_offsets, rules
+        options = self.query, self.declared_open, self.declared_closed, self.given, self.semantics
+        derived = {name: atoms.tobytes() for name, atoms in self.derived.items()}
+        rules = self.rules, self.derivations, derived
+        return self.fingerprint, self.domains, self.soft_offsets, options, rules
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Theory) and self._identity == other._identity)

@@ -66,14 +66,22 @@ def first_to_differ(model: MLN, learning: bool = False) -> Formula | None:
 def as_clauses(model: MLN) -> MLN:
     """The same distribution with a weight for each clause, which is what Alchemy learns."""
     theory = model._theory
-    weights = iter(model._parts()[0].tolist())
-    formulas, rules = [], []
-    for formula in theory.formulas:
-        weight = 0.0 if formula.hard else next(weights)
-        if formula.hard or any(atom.predicate in theory.predicates for atom in logic.atoms(formula.tree)):
-            formulas.append(formula)
-            rules.append(Rule(formula.text, formula.hard, weight, formula.place, formula.fixed))
-    theory = replace(theory, formulas=tuple(formulas), rules=tuple(rules))
+    weights, shares = iter(model._parts()[0].tolist()), iter(theory.shares)
+    clauses = iter(theory.formulas)
+    formulas, rules, expansions = [], [], []
+    for rule, count in zip(theory.rules, theory.expansions, strict=True):
+        if rule.hard:  # it is not split, so it can still follow the constants
+            formulas += itertools.islice(clauses, count)
+            rules.append(rule)
+            expansions.append(count)
+            continue
+        for clause in itertools.islice(clauses, sum(itertools.islice(shares, count))):
+            weight = next(weights)
+            if any(atom.predicate in theory.predicates for atom in logic.atoms(clause.tree)):
+                formulas.append(clause)
+                rules.append(Rule(clause.text, False, weight, clause.place, clause.fixed))
+                expansions.append(1)
+    theory = replace(theory, formulas=tuple(formulas), rules=tuple(rules), expansions=tuple(expansions))
     theory = replace(theory, semantics="formula", unsplit=(), shares=())
     return MLN(np.array([rule.weight for rule in rules if not rule.hard]), model._log_odds, theory)
 

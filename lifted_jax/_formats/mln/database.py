@@ -27,7 +27,7 @@ from lifted_jax._formats.lexicon import (
 from lifted_jax._formats.mln.atom_lists import AtomList, beside_lists
 from lifted_jax._formats.mln.vocabulary import DOMAIN, Vocabulary
 from lifted_jax._formats.source import Source
-from lifted_jax._models.derivations import derived
+from lifted_jax._models.derivations import derived, stated
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import QUOTED
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Facts, Predicate, first_clash, merge_facts
@@ -86,6 +86,7 @@ class _Listing:
 
 def with_databases(model: MLN, databases: list[Source]) -> MLN:
     """The model with more evidence. Its templates are not expanded again."""
+    model = stated(model)
     theory = model._theory
     old = Source("the model", "")
     evidence = Evidence(Vocabulary.of(theory))

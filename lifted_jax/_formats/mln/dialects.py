@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from lifted_jax._errors import InputError, argument, speaks_of_flags, warn
-from lifted_jax._formats.lexicon import NAME, ODD_WORD, WORD, shorten, unquoted
+from lifted_jax._formats.lexicon import NAME, ODD_WORD, WORD, is_variable, shorten, unquoted
 from lifted_jax._formats.mln.formula import CHAIN, LEVEL, MIXED, REACH, Grammar, Parsed
 from lifted_jax._formats.mln.terms import edited
 from lifted_jax._formats.mln.vocabulary import Vocabulary
@@ -40,6 +40,15 @@ _FORMULAS = {
 def marked_variables(texts: Iterable[str]) -> set[str]:
     """The x of each `?x`."""
     return {name for text in texts if "?" in text for name in _MARKED.findall(unquoted(text))}
+
+
+def unmarked(text: str) -> str:
+    """With each `?x` as a plain variable."""
+
+    def plain(match: re.Match[str]) -> str:
+        return match[0] if not match[1] else match[1] if is_variable(match[1]) else f"_{match[1]}"
+
+    return re.sub(rf"{QUOTED}|\?(\w+)", plain, text)
 
 
 class _Doubt(NamedTuple):
@@ -84,8 +93,8 @@ class Dialect:
             )
             text = _with_odd_constants_quoted(text, vocabulary)
         parsed = Parsed(text, vocabulary, place, grammar)
-        if unmarked := marked & {new.strip('"') for _, new in parsed.edits if new[0] == '"'}:
-            word = min(unmarked)
+        if constants := marked & {new.strip('"') for _, new in parsed.edits if new[0] == '"'}:
+            word = min(constants)
             cause = f"{word} is a constant here, since this file writes variables as ?{word}"
             raise InputError(f"{cause}; add the ?, or quotes", place)
         for kind in sorted(parsed.differences - ({REACH, MIXED} if marked else set())):

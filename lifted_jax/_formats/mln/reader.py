@@ -23,7 +23,7 @@ from lifted_jax._models.theory import SEMANTICS, TRUE, Theory
 
 def read_mln(sources: list[Source], databases: list[Source], options: Options) -> MLN:
     """The model files as one, with the databases merged."""
-    if options.semantics not in SEMANTICS:
+    if options.semantics not in (None, *SEMANTICS):
         raise InputError(f"unknown semantics {options.semantics!r}; choose one of {', '.join(SEMANTICS)}")
     dialect, vocabulary, included = Dialect(options.dialect), Vocabulary(), Includes(sources)
     is_marked = bool(marked_variables(text for _, _, text in included.statements))
@@ -50,7 +50,7 @@ def read_mln(sources: list[Source], databases: list[Source], options: Options) -
         vocabulary.predicates,
         (),
         soft_offsets=dict(statements.offsets),
-        semantics=options.semantics,
+        semantics=options.semantics or "formula",
         dialect=dialect.name,
         first_fact=statements.first_fact,
         declared_types=declared,

@@ -3,50 +3,86 @@
 import itertools
 import re
 from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from lifted_jax import _limits
 from lifted_jax._errors import InputError
+from lifted_jax._formats.lexicon import respelled
 from lifted_jax._formats.mln.clausal import features
 from lifted_jax._formats.mln.templates import expand_rule, plus_types
 from lifted_jax._formats.mln.vocabulary import Vocabulary
+from lifted_jax._formats.mln.weights import sized_weight
 from lifted_jax._models import logic
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.theory import Rule, Theory
 from lifted_jax._models.values import as_values
+from lifted_jax._runtime.clock import Clock
 
 
-def with_rules(model: MLN, rules: list[Rule], vocabulary: Vocabulary) -> MLN:
-    """The model with these rules expanded. A formula that it already has keeps its weight."""
-    expanded = [pair for rule in rules for pair in expand_rule(rule, vocabulary)]
-    known: dict[str, deque[float]] = defaultdict(deque)
-    for text, weight in zip(model.formulas, np.asarray(model.weights).tolist(), strict=True):
-        known[text].append(weight)
-    soft = ((formula.text, weight) for formula, weight in expanded if not formula.hard)
-    weights = [known[text].popleft() if known.get(text) else weight for text, weight in soft]
-    formulas = tuple(formula for formula, _ in expanded)
-    theory = replace(model._theory, domains=vocabulary.domains(), formulas=formulas, rules=tuple(rules))
+def with_rules(model: MLN, rules: list[Rule], vocabulary: Vocabulary, clock: Clock | None = None) -> MLN:
+    """The model with these rules expanded.
+
+    A formula that it already has keeps its weight, unless that is the one that a domain's earlier size gave it.
+    """
+    known: dict[str, deque[int]] = defaultdict(deque)
+    for index, text in enumerate(model.formulas):
+        known[respelled(text)].append(index)
+    current, expansions, formulas, soft = [], [], [], []
+    for rule in rules:
+        earlier = (rule.weight or 0.0) if rule.sized else np.nan
+        rule = replace(rule, weight=sized_weight(rule.sized, vocabulary, rule.place)) if rule.sized else rule
+        expanded = list(_in_time(expand_rule(rule, vocabulary), clock))
+        current.append(rule)
+        expansions.append(len(expanded))
+        formulas += [formula for formula, _ in expanded]
+        for formula, weight in () if rule.hard else expanded:
+            same = known and known.get(respelled(formula.text))
+            soft.append((weight, earlier, same.popleft() if same else -1))
+    weights, earlier, source = np.reshape(soft, (-1, 3)).T
+    if known:  # by arithmetic, since the model's weights may be traced
+        own = model.weights[source.astype(np.int64)]
+        is_kept = (source >= 0) & (own != earlier)
+        weights = own * is_kept + ~is_kept * weights
+    theory = replace(model._theory, domains=vocabulary.domains(), formulas=tuple(formulas))
+    theory = replace(theory, rules=tuple(current), expansions=tuple(expansions))
     if theory.semantics == "alchemy":
-        split = [features(formula, vocabulary) for formula in formulas]
+        split = [features(formula, vocabulary) for formula in _in_time(formulas, clock)]
         shares = tuple(len(clauses) for clauses in split if not clauses[0].hard)
-        theory = replace(theory, formulas=tuple(itertools.chain(*split)), unsplit=formulas, shares=shares)
-    return MLN(as_values(weights, "weights"), model._log_odds, theory)
+        clauses = tuple(itertools.chain(*split))
+        theory = replace(theory, formulas=clauses, unsplit=theory.formulas, shares=shares)
+    return model._with(weights=as_values(weights, "weights"), _theory=theory)
+
+
+def _in_time(items: Iterable[Any], clock: Clock | None) -> Iterator[Any]:
+    for item in items:
+        if clock:
+            clock.check()
+        yield item
 
 
 def with_theory(model: MLN, theory: Theory) -> MLN:
-    """The model with other evidence. A `+` gets a formula for each constant that the evidence has added."""
-    grown = {kind for kind, names in theory.domains.items() if len(names) > len(model._theory.domains[kind])}
-    model = model._with(_theory=theory)
-    templates = [rule for rule in theory.rules if "+" in rule.text] if grown else []
+    return with_domains(model._with(_theory=theory), model._theory)
+
+
+def with_domains(model: MLN, before: Theory) -> MLN:
+    """The model with the formulas and weights of its own domains, in place of those of a theory `before` it."""
+    theory = model._theory
+    grown = {kind for kind, names in theory.domains.items() if len(names) > len(before.domains[kind])}
+    if not grown:
+        return model
+    templates = [rule for rule in theory.rules if "+" in rule.text]
     # Under Alchemy's semantics, the clauses of a quantifier can name each constant too.
-    stale = bool(grown) and any(logic.quantified(formula.tree) for formula in theory.unsplit)
+    stale = any(logic.quantified(formula.tree) for formula in theory.unsplit)
+    stale = stale or any(rule.sized for rule in theory.rules)
     if not templates and not stale:
         return model
     vocabulary = Vocabulary.of(theory)
     if stale or any(grown.intersection(plus_types(rule, vocabulary).values()) for rule in templates):
-        return model._with(**vars(with_rules(model, list(theory.rules), vocabulary)))
+        return with_rules(model, list(theory.rules), vocabulary)
     return model
 
 

@@ -15,7 +15,7 @@ from lifted_jax._formats.mln.atom_lists import AtomList, beside_lists
 from lifted_jax._formats.mln.completion import Completion
 from lifted_jax._formats.mln.database import LITERAL, Evidence, is_ground_literal
 from lifted_jax._formats.mln.declarations import Declarations
-from lifted_jax._formats.mln.dialects import Dialect, marked_variables
+from lifted_jax._formats.mln.dialects import Dialect, marked_variables, unmarked
 from lifted_jax._formats.mln.elaboration import elaborate
 from lifted_jax._formats.mln.formula import Parsed
 from lifted_jax._formats.mln.includes import Statement
@@ -51,7 +51,6 @@ class Statements:
         self._rules = list(declarations.rules)
         self._numerical = declarations.numerical
         self._completion = Completion(self.vocabulary)
-        self._sized: dict[int, str] = {}  # the statements of the rules whose weights need a domain's size
         self._values: dict[str, str] = {}
         self._directives: dict[str, Any] = {}  # for the next formula
 
@@ -66,13 +65,7 @@ class Statements:
                 self._statement(source, line, text, marked)
 
     def rules(self) -> list[Rule]:
-        """Once the evidence has been read, and so the domains are known."""
-        rules = list(self._rules)
-        for index, text in self._sized.items():
-            rule = rules[index]
-            rules[index] = replace(rule, weight=split_weight(text, self.vocabulary, rule.place)[0])
-            check_weight(rules[index].weight, rule.place)
-        return rules + self._completion.rules()
+        return self._rules + self._completion.rules()
 
     def _soft_list(self, source: Source, atoms: AtomList) -> bool:
         """Takes weighted atoms as soft evidence, if each alone would be taken so."""
@@ -129,7 +122,8 @@ class Statements:
         hard = text.endswith(".")
         variable = _WEIGHT_VARIABLE.match(text)
         weight, body = (0.0, text[variable.end() :]) if variable else split_weight(text, vocabulary, place)
-        is_sized = weight is not None and DOMAIN_SIZE in text.removesuffix(body)
+        arithmetic = text.removesuffix(body).strip()
+        is_sized = weight is not None and not variable and DOMAIN_SIZE in arithmetic
         if not is_sized:
             check_weight(weight, place)
         body = body.removesuffix(".").strip()
@@ -141,7 +135,7 @@ class Statements:
             body = self._as_template(body, variable[1], place)
             options |= {"weight_from": variable[1], "fixed": True}
         elif is_sized:
-            self._sized[len(self._rules)] = text
+            options["sized"], weight = arithmetic, 0.0  # until the domains are known
         elif not hard and is_ground_literal(body) and self._literal(source, line, body, weight):
             return None
         rule = Rule(body, hard, 0.0 if hard else weight, place, **options)
@@ -200,8 +194,9 @@ class Statements:
         if split_weight(head, self.vocabulary, place)[0] is not None:
             raise InputError(f"a rule on the evidence, with {sign}, takes no weight", place)
         prior = _PRIOR.match(head)
-        head = head[prior.end() if prior else 0 :].strip().lstrip("$")
-        text = f"{body.strip().removesuffix('.')} => {head.lstrip('+')}"
+        written = head[prior.end() if prior else 0 :].strip()
+        head, body = written.lstrip("$"), body.strip().removesuffix(".")
+        text = f"{body} => {head.lstrip('+')}"
         parsed = Parsed(text, self.vocabulary, place)
         tree = Parsed(head, self.vocabulary, place).tree
         if not isinstance(tree, Atom) or logic.quantified(parsed.tree) or parsed.plus or parsed.choices:
@@ -225,6 +220,9 @@ class Statements:
         if is_scope:  # an atom that is out of scope is false
             self.scoped.add(tree.predicate)
         given = None if prior is None else float(prior[1])
+        # The + keeps the meaning once the predicate is declared closed, or the prior is gone.
+        written = f"+{head.lstrip('+')}" if status == UNKNOWN else written
+        written = unmarked(f"{written} {sign} {body}.")
         self.derivations.append(
-            Derivation(typed_head.tree, condition, status, given, frozenset(parsed.whole))
+            Derivation(typed_head.tree, condition, status, given, frozenset(parsed.whole), written)
         )

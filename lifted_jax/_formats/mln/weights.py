@@ -41,6 +41,16 @@ def split_weight(text: str, vocabulary: Vocabulary, place: str) -> tuple[float |
     return (None, text) if parsed is None else (parsed[0], text[parsed[1] :].strip())
 
 
+def sized_weight(text: str, vocabulary: Vocabulary, place: str) -> float | None:
+    """The value of a weight that has `domSize`. It may have none yet, while one of its domains is empty."""
+    weight = split_weight(text, vocabulary, place)[0]
+    assert weight is not None
+    if not math.isfinite(weight) and not all(vocabulary.constants[kind] for kind in _SIZE.findall(text)):
+        return None
+    check_weight(weight, place)
+    return weight
+
+
 def check_weight(weight: float | None, place: str) -> None:
     if weight is not None and not abs(weight) <= LARGEST_WEIGHT:
         advice = "end a hard formula with a period instead"
