@@ -88,7 +88,9 @@ class Questions:
         for text, event in self.events.items():
             if text in self.formulas:
                 answer = probability(model, event, method=method, **options())
-                answers.estimates[text], answers.bounds[text] = answer.estimate, (answer.lower, answer.upper)
+                answers.bounds[text] = answer.lower, answer.upper
+                if answer.estimate is not None:
+                    answers.estimates[text] = answer.estimate
             else:
                 answers.bounds[text] = probability_bounds(model, event, method, gap=args.gap, **options())
         # The main result is still worth writing if these are beyond the time or the model.

@@ -12,7 +12,6 @@ from lifted_jax._autodiff.structure import Structure, fitted_structure
 from lifted_jax._files import PathLike
 from lifted_jax._models.model import Model
 from lifted_jax._progress import progress_bar
-from lifted_jax._public.answers import Answer
 from lifted_jax._public.methods import Method
 from lifted_jax._queries.inference import results
 from lifted_jax._runtime import sharding
@@ -23,8 +22,6 @@ from lifted_jax._solve.controller import last
 
 class Result(result.Result):
     __doc__ = result.Result.__doc__
-    marginals = Answer()  # pyright: ignore
-    assignment = Answer()  # pyright: ignore
 
     @cached_property
     def structure(self) -> Structure:

@@ -18,7 +18,7 @@ from lifted_jax._models.model import Model
 from lifted_jax._models.queried import instances
 from lifted_jax._models.theory import Formula
 from lifted_jax._numerics import ROUNDING, precision
-from lifted_jax._queries.answer import Answer
+from lifted_jax._queries.answer import Answer, narrowed
 from lifted_jax._queries.cases import Interval
 from lifted_jax._queries.components import split
 from lifted_jax._queries.estimates import sampled_counts
@@ -43,7 +43,7 @@ def expectation(
     time_limit: float = 60.0,
     seed: int = 0,
 ) -> Answer:
-    """The expected number of a formula's true groundings: `estimate`, and `lower` and `upper`, which are guaranteed.
+    """The expected number of a formula's true groundings: guaranteed `lower` and `upper`, and an `estimate` or None.
 
     Args:
         formula: Such as `"Smokes(x) ^ Cancer(x)"`. An event has one grounding, so it gives its probability.
@@ -77,7 +77,7 @@ class Chords(NamedTuple):
 
     Attributes:
         slope: Of the chord between their upper bounds.
-        slack: The mean width of their intervals on ln Z.
+        slack: The mean width of their intervals on ln Z, or that at 0 if it is more.
         bend: How far their upper bounds are, in all, above twice that at 0.
     """
 
@@ -99,6 +99,7 @@ def _chords(model: MLN, formula: Formula, weight: float, at_zero: Interval, runs
     rounding = 4 * ROUNDING * max(map(abs, (left, below, right)))
     sides = (below - left - rounding) / weight, (right - below + rounding) / weight
     slack = (left - left_low + right - right_low) / 2
+    slack = max(slack, above - below)
     return Chords(*sides, (right - left) / (2 * weight), slack, left + right - 2 * above)
 
 
@@ -107,10 +108,12 @@ def _by_chords(model: MLN, formula: Formula, runs: Runs) -> Answer:
     base = runs.part(0.25).log_partition(model, _GAP)
     at_zero = base._run.bounds.strict
     slack = at_zero[1] - at_zero[0] + ROUNDING
-    found = [Chords(0.0, groundings, groundings / 2, slack, 0.0)]
+    tight = max(_TIGHT, 10 * precision(at_zero[1]))
+    found: list[Chords] = []
+    interval = 0.0, groundings
     estimate, variance, weight = None, groundings / 4, math.inf
     for _ in range(_ROUNDS):
-        is_loose = slack > max(_TIGHT, 10 * precision(at_zero[1]))
+        is_loose = not slack <= tight
         if is_loose and estimate is None:
             with contextlib.suppress(LimitError, OutOfTime):
                 estimate, variance = _guess(model, formula, base, runs.part(0.3))
@@ -122,9 +125,11 @@ def _by_chords(model: MLN, formula: Formula, runs: Runs) -> Answer:
         # The formula may prove to make the model harder, and then a larger weight will need time too.
         found.append(_chords(model, formula, weight, at_zero, runs.part(1.0 if is_loose else 0.5)))
         slack = max(slack, found[-1].slack)
+        interval = narrowed(interval, found[-1][:2], "the chords of ln Z", precision(groundings))
         if math.isfinite(slack + found[-1].bend):
             # A bend that is lost in the slack shows only that the weight can be much larger.
             variance = min(max(found[-1].bend, slack / 50) / weight**2, groundings**2 / 4)
-    if estimate is None:
-        estimate = min(found, key=lambda chords: chords.upper - chords.lower).slope
-    return Answer.within(estimate, max(c.lower for c in found), min(c.upper for c in found))
+    # A chord between loose bounds says nothing of the slope.
+    if estimate is None and (sharp := [chords for chords in found if chords.slack <= tight]):
+        estimate = min(sharp, key=lambda chords: chords.upper - chords.lower).slope
+    return Answer.within(interval[0] if interval[0] == interval[1] else estimate, *interval)

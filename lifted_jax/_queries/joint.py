@@ -25,16 +25,45 @@ from lifted_jax._queries.estimates import marginals_of, sample_count
 from lifted_jax._queries.events import conditioned, event_of, has_state, known_truths
 from lifted_jax._queries.neighbourhood import focused, located
 from lifted_jax._queries.probability import check_satisfiable, given_model
-from lifted_jax._queries.runs import Runs, without_masks
+from lifted_jax._queries.runs import Runs, in_time, without_masks
 from lifted_jax._queries.samples import drawn
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._runtime.pace import host_pace
+from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.marginals import Marginals
 from lifted_jax._worlds.exact import can_eliminate
 
 Axis = list[Atom | Not]  # a literal for each state. Just one of them holds
 
 _FEW_RUNS = 8  # that are made however long each takes
+
+
+class Joint(np.ndarray):
+    """An array of joint probabilities. Arithmetic on it gives plain arrays and numbers.
+
+    Attributes:
+        exact: Whether an exact method gave every entry.
+        source: `exact`; `rounded`, where elimination lost its precision; `samples`, whose states were counted;
+            or the method whose marginals the chain rule took.
+    """
+
+    exact: bool
+    source: str
+
+    @staticmethod
+    def of(table: Floats, source: str, exact: bool = False) -> "Joint":
+        marked = np.asarray(table).view(Joint)
+        marked.source, marked.exact = source, exact
+        return marked
+
+    def __array_finalize__(self, parent: Any) -> None:
+        vars(self).update(getattr(parent, "__dict__", {}))
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]
+
+    def __reduce__(self) -> tuple:
+        return Joint.of, (np.asarray(self), self.source, self.exact)
 
 
 def joint(
@@ -45,13 +74,16 @@ def joint(
     method: Any = None,
     time_limit: float = 60.0,
     seed: int = 0,
-) -> Floats:
-    """The joint distribution, with an axis for each atom or variable. It is exact where inference is.
+) -> Joint:
+    """The joint distribution, with an axis for each atom or variable. Its `exact` and `source` say what gave it.
 
     Args:
         atoms: Ground atoms, whose axes are false and true. With a variable for its `!` argument, as in
             `"Topic(P1, t)"`, an atom's axis is that argument's domain. For a factor graph, variables.
         given: As for `probability`, and so are the other options.
+
+    Raises:
+        InputError: If no method has an estimate in time.
     """
     runs = Runs.of(model, method, time_limit, seed)
     if isinstance(atoms, str):
@@ -60,7 +92,7 @@ def joint(
         raise InputError("joint needs a list of atoms or variables")
     if (size := math.prod(map(len, axes))) > _limits.JOINT_ENTRIES:
         raise LimitError(f"that table has {size:,} entries, and the limit is {_limits.JOINT_ENTRIES:,}")
-    with given_model(model, given) as case:
+    with given_model(model, given) as case, in_time("no joint table was ready in time;"):
         own, rest = split(case, [atom for axis in axes for atom in _atoms(axis)])
         check_satisfiable(rest, runs)
         return without_masks(own, lambda hardened: _table(hardened, axes, runs))
@@ -88,18 +120,18 @@ def _by_state(axis: Axis, of_atoms: Floats) -> Floats:
     return np.concatenate([1 - of_atoms, of_atoms], -1) if isinstance(axis[0], Not) else of_atoms
 
 
-def _table(model: Model, axes: list[Axis], runs: Runs) -> Floats:
+def _table(model: Model, axes: list[Axis], runs: Runs) -> Joint:
     if runs.method.name in ("auto", "exact"):
         with contextlib.suppress(LimitError, OutOfTime):
             return _by_elimination(model, axes, runs.part(0.7).clock)
     first = runs.part(1 / min(_runs_needed(axes), _FEW_RUNS))
     marginals = first.marginals(model)
     if _runs_needed(axes) > max(_FEW_RUNS, runs.clock.remaining / max(first.clock.elapsed, 1e-9)):
-        return _by_samples(model, axes, runs)
+        return Joint.of(_by_samples(model, axes, runs), "samples")
     return _by_chain_rule(model, axes, marginals, runs)
 
 
-def _by_elimination(model: Model, axes: list[Axis], clock: Clock) -> Floats:
+def _by_elimination(model: Model, axes: list[Axis], clock: Clock) -> Joint:
     """The table's variables are eliminated last, so the last buckets hold it."""
     truths = known_truths(model, [atom for axis in axes for atom in _atoms(axis)])
     work = focused(model, [atom for atom, truth in truths.items() if isinstance(truth, Atom)])
@@ -129,7 +161,9 @@ def _by_elimination(model: Model, axes: list[Axis], clock: Clock) -> Floats:
         variable, state = located(work, atom, clock)
         return states[:, order.rank[variable] - first] == state
 
-    return _histogram(axes, holds, softmax(scores))
+    return Joint.of(
+        _histogram(axes, holds, softmax(scores)), "exact" if tree.sharp else "rounded", tree.sharp
+    )
 
 
 def _histogram(axes: list[Axis], holds: Callable[[Atom], Floats], weights: Floats) -> Floats:
@@ -148,12 +182,13 @@ def _runs_needed(axes: list[Axis]) -> int:
     return sum(math.prod(map(len, axes[:before])) for before in range(len(axes)))
 
 
-def _by_chain_rule(model: Model, axes: list[Axis], marginals: Marginals, runs: Runs) -> Floats:
+def _by_chain_rule(model: Model, axes: list[Axis], marginals: Marginals, runs: Runs) -> Joint:
     """The first axis from the model's marginals, and the others from a run given each of its states."""
     axis, *others = axes
     first = _by_state(axis, marginals_of(marginals, _atoms(axis))).clip(0)
+    source, exact = marginals._beliefs.source, marginals._beliefs.trust == Trust.EXACT
     if not others:
-        return first / first.sum()
+        return Joint.of(first / first.sum(), source, exact)
     table = np.zeros(list(map(len, axes)))
     possible = np.flatnonzero(first).tolist()
     for done, state in enumerate(possible):
@@ -162,7 +197,10 @@ def _by_chain_rule(model: Model, axes: list[Axis], marginals: Marginals, runs: R
         with contextlib.suppress(Contradiction):
             case = conditioned(model, event_of(axis[state]))
             given = own.part(1 / _runs_needed(others)).marginals(case)
-            table[state] = first[state] * _by_chain_rule(case, others, given, own)
+            rest = _by_chain_rule(case, others, given, own)
+            table[state] = first[state] * rest
+            if exact and not rest.exact:
+                source, exact = rest.source, False
     if not table.any():
         raise unsatisfiable()
-    return table / table.sum()
+    return Joint.of(table / table.sum(), source, exact)

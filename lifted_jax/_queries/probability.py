@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import scipy
 
-from lifted_jax._errors import Contradiction, InputError, LimitError, check_number
+from lifted_jax._errors import Contradiction, InputError, LimitError, check_number, shown
 from lifted_jax._methods.catalogue import make_method
 from lifted_jax._models import logic
 from lifted_jax._models.model import Model, has_constraints
 from lifted_jax._models.theory import Formula
-from lifted_jax._queries.answer import Answer
+from lifted_jax._queries.answer import Answer, narrowed
 from lifted_jax._queries.cases import Interval, questions
 from lifted_jax._queries.components import split
 from lifted_jax._queries.estimates import chained_estimate, sampled_counts
@@ -26,9 +26,10 @@ from lifted_jax._solve.problem import Workspace
 
 _GAP = 1e-6
 _MANY_TABLES = 5000  # from which a neighbourhood is tried before the whole model
-_NARROW = 1e-6  # an interval that needs no estimate
-_NARROWER_THAN_SAMPLES = 0.02
+_NARROW, _RELATIVELY_NARROW = 1e-6, 1e-3  # the width of an interval that is itself the answer
+_ROUNDING = 2e-9  # each of two bounds may miss by half of this
 _BOUNDING_SHARE = 0.7
+_ANY = 0.0, 1.0
 
 
 def probability(
@@ -40,7 +41,7 @@ def probability(
     time_limit: float = 60.0,
     seed: int = 0,
 ) -> Answer:
-    """The probability of an event: `estimate`, and `lower` and `upper`, which are guaranteed.
+    """The probability of an event: `lower` and `upper`, which are guaranteed, and an `estimate` or None.
 
     Args:
         event: A formula with no free variable, such as `"Smokes(Ann) ^ !Cancer(Bo)"` or `"#x[Smokes(x)] >= 3"`.
@@ -66,18 +67,22 @@ def given_model(model: Model, given: Any) -> Any:
     except Contradiction:
         if condition is None:
             raise
-        raise InputError(f"no world has {given!r} and keeps the hard constraints and the evidence") from None
+        raise InputError(
+            f"no world has {shown(given)} and keeps the hard constraints and the evidence"
+        ) from None
 
 
 def answer(model: Model, event: Formula, runs: Runs) -> Answer:
     """For a `detached` model."""
     own, event = _own_part(model, event, runs)
     low, high = _bounds(own, event, _GAP, runs.part(_BOUNDING_SHARE))
-    estimate = (low + high) / 2
+    if high - low <= min(_NARROW, _RELATIVELY_NARROW * high):
+        return Answer.within((low + high) / 2, low, high)
+    estimate = None
     with contextlib.suppress(LimitError, OutOfTime):
-        if high - low > _NARROW and questions(event.tree):
+        if questions(event.tree):
             estimate = chained_estimate(own, event.tree, runs)
-        elif high - low > _NARROWER_THAN_SAMPLES:
+        else:
             estimate = float(sampled_counts(own, event, runs).mean())
     return Answer.within(estimate, low, high)
 
@@ -113,7 +118,7 @@ def _own_part(model: Model, event: Formula, runs: Runs) -> tuple[Model, Formula]
 def check_satisfiable(model: Model, runs: Runs) -> None:
     """Looks for one possible world for a while, and raises a Contradiction if there proves to be none."""
     if has_constraints(model):
-        with contextlib.suppress(LimitError):
+        with contextlib.suppress(LimitError, OutOfTime):
             replace(runs.part(0.1), method=make_method("auto")).best(model, sys.float_info.max)
 
 
@@ -128,22 +133,28 @@ def _bounds(model: Model, event: Formula, gap: float, runs: Runs) -> Interval:
     """What the event's neighbourhood and the ratio of two Z both allow."""
     if isinstance(event.tree, bool):
         return float(event.tree), float(event.tree)
+
+    def by_ratio(known: Interval, share: float, unless_hopeless: bool = False) -> Interval:
+        found = ratio_bounds(model, event, gap, runs.part(share), unless_hopeless)
+        return narrowed(known, found, "the ratio of two Z", _ROUNDING)
+
     if not questions(event.tree):
-        return ratio_bounds(model, event, gap, runs, unless_hopeless=False)
+        return by_ratio(_ANY, 1.0)
     work = focused(model, logic.atoms(event.tree))
 
-    def nearby(share: float) -> Interval:
-        return neighbourhood_bounds(work, event.tree, 1e-4 * gap, runs.part(share).clock)
+    def nearby(known: Interval, share: float) -> Interval:
+        try:
+            found = neighbourhood_bounds(work, event.tree, 1e-4 * gap, runs.part(share).clock)
+        except OutOfTime:
+            return known
+        return narrowed(known, found, "the neighbourhood", _ROUNDING)
 
     def is_enough(low: float, high: float) -> bool:
         ends = np.clip([low, high], sys.float_info.min, 1 - 1e-12)
         return np.ptp(scipy.special.logit(ends)) <= 2 * gap or high - low <= 1e-4 * gap
 
     if _is_large_and_sparse(work, runs):
-        first = nearby(0.9)
-        second = first if is_enough(*first) else ratio_bounds(model, event, gap, runs, first != (0.0, 1.0))
-    else:
-        first = ratio_bounds(model, event, gap, runs.part(0.85), unless_hopeless=False)
-        second = first if is_enough(*first) else nearby(1.0)
-    low, high = sorted((max(first[0], second[0]), min(first[1], second[1])))
-    return max(low, 0.0), min(high, 1.0)
+        first = nearby(_ANY, 0.9)
+        return first if is_enough(*first) else by_ratio(first, 1.0, unless_hopeless=first != _ANY)
+    first = by_ratio(_ANY, 0.85)
+    return first if is_enough(*first) else nearby(first, 1.0)

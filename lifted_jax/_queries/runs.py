@@ -3,7 +3,7 @@
 import contextlib
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from lifted_jax._methods.catalogue import check_method
 from lifted_jax._models.masks import harden
 from lifted_jax._models.model import Model, check_model
 from lifted_jax._queries.inference import results
-from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.controller import last
 from lifted_jax._solve.marginals import Marginals
 from lifted_jax._solve.result import Result
@@ -72,13 +72,30 @@ class Runs:
         raise AssertionError("the last result of a run has a stop")
 
     def marginals(self, model: Model) -> Marginals:
-        result = self._ended(last(results(model, self.method, self.clock, until="marginals", seed=self.seed)))
+        """If its own time gives none, the run goes on into the question's time, as far as the first ones."""
+        options = {"until": "marginals", "seed": self.seed}
+        result = self._ended(last(results(model, self.method, self.clock, **options)))
+        whole = self
+        while whole.whole:
+            whole = whole.whole
+        if result.marginals is None and result.stop == "time_limit" and whole.clock.remaining > 0:
+            more = results(model, self.method, whole.clock, resume=result, **options)
+            result = self._ended(next(each for each in more if each.stop or each.marginals is not None))
         if result.marginals is None:
             raise LimitError(f"no marginals were found in time; raise {argument('time_limit')}")
         return result.marginals
 
     def best(self, model: Model, gap: float = 1e-6) -> Result:
         return self._ended(last(results(model, self.method, self.clock, task="map", gap=gap, seed=self.seed)))
+
+
+@contextlib.contextmanager
+def in_time(lack: str) -> Iterator[None]:
+    """Turns the end of the time into a refusal, which begins by naming the `lack`."""
+    try:
+        yield
+    except OutOfTime:
+        raise LimitError(f"{lack} raise {argument('time_limit')}") from None
 
 
 def without_masks(model: Model, solve: Callable[[Any], T]) -> T:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lifted_jax._arrays import Bools, Ints, classes
 from lifted_jax._choosers import Random
-from lifted_jax._errors import InputError, LimitError, argument, check_number, require
+from lifted_jax._errors import InputError, LimitError, check_number, require
 from lifted_jax._formats.mln.query import parse_atom
 from lifted_jax._methods.auto import is_quick_to_search
 from lifted_jax._models.atoms import OWN_STATE, Atoms
@@ -18,8 +18,8 @@ from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model, has_constraints
 from lifted_jax._models.queried import free_shape, instances
 from lifted_jax._models.theory import UNKNOWN
-from lifted_jax._queries.runs import Runs, without_masks
-from lifted_jax._runtime.clock import OutOfTime
+from lifted_jax._queries.runs import Runs, in_time, without_masks
+from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.marginals import MissingKey
 from lifted_jax._solve.problem import Problem, Workspace
 from lifted_jax._worlds.exact import exact_decoder
@@ -144,12 +144,8 @@ def sample(
     runs = Runs.of(model, method, time_limit, seed)
     check_number("the number of samples", count, 1, numbers.Integral)
     check_size(count, 1)
-    try:
+    with in_time("no samples were ready in time; ask for fewer, or"):
         return drawn(model, int(count), runs)
-    except OutOfTime:
-        raise LimitError(
-            f"no samples were ready in time; ask for fewer, or raise {argument('time_limit')}"
-        ) from None
 
 
 def drawn(model: Model, count: int, runs: Runs) -> Samples:
@@ -170,7 +166,8 @@ def _worlds(model: Model, count: int, runs: Runs) -> tuple[Worlds, str]:
     if not (work.groundable(clock) or has_constraints(model)):
         return independent_samples(work, runs.marginals(model)._beliefs, count), "marginals"
     if not work.graph(clock).blocks:
-        return independent_samples(work, runs.marginals(model)._beliefs, count), "exact"
+        alone = runs.marginals(model)._beliefs
+        return independent_samples(work, alone, count), "exact" if alone.trust == Trust.EXACT else "marginals"
     check_size(count, len(work.graph(clock).sizes))
     searches = runs.method.name == "search" or (work.groundable(clock) and is_quick_to_search(work, clock))
     states, is_exact = (searches and beam_samples(work, count, clock)) or (None, False)

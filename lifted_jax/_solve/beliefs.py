@@ -46,7 +46,7 @@ class Layout:
 class Trust(IntEnum):
     """Kinds of marginals, from the least accurate. docs/performance.md has the errors behind this order."""
 
-    GUESS = 0  # from each variable's own evidence
+    GUESS = 0  # a start for a solver, or an assignment: never a result's marginals
     UPPER_BOUND = 1
     MEAN_FIELD = 2
     ESTIMATE = 3  # settled belief propagation, or sampling

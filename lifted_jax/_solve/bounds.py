@@ -1,6 +1,7 @@
 """The interval on a task's value. Nothing else compares bounds, or decides that a result is exact."""
 
 import math
+import warnings
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,6 +15,11 @@ FAIRLY_SETTLED = 5e-3  # likewise, in a run that is for quick marginals
 
 class BoundsCrossed(Exception):
     """A lower bound is above an upper one by more than rounding explains, so one of them is false."""
+
+
+def warn_of(crossing: BoundsCrossed) -> None:
+    advice = "the last consistent interval is kept, but one of its sides may be false; please report this"
+    warnings.warn(f"{crossing}; {advice}", RuntimeWarning, stacklevel=3)
 
 
 class Estimate(NamedTuple):
@@ -96,11 +102,10 @@ class Bounds:
 
     def within(self, gap: float, needs_marginals: bool) -> bool:
         """Whether the interval is this narrow, as far as floats of its size can tell, and the answers are in."""
-        trust = self.marginals.trust if self.marginals else Trust.GUESS
-        if needs_marginals and (trust == Trust.GUESS or (self.marginals and self.marginals.error > SETTLED)):
+        if needs_marginals and (self.marginals is None or self.marginals.error > SETTLED):
             return False
         # Beside a huge ln Z, bounds can meet while the marginals still have much to gain.
-        if needs_marginals and trust < Trust.ESTIMATE:
+        if needs_marginals and self.marginals and self.marginals.trust < Trust.ESTIMATE:
             return self.width <= gap
         return self.width <= gap + max(precision(self.upper) - precision(0.0), 0.0)
 
@@ -109,14 +114,13 @@ class Bounds:
 
     @property
     def best_guess(self) -> Estimate | None:
-        """At ln Z, inside the interval. There is none while a side is missing and nothing has estimated it."""
+        """At ln Z, inside the interval. There is none until the sides meet or a method has estimated it."""
         if self.meet and self.upper_from:
             return Estimate(self.upper, self.upper_from, 0.0)
         # An estimate that the bounds refute may still be near one of them.
         if self.estimate and abs(self.clipped(self.estimate.value) - self.estimate.value) < self.width:
             return self.estimate._replace(value=self.clipped(self.estimate.value))
-        middle = Estimate((self.lower + self.upper) / 2, "midpoint", self.width / 2)
-        return middle if self.width < math.inf else None
+        return None
 
     def shifted(self, offset: float) -> "Bounds":
         """The bounds on the value plus a constant."""
@@ -194,5 +198,4 @@ def _best_marginals(bounds: Bounds, new: Beliefs | None, old: Beliefs | None) ->
     lower, upper = bounds.strict
     if bounds.witness and upper - lower <= precision(0.0):
         return replace(bounds.witness, trust=Trust.EXACT)
-    # An exact value can come a phase before its marginals, and a guess must not pass for those.
-    return None if best.trust == Trust.GUESS else best
+    return best

@@ -1,6 +1,5 @@
 """Runs a method phase by phase until it should stop, and gives a result after each."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
@@ -18,7 +17,7 @@ from lifted_jax._models.masks import harden
 from lifted_jax._models.record import rebuilt
 from lifted_jax._runtime.clock import INTERRUPTED, Clock, OutOfTime
 from lifted_jax._solve.beliefs import Trust
-from lifted_jax._solve.bounds import FAIRLY_SETTLED, SETTLED, BoundsCrossed, merge
+from lifted_jax._solve.bounds import FAIRLY_SETTLED, SETTLED, BoundsCrossed, merge, warn_of
 from lifted_jax._solve.first_interval import FIRST_INTERVAL, opening
 from lifted_jax._solve.marginals import Assignment, Marginals
 from lifted_jax._solve.portfolio import Portfolio, advance
@@ -46,7 +45,9 @@ def start(problem: Problem, method: Method, past: Run | None, saved: Saved, like
     # A new run draws its samples afresh, and the chances that two runs' intervals miss would add up.
     bounds = replace(past.bounds, probable=None)
     bounds = bounds if past.method.name == method.name else replace(bounds, estimate=None)
-    if bounds.marginals and Trust.GUESS < bounds.marginals.trust < Trust.EXACT:
+    if bounds.marginals and bounds.marginals.trust == Trust.GUESS:  # a stored checkpoint may hold such
+        bounds = replace(bounds, marginals=None)
+    if bounds.marginals and bounds.marginals.trust < Trust.EXACT:
         # They stand until a new upper bound has nearly caught up with the old one.
         near = bounds.upper + 0.1 * bounds.width - (hardened.offset if hardened else 0.0)
         demoted = replace(bounds.marginals, trust=Trust.UPPER_BOUND, merit=-near, error=0.0)
@@ -74,10 +75,7 @@ def results(run: Run, clock: Clock, gap: float, keep: Callable[[Result], None]) 
         except KeyboardInterrupt:
             stop = "interrupted"
         except BoundsCrossed as crossing:
-            advice = (
-                "the last consistent interval is kept, but one of its sides may be false; please report this"
-            )
-            warnings.warn(f"{crossing}; {advice}", RuntimeWarning, stacklevel=2)
+            warn_of(crossing)
             stop = "bounds_crossed"
         except (MemoryError, RuntimeError, ValueError) as error:
             if not is_out_of_memory(error):
@@ -127,7 +125,7 @@ def _phase(run: Run, clock: Clock, earlier: float) -> Run:
     if portfolio.finished and found.marginals and not bounds.exact:
         bounds = replace(bounds, marginals=found.marginals)
     if event is None:
-        _check_refusals(portfolio)
+        _check_refusals(portfolio, run.method)
         return replace(run, portfolio=portfolio, bounds=bounds)
     seconds = earlier + clock.elapsed
     phase = Phase(seconds=seconds, upper=bounds.upper, lower=bounds.lower, cost=portfolio.cost, event=event)
@@ -137,16 +135,16 @@ def _phase(run: Run, clock: Clock, earlier: float) -> Run:
     return run
 
 
-def _check_refusals(portfolio: Portfolio) -> None:
+def _check_refusals(portfolio: Portfolio, method: Method) -> None:
     """A method refuses a model if all its own solvers do."""
     own = [member for member in portfolio.members if member.solver.name != FIRST_INTERVAL]
     if own and all(isinstance(member.retired, LimitError) and not member.last for member in own):
-        raise all_refused(member.retired for member in own)
+        raise all_refused((member.retired for member in own), method.name)
 
 
 def _has_settled(run: Run) -> bool:
     marginals, portfolio = run.bounds.marginals, run.portfolio
-    if marginals is None or marginals.trust == Trust.GUESS:
+    if marginals is None:
         return False
     if marginals.trust == Trust.EXACT or portfolio.progress.settled:
         return True

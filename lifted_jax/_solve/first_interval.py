@@ -5,7 +5,7 @@ variables. The score of any one world is a lower bound too.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph, Factors
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.theory import TRUE
-from lifted_jax._numerics import SHARP, allowance
+from lifted_jax._numerics import SHARP, allowance, precision
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust, one_hot
 from lifted_jax._solve.bounds import Bounds, merge
@@ -30,7 +30,6 @@ FIRST_INTERVAL = "range"
 _SUMMING = 64  # roundings in NumPy's pairwise sums
 _SCORING_SECONDS = 0.5  # at most, for the joins that score one world of a network
 _MOST_FORMULAS = 1000  # for that to be tried
-_MOST_STATES = 20_000_000  # in the first marginals
 _MOST_CHOICES = 5_000_000  # atoms with a `!` argument, likewise
 
 
@@ -44,6 +43,11 @@ class FirstInterval(Solver[None]):
             bounds = (
                 _of_graph(model, work.task) if isinstance(model, FactorGraph) else _of_network(work, clock)
             )
+        lower, upper = bounds.strict
+        if (
+            bounds.witness and not bounds.marginals and upper - lower <= precision(0.0)
+        ):  # one world has all of Z
+            bounds = replace(bounds, marginals=replace(bounds.witness, trust=Trust.EXACT))
         return Step(None, bounds, FIRST_INTERVAL, cost=1, done=True)
 
 
@@ -97,9 +101,7 @@ def _of_graph(model: FactorGraph, task: str) -> Bounds:
 
     layout = Layout(OwnNumbers(), first)
     sharp = not lowest and rounding(unary_losses) < SHARP
-    marginals = Beliefs(
-        layout, mass / totals[variable], FIRST_INTERVAL, Trust.EXACT if sharp else Trust.GUESS
-    )
+    marginals = Beliefs(layout, mass / totals[variable], FIRST_INTERVAL, Trust.EXACT) if sharp else None
     bounds = Bounds.above(independent + high, rounding(independent + high), FIRST_INTERVAL, marginals)
     best = np.lexsort((-fields, variable))[first[:-1]] - first[:-1]
 
@@ -150,7 +152,7 @@ def _of_network(work: Workspace, clock: Clock) -> Bounds:
     def side(value: float) -> tuple[float, float, str]:
         return value, allowance(_SUMMING, gains + abs(constant), value, most), FIRST_INTERVAL
 
-    bounds = Bounds.above(*side(constant + gains + most), _own_evidence(model, atoms))
+    bounds = Bounds.above(*side(constant + gains + most))
     if (
         work.task == "sum"
         and np.isfinite(ranges).all()
@@ -182,24 +184,6 @@ class _Blocks:
 
     def beliefs(self) -> Beliefs:
         return Beliefs(self.layout, self.probabilities, FIRST_INTERVAL)
-
-
-def _own_evidence(model: MLN, atoms: Atoms) -> Beliefs | None:
-    """Each variable's distribution under its soft evidence alone, unless those have too many states to list."""
-    blocks = {}
-    for name, family in atoms.families.items():
-        rows = model._theory.soft_atoms.get(name, np.zeros((0, len(family.shape)), np.int64))
-        keys, states = family.locate(rows)
-        keys, row = np.unique(keys, return_inverse=True)
-        if len(keys) * family.states > _MOST_STATES:
-            return None
-        fields = np.zeros((len(keys) + 1, max(family.states, 1)))
-        log_odds = np.maximum(model._log_odds.get(name, 0.0), -1e3)
-        negated = model._theory.soft_negated.get(name, False)
-        fields[row, np.where(states < 0, 1, states)] = np.where(negated, -log_odds, log_odds)
-        mass = np.exp(fields - fields.max(1, keepdims=True))
-        blocks[name] = keys, mass / mass.sum(1, keepdims=True)
-    return _Blocks(blocks).beliefs()
 
 
 def _sparsest_world(work: Workspace, clock: Clock) -> Bounds:

@@ -27,7 +27,7 @@ class Result:
     Attributes:
         lower, upper: The bounds. A side with none is infinite.
         upper_from, lower_from: What gave each.
-        estimate, estimate_from: For `sum`, a best guess at ln Z that is no bound, and what gave it.
+        estimate, estimate_from: For `sum`, an estimate of ln Z that is no bound, and what gave it; or None.
         confidence_interval: `[low, high]` from sampling, which holds ln Z with probability 0.99 over the whole
             run; or None.
         exact: Whether the bounds meet, to 1e-6 + 1e-13 |value|, and any marginals are exact too.
@@ -61,13 +61,10 @@ class Result:
     confidence_interval: list[float] | None = None
 
     def _why_no(self, answer: str) -> str:
-        """For `marginals` or `assignment`, when it is None."""
+        """The reason that an `answer`, such as "marginals", is None."""
         if answer == "marginals" and self.task != "sum":
             advice = 'read result.assignment for the best states, or call infer with task="sum"'
             return f"a result of the task {self.task} has no marginals; {advice}"
-        if answer == "assignment" and self.task == "sum":
-            advice = 'read result.marginals for probabilities, or call infer with task="map"'
-            return f"a result of the task sum has no assignment; {advice}"
         return f"this run has found no {answer} so far; give it more time, or another method"
 
     def _repr_html_(self) -> str:

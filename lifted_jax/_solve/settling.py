@@ -9,7 +9,7 @@ from lifted_jax._arrays import Floats, Ints, join, unravel
 from lifted_jax._models.atoms import Relation
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.theory import UNKNOWN
-from lifted_jax._solve.beliefs import Beliefs, Trust
+from lifted_jax._solve.beliefs import Beliefs
 from lifted_jax._solve.marginals import Index
 from lifted_jax._solve.problem import Workspace
 
@@ -38,9 +38,9 @@ class Watch:
         return self.phases >= _STILL_PHASES and self.in_all >= 2 * self.until_then
 
     def after(self, marginals: Beliefs | None, seconds: float, work: Workspace) -> "Watch":
-        """After a phase of this many seconds. Samples are judged by their own error, and a guess not at all."""
+        """After a phase of this many seconds. Samples are judged by their own error."""
         in_all = self.in_all + seconds
-        if marginals is None or marginals.trust == Trust.GUESS or marginals.error:
+        if marginals is None or marginals.error:
             return Watch(None, 0, in_all, in_all)
         now = _watched(marginals, work)
         if self.probabilities is None or np.abs(now - self.probabilities).max(initial=0.0) > _MOVED:

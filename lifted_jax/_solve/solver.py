@@ -126,7 +126,7 @@ class Method(abc.ABC):
     """A named list of stages. Each starts when the one before is done, but for its searches. A subclass holds options.
 
     Attributes:
-        guesses: Whether its results for ln Z always have an estimate, inside the interval.
+        guesses: Whether its estimate of ln Z is kept inside the interval, and is the value once that closes.
         structure_from: The solvers that can give a result's `structure`, the preferred first.
     """
 

@@ -94,20 +94,11 @@ def test_a_graph_is_drawn_with_its_names(count, ax):
     assert [bar.get_width() for bar in ax.patches] == pytest.approx([1 / (1 + np.e), np.e / (1 + np.e)])
 
 
-def test_the_other_tasks_answer_is_none_until_it_is_looked_into(smokers, ax):
-    best, summed, name = lj.infer(smokers, task="map"), lj.infer(smokers), "Ada"
-    assert best.marginals is None and not summed.assignment and best.to_dict()["marginals"] is None
-    found = [best.marginals and best.marginals["Smokes"], (best.marginals or [1])[0], [best.marginals][0]]
-    assert found == [None, 1, None]
-    for ask in (
-        lambda: best.marginals[f"Smokes({name})"],
-        lambda: best.marginals.to_pandas(),
-        lambda: lj.plot.marginals(best, ax=ax),
-    ):
-        with pytest.raises(lj.InputError, match=r'result\.assignment .* task="sum"'):
-            ask()
-    with pytest.raises(TypeError, match=r'result\.marginals .* task="map"'):
-        summed.assignment["Smokes"]
+def test_the_other_tasks_answer_is_none(smokers, ax):
+    best, summed = lj.infer(smokers, task="map"), lj.infer(smokers)
+    assert best.marginals is None and summed.assignment is None and best.to_dict()["marginals"] is None
+    with pytest.raises(lj.InputError, match=r'result\.assignment .* task="sum"'):
+        lj.plot.marginals(best, ax=ax)
 
 
 def test_a_bar_is_for_a_slow_run_that_is_watched(smokers, capsys, monkeypatch):
