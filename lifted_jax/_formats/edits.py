@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints
-from lifted_jax._errors import InputError, warn
+from lifted_jax._errors import InputError, shown, warn
 from lifted_jax._formats.lexicon import is_variable, shorten
 from lifted_jax._formats.mln.query import items, parse_atom, split_atom
 from lifted_jax._formats.mln.rules import with_domains
@@ -59,7 +59,7 @@ def with_atoms(model: MLN, truths: Mapping[str, Any]) -> MLN:
         name, arguments = _ground_atom(str(text), theory)
         if np.ndim(truth) or np.asarray(truth).dtype.kind not in "biuf" or truth not in (0, 1):
             advice = "with_data takes probabilities, and without_evidence makes an atom unknown"
-            raise InputError(f"{text} must be True or False, not {truth!r}; {advice}")
+            raise InputError(f"{text} must be True or False, not {shown(truth)}; {advice}")
         listed[name].append((*arguments, int(truth)))
     domains, facts = Domains(theory), {}
     for name, rows in listed.items():

@@ -12,6 +12,7 @@ NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 WORD = rf"(?:{QUOTED}|-?\w[\w']*(?:[-.][\w']+)*)"  # a variable or a constant
 ODD_WORD = r"[\w'.:;$~\\!/+-]++"  # a constant of pracmln's, or a number with any sign
 WORDS = rf"{WORD}(?:\s*,\s*{WORD})*"
+NOTE = "// lifted-jax:"  # begins a comment that says what Alchemy's syntax cannot
 
 _WORD = re.compile(WORD)
 _ITEM = re.compile(rf"{QUOTED}|{ODD_WORD}")
@@ -65,13 +66,17 @@ def _unescaped(line: re.Match[str]) -> str:
     )
 
 
-def lines(source: Source) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, numbered, with comments removed."""
+def lines(source: Source, notes: bool = False) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, numbered, with comments removed: all, or all but the `notes`."""
 
     def blank(match: re.Match[str]) -> str:
         if match[2] == "":
             place = source.place(source.line_at(match.start()))
             raise InputError("this /* comment is never closed with */", place)
+        if notes and match[0].startswith(NOTE):
+            before = match.string[match.string.rfind("\n", 0, match.start()) + 1 : match.start()]
+            if not before.strip():
+                return f"{NOTE} {_COMMENT.sub(lambda inner: inner[1] or ' ', match[0].removeprefix(NOTE))}"
         return match[1] or " " + "\n" * match[0].count("\n")
 
     text = _LINE_WITH_ESCAPE.sub(_unescaped, source.text) if '\\"' in source.text else source.text
@@ -85,8 +90,13 @@ def statements(source: Source) -> Iterator[tuple[int, str]]:
     """Lines, joined where a bracket is open or a connective stands at the break."""
     parts: list[str] = []
     first = depth = 0
-    for number, line in lines(source):
-        if parts and depth <= 0 and not parts[-1].endswith(_JOINS) and not _LEADING_JOIN.match(line):
+    for number, line in lines(source, notes=True):
+        is_apart = parts and (line.startswith(NOTE) or parts[0].startswith(NOTE))
+        if (
+            parts
+            and depth <= 0
+            and (is_apart or not (parts[-1].endswith(_JOINS) or _LEADING_JOIN.match(line)))
+        ):
             yield first, " ".join(parts)
             parts = []
             depth = 0

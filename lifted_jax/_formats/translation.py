@@ -10,7 +10,7 @@ from lifted_jax import _limits
 from lifted_jax._errors import InputError, LimitError, argument
 from lifted_jax._formats.lexicon import plural, shorten
 from lifted_jax._formats.mln.query import items
-from lifted_jax._formats.mln.reader import read_mln
+from lifted_jax._formats.mln.reader import check_sizes, read_mln
 from lifted_jax._formats.options import Options
 from lifted_jax._formats.source import Source
 from lifted_jax._models.mln import MLN
@@ -128,10 +128,7 @@ class Translation:
             replace(self.options, open=sorted(opened)),
         )
         theory = model._theory
-        for kind, size in self.sizes.items():
-            for new in theory.domains[kind][size:]:
-                cause = f"the evidence names {new}, which is not among the {size:,} constants of {kind}"
-                raise InputError(f"{cause}; list it in the domain", self.source.name)
+        check_sizes(theory.domains, self.sizes, self.source.name)
         # The others are open anyway, and in training data their unlisted atoms should be false.
         needed = theory.declared_open & (asked | theory.facts.keys())
         return model._with(_theory=replace(theory, declared_open=frozenset(needed), fixed_domains=True))

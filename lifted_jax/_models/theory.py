@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, classes
-from lifted_jax._errors import InputError
+from lifted_jax._errors import InputError, shown
 from lifted_jax._models.computed import Computed
 from lifted_jax._models.logic import Atom, Tree
 from lifted_jax._models.names import as_argument, bare
@@ -170,9 +170,10 @@ class Theory:
     def computed(self) -> dict[str, Computed]:
         return {repr(relation): relation for formula in self.formulas for relation in formula.computed}
 
-    def predicate(self, name: str) -> Predicate:
+    def predicate(self, name: str, place: str | None = None) -> Predicate:
         if name not in self.predicates or self.predicates[name].function:
-            raise InputError(f"the model declares no predicate {name!r}; it has {', '.join(self.predicates)}")
+            cause = f"the model declares no predicate {shown(name)}; it has {', '.join(self.predicates)}"
+            raise InputError(cause, place)
         return self.predicates[name]
 
     def shape(self, name: str) -> tuple[int, ...]:

@@ -36,7 +36,7 @@ _ODD = rf"(?:{QUOTED}|{ODD_WORD})"
 # Files can hold a million ground literals, so these skip the formula grammar.
 LITERAL = re.compile(rf"(?:({NUMBER})\s*)?([!?]?)\s*({NAME})\s*(?:\(\s*({WORDS})?\s*\))?")
 _ODD_LITERAL = re.compile(LITERAL.pattern.replace(WORDS, rf"{_ODD}(?:\s*,\s*{_ODD})*") + r"\s*\.?")
-_VALUE = re.compile(rf"({WORD})\s*=\s*({NAME})\s*\(\s*({WORDS})?\s*\)")
+VALUE = re.compile(rf"({WORD})\s*=\s*({NAME})\s*\(\s*({WORDS})?\s*\)")
 _OPEN_DOMAIN = re.compile(rf"{NAME}\s*=\s*(?:\{{.*)?")
 _SEPARATOR = re.compile("---+")
 SIGNS = {TRUE: "", FALSE: "!", UNKNOWN: "?"}
@@ -97,6 +97,7 @@ def with_databases(model: MLN, databases: list[Source]) -> MLN:
         for row, log_odds in zip(rows.tolist(), model._log_odds[name].tolist(), strict=True):
             evidence.soft[name].add(row, log_odds, old, 1)
     evidence.read(databases)
+    evidence.report()
     return evidence.observed(model)
 
 
@@ -140,7 +141,7 @@ class Evidence:
             for line, text in numbered:
                 if match := LITERAL.fullmatch(text) or _ODD_LITERAL.fullmatch(text):
                     self.literal(match, source, line)
-                elif match := _VALUE.fullmatch(text):
+                elif match := VALUE.fullmatch(text):
                     self.value(match, source, line)
                 else:
                     parts = [text]
@@ -149,6 +150,9 @@ class Evidence:
                     if not (match := DOMAIN.fullmatch(" ".join(parts))):
                         raise _not_an_atom(text, source.place(line))
                     self.vocabulary.add_domain(match[1], match[2], source.place(line))
+
+    def report(self) -> None:
+        """Warns of the atoms that were skipped."""
         if self.skipped:
             names = list(self.skipped)
             declared = {name.lower(): name for name in self.vocabulary.predicates}
@@ -195,6 +199,14 @@ class Evidence:
             if status == UNKNOWN and where is place:
                 self.soft[name].add(positions, math.log(p) - math.log1p(-p), source, line)
         self.hard[name].add(positions, status, source, line)
+
+    def facts(self) -> dict[str, Facts]:
+        """The hard literals so far, which have not been checked against each other."""
+        predicates = self.vocabulary.predicates
+        return {
+            name: merge_facts(listing.atoms(predicates[name]), np.array(listing.numbers).astype(np.int64))
+            for name, listing in self.hard.items()
+        }
 
     def observed(self, model: MLN) -> MLN:
         """The model with this evidence in place of its own."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from lifted_jax._errors import InputError, argument, speaks_of_flags, warn
+from lifted_jax._errors import InputError, argument, shown, speaks_of_flags, warn
 from lifted_jax._formats.lexicon import NAME, ODD_WORD, WORD, is_variable, shorten, unquoted
 from lifted_jax._formats.mln.formula import CHAIN, LEVEL, MIXED, REACH, Grammar, Parsed
 from lifted_jax._formats.mln.terms import edited
@@ -66,7 +66,7 @@ class Dialect:
 
     def __post_init__(self) -> None:
         if self.name not in (None, *DIALECTS):
-            raise InputError(f"unknown dialect {self.name!r}; choose one of {', '.join(DIALECTS)}")
+            raise InputError(f"unknown dialect {shown(self.name)}; choose one of {', '.join(DIALECTS)}")
 
     def doubt(self, kind: str, difference: str, dialect: str, place: str, likely: bool) -> None:
         earlier = self.doubts.get(kind)

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from lifted_jax._errors import InputError
+from lifted_jax._errors import InputError, shown
 from lifted_jax._formats import lexicon
 from lifted_jax._formats.lexicon import NAME, WORD, is_variable, shorten
 from lifted_jax._formats.mln.dialects import Dialect, marked_variables
@@ -65,10 +65,10 @@ def parse_atom(text: str, theory: Theory, place: str | None = None) -> Atom:
     return Atom(name, tuple(terms))
 
 
-def predicates_in(listed: str | Iterable[str], theory: Theory) -> frozenset[str]:
+def predicates_in(listed: str | Iterable[str], theory: Theory, place: str | None = None) -> frozenset[str]:
     """Those that a list names."""
     names = (split_atom(item, theory)[0] if _SIGNATURE.fullmatch(item) else item for item in items(listed))
-    return frozenset(theory.predicate(name).name for name in names)
+    return frozenset(theory.predicate(name, place).name for name in names)
 
 
 def is_atom(text: str) -> bool:
@@ -81,7 +81,7 @@ def is_atom(text: str) -> bool:
 def parse_formula(text: object, theory: Theory, place: str) -> Formula:
     """A formula that is asked about. Its constants must be the model's, and are spelled as for `parse_atom`."""
     if not isinstance(text, str):
-        raise InputError(f"{place} must be a formula such as 'Smokes(Anna)', not {text!r}")
+        raise InputError(f"{place} must be a formula such as 'Smokes(Anna)', not {shown(text)}")
     text = unicodedata.normalize("NFC", text.strip())
     if is_atom(text):
         atom = parse_atom(text, theory, place)

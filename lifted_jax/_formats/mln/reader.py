@@ -2,16 +2,18 @@
 
 import itertools
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from lifted_jax._errors import InputError
+from lifted_jax._errors import InputError, shown
 from lifted_jax._formats.mln.declarations import Declarations
 from lifted_jax._formats.mln.dialects import Dialect, marked_variables
 from lifted_jax._formats.mln.includes import Includes
 from lifted_jax._formats.mln.query import parse_query, predicates_in
 from lifted_jax._formats.mln.rules import with_rules
+from lifted_jax._formats.mln.settings import Settings
 from lifted_jax._formats.mln.statements import Statements
 from lifted_jax._formats.mln.vocabulary import Vocabulary
 from lifted_jax._formats.options import Options
@@ -24,22 +26,29 @@ from lifted_jax._models.theory import SEMANTICS, TRUE, Theory
 def read_mln(sources: list[Source], databases: list[Source], options: Options) -> MLN:
     """The model files as one, with the databases merged."""
     if options.semantics not in (None, *SEMANTICS):
-        raise InputError(f"unknown semantics {options.semantics!r}; choose one of {', '.join(SEMANTICS)}")
-    dialect, vocabulary, included = Dialect(options.dialect), Vocabulary(), Includes(sources)
-    is_marked = bool(marked_variables(text for _, _, text in included.statements))
+        cause = f"unknown semantics {shown(options.semantics)}"
+        raise InputError(f"{cause}; choose one of {', '.join(SEMANTICS)}")
+    vocabulary, included, settings = Vocabulary(), Includes(sources), Settings()
+    others = [statement for statement in included.statements if not settings.take(*statement)]
+    dialect = Dialect(settings.choices.get("dialect") if options.dialect is None else options.dialect)
+    is_marked = bool(marked_variables(text for _, _, text in others))
     vocabulary.odd = is_marked or dialect.name == "pracmln"
     # Declarations are read first: declared constants lead their domain, wherever they stand.
     declarations = Declarations(vocabulary)
-    others = [
-        (s, line, text) for s, line, text in included.statements if not declarations.take(text, s.place(line))
-    ]
-    declared = frozenset(kind for kind, names in vocabulary.constants.items() if names)
+    others = [(s, line, text) for s, line, text in others if not declarations.take(text, s.place(line))]
+    sizes = {kind: len(names) for kind, names in vocabulary.constants.items() if names}
     statements = Statements(declarations, dialect)
     for _, group in itertools.groupby(others, lambda statement: id(statement[0])):
-        statements.read(list(group))
+        own = list(group)
+        statements.read(own, own[0][0].name in settings.standard)
     if not vocabulary.predicates:
         raise InputError("no predicate is declared; is this a model file?", sources[0].name)
-    statements.evidence.read([*included.databases, *databases])
+    statements.evidence.read(included.databases)
+    text_facts = statements.evidence.facts()
+    statements.evidence.read(databases)
+    statements.evidence.report()
+    if fixed := "domains" in settings.choices:
+        check_sizes(vocabulary.constants, sizes, sources[0].name)
     for name in statements.scoped:
         vocabulary.predicates[name] = replace(vocabulary.predicates[name], starred=True)
 
@@ -50,16 +59,19 @@ def read_mln(sources: list[Source], databases: list[Source], options: Options) -
         vocabulary.predicates,
         (),
         soft_offsets=dict(statements.offsets),
-        semantics=options.semantics or "formula",
+        semantics=options.semantics or settings.choices.get("semantics", "formula"),
         dialect=dialect.name,
         first_fact=statements.first_fact,
-        declared_types=declared,
+        text_facts=text_facts,
+        declared_types=frozenset(sizes.keys() - settings.growing()),
+        fixed_domains=fixed,
         # Tuffy applies datalog before scopes.
         derivations=tuple(sorted(statements.derivations, key=lambda derivation: derivation.status != TRUE)),
         posteriors=posteriors if dialect.name == "pracmln" else (),
     )
     model = statements.evidence.observed(MLN(np.zeros(0), {}, empty))
-    model = _with_options(with_rules(model, statements.rules(), vocabulary), options)
+    model = statements.weighted(with_rules(model, statements.rules(), vocabulary))
+    model = _with_options(model, options, settings)
     if posteriors and model._theory.formulas:
         difference = "pracmln takes a probability in a database to fix the marginal, and here it is a prior"
         place = next(place for p, place in probabilities.values() if 0 < p < 1)
@@ -69,13 +81,25 @@ def read_mln(sources: list[Source], databases: list[Source], options: Options) -
     return model
 
 
-def _with_options(model: MLN, options: Options) -> MLN:
+def check_sizes(domains: Mapping[str, Sequence[str]], sizes: Mapping[str, int], place: str) -> None:
+    """Refuses a new constant, in a model whose formulas were written for domains of these sizes."""
+    for kind, size in sizes.items():
+        for new in domains[kind][size:]:
+            cause = f"the evidence names {new}, which is not among the {size:,} constants of {kind}"
+            raise InputError(f"{cause}; list it in the domain", place)
+
+
+def _with_options(model: MLN, options: Options, settings: Settings) -> MLN:
+    """The caller's options override those that the files record."""
     theory = model._theory
     opened, closed = predicates_in(options.open, theory), predicates_in(options.closed, theory)
+    recorded = settings.predicates("open", theory) - closed, settings.predicates("closed", theory) - opened
+    opened, closed = opened | recorded[0], closed | recorded[1]
     if both := opened & closed:
         raise InputError(f"{min(both)} cannot be both open and closed")
-    patterns = None if options.query is None else parse_query(options.query, theory)
-    return model._with(_theory=replace(theory, query=patterns, declared_open=opened, declared_closed=closed))
+    patterns = settings.query(theory) if options.query is None else parse_query(options.query, theory)
+    theory = replace(theory, query=patterns, given=settings.predicates("given", theory))
+    return model._with(_theory=replace(theory, declared_open=opened, declared_closed=closed))
 
 
 def _doubt_closed(theory: Theory, dialect: Dialect, is_marked: bool) -> None:

@@ -1,7 +1,7 @@
 """The statements of a model file other than declarations: formulas, evidence, and rules on the evidence."""
 
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,22 +9,24 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._errors import InputError
-from lifted_jax._formats.lexicon import NUMBER, is_variable, shorten, unquoted, words
+from lifted_jax._formats.lexicon import NOTE, NUMBER, is_variable, respelled, shorten, unquoted, words
 from lifted_jax._formats.mln import shorthands
 from lifted_jax._formats.mln.atom_lists import AtomList, beside_lists
 from lifted_jax._formats.mln.completion import Completion
-from lifted_jax._formats.mln.database import LITERAL, Evidence, is_ground_literal
+from lifted_jax._formats.mln.database import LITERAL, VALUE, Evidence, is_ground_literal
 from lifted_jax._formats.mln.declarations import Declarations
 from lifted_jax._formats.mln.dialects import Dialect, marked_variables, unmarked
 from lifted_jax._formats.mln.elaboration import elaborate
 from lifted_jax._formats.mln.formula import Parsed
 from lifted_jax._formats.mln.includes import Statement
+from lifted_jax._formats.mln.settings import split_note
 from lifted_jax._formats.mln.templates import plus_types
 from lifted_jax._formats.mln.terms import edited
 from lifted_jax._formats.mln.weights import DOMAIN_SIZE, LARGEST_WEIGHT, check_weight, split_weight
 from lifted_jax._formats.source import Source
 from lifted_jax._models import logic
 from lifted_jax._models.logic import Atom
+from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import QUOTED
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Derivation, Rule
 
@@ -35,6 +37,11 @@ _FIXED = re.compile(r"@\s*|([-+]?\d*\.\d+)\.(?=\s)")
 _WEIGHT_VARIABLE = re.compile(r"([a-z]\w*)\s*:(?![-=])")
 _DEFINITION = re.compile(rf'((?:{QUOTED}|[^"])+?)(:-|:=)(?<!\w:-)(.*)')
 _PRIOR = re.compile(rf"\[\s*priorProb\s*=\s*({NUMBER})\s*\]")
+
+
+def _no_instance(text: str, template: Rule, place: str) -> InputError:
+    cause = f"{shorten(text)} is no further formula of the template {shorten(template.text)}"
+    return InputError(f"{cause}; move it below `{NOTE} end`", place)
 
 
 class Statements:
@@ -53,16 +60,70 @@ class Statements:
         self._completion = Completion(self.vocabulary)
         self._values: dict[str, str] = {}
         self._directives: dict[str, Any] = {}  # for the next formula
+        # For each template whose formulas are listed: their weights and places, by their text.
+        self._listed: dict[int, dict[str, deque[tuple[float, str]]]] = {}
+        self._template: int | None = None  # the rule whose formulas are being listed
+        self._standard = False
 
-    def read(self, of_one_file: list[Statement]) -> None:
-        source = of_one_file[0][0]
+    def read(self, of_one_file: list[Statement], standard: bool) -> None:
+        """A `standard` file is one that was written here, so no dialect changes how its formulas are read."""
+        source, self._standard = of_one_file[0][0], standard
         marked = marked_variables(text for _, _, text in of_one_file)
         numbered = (statement[1:] for statement in of_one_file)
-        if not marked and self.dialect.name != "pracmln":
+        if not marked and (standard or self.dialect.name != "pracmln"):
             numbered = beside_lists(numbered, True, partial(self._soft_list, source))
         for line, text in numbered:
-            if text := self._after_directives(text, source.place(line)):
+            if self._template is not None:
+                self._of_template(self._template, text, source.place(line))
+            elif text.startswith(NOTE):
+                self._note(source, line, text, marked)
+            elif text := self._after_directives(text, source.place(line)):
                 self._statement(source, line, text, marked)
+        if self._template is not None:
+            raise InputError(f"this template's formulas need `{NOTE} end` after them", self._rules[-1].place)
+
+    def _note(self, source: Source, line: int, text: str, marked: set[str]) -> None:
+        (key, rest), place, count = split_note(text), source.place(line), len(self._rules)
+        if key == "template" and (rest := self._after_directives(rest, place)):
+            self._statement(source, line, rest, marked)
+            if len(self._rules) == count or self._rules[-1].hard:
+                raise InputError(f"a template is a formula with a weight, not {shorten(rest)}", place)
+            self._template, self._listed[count] = count, defaultdict(deque)
+        elif key == "evidence" and (value := VALUE.fullmatch(rest)):
+            self.evidence.value(value, source, line)
+        else:
+            weight, literal = split_weight(rest, self.vocabulary, place)
+            check_weight(weight, place)
+            if key != "evidence" or not self._literal(source, line, literal, weight):
+                raise InputError(
+                    f"the note {shorten(text.removeprefix(NOTE).strip())} is not understood", place
+                )
+
+    def _of_template(self, rule: int, text: str, place: str) -> None:
+        if split_note(text)[0] == "end":
+            self._template = None
+            return
+        weight, body = split_weight(text, self.vocabulary, place)
+        if weight is None:
+            raise _no_instance(text, self._rules[rule], place)
+        check_weight(weight, place)
+        self._listed[rule][respelled(body)].append((weight, place))
+
+    def weighted(self, model: MLN) -> MLN:
+        """The model of these rules, with the weights that are listed under its templates."""
+        if not self._listed:
+            return model
+        theory, weights, texts, first = model._theory, np.array(model.weights), model.formulas, 0
+        for number, (rule, count) in enumerate(zip(theory.rules, theory.expansions, strict=True)):
+            listed = self._listed.get(number, {})
+            for index in range(first, first + count) if listed else ():
+                if own := listed.get(respelled(texts[index])):
+                    weights[index] = own.popleft()[0]
+            for text, unused in listed.items():
+                if unused:
+                    raise _no_instance(text, rule, unused[0][1])
+            first += 0 if rule.hard else count
+        return model._with(weights=weights)
 
     def rules(self) -> list[Rule]:
         return self._rules + self._completion.rules()
@@ -73,6 +134,7 @@ class Statements:
         initials = {constant[0] for constant in atoms.constants}
         if (
             self._directives
+            or self._template is not None
             or any(map(is_variable, initials))
             or np.abs(atoms.weights).max() > LARGEST_WEIGHT
         ):
@@ -130,7 +192,8 @@ class Statements:
         if definition := _DEFINITION.fullmatch(body):
             head, _, condition = (part.strip() for part in definition.groups())
             body = self._completion.implication(head, condition, place)
-        body = self.dialect.translated(body, vocabulary, place, marked)
+        if marked or not self._standard:
+            body = self.dialect.translated(body, vocabulary, place, marked)
         if variable:
             body = self._as_template(body, variable[1], place)
             options |= {"weight_from": variable[1], "fixed": True}
@@ -162,14 +225,15 @@ class Statements:
         sign, name = literal[2], literal[3]
         if weight is None:
             # Alchemy takes this as evidence, and LoMRF as a formula whose weight is to be learned.
-            if name not in self.vocabulary.predicates or (self.dialect.name == "lomrf" and sign != "?"):
+            is_formula = self.dialect.name == "lomrf" and sign != "?" and not self._standard
+            if name not in self.vocabulary.predicates or is_formula:
                 return False
             self.first_fact = self.first_fact or (text, source.place(line))
             self.evidence.literal(literal, source, line)
         elif sign != "?":
             if sign:
                 self.offsets[name] += weight
-            positions = self.evidence.positions(name, words(literal[4]), source, line)
+            positions = self.evidence.positions(name, words(literal[4]) if literal[4] else [], source, line)
             self.evidence.soft[name].add(positions, -weight if sign else weight, source, line)
         return weight is None or sign != "?"
 

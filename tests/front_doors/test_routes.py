@@ -1,0 +1,308 @@
+"""A model is what its text and data say: by whichever route they came, and after writing and reading."""
+
+import gzip
+import itertools
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, logit
+
+import lifted_jax as lj
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*is not a declared")
+
+NAMES = ["A", "B", "cy", "Di Day", "007", 'say "hi", Bo', "a//b", "C:\\", "Zoë", "p", "x0", "v"]
+HEAD = "m = {Up, Down}\n*E(p, p)\n*Two(p, p)\nS(p)\nK(p)\nSame(p, p)\nMood(p, m!)\nRain\n"
+RULES = [
+    "{} E(x, y) ^ S(+y)",
+    "{} S(+x) v *K(x)",
+    "{} K(x) ^ Mood(x, +t)",
+    "#unique{{+x, +y}}\n{} S(+x) ^ S(+y)",
+    "{} EXIST y E(x, y) ^ S(y)",
+    "{} FORALL y S(y) v (K(x) ^ Rain)",
+    "{}*domSize(p) S(x)",
+    "{}/domSize(p) K(+x) ^ Rain",
+    "#fixweight\n{} Two(x, y) => S(y)",
+    "{} Same(x, y) ^ K(x) => K(y)",
+    "{} S(x) ^ [len(x) > 2]",
+    "Two(+x, y) ^ Rain => (EXIST z Mood(z, Up) v S(z) v !S(y)).",
+]
+SCOPES = ["+Same(x, y) := E(x, y).", "Same(x, y) := Two(y, x).", "[priorProb=0.3] +Same(x, y) := E(y, x)."]
+
+
+def spelled(name):
+    return '"' + name.replace('"', '""') + '"'
+
+
+def atom(predicate, row):
+    return f"{predicate}({', '.join(map(spelled, row))})"
+
+
+@dataclass
+class Case:
+    text: str
+    options: dict
+    people: list
+    facts: list  # a predicate, its constants and a truth
+    guesses: dict  # the probabilities of K
+
+    @staticmethod
+    def of(seed):
+        rng = np.random.default_rng(seed)
+        people = rng.choice(NAMES, 3, replace=False).tolist()
+        lines = [f"p = {{{spelled(people[0])}}}"] * int(rng.integers(2))
+        lines += [rule.format(round(rng.normal(), 2)) for rule in rng.choice(RULES, 4, replace=False)]
+        lines += ["Two(x, z) :- E(x, y), E(y, z).", rng.choice(SCOPES)]
+        lines += [f"0.4 !S({spelled(people[0])})"] * int(rng.integers(2))
+        lines += [f"Mood({spelled(people[0])}, Up)"] * int(rng.integers(2))
+        pairs = [(0, 1), (1, 2), *(pair for pair in [(2, 0), (1, 1)] if rng.random() < 0.3)]
+        facts = [("E", (people[i], people[j]), True) for i, j in pairs]
+        facts += [("S", (people[1],), bool(rng.integers(2)))] * int(rng.integers(2))
+        facts += [("K", (people[2],), bool(rng.integers(2)))] * int(rng.integers(2))
+        options = {
+            "query": [None, "S, Mood", ["Mood", atom("S", people[:1])]][
+                rng.integers(3 if lines[0][0] == "p" else 2)
+            ],
+            "semantics": [None, "alchemy"][rng.integers(2)],
+            "dialect": [None, None, "tuffy"][rng.integers(3)],
+            **[{}, {"open": "K"}, {"closed": "K"}][rng.integers(3)],
+        }
+        guesses = {people[1]: 0.8} if rng.random() < 0.5 else {}
+        return Case(HEAD + "\n".join(lines) + "\n", options, people, facts, guesses)
+
+    def rules(self):
+        return lj.MLN.parse(self.text, **self.options)
+
+    def literals(self):
+        return "".join(f"{'' if truth else '!'}{atom(name, row)}\n" for name, row, truth in self.facts)
+
+    def from_files(self, write):
+        guesses = "".join(f"{p} {atom('K', [name])}\n" for name, p in self.guesses.items())
+        return lj.read(
+            write("given.mln", self.text), write("given.db", self.literals() + guesses), **self.options
+        )
+
+    def guessed(self, model):
+        return model.with_data(probabilities={"K": pd.Series(self.guesses)}) if self.guesses else model
+
+
+def answers(model):
+    """ln Z, the closed predicates, and each reported marginal by its atom, with one spelling of each."""
+    result = lj.infer(model, lj.Exact())
+    assert result.lower == pytest.approx(result.upper)
+    marginals = {key.replace('"', ""): value for key, value in result.marginals.to_dict().items()}
+    return {"ln Z": result.upper, "closed": model.closed, **marginals}
+
+
+def assert_same(model, expected):
+    found, right = answers(model), answers(expected)
+    assert found.pop("closed") == right.pop("closed")
+    assert found == pytest.approx(right, abs=1e-9)
+
+
+def by_text(case):
+    return case.guessed(lj.MLN.parse(case.text + case.literals(), **case.options))
+
+
+def by_rows(case):
+    model = case.guessed(case.rules())
+    for name, row, truth in reversed(case.facts):
+        model = model.with_evidence(name, **{"true" if truth else "false": [row]})
+    return model
+
+
+def by_frames(case):
+    frames = {
+        name: pd.DataFrame([(*row, truth) for _, row, truth in own])
+        for name, own in itertools.groupby(case.facts, lambda fact: fact[0])
+    }
+    return case.guessed(case.rules().with_data(frames))
+
+
+def by_mapping(case):
+    """A mapping closes no predicate, so it gives only those that are declared closed."""
+    model = case.rules()
+    for name, row, truth in case.facts:
+        one = model.with_evidence({atom(name, row): truth})
+        model = one if name == "E" else model.with_evidence(name, **{"true" if truth else "false": [row]})
+    return case.guessed(model)
+
+
+def by_correcting(case):
+    """Wrong links first, whose consequences must go with them."""
+    model = case.rules().with_evidence("E", true=list(itertools.product(case.people, repeat=2)))
+    model = model.without_evidence("E")
+    for name, row, truth in case.facts:
+        model = model.with_evidence(name, **{"true" if truth else "false": [row]})
+    return case.guessed(model)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_route_to_the_same_data_gives_the_same_answers(write, seed):
+    case = Case.of(seed)
+    expected = case.from_files(write)
+    for route in by_text, by_rows, by_frames, by_mapping, by_correcting:
+        assert_same(route(case), expected)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_written_model_reads_back_the_same_and_takes_more_data_alike(write, seed):
+    case, rng = Case.of(seed), np.random.default_rng(seed)
+    model = [by_rows, by_text][seed % 2](case).with_evidence({"Rain": True} if seed % 3 else {})
+    if seed % 4:
+        model = model.with_weights(
+            model.weights + rng.normal(size=len(model.weights)) * (rng.random(len(model.weights)) < 0.7)
+        )
+    if seed % 5 == 0:
+        model = model.without_evidence(atom("E", case.people[:2])).with_soft_evidence("Rain", 0.7)
+    if seed % 7 == 0:
+        model = model.with_soft_evidence("Same", rng.normal(size=(3, 3)))
+    lj.write(model, "apart.mln", "apart.db"), lj.write(model, "whole.mln.gz")
+    more = {"E": [(case.people[2], "New")]}
+    for back in lj.read("apart.mln", "apart.db"), lj.read("whole.mln.gz", **case.options):
+        assert back.weights.tolist() == model.weights.tolist()
+        assert_same(back, model)
+        assert_same(back.with_data(more), model.with_data(more))
+    lj.write(lj.read("apart.mln", "apart.db"), "again.mln", "again.db")
+    assert sorted(Path("again.db").read_text().split("\n")) == sorted(
+        Path("apart.db").read_text().split("\n")
+    )
+
+
+ADDITIONS = [
+    lambda model: model.with_evidence({"K(A, C)": True}),
+    lambda model: model.with_evidence("K", true=[("A", "C")]),
+    lambda model: model.with_data({"K": [("A", "C")]}),
+    lambda model: model.with_soft_evidence("S", pd.Series({"A": 0.0, "C": 0.0})).with_evidence(
+        {"K(A, C)": True}
+    ),
+]
+
+
+@pytest.mark.parametrize("add", ADDITIONS)
+@pytest.mark.parametrize(
+    ("rule", "log_odds"),
+    [
+        ("0.5 K(x, y) ^ S(+y)", [0, 0, 0.5]),
+        ("domSize(p) S(x)", [3, 3, 3]),
+        ("1/domSize(p) S(+x)", [1 / 3] * 3),
+    ],
+)
+def test_a_new_constant_has_its_closed_form(add, rule, log_odds):
+    model = add(lj.MLN.parse(f"p = {{A, B}}\n*K(p, p)\nS(p)\n{rule}"))
+    np.testing.assert_allclose(lj.infer(model).marginals["S"], expit(log_odds))
+
+
+def test_a_weight_that_was_set_stays_when_its_domain_grows():
+    model = lj.MLN.parse("p = {A, B}\nS(p)\ndomSize(p) S(+x)").with_weights([2.0, 0.25])
+    assert model.with_evidence({"S(C)": True}).weights.tolist() == [3, 0.25, 3]
+    grown = jax.jit(lambda weights: model.with_weights(weights).with_evidence("S", true=["C"]).weights)
+    assert grown(model.weights).tolist() == [3, 0.25, 3]
+
+
+def test_a_weight_waits_for_an_empty_domain():
+    rules = lj.MLN.parse("S(p)\n*K(p)\nlog(1/domSize(p)) S(x)")
+    assert rules.with_data({"K": ["A", "B"]}).weights.tolist() == [math.log(1 / 2)]
+    with pytest.raises(lj.InputError, match="has no weight"):
+        lj.infer(rules)
+
+
+PATHS = "*E(n, n)\n*Two(n, n)\nSame(n, n)\nTwo(x, z) :- E(x, y), E(y, z).\n[priorProb=0.3] Same(x, y) := Two(x, y).\n"
+
+
+def test_what_was_derived_follows_the_facts():
+    def derived(model):
+        found = lj.infer(model).marginals
+        return found["Two(A, C)"], round(found["Same(A, C)"], 9)
+
+    model = lj.MLN.parse(PATHS + "E(A, B)").with_evidence({"E(B, C)": True})
+    assert derived(model) == (1, 0.3)
+    for cut in (
+        model.with_evidence({"E(A, B)": False}),
+        model.without_evidence("E(A, B)"),
+        model.without_evidence(),
+    ):
+        assert derived(cut) == (0, 0)
+        assert derived(cut.with_evidence({"E(A, B)": True, "E(B, C)": True})) == (1, 0.3)
+    assert derived(model.with_evidence("Two", false=[("A", "C")])) == (0, 0)
+    assert derived(model.with_evidence({"Two(A, C)": True}).without_evidence("E")) == (1, 0.3)
+    assert derived(model.without_evidence("Two(A, C)")) == (0.5, 0.3)
+    assert derived(model.with_data(probabilities={"Same": {("A", "C"): 0.9}})) == (1, 0.9)
+    replaced = model.with_soft_evidence("Same", np.full((3, 3), logit(0.6)))
+    assert derived(replaced.with_evidence({"E(C, A)": True})) == (1, 0.6)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_retracting_many_patterns_frees_just_their_atoms(seed):
+    rng, names = np.random.default_rng(seed), ["A", "B", "C"]
+    truths = rng.random((3, 3, 3)) < 0.5
+    model = lj.MLN.parse("p = {A, B, C}\n" + "*" * (seed % 2) + "T(p, p, p)")
+    model = model.with_evidence("T", true=truths, false=None if seed % 2 else ~truths)
+    patterns = rng.choice([*names, *names, "x", "y"], (6, 3)).tolist()
+    expected = truths.astype(float)
+    for pattern, x, y in itertools.product(patterns, range(3), range(3)):
+        expected[tuple({"A": 0, "B": 1, "C": 2, "x": x, "y": y}[term] for term in pattern)] = 0.5
+    freed = model.without_evidence([f"T({', '.join(pattern)})" for pattern in patterns])
+    np.testing.assert_allclose(lj.infer(freed).marginals["T"], expected)
+
+
+def test_the_rules_file_keeps_its_own_facts_for_other_data(write):
+    model = lj.MLN.parse("*Good(c)\nt boss(t)\nHot(t)\nGood(R)\n2 Good(k) => Hot(boss(x))")
+    lj.write(model.with_evidence({"Hot(A)": False}), "m.mln", "m.db")
+    assert Path("m.db").read_text() == "!Hot(A)\n"
+    other = lj.read("m.mln", write("other.db", "A = boss(B)"))
+    assert lj.infer(other).marginals["Hot(A)"] == pytest.approx(expit(2))
+    lj.write(other, "whole.mln")
+    assert_same(lj.read("whole.mln"), other)
+
+
+@pytest.mark.parametrize("dialect", ["alchemy", "pracmln", "lomrf"])
+def test_a_dialect_is_not_applied_twice(write, dialect):
+    text = "t = {A, B}\nP(t)\nQ(t)\nR(t)\n1 P(x) ^ Q(x) v R(x)\n2 P(x) => Q(x) => R(x)\n0.5 R(x) :- P(y) ^ Q(x)\n"
+    model = lj.read(write("m", text), write("e", "?P(A)\nQ(A)"), dialect=dialect, query="R")
+    model = model.with_table(["P(x) ^ Q(x) v R(x)"], [0.0, 0.7])
+    lj.write(model, "m.mln")
+    assert_same(lj.read("m.mln"), model)
+    assert_same(lj.read("m.mln", dialect=dialect), model)
+
+
+def test_options_override_those_in_the_file(write):
+    text = "p = {A, B}\nS(p)\nK(p)\n1 S(x) <=> K(x)"
+    lj.write(lj.MLN.parse(text, query="S", closed="K", semantics="alchemy"), "m.mln")
+    options = {"query": "K", "open": "K", "semantics": "formula"}
+    assert_same(lj.read("m.mln", **options), lj.MLN.parse(text, **options))
+
+
+@pytest.mark.parametrize(
+    ("note", "message"),
+    [
+        ("query Q", "m:3: undeclared predicate Q"),
+        ("closed Q", "m:3: .* no predicate 'Q'"),
+        ("semantics tuffy", "m:3: unknown semantics"),
+        ("quarry P", "m:3: .* not understood"),
+        ("template 0 P(+x)\n1 P(A)", "m:3: .*end"),
+        ("template 0 P(+x)\n1 !P(A)\n// lifted-jax: end", "m:4: .* no further formula"),
+    ],
+)
+def test_a_damaged_note_is_refused(write, note, message):
+    with pytest.raises(lj.InputError, match=message):
+        lj.read(write("m", f"t = {{A}}\nP(t)\n// lifted-jax: {note}"))
+
+
+def test_the_ending_chooses_the_format(write):
+    tables = [lj.Factors([[0]], np.log([0.2, 0.8])), lj.Factors([[0, 1]], np.log([[0.9, 0.1], [0.3, 0.7]]))]
+    graph = lj.FactorGraph([2, 2], tables, names=["Rain", "Wet lawn"], states=[["yes", "no"]] * 2)
+    for name in "g.bif", "g.BIF.gz", "g.uai.gz", "g.LG.gz", "g":
+        lj.write(graph.with_evidence({"Wet lawn": "yes"}), name, "e")
+        assert lj.infer(lj.read(name, "e")).upper == pytest.approx(math.log(0.42))
+    assert gzip.decompress(Path("g.BIF.gz").read_bytes()) == Path("g.bif").read_bytes()
+    rules = lj.MLN.parse("t = {A}\nP(t)\n1 P(x)")
+    for model, name in (graph, "x.mln"), (graph, "x.xdsl"), (rules, "x.bif"), (rules, "x.wfomcs.gz"):
+        with pytest.raises(lj.InputError, match="end the name with"):
+            lj.write(model, name)
+        assert not Path(name).exists()
