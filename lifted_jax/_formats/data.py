@@ -1,21 +1,21 @@
-"""Evidence from frames, which is read by label."""
+"""Evidence from rows, masks and frames."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from lifted_jax._arrays import Floats, ravel
-from lifted_jax._errors import InputError, warn
-from lifted_jax._formats.frames import is_unlabelled, read_facts, read_numbers
-from lifted_jax._formats.mln.rules import with_theory
-from lifted_jax._models.derivations import derived
-from lifted_jax._models.guesses import distinct, left_open, with_probabilities
-from lifted_jax._models.labels import Domains, name_of
+from lifted_jax._arrays import Floats, Ints, classes, join, ravel
+from lifted_jax._errors import InputError, shown
+from lifted_jax._formats.edits import added
+from lifted_jax._formats.frames import Listed, Reader
+from lifted_jax._formats.tables import Cells, as_table, is_frame
+from lifted_jax._models.guesses import distinct
+from lifted_jax._models.labels import Domains
 from lifted_jax._models.mln import MLN
-from lifted_jax._models.names import bare, nearest
-from lifted_jax._models.observing import observed
-from lifted_jax._models.theory import Theory
+from lifted_jax._models.names import has_numbers, nearest
+from lifted_jax._models.theory import FALSE, TRUE, Theory
 
 
 def with_data(model: MLN, facts: Any, probabilities: Any, strict: bool) -> MLN:
@@ -23,27 +23,64 @@ def with_data(model: MLN, facts: Any, probabilities: Any, strict: bool) -> MLN:
     theory = model._theory
     domains, hard, soft = Domains(theory, strict), {}, {}
     for name, given in _by_predicate(facts, "facts").items():
-        predicate = theory.predicates.get(name) or theory.predicate(name)  # a function's values are facts too
-        listed = read_facts(given, predicate)
-        hard[name] = (
-            domains.rows(name, listed.arguments, len(listed.numbers)),
-            listed.numbers.astype(np.int64),
-        )
+        hard[name] = _facts(domains, name, _reader(theory, name, given, "facts").facts())
     for name, given in _by_predicate(probabilities, "probabilities").items():
-        listed = read_numbers(given, theory.predicate(name), f"the probabilities for {name}")
-        listed.check((listed.numbers >= 0) & (listed.numbers <= 1), "from 0 to 1")
+        listed = _reader(theory, theory.predicate(name).name, given, "probabilities").numbers(True)
         soft[name] = domains.rows(name, listed.arguments, len(listed.numbers)), listed.numbers
-    theory = domains.theory()
-    for name, (atoms, status) in hard.items():
-        theory = observed(theory, name, atoms, status)
-    model = with_theory(model, theory)
-    for name, (atoms, numbers) in soft.items():
-        model = with_probabilities(model, name, atoms, numbers)
-    model = derived(model)
+    return added(model, domains.theory(), hard, soft)
+
+
+def with_rows(model: MLN, name: str, true: Any, false: Any) -> MLN:
+    """`MLN.with_evidence` after a predicate: the atoms that rows list, or that a mask marks, get a truth."""
     theory = model._theory
-    for name in theory.closed:
-        theory = left_open(theory, name) if name in theory.guesses else theory
-    return model._with(_theory=theory)
+    domains, types = Domains(theory), theory.predicate(name).types
+    found = [
+        (_marked(domains, theory, name, given, types), status)
+        for given, status in ((true, TRUE), (false, FALSE))
+        if given is not None
+    ]
+    if not found:
+        return model
+    facts = (
+        np.concatenate([atoms for atoms, _ in found]),
+        join(np.full(len(a), status) for a, status in found),
+    )
+    return added(model, domains.theory(), {name: facts})
+
+
+def with_database(model: MLN, database: Mapping[str, Any]) -> MLN:
+    """With a training database, whose entries are facts as `with_data` takes them, or masks.
+
+    Integers are positions in a domain that has constants and no number. For a frame, that domain must be declared.
+    """
+    theory = model._theory
+    domains, facts = Domains(theory), {}
+    for name, given in database.items():
+        types = _types(theory, name)
+        if (mask := _mask(theory, name, given)) is not None:
+            facts[name] = mask, np.full(len(mask), TRUE)
+            continue
+        labelled = is_frame(given) or isinstance(given, Mapping)
+        reader = _reader(theory, name, [given] if isinstance(given, str) else given, "facts")
+        listed = _rows(reader)
+        facts[name] = _facts(domains, name, listed, theory.declared_types if labelled else types)
+    return added(model, domains.theory(), facts)
+
+
+def as_array(model: MLN, name: str, frame: Any) -> tuple[MLN, Floats]:
+    """A Series or a frame as an array over a predicate, with 0 for the atoms that it leaves out.
+
+    The model gains any new constants.
+    """
+    theory = model._theory
+    domains = Domains(theory)
+    reader = _reader(theory, theory.predicate(name).name, frame, "numbers")
+    rows, numbers = _by_label(domains, reader)
+    theory = domains.theory()
+    rows, numbers = distinct(theory, name, rows, numbers)
+    array = np.zeros(theory.shape(name))
+    array.reshape(-1)[ravel(rows, array.shape)] = numbers
+    return added(model, theory), array
 
 
 def _by_predicate(given: Any, what: str) -> Mapping[str, Any]:
@@ -53,43 +90,106 @@ def _by_predicate(given: Any, what: str) -> Mapping[str, Any]:
     return given or {}
 
 
-def as_array(model: MLN, name: str, table: Any) -> tuple[MLN, Floats]:
-    """A Series or a frame as an array over a predicate, with 0 for the atoms that it leaves out.
+def _types(theory: Theory, name: str) -> tuple[str, ...]:
+    return (theory.predicates.get(name) or theory.predicate(name)).types  # a function's values are facts too
 
-    The model gains any new constants.
-    """
-    theory, what = model._theory, f"the evidence on {name}"
-    predicate = theory.predicate(name)
-    if table.shape == theory.shape(name):
-        for axis, kind in enumerate(predicate.types):
-            table = _with_labels(table, axis, theory, kind, what)
-    listed = read_numbers(table, predicate, what, across=True)
-    for kind, column in zip(predicate.types, listed.arguments, strict=True):
-        known = theory.positions[kind]
-        if (
-            known
-            and column.labels
-            and not any(bare(name_of(label, known)) in known for label in column.labels)
+
+def _reader(theory: Theory, name: str, given: Any, noun: str) -> Reader:
+    what = f"the {noun} for {name}"
+    is_one_value = not _types(theory, name) and (np.isscalar(given) or getattr(given, "shape", None) == ())
+    return Reader(as_table([given] if is_one_value else given, what), theory, name, what)
+
+
+def _facts(
+    domains: Domains, name: str, listed: Listed, positional: Collection[str] = ()
+) -> tuple[Ints, Ints]:
+    return domains.rows(name, listed.arguments, len(listed.numbers), positional), listed.numbers.astype(
+        np.int64
+    )
+
+
+def _marked(domains: Domains, theory: Theory, name: str, given: Any, types: tuple[str, ...]) -> Ints:
+    """The atoms that rows list as true, or that a mask marks."""
+    if (mask := _mask(theory, name, given)) is not None:
+        return mask
+    is_one_constant = np.isscalar(given) or getattr(given, "shape", None) == ()
+    reader = _reader(theory, name, [given] if is_one_constant else given, "facts")
+    table = reader.table
+    if is_frame(given) and len(table) and all(cells.kind == "boolean" for cells in table.columns):
+        atoms, truths = _by_label(domains, reader)
+    else:
+        atoms, truths = _facts(domains, name, _rows(reader), types)
+    return atoms[truths != 0]
+
+
+def _mask(theory: Theory, name: str, given: Any) -> Ints | None:
+    """The atoms that a Boolean array with no labels marks, or None if that is not what was given."""
+    first = given
+    while isinstance(first, list | tuple) and first:  # so that a long list of names is not made an array
+        first = first[0]
+    if is_frame(given) or not (isinstance(first, bool) or hasattr(first, "__array__")):
+        return None
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        return None
+    if array.dtype != bool:
+        return None
+    if array.shape != theory.shape(name):
+        raise InputError(f"a mask for {name} needs shape {theory.shape(name)}, not {array.shape}")
+    return np.argwhere(array)
+
+
+def _rows(reader: Reader) -> Listed:
+    """The facts of a table, where a mask is allowed too. Zeros and ones that could be either are refused."""
+    table, shape = reader.table, reader.theory.shape(reader.name)
+    is_array = not (table.header or table.is_series) and all(
+        own.kind in ("integer", "real") for own in table.columns
+    )
+    if (
+        is_array
+        and len(table)
+        and shape in ((len(table), len(table.columns)), (len(table) * len(table.columns),))
+    ):
+        cells = np.column_stack([own.values for own in table.columns])
+        are_rows = len(table.columns) == len(shape)
+        if np.isin(cells, (0, 1)).all() and not (
+            are_rows and len(classes(cells.astype(np.int64))[0]) == len(cells)
         ):
-            cause = f"{what} is read by label, but none such as {column.labels[0]!r} is a {kind}"
-            raise InputError(f"{cause}{nearest(str(column.labels[0]), known)}; .to_numpy() goes by position")
-    domains = Domains(theory)
-    rows = domains.rows(name, listed.arguments, len(listed.numbers))
-    theory = domains.theory()
-    rows, numbers = distinct(theory, name, rows, listed.numbers)
-    array = np.zeros(theory.shape(name))
-    array.reshape(-1)[ravel(rows, array.shape)] = numbers
-    return with_theory(model, theory), array
+            raise InputError(
+                f"{reader.what} are zeros and ones in the shape of a mask, and a mask must be Boolean"
+            )
+    return reader.facts()
 
 
-def _with_labels(table: Any, axis: int, theory: Theory, kind: str, what: str) -> Any:
-    """An axis that pandas numbered by default goes by position, unless those numbers are the constants."""
-    index, known = table.axes[axis], theory.positions[kind]
-    if not is_unlabelled(index) or (shared := sum(str(i) in known for i in range(len(index)))) == len(index):
-        return table
-    if shared:
-        warn(
-            f"the labels 0 to {len(index) - 1} are not all of type {kind}, so they were read as positions",
-            what,
-        )
-    return table.set_axis(theory.domains[kind], axis=axis)
+def _by_label(domains: Domains, reader: Reader) -> tuple[Ints, Floats]:
+    """The atoms of a Series or a frame that stands for an array over a predicate, with their numbers."""
+    theory, name, table = reader.theory, reader.name, reader.table
+    axes = [table.index] if table.is_series else [table.index, table.header]
+    if tuple(len(levels[0].values) for levels in axes) == theory.shape(name):
+        axes = [
+            _axis(domains, levels, theory, kind, reader.what)
+            for levels, kind in zip(axes, reader.types, strict=True)
+        ]
+        table = replace(table, index=axes[0], header=[] if table.is_series else axes[1])
+    listed = Reader(table, theory, name, reader.what).numbers()
+    for kind, column in zip(reader.types, listed.arguments, strict=True):
+        if theory.domains[kind] and column.labels and not domains.known(kind, column.labels).any():
+            label = column.labels[0]
+            cause = f"{reader.what} are read by label, but none such as {shown(label)} is a {kind}"
+            raise InputError(
+                f"{cause}{nearest(str(label), theory.positions[kind])}; .to_numpy() goes by position"
+            )
+    return domains.rows(name, listed.arguments, len(listed.numbers)), listed.numbers
+
+
+def _axis(domains: Domains, levels: list[Cells], theory: Theory, kind: str, what: str) -> list[Cells]:
+    """Default labels go by position where no constant is a number, and must otherwise be the constants."""
+    if len(levels) > 1 or not levels[0].is_default:
+        return levels
+    if not has_numbers(theory.positions[kind]):
+        return [Cells.of(kind, list(theory.positions[kind]))]
+    if not domains.known(kind, levels[0].values.tolist()).all():
+        cause = f"{what} are read by label, but 0 to {len(levels[0].values) - 1} are not all of type {kind}"
+        raise InputError(f"{cause}; .to_numpy() goes by position")
+    return [replace(levels[0], name=kind)]

@@ -1,208 +1,309 @@
-"""pandas objects as lists of atoms. pandas is imported only by a user who gives data by label."""
+"""Tables as lists of atoms.
 
-import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+The layout follows from a table's shape, labels and dtypes. Its values never choose between two layouts: at most
+they show that it could be either, and then it is refused.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 import numpy as np
 
-from lifted_jax._arrays import Floats
-from lifted_jax._errors import InputError, require, warn
+from lifted_jax._arrays import Bools, Floats
+from lifted_jax._errors import InputError, shown
 from lifted_jax._formats.lexicon import plural
-from lifted_jax._models.labels import Column
-from lifted_jax._models.theory import Predicate
+from lifted_jax._formats.tables import Cells, Table, title
+from lifted_jax._formats.tables import is_pandas as is_pandas
+from lifted_jax._models.labels import Column, name_of
+from lifted_jax._models.names import as_number, as_truth, bare, tidy
+from lifted_jax._models.theory import Theory
 
-_NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float")  # as pandas infers them from objects
+_INITIALS = {"f": 0, "n": 0, "t": 1, "y": 1}
+_MOST_SHOWN = 8  # columns in a message
 
 
 @dataclass(frozen=True, eq=False)
 class Listed:
-    """Atoms of one predicate, with a number for each. Each row of the user's `index` gave equally many."""
+    """Atoms of one predicate, with a number for each."""
 
     arguments: list[Column]
     numbers: Floats
-    index: Any
-    what: str
-
-    def check(self, right: Any, needed: str) -> None:
-        """Refuses the first atom whose number is not right."""
-        if not right.all():
-            atom = int(np.argmin(right))
-            row = _row(self.index, atom * len(self.index) // len(self.numbers))
-            raise InputError(f"{self.what} must be {needed}, but {row} has {self.numbers[atom]:g}")
 
 
-def is_pandas(given: Any) -> bool:
-    pandas = sys.modules.get("pandas")  # without it there are no frames
-    return pandas is not None and isinstance(given, pandas.Series | pandas.DataFrame)
+@dataclass(frozen=True, eq=False)
+class _Layout:
+    """Which cells hold constants, and which hold numbers or truths.
 
-
-def is_boolean(table: Any) -> bool:
-    """Whether a Series or a frame holds truths alone, but for missing values."""
-    parts = [table] if table.ndim == 1 else _columns(table)
-    return bool(parts) and all(_kind(part) == "boolean" for part in parts)
-
-
-def _kind(part: Any) -> str:
-    return sys.modules["pandas"].api.types.infer_dtype(part, skipna=True)
-
-
-def is_unlabelled(index: Any) -> bool:
-    """Whether an index is the 0, 1, 2, ... that pandas gives by default."""
-    return index.nlevels == 1 and index.dtype.kind == "i" and np.array_equal(index, np.arange(len(index)))
-
-
-def read_facts(given: Any, predicate: Predicate) -> Listed:
-    """Atoms with their truths: a column for each argument and perhaps one of truths, or truths by label."""
-    what, arity = f"the facts for {predicate.name}", len(predicate.types)
-    table = _as_pandas(given, what, scalar=not arity)
-    if not arity or not table.size:
-        listed = read_numbers(table, predicate, what)
-        listed.check(np.isin(listed.numbers, (0, 1)), "true or false")
-        return listed
-    width = 1 if table.ndim == 1 else table.shape[1]
-    labelled = table.index.nlevels + (0 if table.ndim == 1 else table.columns.nlevels)
-    if is_boolean(table) and (labelled == arity or (width == 1 and table.index.nlevels == arity)):
-        return read_numbers(given, predicate, what)
-    if width in (arity, arity + 1):
-        parts = [table] if table.ndim == 1 else _columns(table)
-        _check_not_a_mask(parts, table.index, what)
-    elif table.index.nlevels + width in (arity, arity + 1) and (table.ndim == 1 or any(table.index.names)):
-        parts = [*_levels(table.index), *([table] if table.ndim == 1 else _columns(table))]
-    else:
-        needed = f"a column for each argument ({', '.join(predicate.types)})"
-        advice = "; with the last argument across, they must be Boolean" if labelled == arity else ""
-        raise InputError(f"{what} need {needed}, but have {width} {plural('column', width)}{advice}")
-    truths = np.ones(len(table))
-    if len(parts) > arity:
-        truths = _numbers(parts.pop(), table.index, f"{what} have a column to spare, so its truths")
-    listed = Listed(_arguments(parts, predicate, table.index, what), truths, table.index, what)
-    listed.check((truths == 0) | (truths == 1), f"{arity} {plural('argument', arity)} and then true or false")
-    return listed
-
-
-def read_numbers(given: Any, predicate: Predicate, what: str, across: bool = False) -> Listed:
-    """A number for each atom: a Series, a frame with the last argument across, or a frame of rows.
-
-    With `across`, a frame that could be either is not one of rows.
+    With `across`, which holds further constants, each of its labels has one of the `values`. Otherwise there is
+    at most one. `reading` tells a user why the table was read so.
     """
-    arity = len(predicate.types)
-    table = _as_pandas(given, what, scalar=not arity)
-    index = table.index
-    if not table.size:
-        return Listed([Column.of([])] * arity, np.zeros(0), index, what)
-    if arity and not (is_pandas(given) or isinstance(given, Mapping)) and table.shape[1] != arity + 1:
+
+    down: Sequence[Cells]
+    values: Sequence[Cells]
+    across: Sequence[Cells] = ()
+    reading: str = ""
+
+
+class Reader:
+    """Reads one table as atoms of one predicate. `what` names the table in messages."""
+
+    def __init__(self, table: Table, theory: Theory, name: str, what: str) -> None:
+        self.table, self.theory, self.name, self.what = table, theory, name, what
+        self.types = theory.predicates[name].types
+        self.arity, self.width = len(self.types), len(table.columns)
+
+    def facts(self) -> Listed:
+        """Atoms with their truths."""
+        layout = self._trivial() or self._layout_of_facts()
+        truths = [self._truths(cells, layout) for cells in layout.values]
+        return self._listed(layout, truths or [np.ones(len(self.table))])
+
+    def numbers(self, probabilities: bool = False) -> Listed:
+        """Atoms with a number for each."""
+        layout = self._trivial() or self._layout_of_numbers()
+        numbers = [self._numbers(cells, layout) for cells in layout.values]
+        for cells, own in zip(layout.values, numbers, strict=True):
+            self._check(((own >= 0) & (own <= 1)) | (not probabilities), cells, "from 0 to 1", layout)
+        return self._listed(layout, numbers or [np.zeros(0)])
+
+    # Layouts
+
+    def _trivial(self) -> _Layout | None:
+        """That of a table with no rows, or of the one value of a predicate with no arguments."""
+        if not len(self.table):
+            return _Layout([Cells.of(None, [])] * self.arity, [])
+        if not self.arity and (len(self.table) > 1 or self.width > 1):
+            raise InputError(f"{self.what} must be one value, since {self.name} has no arguments")
+        return None if self.arity else _Layout([], self.table.columns)
+
+    def _layout_of_facts(self) -> _Layout:
+        table, arity, width = self.table, self.arity, self.width
+        columns, levels = table.columns, len(table.index)
+        boolean = all(cells.kind == "boolean" for cells in columns)
+        if not (table.header or table.is_series):
+            if boolean and columns:
+                self._refuse_unlabelled()
+            return self._rows(columns)
+        if width == 1 and levels == arity and (boolean or (table.is_series and table.has_labels)):
+            return _Layout(table.index, columns, reading="if these are the constants, give them as a list")
+        if table.is_series:
+            if arity == 1 and (len(table) > 2 or not table.has_default_index or columns[0].kind == "text"):
+                self._refuse_if_truths()
+            return self._rows(columns if arity == 1 else [*table.index, *columns])
+        if named := self._named():
+            return self._rows(named)
+        if self._fits_across() and (boolean or (table.has_labels and self._are_constants(columns))):
+            return _Layout(table.index, columns, table.header)
+        if self._has_leading_labels() and all(cells.kind == "boolean" for cells in columns[arity - 1 :]):
+            return self._across_after_labels()
+        indexed = table.has_labels and levels + width in (arity, arity + 1)
+        if indexed and (width < arity or columns[-1].kind == "boolean"):
+            return self._rows([*table.index, *columns])
+        if table.has_labels and (indexed or self._fits_across()):
+            self._refuse_if_truths()
+        return self._rows(columns)
+
+    def _rows(self, parts: list[Cells]) -> _Layout:
+        """A part for each argument, and perhaps one of truths: the only Boolean one, or else the last."""
+        if len(parts) == self.arity:
+            return _Layout(parts, [])
+        if len(parts) != self.arity + 1:
+            wide = "; with the last argument across, they must be Boolean" if self._fits_across() else ""
+            self._refuse_shape("a column for each argument", f", and at most one more for truths{wide}")
+        boolean = [cells for cells in parts if cells.kind == "boolean"]
+        truths = boolean[0] if len(boolean) == 1 else parts[-1]
+        arguments = f"{self.arity} {plural('argument', self.arity)}"
+        reading = f"{self.name} has {arguments}, so one of {self._columns()} is extra: drop any that holds no truths"
+        return _Layout([cells for cells in parts if cells is not truths], [truths], reading=reading)
+
+    def _layout_of_numbers(self) -> _Layout:
+        table, arity, width = self.table, self.arity, self.width
+        columns, levels = table.columns, len(table.index)
+        if not (table.header or table.is_series):
+            return self._numbered_rows(columns) if width == arity + 1 else self._refuse_unlabelled()
+        if width == 1 and levels == arity:
+            return _Layout(table.index, columns)
+        if table.is_series:
+            needed = f"a Series with an index level for each argument ({', '.join(self.types)})"
+            raise InputError(f"{self.what} must be {needed}, or a frame with the last argument across")
+        if (named := self._named()) and len(named) == arity + 1:
+            return _Layout(named[:-1], named[-1:])
+        rows = columns if width == arity + 1 else None
+        if not rows and table.has_labels and levels + width == arity + 1:
+            rows = [*table.index, *columns]
+        if not named and self._has_leading_labels() and self._has_numbers_after_labels():
+            return self._across_after_labels()
+        if not named and self._fits_across() and self._is_across(could_be_rows=bool(rows)):
+            return _Layout(table.index, columns, table.header, self._as_across())
+        if named or not rows:
+            self._refuse_shape(
+                "a column for each argument", " and one for the numbers, or the last argument across"
+            )
+        return self._numbered_rows(rows)
+
+    def _is_across(self, could_be_rows: bool) -> bool:
+        """Whether a frame of numbers has an argument across. In one of rows, ids have a dtype of their own."""
+        table, kinds = self.table, [cells.kind for cells in self.table.columns]
+        if self._are_constants(table.columns):
+            return True
+        if "text" in kinds:
+            return False
+        integer_ids = set(kinds[: self.arity if self.width > self.arity else -1]) == {"integer"}
+        if len(set(kinds)) == 1:
+            if integer_ids and could_be_rows and table.has_default_index:
+                self._refuse_both()
+            return True
+        if integer_ids and could_be_rows and table.has_labels:
+            self._refuse_both()
+        return table.has_labels or not (integer_ids or (kinds[0] == "integer" and table.has_default_index))
+
+    def _numbered_rows(self, parts: list[Cells]) -> _Layout:
+        *down, numbers = parts
+        for cells in down:
+            own = (
+                self._numbers(cells, _Layout([], [])) if cells.kind == "real" and self.table.header else None
+            )
+            if own is not None and ((own >= 0) & (own <= 1)).all():
+                self._refuse_both()
+        return _Layout(down, [numbers], reading=f"the last of {self._columns()} was read as the numbers")
+
+    def _named(self) -> list[Cells]:
+        """The columns or index levels that are named after the types, if all are, and then the other columns."""
+        parts = {title(cells.name): cells for cells in [*self.table.index, *self.table.columns]}
+        titles = list(map(title, self.types))
+        if len(set(titles)) < self.arity or not all(own in parts for own in titles):
+            return []
+        arguments = [parts[own] for own in titles]
+        return arguments + [cells for cells in self.table.columns if cells not in arguments]
+
+    def _fits_across(self) -> bool:
+        return bool(self.table.header) and len(self.table.index) + len(self.table.header) == self.arity
+
+    def _are_constants(self, columns: list[Cells]) -> bool:
+        """Whether columns are named after constants that the last argument already has."""
+        known = self.theory.positions[self.types[-1]]
+        return self.table.has_titles and all(bare(name_of(cells.name, known)) in known for cells in columns)
+
+    def _has_leading_labels(self) -> bool:
+        """Whether the first columns could stand for an index, as they must in polars and Arrow, which have none."""
+        table, leading = self.table, self.table.columns[: self.arity - 1]
+        if not (leading and table.has_titles and len(table.header) == 1 and self.width > self.arity):
+            return False
+        ids = all(cells.kind in ("text", "integer") for cells in leading)
+        return ids and not table.has_labels and not self._are_constants(table.columns)
+
+    def _has_numbers_after_labels(self) -> bool:
+        leading, rest = self.table.columns[: self.arity - 1], self.table.columns[self.arity - 1 :]
+        if self._are_constants(rest):
+            return True
+        named = [title(cells.name) for cells in leading] == list(map(title, self.types[:-1]))
+        unindexed = self.table.has_default_index or leading[0].kind == "text"
+        return all(cells.kind == "real" for cells in rest) and (named or (unindexed and len(rest) > 2))
+
+    def _across_after_labels(self) -> _Layout:
+        leading, rest = self.table.columns[: self.arity - 1], self.table.columns[self.arity - 1 :]
+        across = Cells.of(self.table.header[0].name, [cells.name for cells in rest])
+        return _Layout(leading, rest, [across], self._as_across())
+
+    # Cells
+
+    def _listed(self, layout: _Layout, numbers: list[Floats]) -> Listed:
+        arguments = [self._column(cells) for cells in layout.down]
+        if layout.across:
+            arguments = [replace(own, codes=np.repeat(own.codes, len(numbers))) for own in arguments]
+            for level in layout.across:
+                if level.missing.any():
+                    raise InputError(f"column {level.missing.argmax()} of {self.what} has no label")
+                arguments.append(replace(level.column, codes=np.tile(level.column.codes, len(self.table))))
+        # Those that are named after the arguments' types go by name, and any others in turn.
+        names, titles = (
+            [title(cells.name) for cells in (*layout.down, *layout.across)],
+            list(map(title, self.types)),
+        )
+        if len(set(names)) == len(names) and set(names) == set(titles):
+            arguments = [arguments[names.index(own)] for own in titles]
+        return Listed(arguments, np.column_stack(numbers).ravel())
+
+    def _column(self, cells: Cells) -> Column:
+        if cells.has_collections:
+            raise InputError(f"{self.what} have a list or another collection where a constant is needed")
+        if cells.missing.any():
+            place = self.table.row(int(cells.missing.argmax())) + self._under(cells)
+            raise InputError(f"a value is missing from {self.what} in {place}")
+        return cells.column
+
+    def _truths(self, cells: Cells, layout: _Layout) -> Floats:
+        column = self._column(cells)
+        truths = np.array([_truth(label) for label in column.labels], np.float64)[column.codes]
+        self._check(~np.isnan(truths), cells, "true or false", layout)
+        return truths
+
+    def _numbers(self, cells: Cells, layout: _Layout) -> Floats:
+        if cells.kind != "text" and not cells.missing.any():
+            return cells.values.astype(np.float64)
+        column = self._column(cells)
+        numbers = np.array([_number(label) for label in column.labels], np.float64)[column.codes]
+        self._check(~np.isnan(numbers), cells, "numbers", layout)
+        return numbers
+
+    # Messages
+
+    def _check(self, right: Bools, cells: Cells, needed: str, layout: _Layout) -> None:
+        if not right.all():
+            row = int(right.argmin())
+            cause = f"{self.what} must be {needed}, but {self.table.row(row)} has {shown(cells.values[row])}"
+            raise InputError(cause + self._under(cells) + (layout.reading and f"; {layout.reading}"))
+
+    def _under(self, cells: Cells) -> str:
+        return "" if cells.name is None else f", under {shown(cells.name)}"
+
+    def _columns(self) -> str:
+        names = [shown(cells.name) for cells in self.table.columns[:_MOST_SHOWN]] + ["..."] * (
+            self.width > _MOST_SHOWN
+        )
+        count = f"{self.width} {plural('column', self.width)}"
+        return f"{count} ({', '.join(names)})" if self.table.has_titles else count
+
+    def _as_across(self) -> str:
+        advice = "if it has a column for each argument, put them in the index or give a list of rows"
+        return f"the frame was read with {self.types[-1]} across; {advice}"
+
+    def _refuse_shape(self, needed: str, more: str) -> NoReturn:
+        advice = "; drop the extra ones" if self.width > self.arity + 1 else ""
+        raise InputError(
+            f"{self.what} have {self._columns()}, but need {needed} ({', '.join(self.types)}){more}{advice}"
+        )
+
+    def _refuse_unlabelled(self) -> NoReturn:
         advice = "arrays go by position, in with_evidence and with_soft_evidence"
-        raise InputError(f"{what} have no labels, so give a Series or a frame; {advice}")
-    if table.ndim == 2 and table.shape[1] == 1 and index.nlevels == arity:
-        table = table.iloc[:, 0]
-    if table.ndim == 1 and (index.nlevels == arity or (not arity and len(table) == 1)):
-        arguments = _arguments(_levels(index)[:arity], predicate, index, what)
-        return Listed(arguments, _numbers(table, index, what), index, what)
-    if (
-        table.ndim == 2
-        and table.shape[1] == arity + 1
-        and (arity == 1 or (not across and _has_constants(table)))
-    ):
-        *parts, numbers = _columns(table)
-        return Listed(_arguments(parts, predicate, index, what), _numbers(numbers, index, what), index, what)
-    if table.ndim == 2 and index.nlevels + table.columns.nlevels == arity:
-        return _read_across(table, predicate, what)
-    needed = f"a Series with an index level for each argument ({', '.join(predicate.types)})"
-    raise InputError(f"{what} must be {needed}, or a frame with the last argument across")
+        raise InputError(f"{self.what} have no labels, so give a Series or a frame; {advice}")
+
+    def _refuse_both(self) -> NoReturn:
+        cause = f"{self.what} could be rows of constants, or have {self.types[-1]} across"
+        advice = "if the constants are in columns, put them in the index; if one is across, make every column float"
+        raise InputError(f"{cause}; {advice}")
+
+    def _refuse_if_truths(self) -> None:
+        """For a table whose cells would be constants, though its labels could have these truths."""
+        for cells in self.table.columns:
+            labels = self._column(cells).labels
+            if any(as_truth(label) is None and as_number(label) not in (0, 1) for label in labels):
+                return
+        advice = "for truths make them Boolean, as astype(bool) does to numbers, and for constants give a list of rows"
+        raise InputError(f"{self.what} could be constants or truths by label; {advice}")
 
 
-def _read_across(table: Any, predicate: Predicate, what: str) -> Listed:
-    (height, width), index = table.shape, table.index
-    down = [_column(level, index, what) for level in _levels(index)]
-    across = [_column(level, table.columns, f"the columns of {what}") for level in _levels(table.columns)]
-    arguments = [Column(own.labels, np.repeat(own.codes, width)) for own in down]
-    arguments += [Column(own.labels, np.tile(own.codes, height)) for own in across]
-    order = _order([*index.names, *table.columns.names], predicate)
-    numbers = np.column_stack([_numbers(part, index, what) for part in _columns(table)])
-    return Listed([arguments[axis] for axis in order], numbers.ravel(), index, what)
+def _truth(label: Any) -> float:
+    if (truth := as_truth(label)) is not None:
+        return truth
+    if (number := as_number(label)) in (0, 1):
+        return number == 1
+    return _INITIALS.get(tidy(str(label)).lower(), np.nan)
 
 
-def _as_pandas(given: Any, what: str, scalar: bool) -> Any:
-    if is_pandas(given):
-        return given
-    pandas = require("pandas", "plot")
-    if isinstance(given, pandas.Index):
-        return given.to_frame(index=False)
+def _number(label: Any) -> float:
     try:
-        if scalar or (isinstance(given, Mapping) and not any(map(np.ndim, given.values()))):
-            return pandas.Series(given)
-        # A set has no order, and the order of a domain must not differ between runs.
-        return pandas.DataFrame(sorted(given, key=str) if isinstance(given, set | frozenset) else given)
+        return float(label)
     except (TypeError, ValueError):
-        raise InputError(f"{what} must be a frame, a Series or rows, not {type(given).__name__}") from None
-
-
-def _columns(frame: Any) -> list[Any]:
-    return [part for _, part in frame.items()]
-
-
-def _levels(index: Any) -> list[Any]:
-    return [index.get_level_values(level) for level in range(index.nlevels)]
-
-
-def _has_constants(frame: Any) -> bool:
-    """Whether the columns before the last hold constants, where a frame with an argument across has numbers."""
-    *parts, last = _columns(frame)
-    if any(part.dtype.kind == "f" and (part % 1 > 0).any() for part in parts):
-        return False
-    if any(part.dtype.kind not in "iufb" and _kind(part) not in _NUMBERS for part in parts):
-        return True
-    return last.dtype.kind == "f" and is_unlabelled(frame.index) and any((part > 1).any() for part in parts)
-
-
-def _check_not_a_mask(parts: list[Any], index: Any, what: str) -> None:
-    """Zeros and ones are constants, but under labels or in many rows they were probably meant as truths."""
-    if all(part.dtype.kind in "iuf" and part.isin((0, 1)).all() for part in parts):
-        advice = "for truths by label use .astype(bool), and for the constants 0 and 1 use .astype(str)"
-        if index.dtype.kind not in "iu" or index.name is not None:
-            raise InputError(f"{what} are all 0 or 1; {advice}")
-        if len(index) > 2 ** len(parts):
-            warn(f"these zeros and ones were read as constants; {advice}", what)
-
-
-def _order(names: list[Any], predicate: Predicate) -> list[int]:
-    """Columns that are named after the arguments' types go by name, and any others in turn."""
-    if len(set(names)) == len(names) and set(names) == set(predicate.types):
-        return [names.index(kind) for kind in predicate.types]
-    return list(range(len(names)))
-
-
-def _arguments(parts: list[Any], predicate: Predicate, index: Any, what: str) -> list[Column]:
-    return [_column(parts[i], index, what) for i in _order([part.name for part in parts], predicate)]
-
-
-def _column(part: Any, index: Any, what: str) -> Column:
-    try:
-        codes, distinct = part.factorize()
-    except TypeError:
-        raise InputError(f"{what} have a list or another collection where a constant is needed") from None
-    _check_present(codes < 0, part, index, what)
-    labels = [label.item() if isinstance(label, np.number) else label for label in distinct.tolist()]
-    return Column(labels, codes.astype(np.int64))
-
-
-def _numbers(part: Any, index: Any, what: str) -> Floats:
-    _check_present(np.asarray(part.isna()), part, index, what)
-    try:
-        return np.asarray(part, np.float64)
-    except (TypeError, ValueError):
-        cause = f"{what} must be numbers or Booleans, but {part.name!r} holds {part.dtype}"
-        raise InputError(f"{cause}; if those are labels, put them in the index") from None
-
-
-def _check_present(missing: Any, part: Any, index: Any, what: str) -> None:
-    if missing.any():
-        column = "" if part.name is None else f", under {part.name!r}"
-        raise InputError(f"a value is missing from {what} in {_row(index, int(missing.argmax()))}{column}")
-
-
-def _row(index: Any, position: int) -> str:
-    label = index[position : position + 1].tolist()[0]
-    return f"row {position}" if is_unlabelled(index) else f"row {label!r} (position {position})"
+        return np.nan

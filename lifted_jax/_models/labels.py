@@ -1,14 +1,15 @@
 """From the labels in a user's data to positions in the domains, which new constants join."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from lifted_jax._arrays import Ints, classes, columns, join
+from lifted_jax._arrays import Bools, Ints, classes, columns, join
 from lifted_jax._errors import InputError, warn
-from lifted_jax._models.names import bare, nearest
+from lifted_jax._models.names import as_number, as_truth, bare, has_numbers, meaning, nearest, tidy
 from lifted_jax._models.theory import Theory
 
 
@@ -27,12 +28,16 @@ class Column:
 
 
 def name_of(label: Any, known: Mapping[str, int]) -> str:
-    """The constant that a label stands for. pandas turns integers into floats, so 7.0 is 7."""
-    if isinstance(label, float) and label.is_integer() and str(label) not in known:
+    """The constant that a label spells, without stray spaces. pandas turns integers into floats, so 7.0 is 7."""
+    if (name := str(label)) in known:
+        return name
+    if isinstance(label, Decimal) and as_number(label) is not None and label == int(label):
+        return str(int(label))
+    if isinstance(label, float) and label.is_integer():
         if abs(label) > 2**53:
             raise InputError(f"the label {label} is a float too large to be exact; give integers or text")
         return str(int(label))
-    return str(label)
+    return name if name[:1] == '"' == name[-1:] else tidy(name)
 
 
 class Domains:
@@ -44,11 +49,22 @@ class Domains:
         self._positions: dict[str, dict[str, int]] = {}
         self._added: dict[str, list[str]] = {}
         self._labels: dict[str, dict[str, Any]] = {}
+        self._tidy: dict[str, set[str]] = {}  # the constants that were met with no stray spaces
 
-    def rows(self, predicate: str, arguments: Sequence[Column], count: int) -> Ints:
-        """The atoms, as positions. New constants join row by row, as they do from a file."""
+    def rows(
+        self, predicate: str, arguments: Sequence[Column], count: int, positional: Collection[str] = ()
+    ) -> Ints:
+        """The atoms, as positions. New constants join row by row, as they do from a file.
+
+        In the `positional` types, integers are positions if there are constants and none is a number.
+        """
         types = self._theory.predicates[predicate].types
-        found = [self._find(kind, column.labels) for kind, column in zip(types, arguments, strict=True)]
+        found = [
+            self._positioned(predicate, kind, column.labels)
+            if kind in positional and self._are_positions(kind, column.labels)
+            else self._find(kind, column.labels)
+            for kind, column in zip(types, arguments, strict=True)
+        ]
         for kind in dict.fromkeys(types):
             axes = [axis for axis in range(len(types)) if types[axis] == kind]
             new = {axis: np.flatnonzero(found[axis][1] < 0) for axis in axes}
@@ -63,18 +79,44 @@ class Domains:
                 found[axis][1][new[axis]], positions = np.split(positions, [len(new[axis])])
         return columns([own[column.codes] for (_, own), column in zip(found, arguments, strict=True)], count)
 
+    def known(self, kind: str, labels: list[Any]) -> Bools:
+        """Which labels stand for constants that the theory began with."""
+        known = self._theory.positions[kind]
+        return np.array([bare(name) in known for name in _names(kind, labels, known)], bool)
+
+    def _are_positions(self, kind: str, labels: list[Any]) -> bool:
+        known = self._theory.positions[kind]
+        return bool(known) and set(map(type, labels)) <= {int, float} and not has_numbers(known)
+
+    def _positioned(self, predicate: str, kind: str, labels: list[Any]) -> tuple[list[str], Ints]:
+        size = len(self._theory.domains[kind])
+        for label in labels:
+            if not (isinstance(label, int) and 0 <= label < size):
+                cause = f"no {kind} is a number, so {label} in the evidence on {predicate} must be a position"
+                advice = "give it as text, or use with_data, to add it as a constant"
+                raise InputError(f"{cause}, an integer from 0 to {size - 1}; {advice}")
+        return [], np.array(labels, np.int64)
+
     def _find(self, kind: str, labels: list[Any]) -> tuple[list[str], Ints]:
         """Each label's name, and its position or -1."""
         if kind not in self._positions:
             self._positions[kind] = dict(self._theory.positions[kind])
             self._labels[kind] = dict(self._theory.labels.get(kind, {}))
-            self._added[kind] = []
-        known = self._positions[kind]
-        names = [name_of(label, known) for label in labels]
+            self._added[kind], self._tidy[kind] = (
+                [],
+                set(self._positions[kind].keys() - self._labels[kind].keys()),
+            )
+        known, own, clean = self._positions[kind], self._labels[kind], self._tidy[kind]
+        names = _names(kind, labels, known)
         keys = list(map(bare, names))
-        self._labels[kind].update(
-            (key, label) for key, label in zip(keys, labels, strict=True) if key != label
-        )
+        for key, name, label in zip(keys, names, labels, strict=True):
+            # A result keeps a label's stray spaces, so as to join onto the data, only if it always has them.
+            if key == label:
+                clean.add(key)
+                if isinstance(own.get(key), str) and own[key] != tidy(own[key]):
+                    del own[key]
+            elif not (isinstance(label, str) and label != name and key in clean):
+                own[key] = label
         return names, np.array([known.get(key, -1) for key in keys], np.int64)
 
     def _join(self, predicate: str, kind: str, names: list[str]) -> list[int]:
@@ -100,6 +142,32 @@ class Domains:
                 warn(cause + nearest(bare(names[0]), theory.positions[kind]), "the evidence")
         grown = {kind: (*theory.domains[kind], *names) for kind, names in self._added.items() if names}
         return replace(theory, domains={**theory.domains, **grown}, labels={**theory.labels, **self._labels})
+
+
+def _names(kind: str, labels: list[Any], known: Mapping[str, int]) -> list[str]:
+    """The constants that labels stand for. A number or a truth finds a known one however that is spelled."""
+    names, numbers = [name_of(label, known) for label in labels], None
+    for row, label in enumerate(labels):
+        if names[row] in known or not isinstance(label, int | float | Decimal):
+            continue
+        if isinstance(label, bool):
+            names[row] = _truth_name(kind, label, list(known))
+            continue
+        if numbers is None:
+            odd = [name for name in known if not name.isdecimal() or (name[0] == "0" and name != "0")]
+            numbers = {as_number(name): name for name in reversed(odd)}
+            numbers.pop(None, None)
+        if numbers:
+            names[row] = numbers.get(as_number(label), names[row])
+    return names
+
+
+def _truth_name(kind: str, truth: bool, known: list[str]) -> str:
+    if len(found := meaning(truth, known)) == 1:
+        return known[found[0]]
+    if found or any(as_truth(name) is None for name in known):
+        raise InputError(f"no one {kind} means {truth}; give a constant's name")
+    return str(truth)
 
 
 def own_labels(theory: Theory, kind: str) -> Sequence[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._arrays import Ints
-from lifted_jax._errors import InputError
+from lifted_jax._errors import InputError, shown
 from lifted_jax._models.names import as_number, bare, has_numbers, meaning, nearest, tidy
 
 
@@ -53,8 +53,8 @@ class VariableNames:
         if self.variables and len(found := spelled(key, self.variables)) == 1:
             return found[0]
         if self.variables and (isinstance(key, str) or self.has_numbered_variables):
-            raise InputError(f"the graph has no variable {key!r}{nearest(str(key), self.variables)}")
-        raise InputError(f"{key!r} is no variable; they are 0 to {count - 1}")
+            raise InputError(f"the graph has no variable {shown(key)}{nearest(str(key), self.variables)}")
+        raise InputError(f"{shown(key)} is no variable; they are 0 to {count - 1}")
 
     def state(self, variable: int, key: Any, count: int) -> int:
         """The position of the state that a user's value stands for."""
@@ -62,7 +62,7 @@ class VariableNames:
         if self.states is None:
             whole = isinstance(key, bool) or (isinstance(key, float) and key.is_integer())
             if (position := _position(int(key) if whole else key, count)) is None:
-                raise InputError(f"variable {name} has states 0 to {count - 1}, not {key!r}")
+                raise InputError(f"variable {name} has states 0 to {count - 1}, not {shown(key)}")
             return position
         states = self.states[variable]
         found = meaning(key, states) if isinstance(key, bool) else spelled(key, states)
@@ -73,11 +73,11 @@ class VariableNames:
         known = list(map(str, states))
         if found:
             both = " or ".join(repr(known[position]) for position in found)
-            raise InputError(f"{key!r} could be the state {both} of variable {name}; give its name")
+            raise InputError(f"{shown(key)} could be the state {both} of variable {name}; give its name")
         cause = f"variable {name} has states {', '.join([*known[:8], '...'] if count > 8 else known)}"
         if isinstance(key, bool):
             raise InputError(f"{cause}, and none of them means {key}; give a state's name")
-        raise InputError(f"{cause}, not {key!r}{nearest(str(key), known)}")
+        raise InputError(f"{cause}, not {shown(key)}{nearest(str(key), known)}")
 
     def variable_label(self, variable: int) -> Any:
         return variable if self.variables is None else self.variables[variable]

@@ -9,13 +9,13 @@ from jaxtyping import Float
 
 from lifted_jax._errors import InputError
 from lifted_jax._formats import read as formats
-from lifted_jax._formats.data import as_array, with_data
+from lifted_jax._formats.data import as_array, with_data, with_rows
 from lifted_jax._formats.edits import with_atoms, without_atoms
-from lifted_jax._formats.frames import is_boolean, is_pandas
 from lifted_jax._formats.mln.reader import read_mln
 from lifted_jax._formats.mln.rules import with_table
 from lifted_jax._formats.options import Options
 from lifted_jax._formats.source import Paths, Source
+from lifted_jax._formats.tables import is_frame
 from lifted_jax._models import factor_graph, mln
 from lifted_jax._models.model import Model
 from lifted_jax._models.record import rebuilt
@@ -46,7 +46,7 @@ class MLN(mln.MLN, eqx.Module):
         query: str | Iterable[str] | None = None,
         open: str | Iterable[str] = (),
         closed: str | Iterable[str] = (),
-        semantics: str = "formula",
+        semantics: str | None = None,
         dialect: str | None = None,
     ) -> "MLN":
         """Reads a model in Alchemy's syntax. The options are those of `lifted_jax.read`."""
@@ -59,7 +59,7 @@ class MLN(mln.MLN, eqx.Module):
         probabilities: Mapping[str, Any] | None = None,
         strict: bool = False,
     ) -> "MLN":
-        """Adds evidence from pandas, by label and never by position. A missing value is refused.
+        """Adds evidence from frames, dicts or rows, by label and never by position. A missing value is refused.
 
         Args:
             facts: For each predicate, a frame with a column for each argument, whose rows are true. One more
@@ -76,7 +76,7 @@ class MLN(mln.MLN, eqx.Module):
 
         A Series, or a frame with the last argument across, is read by label. Atoms that it leaves out get 0.
         """
-        model, log_odds = as_array(self, predicate, log_odds) if is_pandas(log_odds) else (self, log_odds)
+        model, log_odds = as_array(self, predicate, log_odds) if is_frame(log_odds) else (self, log_odds)
         return as_module(mln.MLN.with_soft_evidence(model, predicate, log_odds))
 
     def with_evidence(
@@ -86,19 +86,13 @@ class MLN(mln.MLN, eqx.Module):
 
         A mapping replaces what was known of its atoms, and changes no other atom but their `!` rivals.
 
-        After a predicate, `true` and `false` each take rows of constants, by position or by name, or a
-        mask: a Boolean array with an axis for each argument, or a Boolean Series or frame, which is read by
-        label. These must agree with the earlier facts. Integers in rows are positions here, and constants
-        in `with_data`. A new name joins the end of its domain.
+        After a predicate, `true` and `false` each take rows of constants, or a mask: a Boolean array with an
+        axis for each argument, or a Boolean Series or frame, which is read by label. These must agree with the
+        earlier facts. A new constant joins the end of its domain. An integer is a position only in a domain
+        that has constants, of which none is a number.
         """
         if isinstance(predicate, str):
-            model = self
-            for truth, given in (("true", true), ("false", false)):
-                if is_pandas(given) and is_boolean(given):
-                    model, mask = as_array(model, predicate, given)
-                    given = mask != 0
-                model = mln.MLN.with_evidence(model, predicate, **{truth: given})
-            return as_module(model)
+            return as_module(with_rows(self, predicate, true, false))
         if not hasattr(predicate, "items") or true is not None or false is not None:
             raise InputError("give a mapping from atoms to truths, or a predicate with true= or false=")
         return as_module(with_atoms(self, predicate))
@@ -192,10 +186,12 @@ def read(
     query: str | Iterable[str] | Iterable[int] | None = None,
     open: str | Iterable[str] = (),
     closed: str | Iterable[str] = (),
-    semantics: str = "formula",
+    semantics: str | None = None,
     dialect: str | None = None,
 ) -> MLN | FactorGraph:
     """Reads one UAI, BIF, WFOMC or Forclift file, or Markov logic files as one model, plain or gzipped.
+
+    A file from `write` records these options, and those given here override it.
 
     Args:
         model: A path or several. The content decides the format, not the name.
@@ -204,7 +200,8 @@ def read(
             file. With a query, a predicate that has evidence and is not queried is closed.
         open: Predicates whose unlisted atoms are unknown, whatever the other rules say.
         closed: Predicates whose unlisted atoms are false, whatever the other rules say.
-        semantics: `"formula"` makes each formula one feature. `"alchemy"` shares its weight among its clauses.
+        semantics: `"formula"`, the default, makes each formula one feature.
+            `"alchemy"` shares its weight among its clauses.
         dialect: `"alchemy"`, `"tuffy"`, `"pracmln"` or `"lomrf"`, to read the files as that tool does.
             docs/formats.md has what each changes.
 

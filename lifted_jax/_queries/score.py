@@ -14,8 +14,8 @@ from lifted_jax._arrays import Floats, ravel
 from lifted_jax._autodiff.precision import split_values
 from lifted_jax._errors import Contradiction, InputError, LimitError
 from lifted_jax._formats.data import as_array
-from lifted_jax._formats.frames import is_pandas
 from lifted_jax._formats.mln.query import parse_atom
+from lifted_jax._formats.tables import is_frame
 from lifted_jax._ground.scoring import graph_terms, network_counts
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms
@@ -126,7 +126,7 @@ def _arrays(model: MLN, atoms: Atoms, world: Any) -> dict[str, Any]:
         raise InputError("the world must map predicates to arrays of truths, or atoms to truths")
     for key, truth in world.items():
         if key in theory.predicates:
-            truth = as_array(model, key, truth)[1] if is_pandas(truth) else truth
+            truth = as_array(model, key, truth)[1] if is_frame(truth) else truth
             arrays[key] = jnp.asarray(truth) if is_traced(truth) else np.array(truth)
             if arrays[key].shape != theory.shape(key):
                 raise InputError(

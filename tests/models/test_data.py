@@ -62,6 +62,12 @@ WIDE = pd.DataFrame({"X": [True, False], "Y": [False, True]}, ["A", "B"])
         WIDE,
         WIDE.stack(),
         WIDE.stack().reset_index(),
+        WIDE.reset_index(),
+        WIDE.stack().reset_index(1),
+        [{"b": "X", "a": "A"}, {"b": "Y", "a": "B"}],
+        {"from": ["A", "B"], "to": np.array(["X", "Y"])},
+        zip("AB", "XY", strict=True),
+        pd.DataFrame({"holds": [True, True, False], "from": ["A", "B", "B"], "to": ["X", "Y", "X"]}),
     ],
 )
 def test_layouts_of_facts(facts):
@@ -124,7 +130,17 @@ def test_any_text_is_a_constant_that_can_be_asked_for_and_written(tmp_path):
         ({"probabilities": {"P": pd.Series([0.1, 0.2], ["A", "A"])}}, "both 0.1 and 0.2"),
         ({"probabilities": {"P": np.array([0.1, 0.2])}}, "no labels"),
         ({"facts": {"P": ["A"]}, "probabilities": {"P": {"A": 0.0}}}, "0 or 1 is a fact"),
-        ({"facts": {"P": pd.Series({"A": 1, "B": 0})}}, "astype"),
+        ({"facts": {"P": pd.Series({101: 1, 102: 0})}}, "astype"),
+        ({"facts": {"P": pd.Series([1, 0, 0, 1])}}, "constants or truths"),
+        ({"facts": {"P": pd.Series(["Yes", "no"])}}, "constants or truths"),
+        ({"facts": {"P": pd.Series({"A": "yes", "B": "maybe"})}}, "true or false, but row 'B'.*'maybe'"),
+        ({"facts": {"R": pd.DataFrame({"id": [5], "u": "A", "v": "X"})}}, r"\('id', 'u', 'v'\) is extra"),
+        ({"facts": {"R": pd.DataFrame({"year": [1999], "a": "A", "b": "X"})}}, "1999, under 'year'"),
+        ({"facts": {"R": [("A", "X"), ("B",)]}}, "2 values in row 0, but 1 in row 1"),
+        ({"probabilities": {"R": pd.DataFrame({"u": ["A"], "v": "X", "p": 0.5, "by": "me"})}}, "'by'.*extra"),
+        ({"probabilities": {"R": pd.DataFrame({"u": [0], "v": 1, "p": 0.5, "q": 0.5})}}, "'q'.*extra"),
+        ({"probabilities": {"R": pd.DataFrame({"u": [0, 1], "v": 1, "p": 1})}}, "could be rows"),
+        ({"probabilities": {"R": pd.DataFrame({"u": [7.0], "v": 8.0, "p": 0.5})}}, "read with b across"),
         ({"facts": {"R": 1 * WIDE}}, "astype"),
         ({"probabilities": {"R": (0.5 * WIDE).reset_index()}}, "put them in the index"),
         ({"facts": {"T": [("A", "X"), ("A", "Y")]}}, "takes one value"),
@@ -152,14 +168,24 @@ def test_soft_evidence_and_masks_go_by_label_where_they_have_labels():
         model.with_soft_evidence("P", pd.Series([-1, 0, 2], [4, 5, 6]))
 
 
-def test_positions_that_could_mean_something_else_warn():
-    model = lj.MLN.parse("a = {1, 2, 3}\nb = {X, Y, Z}\nP(a)\nQ(b)")
-    with pytest.warns(UserWarning, match="1 was read as a position, so it is the a 2"):
-        assert model.with_evidence("P", true=[1]) == model.with_evidence("P", true=["2"])
-    with pytest.warns(UserWarning, match="a mask must be Boolean"):
-        assert model.with_evidence("Q", true=[1, 0, 1]) == model.with_evidence("Q", true=[0, 1])
+def test_an_integer_is_a_position_only_where_no_constant_is_a_number():
+    model = lj.MLN.parse("a = {1, 2, 3}\nb = {X, Y, Z}\nP(a)\nQ(b)\nR(a, b)\nS(c)")
+    for one in ([1], [1.0], [(1,)], np.array([1], np.uint8), pd.Series([1], dtype="Int64"), 1):
+        assert model.with_evidence("P", true=one) == model.with_evidence({"P(1)": True})
+    for row in ([(1, 2)], [("1", 2)], [(1, "Z")], np.array([[1, 2]]), pd.DataFrame({"b": [2], "a": [1]})):
+        assert model.with_evidence("R", true=row) == model.with_evidence({"R(1, Z)": True})
+    assert model.with_evidence("S", true=[70, 0]).domains["c"] == ("70", "0")
+    for wrong, message in (
+        ([3], "from 0 to 2"),
+        ([1.0], "an integer"),
+        ([1, 0, 1], "a mask must be Boolean"),
+    ):
+        with pytest.raises(lj.InputError, match=message):
+            model.with_evidence("Q", true=wrong)
+    with pytest.raises(lj.InputError, match="0 to 2 are not all of type a"):
+        model.with_soft_evidence("P", pd.Series([0.5, 1, 2]))
     for missing in (["X", np.nan], ["X", None], [0, np.nan], pd.Series(["X", pd.NA])):
-        with pytest.raises(lj.InputError, match="missing value in row 1"):
+        with pytest.raises(lj.InputError, match=r"missing.* in row 1"):
             model.with_evidence("Q", true=missing)
 
 
@@ -193,3 +219,35 @@ def test_probabilities_are_evidence_and_not_labels_for_learning(star):
     for given, database in ((model, labels), (rules, model.with_data(labels))):
         fitted = lj.learn(given, database, query="P", prior=np.inf)
         assert fitted.weights == pytest.approx([np.log(4)], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("domain", "label", "constant"),
+    [
+        ('"1.0", "2.0"', 2, '"2.0"'),
+        ("1, 2", 2.0, "2"),
+        ('"0.1", "0.2"', np.float32(0.1), '"0.1"'),
+        ('"007", "8"', 7, '"007"'),
+        ("Yes, No", False, "No"),
+        ("TRUE, FALSE", np.True_, "TRUE"),
+        ("1, 0", True, "1"),
+    ],
+)
+def test_a_value_finds_the_constant_that_means_it(domain, label, constant):
+    model = lj.MLN.parse(f"a = {{A}}\nb = {{{domain}}}\nT(a, b!)")
+    expected = model.with_evidence({f"T(A, {constant})": True})
+    assert model.with_evidence("T", true=[("A", label)]) == expected
+    assert model.with_data({"T": pd.DataFrame({"u": ["A"], "v": np.array([label])})}) == expected
+
+
+def test_true_is_refused_where_no_constant_means_it():
+    with pytest.raises(lj.InputError, match="means True"):
+        lj.MLN.parse("b = {Low, High}\nT(a, b!)").with_data({"T": [("A", True)]})
+
+
+def test_stray_spaces_make_no_new_constant():
+    rows = pd.DataFrame({"from": ["Oak", "Red elm"], " to": [" Red\u00a0elm", " Ash\u200b"]})
+    model = lj.MLN.parse("*R(a, a)").with_data({"R": rows})
+    assert model.domains["a"] == ("Oak", "Red elm", "Ash")
+    assert marginals(model).to_pandas("R").loc["Red elm", rows[" to"][1]] == 1
+    assert marginals(model)["R(Oak, Red elm)"] == 1
