@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from lifted_jax._errors import InputError, argument, check_number
+from lifted_jax._errors import InputError, argument, check_number, shown
 from lifted_jax._files import PathLike
 from lifted_jax._methods.catalogue import check_method, make_method
 from lifted_jax._models.model import Model, check_model
+from lifted_jax._queries.audit import believed
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import controller
 from lifted_jax._solve.checkpoint import Checkpoints, load
@@ -43,7 +44,7 @@ def results(
     if max_entries is not None:
         check_number("max_entries", max_entries, 1)
     _check_start(start, resume)
-    past = _past(resume, model, task)
+    past = _past(resume, model, task, clock)
     from_file = isinstance(resume, str | os.PathLike)
     if past:
         method = past.method if method is None else method
@@ -70,7 +71,7 @@ def results(
 
 def _check_goal(until: Any, task: str) -> None:
     if not isinstance(until, str) or until not in GOALS:
-        raise InputError(f"{argument('until')} takes {' or '.join(map(repr, GOALS))}, not {until!r}")
+        raise InputError(f"{argument('until')} takes {' or '.join(map(repr, GOALS))}, not {shown(until)}")
     if until == "marginals" and task != "sum":
         raise InputError(f"{argument('until', until)} is for the task sum, and {task} has no marginals")
 
@@ -82,11 +83,11 @@ def _check_start(start: Any, resume: Any) -> None:
         raise InputError("give resume= to carry on with the same model, or start= for another, but not both")
 
 
-def _past(resume: Result | PathLike | None, model: Model, task: str | None) -> Run | None:
+def _past(resume: Result | PathLike | None, model: Model, task: str | None, clock: Clock) -> Run | None:
     if resume is None:
         return None
     if isinstance(resume, str | os.PathLike):
-        past = load(resume, model, make_method)
+        past = believed(load(resume, model, make_method), clock)
     elif isinstance(resume, Result) and model == resume._run.problem.model:
         past = resume._run
     else:

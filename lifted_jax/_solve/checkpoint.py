@@ -5,7 +5,6 @@ The interval, the trace and the answers to the query open in every later release
 """
 
 import dataclasses
-import hashlib
 import json
 import math
 import os
@@ -20,11 +19,11 @@ from lifted_jax import _limits
 from lifted_jax._arrays import Ints, find, join, runs, starts
 from lifted_jax._errors import InputError, LimitError
 from lifted_jax._files import PathLike, check_writable, replacing
-from lifted_jax._models.factor_graph import FactorGraph
-from lifted_jax._models.model import Model, model_values
+from lifted_jax._models.model import Model
 from lifted_jax._numerics import precision
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust
 from lifted_jax._solve.bounds import Bounds, Estimate
+from lifted_jax._solve.digests import digest, first_digest, reading, shares_first_digest
 from lifted_jax._solve.first_interval import FIRST_INTERVAL
 from lifted_jax._solve.marginals import Index, Marginals, MissingKey
 from lifted_jax._solve.portfolio import Portfolio
@@ -33,40 +32,11 @@ from lifted_jax._solve.result import Result, plain
 from lifted_jax._solve.run import Phase, Run
 from lifted_jax._solve.solver import Method, Saved
 
-FORMAT = 1
+FORMAT = 2
 _STATE = 2  # changes whenever what a solver saves comes to mean something else
+_UNSOUND_STATE = 1  # the release that wrote this could give false bounds
 _DAMAGE = OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, SyntaxError, zipfile.BadZipFile
 _KEPT = ("task", "method", "upper", "lower", "upper_from", "lower_from", "estimate", "estimate_from")
-
-
-def digest(model: Model) -> str:
-    """Names a model with its evidence and query. It is part of the format, so it must never change."""
-    arrays = [model_values(model)]
-    if isinstance(model, FactorGraph):
-        text: Any = [list(table.shape) for table in model.tables]
-        arrays += [model.domain_sizes, model._observed.array, *(f._scopes.array for f in model.factors)]
-        arrays += [np.sort(model._query.array)] if model._query else []
-        if model._names.variables or model._names.states:
-            text = [text, model._names.variables, model._names.states]
-    else:
-        theory = model._theory
-        text = [
-            theory.domains,
-            [(p.name, p.types, p.exclusive) for p in theory.predicates.values()],
-            [("".join(formula.text.split()), formula.hard) for formula in theory.written],
-            sorted(
-                str((a.predicate, [t if isinstance(t, int) else -1 - a.terms.index(t) for t in a.terms]))
-                for a in theory.reported
-            ),
-            [theory.closed, theory.semantics, sorted(theory.facts), sorted(theory.soft_atoms)],
-        ]
-        for name in sorted(theory.facts):
-            arrays += [theory.facts[name].atoms, theory.facts[name].status]
-        arrays += [theory.soft_atoms[name] for name in sorted(theory.soft_atoms)]
-    found = hashlib.sha256(json.dumps([text, [array.size for array in arrays]], sort_keys=True).encode())
-    for array in arrays:
-        found.update(array.astype("<f8" if array.dtype.kind == "f" else "<i8").tobytes())
-    return found.hexdigest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +64,7 @@ class Checkpoints:
     def __init__(self, path: PathLike, model: Model) -> None:
         check_writable(path)
         self.path = path
-        self.digest = digest(model)
+        self.names = {"model": digest(model), "reading": reading(model)}
         self.queried: list[tuple[str | None, Ints, Ints]] | None = None
         self.layout = None
         self.index = np.zeros(0, np.int64)  # of the queried states, in that layout
@@ -136,7 +106,7 @@ class Checkpoints:
         header = {name: plain(getattr(result, name)) for name in _KEPT} | {
             "format": FORMAT,
             "state": _STATE,
-            "model": self.digest,
+            **self.names,
             "options": options,
             "max_entries": result._run.problem.max_entries,
             "exact": result.exact,
@@ -159,8 +129,22 @@ def _interval(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def load(path: PathLike, model: Model, method_named: Callable[..., Method]) -> Run:
-    """The run that a checkpoint holds. Its portfolio has only the warm starts."""
+@dataclass(frozen=True)
+class Stored:
+    """What a checkpoint holds, and how far it can be believed.
+
+    Attributes:
+        run: Its portfolio has only the warm starts.
+        is_of_model: Whether the checkpoint proves that it is of the model that was given.
+        is_sound: Whether the release that wrote it gave only true bounds.
+    """
+
+    run: Run
+    is_of_model: bool
+    is_sound: bool
+
+
+def load(path: PathLike, model: Model, method_named: Callable[..., Method]) -> Stored:
     name = os.fspath(path)
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
@@ -172,12 +156,15 @@ def load(path: PathLike, model: Model, method_named: Callable[..., Method]) -> R
             raise InputError(
                 f"this checkpoint has format {header['format']}; upgrade lifted_jax to read it", name
             )
-        if header["model"] != digest(model):
+        is_first = header["format"] == 1
+        if header["model"] != (first_digest if is_first else digest)(model):
             raise InputError(
                 "this checkpoint belongs to another model, evidence or query; give the same, or start afresh",
                 name,
             )
-        return _run(header, arrays, model, method_named(header["method"], **header["options"]))
+        run = _run(header, arrays, model, method_named(header["method"], **header["options"]))
+        is_of_model = not shares_first_digest(model) if is_first else header["reading"] == reading(model)
+        return Stored(run, is_of_model, header["state"] != _UNSOUND_STATE)
     except InputError:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
@@ -211,13 +198,13 @@ def _run(header: dict[str, Any], arrays: dict[str, np.ndarray], model: Model, me
         lower_allowance=precision(interval["lower"]) / 2,
         upper_allowance=precision(interval["upper"]) / 2,
     )
-    # The first checkpoints of this format do not name the estimate's source. A midpoint is worked out afresh.
+    # The first checkpoints do not name the estimate's source. A midpoint is worked out afresh.
     source = header.get("estimate_from", header["method"])
     if header["estimate"] is not None and source != "midpoint":
         bounds = dataclasses.replace(bounds, estimate=Estimate(float(header["estimate"]), source, math.inf))
     if source := header["answers_from"]:
         trust = Trust.GUESS if source == FIRST_INTERVAL else Trust.UPPER_BOUND
-        # The first checkpoints of this format do not say whether they are exact.
+        # The first checkpoints do not say whether they are exact.
         if header.get("exact", bounds.width <= 1e-9):
             trust = Trust.EXACT
         layout = Layout(_Listed(arrays["keys"]), starts(arrays["sizes"]))

@@ -1,20 +1,17 @@
-"""Records what a release writes and offers, for `tests/test_release.py` to hold later versions to.
+"""Records the files that a release writes, which `tests/test_release.py` opens with later versions.
 
 Run it with the release importable, from outside any checkout:
 
     PYTHONPATH=RELEASE python CHECKOUT/tests/data/pin_release.py CHECKOUT/tests/data/release-COMMIT
 """
 
-import copy
-import inspect
 import itertools
 import json
-import pickle
 import subprocess
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import numpy as np
 
@@ -48,22 +45,28 @@ list:
   - {model.example: complete, model.options.people: 4, method: {name: wmb, ibound: 2}, gap: 5, seed: 1}
   - {model.files: ../broken.mln}
 """
-# The model, the method with its options, the task, and the phases before the checkpoint.
+# The model, the method with its options, the task, and the most phases before the checkpoint.
 RUNS = {
-    "auto": ("club", "Auto", {}, "sum", 1),
+    "auto": ("club", "Auto", {}, "sum", 9),
     "auto-bounds": ("glass", "Auto", {}, "sum", 5),
-    "exact": ("club", "Exact", {}, "mmap", 1),
-    "exact-graph": ("counted", "Exact", {}, "mmap", 1),
+    "exact": ("club", "Exact", {}, "mmap", 9),
+    "exact-graph": ("counted", "Exact", {}, "mmap", 9),
     "gdd": ("crowd", "GDD", {"split": "size"}, "sum", 3),
     "wmb": ("crowd", "WMB", {"ibound": 2}, "sum", 4),
-    "wmb-map": ("glass", "WMB", {"ibound": 1, "schedule": "thesis"}, "map", 1),
-    "hierarchy": ("counted", "Hierarchy", {}, "map", 1),
+    "wmb-map": ("glass", "WMB", {"ibound": 1, "schedule": "thesis"}, "map", 2),
+    "hierarchy": ("counted", "Hierarchy", {}, "map", 2),
     "spectral": ("glass", "Spectral", {}, "sum", 3),
     "mean-field": ("crowd", "MeanField", {}, "sum", 2),
     "bp": ("glass", "BeliefPropagation", {}, "sum", 1),
 }
 CAPS = {"auto-bounds": 300}  # too few entries to be exact
-PROTOCOLS = ("__getitem__", "__iter__", "__len__", "__contains__", "_repr_html_")
+# Graphs whose checkpoints must not be believed. 7acc193 rounds the first one's table away, and calls that exact.
+# The other two have one digest in format 1.
+DOUBTFUL = {
+    "cancelling": [([[0, 1]], [[0, 1], [1, 0]]), ([[0]], [1e17, 1e17]), ([[1]], [-1e17, -1e17])],
+    "pair": [([[0, 1]], [[3, 0], [0, 3]])],
+    "singles": [([[0], [1]], [[3, 0], [0, 3]])],
+}
 
 
 def describe_models():
@@ -105,93 +108,8 @@ def build_model(folder, described):
     return lj.FactorGraph(described["sizes"], factors, evidence=evidence, query=described.get("query"))
 
 
-def parameters(function):
-    """Each parameter's name, kind and default, in order."""
-    return [
-        [p.name, p.kind.name, None if p.default is p.empty else repr(p.default)]
-        for p in inspect.signature(function).parameters.values()
-    ]
-
-
-def specimens(models):
-    """An object of each kind that a user can hold."""
-    club, counted = models["club"], models["counted"]
-    summed, best = lj.infer(club), lj.infer(club, task="map")
-    structure = lj.structure(club, lj.Exact())
-    methods = "Auto", "BeliefPropagation", "Exact", "GDD", "Hierarchy", "MeanField", "Spectral", "WMB"
-    return {name: getattr(lj, name)() for name in methods} | {
-        "MLN": club,
-        "FactorGraph": counted,
-        "Factors": counted.factors[0],
-        "Cardinality": counted.factors[2],
-        "Result": summed,
-        "Result.marginals": summed.marginals,
-        "Result.assignment": best.assignment,
-        "Result.trace[-1]": summed.trace[-1],
-        "Structure": structure,
-    }
-
-
-def members(thing):
-    """Public attributes, each with its parameters if it is one of this package's methods."""
-    found = dict.fromkeys(thing) if isinstance(thing, dict) else {}
-    for name in dir(thing):
-        if name.startswith("_") or (isinstance(thing, dict) and hasattr(dict, name)):
-            continue
-        member = inspect.getattr_static(thing, name)
-        own = inspect.isroutine(member) and member.__module__.startswith("lifted_jax")
-        found[name] = parameters(getattr(thing, name)) if own else None
-    return found | {name: None for name in PROTOCOLS if hasattr(type(thing), name)}
-
-
-def abilities(thing):
-    def works(action):
-        try:
-            action(thing)
-        except (TypeError, AttributeError, RecursionError, pickle.PicklingError):
-            return False
-        return True
-
-    actions = {"hash": hash, "copy": copy.deepcopy, "pickle": lambda x: pickle.loads(pickle.dumps(x))}
-    return [name for name, action in actions.items() if works(action)] + ["mapping"] * isinstance(
-        thing, Mapping
-    )
-
-
-def leaves(model):
-    return [np.where(np.isinf(leaf), None, leaf).tolist() for leaf in jax.tree.leaves(model)]
-
-
-def commands():
-    from lifted_jax._cli.main import command  # --help leaves some flags out
-
-    return {
-        name: {
-            flag: {"value": not option.is_flag, "choices": list(getattr(option.type, "choices", []))}
-            for option in sub.params
-            if option.param_type_name == "option"
-            for flag in option.opts + option.secondary_opts
-        }
-        for name, sub in command.commands.items()
-    }
-
-
-def names(module):
-    """Public names, with the parameters of each that a user calls."""
-    found = {name: getattr(module, name) for name in module.__all__}
-    called = {name for name in found if callable(found[name])} - {"Result", "Structure"}
-    return {name: parameters(thing) if name in called else None for name, thing in found.items()}
-
-
-def surface(models):
-    things = specimens(models)
-    return {
-        "names": {"": names(lj), "examples": names(lj.examples), "plot": names(lj.plot)},
-        "members": {name: members(thing) for name, thing in things.items()},
-        "abilities": {name: abilities(thing) for name, thing in things.items()},
-        "leaves": {name: leaves(model) for name, model in models.items()},
-        "commands": commands(),
-    }
+def doubtful(name):
+    return lj.FactorGraph([2, 2], [lj.Factors(scopes, tables) for scopes, tables in DOUBTFUL[name]])
 
 
 def save(path, data, depth=2):
@@ -218,6 +136,18 @@ def pin_runs(folder, models):
     save(folder / "runs.json", listed, 1)
 
 
+def pin_doubtful(folder):
+    for name in ("cancelling", "pair"):
+        lj.infer(doubtful(name), checkpoint=folder / f"{name}.npz")
+
+
+def pin_layers(folder, models):
+    """Each leaf is its model's, plus one."""
+    for name in ("club", "glass"):
+        layer = jax.tree.map(lambda leaf: leaf + 1, lj.Layer(models[name]))
+        eqx.tree_serialise_leaves(folder / f"{name}.eqx", layer)
+
+
 def pin_commands(folder):
     def run(*arguments):
         subprocess.run([sys.executable, "-P", "-m", "lifted_jax", *arguments], cwd=folder, check=True)
@@ -238,8 +168,9 @@ def main(folder):
         (folder / name).write_text(text)
     save(folder / "models.json", described := describe_models())
     models = {name: build_model(folder, one) for name, one in described.items()}
-    save(folder / "surface.json", surface(models), 3)
     pin_runs(folder, models)
+    pin_doubtful(folder)
+    pin_layers(folder, models)
     pin_commands(folder)
 
 
