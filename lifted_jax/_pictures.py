@@ -34,9 +34,20 @@ def axes_for(ax: Any, rows: int = 0) -> Any:
     return ax or require("matplotlib.pyplot", "plot").subplots(figsize=size, layout="constrained")[1]
 
 
+def as_label(text: str) -> str | None:
+    """A user's name for a curve. A legend would leave out one that begins with an underscore."""
+    return f" {text}" if text.startswith("_") else text or None
+
+
+def label_axes(ax: Any, x: Any, y: Any) -> None:
+    """The labels stay as they are spelled, where Matplotlib would take `$...$` for mathematics."""
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
+
+
 def finish(ax: Any, x: str, y: str) -> None:
     """Labels the axes, and takes logs of those whose values span decades."""
-    ax.set(xlabel=x, ylabel=y)
+    label_axes(ax, x, y)
     if ax.get_xscale() == "linear" and 0 < 100 * ax.dataLim.x0 <= ax.dataLim.x1:
         ax.set_xscale("log")
     if ax.get_yscale() == "linear" and 0 < 100 * ax.dataLim.y0 <= ax.dataLim.y1:

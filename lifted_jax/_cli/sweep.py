@@ -5,7 +5,7 @@ import click
 from lifted_jax._cli.report import note
 from lifted_jax._errors import InputError
 
-_OUT_HELP = "The jobs that are finished there are not run again."
+_OUT_HELP = "The jobs that are finished there are not run again, unless their files or the code have changed."
 
 
 @click.command()
@@ -30,7 +30,7 @@ def sweep(config: str, overrides: tuple, out: str, workers: int | None, schedule
 
     def keep(name: str, record: dict) -> None:
         folder.add(name, record)
-        outcome = f"{record['status']} {record.get('error', '')}".strip()
+        outcome = f"{folder.records[name]['status']} {folder.records[name].get('error', '')}".strip()
         click.echo(f"[{len(folder.records)}/{total}] {name} {outcome}")
         for warning in record.get("warnings", ()):
             if warning not in said:
@@ -45,7 +45,7 @@ def sweep(config: str, overrides: tuple, out: str, workers: int | None, schedule
             run_here(jobs, workers, keep)
     except KeyboardInterrupt:
         interrupted = True
-    folder.write_table()
+    folder.write_tables()
     try:
         folder.write_plot()
     except InputError as error:
@@ -53,6 +53,9 @@ def sweep(config: str, overrides: tuple, out: str, workers: int | None, schedule
     left = len(folder.missing)
     table = folder.path / "results.csv"
     click.echo(f"{total - left} of {total} jobs are done, {total - len(jobs)} of them earlier; see {table}")
+    if folder.earlier:
+        earlier = folder.path / "earlier.csv"
+        click.echo(f"Jobs that ran with other settings, files or code are kept; see {earlier}")
     if left:
         note(f"{left} {'did not finish' if interrupted else 'failed'}; the same command runs them again")
     click.get_current_context().exit(130 if interrupted else int(left == total))

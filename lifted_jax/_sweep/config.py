@@ -2,26 +2,23 @@
 
 import contextlib
 import difflib
-import hashlib
 import inspect
 import itertools
-import json
 import math
 import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from lifted_jax import _limits, examples
-from lifted_jax._errors import InputError, LimitError, check_number
+from lifted_jax._errors import InputError, LimitError, check_number, naming_keys
 from lifted_jax._formats.mln.dialects import DIALECTS
 from lifted_jax._formats.mln.query import items
 from lifted_jax._formats.source import Source
-from lifted_jax._formats.uai import is_log
 from lifted_jax._methods.catalogue import METHODS, check_method, make_method
 from lifted_jax._models.theory import SEMANTICS
 from lifted_jax._solve.solver import Method
+from lifted_jax._sweep.identity import Identities
 from lifted_jax._sweep.syntax import PREDICATES, Repeated, Settings, flat, number, parse
 
 _DEFAULTS: Settings = {"method.name": "auto", "task": "sum", "time_limit": 60.0, "gap": 1e-6, "seed": 0}
@@ -49,7 +46,7 @@ MEASURES = ("upper", "lower", "width", "estimate", "seconds", "cost")
 
 @dataclass(frozen=True)
 class Sweep:
-    jobs: dict[str, Settings]  # by a name that depends only on the settings and on the files' contents
+    jobs: dict[str, Settings]  # by their IDs
     varied: list[str]
     plot: Settings
 
@@ -122,10 +119,6 @@ def _checked(given: Settings, folder: str) -> Settings:
     return dict(sorted(job.items()))
 
 
-def _content(path: str) -> str:
-    return hashlib.sha256(Source.load(path).text.encode()).hexdigest()
-
-
 def _override(text: str) -> Settings:
     key, equals, value = text.partition("=")
     if not equals:
@@ -142,7 +135,8 @@ def read_sweep(path: str, overrides: Iterable[str]) -> Sweep:
         for key, value in flat(map(_override, overrides)).items()
     }
     try:
-        return _expand(flat([tree]), changes, os.path.dirname(path))
+        with naming_keys():
+            return _expand(flat([tree]), changes, os.path.dirname(path))
     except InputError as error:
         line = error.line if isinstance(error, Repeated) and "list" not in changes else None
         raise InputError(str(error), source.place(line) if line else path) from None
@@ -170,14 +164,11 @@ def _expand(settings: Settings, changes: Settings, folder: str) -> Sweep:
     if count > _limits.JOBS:
         raise LimitError(f"the sweep has {count:,} jobs, and the limit is {_limits.JOBS:,}")
     forced = {key: base[key] for key in changes if key in base}
-    content = cache(_content)
+    identities = Identities()
     jobs = {}
     for case, *values in itertools.product(cases, *grid.values()):
         job = _checked(base | flat([case]) | dict(zip(grid, values, strict=True)) | forced, folder)
-        identity = job | {key: [(content(p), is_log(p)) for p in job[key]] for key in _PATHS if key in job}
-        if "model.query" in job:
-            identity["model.query"] = [content(q[1:]) if q[0] == "@" else q for q in job["model.query"]]
-        jobs[hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]] = job
+        jobs[identities.of(job)] = job
     keys = sorted({key for job in jobs.values() for key in job})
     plot = {"plot.x": "seconds", "plot.y": "upper", "plot.panels": [], "plot.title": ""} | plot
     plot["plot.panels"] = _typed("plot.panels", plot["plot.panels"], list)

@@ -9,14 +9,16 @@ import warnings
 from importlib.metadata import version
 from platform import python_version
 
-from lifted_jax._errors import InputError, InputWarning, LimitError
+from lifted_jax._errors import InputError, InputWarning, LimitError, naming_keys
 from lifted_jax._formats.read import read
 from lifted_jax._queries.inference import results
 from lifted_jax._queries.posteriors import with_posteriors
 from lifted_jax._runtime.cache import use_cache
 from lifted_jax._runtime.clock import IMPORTED, Clock
+from lifted_jax._runtime.code import code_digest
 from lifted_jax._solve.controller import last
 from lifted_jax._sweep.config import method_of, under
+from lifted_jax._sweep.identity import Identities
 from lifted_jax._sweep.syntax import Settings
 
 _LISTED = 100_000  # a record has no marginals or assignment for a larger query
@@ -26,6 +28,8 @@ def run(job: Settings) -> Settings:
     clock = Clock(job["time_limit"], IMPORTED)
     source = under(job, "model.")
     with clock.timing("read"):
+        # A file or the code may have changed since the sweep began.
+        identity = Identities().of(job)
         if "example" in source:
             from lifted_jax import examples
 
@@ -41,7 +45,7 @@ def run(job: Settings) -> Settings:
     except LimitError:
         listed = False
     result = result if listed else dataclasses.replace(result, marginals=None, assignment=None)
-    return {"status": "done", "device": result.device, "result": result.to_dict()}
+    return {"status": "done", "id": identity, "device": result.device, "result": result.to_dict()}
 
 
 def _end_with_parent() -> None:
@@ -54,7 +58,10 @@ def main() -> None:
     job = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_parent, daemon=True).start()
     use_cache()
-    with warnings.catch_warnings(record=True, action="default", category=InputWarning) as caught:
+    with (
+        naming_keys(),
+        warnings.catch_warnings(record=True, action="default", category=InputWarning) as caught,
+    ):
         try:
             record: Settings = run(job)
         except InputError as error:
@@ -62,6 +69,7 @@ def main() -> None:
     record["warnings"] = [str(one.message) for one in caught or () if one.category is InputWarning]
     record["versions"] = {name: version(name) for name in ("lifted-jax", "jax", "jaxlib", "optax", "numpy")}
     record["versions"]["python"] = python_version()
+    record["versions"]["code"] = code_digest()[:16]
     with open(sys.argv[1], "w", encoding="utf-8") as file:
         json.dump(record, file)
 

@@ -12,7 +12,7 @@ from lifted_jax._arrays import classes
 from lifted_jax._errors import InputError
 from lifted_jax._models.queried import instances
 from lifted_jax._models.theory import UNKNOWN
-from lifted_jax._pictures import axes_for, finish
+from lifted_jax._pictures import as_label, axes_for, finish
 from lifted_jax._solve.first_interval import FIRST_INTERVAL
 from lifted_jax._solve.result import Result
 from lifted_jax.plot._marginals import marginals
@@ -40,7 +40,7 @@ def interval(results: Any, *, x: str = "seconds", y: str = "bounds", ax: Any = N
     for label, (along, upper, lower, events) in runs.items():
         top = upper - (lower if y == "width" else zero)
         marker = "." if len(top) == 1 else ""
-        (line,) = ax.plot(along, top, drawstyle="steps-post", marker=marker, label=str(label) or None)
+        (line,) = ax.plot(along, top, drawstyle="steps-post", marker=marker, label=as_label(str(label)))
         colour = line.get_color()
         if y == "bounds":
             # A first lower bound can be so poor that it would squeeze the rest out of sight.

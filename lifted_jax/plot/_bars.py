@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lifted_jax._errors import InputError
+from lifted_jax._errors import InputError, shown
 from lifted_jax._formats.mln.query import parse_atom
 from lifted_jax._models.queried import instances
 from lifted_jax._solve.marginals import Marginals, MissingKey
@@ -74,7 +74,7 @@ def _interval(event: Any, pair: Any) -> tuple[float, float]:
         low = high = np.nan
     if not low <= high:
         raise InputError(
-            f"the interval of {event!r} must be (low, high) or an answer of probability(), not {pair!r}"
+            f"the interval of {shown(event)} must be (low, high) or an answer of probability(), not {shown(pair)}"
         )
     return low, high
 
@@ -84,11 +84,13 @@ def _bar_of(marginals: Marginals, event: Any) -> tuple[Hashable, Bar]:
     graph = marginals._index.graph
     if graph is None:
         if np.ndim(marginals[event]):
-            raise InputError(f"an interval is for one atom, and {event!r} is many")
+            raise InputError(f"an interval is for one atom, and {shown(event)} is many")
         return atom_bars(marginals, event, [event]).popitem()
     key, state = event if isinstance(event, tuple) and len(event) == 2 else (event, None)
     bars, variable = state_bars(marginals, key), marginals._index.variable(key)
     if state is None and len(bars) != 2:
-        raise InputError(f"{key!r} has {len(bars)} states, so give its interval under ({key!r}, state)")
+        raise InputError(
+            f"{shown(key)} has {len(bars)} states, so give its interval under ({shown(key)}, state)"
+        )
     chosen = variable, 1 if state is None else graph._state(variable, state)
     return chosen, bars[chosen]

@@ -7,7 +7,7 @@ import numpy as np
 
 from lifted_jax._arrays import runs
 from lifted_jax._errors import InputError
-from lifted_jax._pictures import ROWS, axes_for
+from lifted_jax._pictures import ROWS, axes_for, label_axes
 from lifted_jax._solve.marginals import Marginals
 from lifted_jax._solve.result import Result
 from lifted_jax.plot._bars import Bar, Bars, atom_bars, interval_bars, state_bars
@@ -87,7 +87,7 @@ def _draw_atoms(ax: Any, found: Marginals, predicate: str | None) -> None:
     observed = np.zeros(table.shape, bool) if predicate is None else found._index[predicate] < 0
     if table.ndim == 2:
         _draw_image(ax, table.to_numpy(), observed, table.columns, table.index)
-        ax.set(xlabel=table.columns.name, ylabel=table.index.name)
+        label_axes(ax, table.columns.name, table.index.name)
         return
     values, observed = table.to_numpy(), observed.ravel()
     parts, style = [values[~observed], values[observed]], {"color": ["C0", _OBSERVED], "stacked": True}

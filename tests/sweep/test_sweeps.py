@@ -14,6 +14,8 @@ import pytest
 
 from lifted_jax._errors import InputError
 from lifted_jax._sweep.config import read_sweep
+from lifted_jax._sweep.folder import Folder
+from lifted_jax._sweep.launch import run_here
 
 ROOT = Path(__file__).parents[2]
 MODEL = "t = {A, B}\nP(t)\n1 P(x)"
@@ -44,7 +46,7 @@ def test_overrides_outrank_the_list_and_the_grid():
     [
         ("time_limt=3", "did you mean time_limit"),
         ("grid.method.splits=[size]", "unknown key"),
-        ("method.ibound=2", "does not apply"),
+        ("method.ibound=2", "method.ibound does not apply"),
         ("model.files=gone", "cannot be read"),
         ("seed=[1,2]", "under `grid`"),
         ("model.example=complete", "either"),
@@ -177,10 +179,74 @@ def test_a_job_on_a_bif_file_passes_its_warning_on(cli, write):
     assert warning in done.stderr and record["result"]["upper"] == pytest.approx(np.log(2))
 
 
-def test_a_format_1_folder_is_not_run_again(cli, tmp_path):
-    shutil.copytree(ROOT / "tests/data/sweep-1", tmp_path / "out")
-    done = cli("sweep", tmp_path / "out/config.yaml", "--out", tmp_path / "out")
-    assert "1 of them earlier" in done.stdout and rows(tmp_path / "out")[0]["exact"] == "True"
+def test_a_format_1_folder_keeps_its_job(cli, tmp_path):
+    folder = shutil.copytree(ROOT / "tests/data/sweep-1", tmp_path / "out")
+    (folder / "jobs/notes.json").write_text('{"format": 1, "status": "done", "config": 3}')
+    done = cli("sweep", folder / "config.yaml", "--out", folder)
+    (old,), (new,) = csv.DictReader((folder / "earlier.csv").read_text().splitlines()), rows(folder)
+    assert "0 of them earlier" in done.stdout and old["job"] == "e0d8d9a75e7c52dc"
+    assert float(old["upper"]) == pytest.approx(float(new["upper"]))
+
+
+FILES = {
+    "m": 't = {A, B}\nP(t)\nQ(t)\n#include "r"',
+    "r": '#include <deep>\n#include "i.db"',
+    "deep": "1 P(x)",
+    "i.db": "Q(A)",
+    "e": "Q(B)",
+    "q": "P",
+    "c.yaml": "model: {files: m, evidence: e, query: '@q'}",
+}
+
+
+@pytest.mark.parametrize("name", ["m", "r", "deep", "i.db", "e", "q"])
+def test_an_edit_to_any_file_that_is_read_makes_a_new_job(write, name):
+    for path, text in FILES.items():
+        write(path, text)
+    before = read_sweep("c.yaml", []).jobs.keys()
+    write(name, FILES[name] + ("\n2 P(A)" if name in ("m", "r", "deep") else "\nP(A)"))
+    assert read_sweep("c.yaml", []).jobs.keys() != before
+    write(name, FILES[name])
+    assert read_sweep("c.yaml", []).jobs.keys() == before
+
+
+def test_an_edit_to_our_code_makes_a_new_job(write):
+    def job_id():
+        program = "from lifted_jax._sweep.config import read_sweep; print(*read_sweep('c.yaml', []).jobs)"
+        return subprocess.check_output([sys.executable, "-B", "-c", program], text=True).split()
+
+    write("m", MODEL), write("c.yaml", "model.files: m")
+    shutil.copytree(ROOT / "lifted_jax", "lifted_jax")
+    assert job_id() == list(read_sweep("c.yaml", []).jobs)
+    with open("lifted_jax/_numerics.py", "a") as file:
+        file.write("ROUNDING *= 2\n")
+    assert job_id() != list(read_sweep("c.yaml", []).jobs)
+
+
+def test_a_file_that_is_edited_during_a_sweep_is_not_taken_for_the_old_one(cli, write):
+    write("m", MODEL)
+    folder = Folder("out", read_sweep(write("c.yaml", "model.files: m"), []))
+    write("m", MODEL.replace("1 P", "5 P"))
+    run_here(folder.missing, 1, folder.add)
+    assert folder.missing and "1 of them earlier" in cli("sweep", "c.yaml", "--out", "out").stdout
+    assert float(rows()[0]["upper"]) == pytest.approx(2 * np.logaddexp(0, 5))
+    write("m", MODEL)
+    assert Folder("out", read_sweep("c.yaml", [])).missing
+
+
+@pytest.mark.parametrize("plot", ["{x: model.files}", "{panels: model.files}", "{title: '$^$'}"])
+def test_the_names_of_files_stay_text_in_the_plot(write, plot):
+    names = [
+        write(name, MODEL + "\n" * i + f"{i} P(A)" * bool(i)) for i, name in enumerate(["$_$", "_a$\\b$"])
+    ]
+    folder = Folder(
+        "out", read_sweep(write("c.yaml", f"grid.model.files: {json.dumps(names)}\nplot: {plot}"), [])
+    )
+    (stored,) = (ROOT / "tests/data/sweep-1/jobs").iterdir()
+    for name in folder.missing:
+        folder.add(name, {"status": "done", "result": json.loads(stored.read_text())["result"]})
+    folder.write_plot()
+    assert Path("out/plot.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.filterwarnings("ignore")
