@@ -24,9 +24,7 @@ _OPTIONS = (
     click.option(
         "--semantics",
         type=click.Choice(SEMANTICS),
-        default="formula",
-        show_default=True,
-        help="Whether a formula is one feature, or shares its weight among its clauses.",
+        help="Whether a formula is one feature, or shares its weight among its clauses.  [default: formula]",
     ),
     click.option("--dialect", type=click.Choice(DIALECTS), help="Read the files as this tool does."),
     click.option("--time-limit", type=float, default=60.0, show_default=True, help=_TIME_HELP),

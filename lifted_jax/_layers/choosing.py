@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+from lifted_jax import _limits
 from lifted_jax._errors import LimitError
 from lifted_jax._layers.elimination import Elimination
 from lifted_jax._layers.engine import Engine
@@ -74,15 +75,22 @@ def _engines(
         yield lambda: Ground(parts, source(), Propagation(source().network, sweeps))
 
 
+def _check_size(count: float, what: str, limit: int) -> None:
+    if count > limit:
+        raise LimitError(f"{what}, and a layer's limit is {limit:,}; use smaller domains")
+
+
 def engine_for(model: Model, method: Any, inputs: tuple[str, ...], steps: int | None) -> Engine:
     if isinstance(model, MLN):
         model = _without_soft_evidence(model, inputs)
         parts = Predicates(Atoms(model._theory))
-        for predicate in inputs:
-            parts.family(predicate)
+        count = sum(math.prod(parts.family(predicate).shape) for predicate in set(inputs))
+        _check_size(count, f"the inputs ({', '.join(inputs)}) have {count:,} atoms", _limits.LISTED_ATOMS)
         source = partial(NetworkSource, model, parts)
         structured = cache(partial(StructuredNetwork, model, parts, inputs, method, steps))
     else:
+        count = model.domain_sizes.sum(dtype=float)
+        _check_size(count, f"the variables have {count:,.0f} states in all", _limits.TABLE_ENTRIES)
         parts = Variables(model)
         source = partial(GraphSource, model, parts)
         structured = cache(partial(StructuredGraph, model, parts, method, steps))

@@ -4,7 +4,7 @@ import dataclasses
 import pkgutil
 from typing import Any
 
-from lifted_jax._errors import InputError, argument
+from lifted_jax._errors import InputError, argument, shown
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import TASKS, Workspace
 from lifted_jax._solve.solver import Method, Solver
@@ -37,10 +37,10 @@ def check_method(method: Any, task: str) -> Method:
     method = make_method(method) if isinstance(method, str) else getattr(method, "_plain", method)
     if not isinstance(method, Method):
         raise InputError(
-            f'the method must be a name such as "bp", or an object such as lifted_jax.GDD(), not {method!r}'
+            f'the method must be a name such as "bp", or an object such as lifted_jax.GDD(), not {shown(method)}'
         )
     if task not in TASKS:
-        raise InputError(f"unknown task {task!r}; choose one of {', '.join(TASKS)}")
+        raise InputError(f"unknown task {shown(task)}; choose one of {', '.join(TASKS)}")
     if task not in method.tasks:
         raise InputError(
             f"the method {method.name} cannot do the task {task}; it does {', '.join(method.tasks)}"
@@ -51,7 +51,7 @@ def check_method(method: Any, task: str) -> Method:
 def make_method(name: str, **options: Any) -> Method:
     """Options that are None are left at their defaults. `auto` has none, so with any it means `wmb`."""
     if name not in METHODS:
-        raise InputError(f"unknown method {name!r}; choose one of {', '.join(METHODS)}")
+        raise InputError(f"unknown method {shown(name)}; choose one of {', '.join(METHODS)}")
     given = {key: value for key, value in options.items() if value is not None}
     chosen = "wmb" if name == "auto" and given else name
     for key in given.keys() - _options(chosen):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lifted_jax._errors import InputError
+from lifted_jax._errors import InputError, shown
 
 RULES = ("objective", "size", "random", "full")
 SCHEDULES = ("gain", "thesis")
@@ -11,7 +11,7 @@ OBJECTIVES = ("auto", "bound", "bethe", "pseudo")  # of learning
 
 def check_rule(split: str) -> None:
     if split not in RULES:
-        raise InputError(f"unknown split rule {split!r}; choose one of {', '.join(RULES)}")
+        raise InputError(f"unknown split rule {shown(split)}; choose one of {', '.join(RULES)}")
 
 
 def check_optimizer(optimizer: Any) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._arrays import grid
-from lifted_jax._errors import Contradiction, InputError, LimitError
+from lifted_jax._errors import Contradiction, InputError, LimitError, shown
 from lifted_jax._formats.mln.query import parse_formula
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms
@@ -62,7 +62,7 @@ def _of_states(model: FactorGraph, event: Any, what: str) -> Tree:
     if not isinstance(event, Mapping | str) and isinstance(event, Iterable) and len(pair := list(event)) == 2:
         event = {pair[0]: pair[1]}
     if not isinstance(event, Mapping):
-        raise InputError(f"{what} must map variables to states, as in {{0: 1}}, and not be {event!r}")
+        raise InputError(f"{what} must map variables to states, as in {{0: 1}}, and not be {shown(event)}")
     parts = []
     for key, states in event.items():
         variable = model._variable(key)

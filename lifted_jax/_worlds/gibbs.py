@@ -122,7 +122,7 @@ def _warn_if_stuck(graph: Graph, moved: Bools, marginals: Floats, count: int) ->
     doubt = 1 - np.maximum.reduceat(marginals, graph.first_state[:-1])
     if stuck := int((~moved & (doubt * count > _SURELY_MOVED)).sum()):
         cause = f"hard constraints kept Gibbs sampling from changing {stuck:,} variables"
-        warn(f"{cause}; with more time, {argument('method', 'search')} may move them", "the samples")
+        warn(f"{cause}; a beam may move them, if you raise {argument('time_limit')}", "the samples")
 
 
 def _thinned(work: Workspace, count: int, marginals: Floats, clock: Clock) -> Ints:

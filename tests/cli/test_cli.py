@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -99,3 +100,19 @@ def test_until_marginals(cli, write):
 def test_the_installed_command(write):
     command = [Path(sys.executable).with_name("lifted-jax"), "infer", write("m", MODEL)]
     assert "(exact)" in subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("infer", "m"),
+        ("learn", "m", "-t", "e", "-q", "Ő", "-o", "ő", "--objective", "pseudo"),
+        ("sweep", "c", "--out", "ő"),
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_a_terminal_that_lacks_a_letter_gets_its_escape(write, arguments):
+    write("m", "t = {A, B}\nŐ(t)\n1 Ő(x)"), write("e", "Ő(A)"), write("c", "model.files: m")
+    command, narrow = [sys.executable, "-m", "lifted_jax", *arguments], {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run(command, env=os.environ | narrow, capture_output=True)
+    assert done.returncode == 0 and b"\\u015" in done.stdout

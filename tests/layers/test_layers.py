@@ -166,3 +166,11 @@ ZEROS = np.zeros((2, 10))
 def test_a_mistake_gets_a_message(sums, call, message):
     with pytest.raises(lj.InputError, match=message):
         call(sums)
+
+
+def test_inputs_too_large_to_hold_are_refused():
+    model = lj.MLN.parse("p = {1, ..., 100000}\nS(p)\nK(p, p)\n0.1 K(x, y) ^ S(x)")
+    with pytest.raises(lj.InputError, match=r"\(K\) have 10,000,000,000 atoms.*limit is 20,000,000"):
+        lj.Layer(model, inputs="K")
+    with pytest.raises(lj.InputError, match="10,000,000,000 states"):
+        lj.Layer(lj.FactorGraph([10**10], []))

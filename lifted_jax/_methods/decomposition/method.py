@@ -5,7 +5,7 @@ import numbers
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from lifted_jax._errors import InputError, check_number
+from lifted_jax._errors import InputError, check_number, shown
 from lifted_jax._methods.decomposition.coarse_to_fine import CoarseToFine
 from lifted_jax._methods.decomposition.split_or_join import SplitOrJoin
 from lifted_jax._methods.decomposition.splitters import VariableSplitter
@@ -70,7 +70,7 @@ class WMB(Method):
         if self.ibound is not None:
             check_number("the i-bound", self.ibound, 1, numbers.Integral)
         if self.schedule not in SCHEDULES:
-            raise InputError(f"unknown schedule {self.schedule!r}; choose one of {', '.join(SCHEDULES)}")
+            raise InputError(f"unknown schedule {shown(self.schedule)}; choose one of {', '.join(SCHEDULES)}")
 
     def upper(self) -> SplitOrJoin:
         thesis = self.schedule == "thesis"

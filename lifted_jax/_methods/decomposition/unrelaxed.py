@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from lifted_jax._buckets.joining import join_regions
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import LimitError, argument
 from lifted_jax._lift.colouring import forest_colouring
 from lifted_jax._lift.lifting import lift
 from lifted_jax._methods.decomposition.coarse_to_fine import CoarseToFine
@@ -30,7 +30,7 @@ class EliminationCircuit(CoarseToFine):
         limit = work.problem.max_entries or _CIRCUIT_ENTRIES
         if order.entries > limit:
             needs = f"an exact structure needs {order.entries:,.0f} entries"
-            raise LimitError(f"{needs}, and the limit is {limit:,}; use WMB()")
+            raise LimitError(f"{needs}, and the limit is {limit:,}; use {argument('method', 'wmb')}")
         graph = work.narrow(clock)
         lifted, member = lift(graph, order.rank[work.folded(clock)[1]], copied=True)
         joined = join_regions(lifted, work.potentials(graph), int(order.width) + 1, math.inf, clock)
