@@ -49,13 +49,6 @@ def _negated(sentence: Sentence) -> Sentence:
     return Sentence(f"!{sentence.operand}", sentence.free, sentence.line, tight=True)
 
 
-def _decided(body: Sentence, if_true: bool, if_false: bool) -> Sentence:
-    """A formula on the body's variables that has these values."""
-    if if_true != if_false:
-        return body if if_true else _negated(body)
-    return _joined("v" if if_true else "^", [body, _negated(body)])
-
-
 class Sentences:
     """Reads formulas over the one domain, and declares their predicates."""
 
@@ -122,6 +115,17 @@ class Sentences:
             return body
         return Sentence(f"{quantifier} {name} {body.operand}", body.free - {name}, body.line)
 
+    def decided(self, body: Sentence, if_true: bool, if_false: bool) -> Sentence:
+        """A formula on the body's variables that has these values. It never repeats the body, which may nest."""
+        if if_true != if_false:
+            return body if if_true else _negated(body)
+        name, types = max(self.translation.predicates.items(), key=lambda item: len(item[1]))
+        terms = sorted(body.free) or [f'"{next(iter(self.constants))}"']
+        atoms = [
+            Sentence(atom(name, [term] * len(types)), body.free, body.line, tight=True) for term in terms
+        ]
+        return _joined("v" if if_true else "^", [*atoms, _negated(atoms[0])])
+
     def counted(self) -> Sentence:
         tokens, size = self.tokens, len(self.constants)
         braced = tokens.accept("{")
@@ -133,7 +137,10 @@ class Sentences:
             tokens.expect("}")
         name, body = self.scope()
         if name not in body.free:
-            return _decided(body, *(any(holds(n, comparator, count) for count in counts) for n in (size, 0)))
+            return self.decided(
+                body,
+                *(n in counts if comparator == "=" else holds(n, comparator, counts[0]) for n in (size, 0)),
+            )
         copies = len(counts) * body.text.count("(")
         cause = "counting by remainders repeats the formula for each count, which makes over {} atoms here"
         self.check(copies if counts[1:] else 0, _limits.ATOMS_PER_FORMULA, cause)
@@ -162,7 +169,9 @@ class Sentences:
         exclusions = [_negated(_joined("^", list(pair))) for pair in itertools.combinations(atoms, 2)]
         # WFOMC leaves a single predicate free.
         body = (
-            _joined("^", [_joined("v", atoms), *exclusions]) if exclusions else _decided(atoms[0], True, True)
+            _joined("^", [_joined("v", atoms), *exclusions])
+            if exclusions
+            else self.decided(atoms[0], True, True)
         )
         return replace(self.quantified("FORALL", "x", body), parts=body.conjuncts)
 
