@@ -102,8 +102,7 @@ class Conditioner:
         if groundings > _limits.GROUNDINGS:
             raise LimitError(
                 f"this formula needs {groundings:.3g} groundings, and the limit is {_limits.GROUNDINGS:,}; "
-                f"try {argument('method', 'wmb')}, close a predicate ({argument('closed')}), "
-                "or use a smaller domain",
+                f"close a predicate ({argument('closed')}), or use a smaller domain",
                 self.place,
             )
 

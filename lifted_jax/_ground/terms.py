@@ -109,6 +109,9 @@ def add_up(parts: list[Terms], value_count: int, clock: Clock) -> _Sums:
     clock.check()
     tables, table = stack_tables([part.tables for part in parts], [part.table for part in parts])
     tables = tables.reshape(len(tables), -1)
+    if len(parts) > 1:  # or equal sums would look different, and each get a table of its own
+        first, label = classes(tables)
+        tables, table = tables[first], label[table]
     keys = np.concatenate([part.keys for part in parts])
     first, scope = classes(keys)
     mixtures = summed(scope, table, np.concatenate([p.count for p in parts]), (len(first), len(tables)))
