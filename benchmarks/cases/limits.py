@@ -76,7 +76,7 @@ def _predicates(count: int, n: int, rule: str, rules: int) -> lj.MLN:
 
 def _friends(n: int, edges: np.ndarray, rule: str) -> lj.MLN:
     model = _network(n, "*F(p, p)", "S(p)", rule, soft="S")
-    return model.with_evidence("F", true=(edges + 1).tolist())
+    return model.with_data(facts={"F": edges + 1})
 
 
 _SYMMETRIC = "R(p, p)", "!R(x, x).", "R(x, y) => R(y, x)."

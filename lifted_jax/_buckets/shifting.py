@@ -9,9 +9,11 @@ from lifted_jax._arrays import Floats, join
 from lifted_jax._ground.graph import Graph
 from lifted_jax._numerics import ROUNDING
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.pace import has_time_for
 
 _DAMPING = 0.5
 _MOST_SWEEPS = 300
+_SWEEP_COST = 8  # of the first, with the work before and after it, in entries of elimination
 _SETTLED = 1e-3  # the most that a sweep moves a message
 _MOST_ROUNDING = 2e-7  # past which the shifts would stand in the way of a proof
 
@@ -25,8 +27,12 @@ def _shifted(tables: Floats, shifts: list[Floats]) -> Floats:
 
 
 def shifted(graph: Graph, potentials: Floats, seconds: float, clock: Clock) -> tuple[Floats, float]:
-    """New potentials for a core, and the most that rounding has moved a score. It stops after `seconds`."""
-    if not graph.blocks:
+    """New potentials for a core, and the most that rounding has moved a score. It stops after `seconds`.
+
+    Tables that are shared, or too large for a sweep in the time left, stay as they are.
+    """
+    is_shared = any(len(block.templates) < len(block.scopes) for block in graph.blocks)
+    if not graph.blocks or is_shared or not has_time_for(_SWEEP_COST * graph.cost, clock):
         return potentials, 0.0
     end = clock.elapsed + seconds
     forms = [np.ascontiguousarray(np.moveaxis(block.templates, 0, -1)) for block in graph.blocks]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._arrays import Bools, Floats, join, starts
+from lifted_jax._arrays import Bools, Floats, classes, join, starts
 from lifted_jax._buckets.dominance import undominated
 from lifted_jax._buckets.simplified import Removed, Simplified
 from lifted_jax._buckets.tables import Scope, log_sum
@@ -25,6 +25,7 @@ _ROUNDINGS = 8  # in eliminating a variable, beside one for each of its states
 _SMALL_JOIN = 256  # entries, which take no longer than the Python round them
 _FEW_TABLES = 12  # of a variable that may be eliminated
 _WORTH_A_PASS = 0.95  # of the states, or fewer, are left by dead-end elimination
+_MOST_COPIED = 1e7  # entries of a graph in whose core each factor gets a table of its own
 _LARGEST_SLIP = 1e-5  # nats along an axis that is taken for constant: files give about six digits
 
 
@@ -41,7 +42,10 @@ class _Factor(NamedTuple):
 
 
 class _Simplifier:
-    def __init__(self, graph: Graph, potentials: Floats, maximised: Bools, widest: int, slack: float) -> None:
+    def __init__(
+        self, graph: Graph, potentials: Floats, maximised: Bools, widest: int, slack: float, clock: Clock
+    ) -> None:
+        self.clock = clock
         self.graph, self.maximised, self.widest, self.spare = graph, maximised.tolist(), widest, slack
         self.unary = [
             _Factor((v,), values)
@@ -60,6 +64,7 @@ class _Simplifier:
         self.stale = OrderedDict.fromkeys(range(len(self.states)))  # a queue of distinct variables
         plain = all(len(block.shape) == 2 for block in graph.blocks)
         for block in graph.blocks:
+            clock.check()
             templates = potentials[block.templates]
             axes = tuple(range(1, templates.ndim))
             self.gains += templates.max(axes).clip(0)[block.template].sum()
@@ -67,9 +72,12 @@ class _Simplifier:
             finite = np.where(templates > -np.inf, templates, 0.0)
             quiet = plain & (finite == templates).all(axes)
             for axis in axes:
+                clock.check()
                 quiet &= np.ptp(finite, axis).reshape(len(finite), -1).max(1) > _LARGEST_SLIP
+            tables = list(templates)
             for scope, template in zip(block.scopes.tolist(), block.template.tolist(), strict=True):
-                self.add(_Factor(tuple(scope), templates[template]), stale=not quiet[template])
+                clock.check()
+                self.add(_Factor(tuple(scope), tables[template]), stale=not quiet[template])
 
     def add(self, factor: _Factor, stale: bool = True) -> None:
         self.count += 1
@@ -91,9 +99,9 @@ class _Simplifier:
         self.depth = max(self.depth, depth)
         return _Factor(scope, sum((factor.on(scope) for factor in factors), np.zeros(())), depth)
 
-    def run(self, clock: Clock) -> None:
+    def run(self) -> None:
         while self.stale_factors or self.stale:
-            clock.check()
+            self.clock.check()
             if self.stale_factors:
                 if (number := self.stale_factors.popleft()) in self.factors:
                     self.revise_factor(number)
@@ -142,6 +150,7 @@ class _Simplifier:
         self.states[variable] = self.states[variable][kept]
         self.unary[variable] = self.unary[variable]._replace(values=self.unary[variable].values[kept])
         for factor in map(self.take, sorted(self.holders[variable])):
+            self.clock.check()
             self.add(factor._replace(values=factor.values.compress(kept, factor.scope.index(variable))))
 
     def remove(self, conditional: _Factor) -> None:
@@ -191,7 +200,7 @@ class _Simplifier:
         self.add(_Factor(others, self.graph.copies[variable] * message, depth))
 
     def core(self) -> tuple[Graph, Floats]:
-        """Each entry is its own form."""
+        """Each entry of a table is its own form. In a large graph, factors that shared a table still do."""
         keys = np.flatnonzero(~np.array(self.gone, bool))
         sizes = np.array([len(self.states[v]) for v in keys], np.int64)
         by_shape = defaultdict(list)
@@ -201,16 +210,29 @@ class _Simplifier:
             np.array([0.0, math.fsum(self.constants)]),
             join((self.unary[v].values for v in keys), float),
         ]
-        parts += [np.array([factor.values for factor in alike]) for alike in by_shape.values()]
+        chosen, is_large = [], self.graph.cost > _MOST_COPIED
+        for alike in by_shape.values():
+            self.clock.check()
+            examples, template = classes(
+                np.array([id(f.values) if is_large else i for i, f in enumerate(alike)])
+            )
+            examples, template = (
+                np.sort(examples),
+                np.argsort(np.argsort(examples))[template],
+            )  # not by address
+            parts.append(np.array([alike[example].values for example in examples]))
+            chosen.append(template)
+        self.clock.check()
         first = starts(np.array([part.size for part in parts]))
         _, unary, *tables = (
             at + np.arange(p.size).reshape(p.shape) for at, p in zip(first, parts, strict=False)
         )
         blocks = []
-        for templates, alike in zip(tables, by_shape.values(), strict=True):
+        for templates, template, alike in zip(tables, chosen, by_shape.values(), strict=True):
+            self.clock.check()
             scopes = np.searchsorted(keys, [factor.scope for factor in alike])
-            roles = np.broadcast_to(np.arange(scopes.shape[1]), scopes.shape)
-            blocks.append(Block(templates, roles, np.arange(len(alike)), scopes, np.ones(len(alike))))
+            roles = np.broadcast_to(np.arange(scopes.shape[1]), (len(templates), scopes.shape[1]))
+            blocks.append(Block(templates, roles, template, scopes, np.ones(len(alike))))
         forms = sparse.eye_array(first[-1], format="csr")
         graph = Graph(forms, 1, keys, sizes, np.ones(len(keys)), 0 * keys, unary, tuple(blocks))
         return graph, join(parts, float)
@@ -234,9 +256,9 @@ def simplify(
     Raises:
         Contradiction: If the zeros leave some variable no state.
     """
-    work = _Simplifier(graph, potentials, maximised, 1 if keep_marginals else len(graph.sizes), slack)
+    work = _Simplifier(graph, potentials, maximised, 1 if keep_marginals else len(graph.sizes), slack, clock)
     while True:
-        work.run(clock)
+        work.run()
         if work.constants[0] == -np.inf:
             raise unsatisfiable()
         core, values = work.core()

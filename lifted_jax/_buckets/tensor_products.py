@@ -116,12 +116,16 @@ class Slice(NamedTuple):
 
 
 def _leaves(graph: Graph, potentials: Floats) -> tuple[dict[int, Tensor], list[float]]:
-    tables = np.split(potentials[graph.unary], graph.first_state[1:-1])
+    def scaled(table: Floats) -> tuple[Floats, float]:
+        top = float(table.max())
+        return np.exp(table - top).clip(_FLOOR), top
+
+    leaves = list(map(scaled, np.split(potentials[graph.unary], graph.first_state[1:-1])))
     for block in graph.blocks:
-        tables += list(potentials[block.templates][block.template])
-    tops = [float(table.max()) for table in tables]
-    scaled = (np.exp(table - top).clip(_FLOOR) for table, top in zip(tables, tops, strict=True))
-    return dict(enumerate(map(Tensor, scopes_of(graph), scaled))), tops
+        templates = list(map(scaled, potentials[block.templates]))
+        leaves += [templates[template] for template in block.template.tolist()]
+    tables, tops = zip(*leaves, strict=True)
+    return dict(enumerate(map(Tensor, scopes_of(graph), tables))), list(tops)
 
 
 def contract_slice(tree: TensorTree, inputs: dict[int, Tensor], clock: Clock) -> Slice:

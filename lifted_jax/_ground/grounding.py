@@ -16,7 +16,10 @@ from lifted_jax._models.atoms import Atoms, Family
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph
 from lifted_jax._models.model import Model, model_values, value_count
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Theory
-from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.clock import Clock, OutOfTime
+from lifted_jax._runtime.pace import has_time_for
+
+_SORTING_COST = 8  # of one number, in entries of elimination
 
 
 def ground(model: Model, atoms: Atoms | None, clock: Clock, by_value: bool = False) -> Graph:
@@ -38,6 +41,8 @@ def ground_tables(model: FactorGraph, clock: Clock) -> Graph:
 
 def _ground_factor_graph(model: FactorGraph, by_value: bool, clock: Clock, with_counts: bool = True) -> Graph:
     positions = np.arange(value_count(model))
+    if not has_time_for(_SORTING_COST * len(positions), clock):
+        raise OutOfTime
     if by_value:
         # A file has no way to say that two tables are the same one.
         first, label = classes(model_values(model))

@@ -10,6 +10,7 @@ from lifted_jax._runtime.clock import Clock
 _PROBE_ENTRIES = 2**16
 _PASSES = 12  # bucket elimination with marginals costs this many passes of the probe for each entry
 _ENTRIES_A_TABLE = 2000  # take as long as the Python that handles one table
+_FEW_ENTRIES = 1e7  # are never long in passing
 _TELLING_SECONDS = 0.02  # a shorter call is mostly overhead
 
 
@@ -32,6 +33,11 @@ def host_pace(clock: Clock) -> float:
 def table_seconds(clock: Clock) -> float:
     """For the Python that handles one table or one bucket, however small."""
     return _ENTRIES_A_TABLE * host_pace(clock)
+
+
+def has_time_for(entries: float, clock: Clock) -> bool:
+    """Whether a step on the host that cannot be interrupted, and is worth this many entries, would end in time."""
+    return entries < _FEW_ENTRIES or entries * host_pace(clock) < clock.remaining + 0.05 * clock.limit + 1
 
 
 def device_pace(clock: Clock, kernel: str) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lifted_jax._arrays import Floats, Ints
+from lifted_jax._arrays import Floats, Ints, join, runs, starts, totals
 from lifted_jax._errors import LimitError
 from lifted_jax._ground.conditioning import Conditioner
 from lifted_jax._ground.grounding import weight_positions
@@ -27,19 +27,22 @@ _EXACT_INTEGERS = 2**53
 
 
 def of_factor_graph(model: FactorGraph) -> Statement:
-    statement, first, observed = Statement(), 0, model._observed.array
-    for factor, table in zip(model.factors, model.tables, strict=True):
-        if isinstance(factor, Cardinality):
-            free = factor.scope[observed[factor.scope] < 0]
-            offset = np.array([(observed[factor.scope] == 1).sum()], np.float64)
+    """All the cardinality factors make one tally."""
+    observed = model._observed.array
+    counting = [i for i, factor in enumerate(model.factors) if isinstance(factor, Cardinality)]
+    if not counting:
+        return Statement()
+    first = starts(np.array([table.size for table in model.tables]))[counting]
+    scopes = [factor.scope for factor in model.factors if isinstance(factor, Cardinality)]
+    row, variable = runs(0, np.array([len(scope) for scope in scopes]))[0], join(scopes)
+    free = observed[variable] < 0
+    offsets = totals(row, observed[variable] == 1, len(scopes))
+    counts = Counts(offsets, row[free], variable[free], np.ones(free.sum()))
 
-            def scored(factor: Ints, count: Floats, state: int, first: int = first) -> Ints:
-                return first + count.astype(np.int64)
+    def scored(factor: Ints, count: Floats, state: int) -> Ints:
+        return first[factor] + count.astype(np.int64)
 
-            counts = Counts(offset, 0 * free, free, np.ones(len(free)))
-            statement.tallies.append(Tally(counts, np.zeros(1, np.int64), np.full(1, -1), scored))
-        first += table.size
-    return statement
+    return Statement(tallies=[Tally(counts, np.arange(len(scopes)), np.full(len(scopes), -1), scored)])
 
 
 def many_state_predicates(atoms: Atoms) -> list[str]:
