@@ -1,4 +1,4 @@
-"""Changing a model's data. Every route ends in `_settled`, which brings up to date all that follows from them."""
+"""Changing a model's data. Each route extends the domains, changes the facts, and derives the rest afresh."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -12,12 +12,12 @@ from lifted_jax._formats.lexicon import is_variable, shorten
 from lifted_jax._formats.mln.query import items, parse_atom, split_atom
 from lifted_jax._formats.mln.rules import with_domains
 from lifted_jax._models import logic
-from lifted_jax._models.derivations import derived, stated
-from lifted_jax._models.guesses import left_open, with_probabilities
+from lifted_jax._models.derivations import settled, stated
 from lifted_jax._models.labels import Column, Domains
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import bare, nearest
 from lifted_jax._models.observing import changed, dropped, facts_of, observed, retracted
+from lifted_jax._models.probabilities import guessed, regrown
 from lifted_jax._models.theory import UNKNOWN, Theory
 
 
@@ -34,21 +34,17 @@ def added(
         facts: For each predicate, atoms as rows of positions, and the status of each.
         probabilities: For each predicate, such atoms and the probability of each.
     """
-    edited = stated(model._with(_theory=grown))
+    edited = stated(_extended(model, grown))
     for name, (atoms, status) in (facts or {}).items():
         edited = edited._with(_theory=observed(edited._theory, name, atoms, status))
     for name, (atoms, numbers) in (probabilities or {}).items():
-        edited = with_probabilities(edited, name, atoms, numbers)
-    return _settled(edited, model._theory)
+        edited = guessed(edited, name, atoms, numbers)
+    return settled(edited)
 
 
-def _settled(model: MLN, before: Theory) -> MLN:
-    """The model as its rules and its present data state it. `before` is the theory that its formulas were made for."""
-    model = derived(with_domains(model, before))
-    theory = model._theory
-    for name in theory.closed:
-        theory = left_open(theory, name) if name in theory.guesses else theory
-    return model._with(_theory=theory)
+def _extended(model: MLN, grown: Theory) -> MLN:
+    """The model on larger domains, with the formulas, weights and shares of probability that follow from them."""
+    return with_domains(regrown(model._with(_theory=grown), model._theory), model._theory)
 
 
 def with_atoms(model: MLN, truths: Mapping[str, Any]) -> MLN:
@@ -65,10 +61,11 @@ def with_atoms(model: MLN, truths: Mapping[str, Any]) -> MLN:
     for name, rows in listed.items():
         *arguments, status = zip(*rows, strict=True)
         facts[name] = domains.rows(name, list(map(Column.of, arguments)), len(rows)), np.array(status)
-    theory = domains.theory()
+    model = _extended(model, domains.theory())
+    theory = model._theory
     for name, (atoms, status) in facts.items():
         theory = changed(theory, name, atoms, status)
-    return _settled(model._with(_theory=theory), model._theory)
+    return settled(model._with(_theory=theory))
 
 
 def _ground_atom(text: str, theory: Theory) -> tuple[str, list[str]]:
@@ -103,4 +100,4 @@ def without_atoms(model: MLN, given: Iterable[str | Iterable[str]]) -> MLN:
         warn(cause + nearest(variable, before.positions[kind]), text)
     for name, own in patterns.items():
         theory = retracted(theory, name, own)
-    return _settled(model._with(_theory=theory), before)
+    return settled(model._with(_theory=theory))

@@ -25,12 +25,21 @@ def stated(model: MLN) -> MLN:
         return model
     for name, (atoms, log_odds) in theory.presumed.items():
         model = (
-            _shifted(model, name, atoms, -log_odds, keep_zeros=False) if name in theory.soft_atoms else model
+            shifted(model, name, atoms, -log_odds, keep_zeros=False) if name in theory.soft_atoms else model
         )
     theory = model._theory
     for name, atoms in theory.derived.items():
         theory = dropped(theory, name, find_rows(atoms, facts_of(theory, name).atoms) >= 0)
     return model._with(_theory=replace(theory, derived={}, presumed={}))
+
+
+def settled(model: MLN) -> MLN:
+    """The model `derived`, in which no atom with a probability is false because its predicate is closed."""
+    model = derived(model)
+    theory = model._theory
+    for name in theory.closed:
+        theory = left_open(theory, name) if name in theory.guesses else theory
+    return model._with(_theory=theory)
 
 
 def derived(model: MLN) -> MLN:
@@ -68,7 +77,7 @@ def _applied(model: MLN, derivation: Derivation) -> MLN:
         name: _summed(*theory.presumed.get(name, (atoms[:0], [])), atoms, log_odds)[:2],
     }
     theory = replace(theory, facts=alone._theory.facts, presumed=presumed)
-    return _shifted(model._with(_theory=theory), name, atoms, log_odds, keep_zeros=True)
+    return shifted(model._with(_theory=theory), name, atoms, log_odds, keep_zeros=True)
 
 
 def _summed(atoms: Ints, log_odds: Any, more: Ints, shifts: Floats) -> tuple[Ints, Floats, Ints]:
@@ -78,7 +87,7 @@ def _summed(atoms: Ints, log_odds: Any, more: Ints, shifts: Floats) -> tuple[Int
     return both[first], totals(label, np.append(log_odds, shifts), len(first)), label[: len(atoms)]
 
 
-def _shifted(model: MLN, name: str, atoms: Ints, shifts: Floats, keep_zeros: bool) -> MLN:
+def shifted(model: MLN, name: str, atoms: Ints, shifts: Floats, keep_zeros: bool) -> MLN:
     """With more soft evidence on these atoms. Unless zeros are kept, one whose log-odds are then 0 has none."""
     theory = model._theory
     before = theory.soft_atoms.get(name, atoms[:0]), model._log_odds.get(name, [])
@@ -94,6 +103,7 @@ def _shifted(model: MLN, name: str, atoms: Ints, shifts: Floats, keep_zeros: boo
     soft_atoms, values = {**theory.soft_atoms, name: rows[kept]}, {**model._log_odds, name: log_odds[kept]}
     if not kept.any() and name not in theory.soft_offsets:
         del soft_atoms[name], values[name]
+        guesses.pop(name, None)
     return model._with(_log_odds=values, _theory=replace(theory, soft_atoms=soft_atoms, guesses=guesses))
 
 

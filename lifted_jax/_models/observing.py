@@ -53,7 +53,7 @@ def changed(theory: Theory, name: str, atoms: Ints, status: Ints) -> Theory:
     """With facts that replace whichever earlier ones they contradict."""
     known, exclusive = facts_of(theory, name), theory.predicates[name].exclusive
     stale = find_rows(atoms, known.atoms) >= 0
-    stale |= (known.status == TRUE) & _are_rivals(known.atoms, atoms[status == TRUE], exclusive)
+    stale |= (known.status == TRUE) & are_rivals(known.atoms, atoms[status == TRUE], exclusive)
     return closed_as(theory, observed(dropped(theory, name, stale), name, atoms, status))
 
 
@@ -65,7 +65,7 @@ def retracted(theory: Theory, name: str, patterns: Sequence[Atom]) -> Theory:
     for form, (axes, constants) in alike.items():
         named |= matching(form, known.atoms) & (find_rows(constants, known.atoms[:, axes]) >= 0)
     chosen = known.atoms[named & (known.status == TRUE)]
-    lost = (named | _are_rivals(known.atoms, chosen, exclusive)) & (known.status != UNKNOWN)
+    lost = (named | are_rivals(known.atoms, chosen, exclusive)) & (known.status != UNKNOWN)
     rest = dropped(theory, name, lost)
     # Only an atom that is listed as unknown stays so, where a rule derives it or its predicate is closed.
     unknown = [known.atoms[lost]] if name in theory.derived else []
@@ -107,7 +107,7 @@ def _instances(shape: tuple[int, ...], form: Atom, axes: list[int], constants: I
     return atoms
 
 
-def _are_rivals(atoms: Ints, others: Ints, exclusive: tuple[int, ...]) -> Bools:
+def are_rivals(atoms: Ints, others: Ints, exclusive: tuple[int, ...]) -> Bools:
     """Which atoms differ from one of the others in nothing but their `!` arguments."""
     return find_rows(np.delete(others, exclusive, 1), np.delete(atoms, exclusive, 1)) >= 0
 

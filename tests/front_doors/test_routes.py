@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
 import lifted_jax as lj
 
@@ -306,3 +306,56 @@ def test_the_ending_chooses_the_format(write):
         with pytest.raises(lj.InputError, match="end the name with"):
             lj.write(model, name)
         assert not Path(name).exists()
+
+
+TOPICS = "*Seen(doc, topic)\n{}Topic(doc, topic!)\nHot(doc)\n0 Hot(x)\n"
+
+
+@pytest.mark.parametrize("star", ["", "*"])
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"X": 0.7}, [0.7, 0.15, 0.15]),
+        ({"X": 0.25, "Y": 0.75}, [0.25, 0.75, 0]),
+        ({"X": 0.6, "Y": 0.0}, [0.6, 0, 0.4]),
+    ],
+)
+def test_the_probabilities_of_an_exclusive_argument_are_its_marginals_by_every_route(
+    write, star, given, expected
+):
+    text, seen = TOPICS.format(star), {"Seen": [("A", "X"), ("A", "Y"), ("A", "Z")]}
+    rules, guesses = lj.MLN.parse(text), {"Topic": {("A", topic): p for topic, p in given.items()}}
+    write("m", text), write("seen", "Seen(A, X)\nSeen(A, Y)\nSeen(A, Z)")
+    write("guesses", "".join(f"{p} Topic(A, {topic})\n" for topic, p in given.items()))
+    early = rules.with_data(probabilities=guesses)
+    lj.write(early, "early.mln")
+    routes = rules.with_data(seen, guesses), early.with_data(seen), lj.read("early.mln").with_data(seen)
+    routes += (
+        lj.read("m", ["seen", "guesses"]),
+        lj.read("m", "guesses").with_data(seen),
+        lj.read("early.mln", "seen"),
+    )
+    for model in routes:
+        result = lj.infer(model)
+        np.testing.assert_allclose(result.marginals["Topic(A, t)"], expected, atol=1e-12)
+        assert result.upper == pytest.approx(math.log(2))
+
+
+def test_a_probability_replaces_one_from_any_route(write):
+    text = "P(t)\nQ(t)\n1.5 P(A)"
+    read = lj.read(write("m", text), write("e", "0.9 P(A)\n0.3 P(B)"), query="Q")
+    given = lj.MLN.parse(text, query="Q").with_data(probabilities={"P": {"A": 0.9, "B": 0.3}})
+    lj.write(read, "read.mln", "read.db"), lj.write(given, "given.mln")
+    for model in read, given, lj.read("read.mln", "read.db"), lj.read("given.mln"):
+        later = model.with_data({"P": ["C"]}, {"P": {"A": 0.5}})
+        np.testing.assert_allclose(lj.infer(later).marginals["P"], [expit(1.5), 0.3, 1])
+
+
+def test_a_database_that_was_read_keeps_its_soft_labels(write):
+    rules = write("m", "c = {X, Y, Z}\nP(t)\nIs(t, c!)")
+    data = write("d", "0.8 P(A)\n0.4 P(B)\n0.6 Is(A, X)\n0.2 Is(B, X)\n0.8 Is(B, Y)")
+    lj.write(lj.read(rules, data), "copy.mln")
+    for database in data, lj.read(rules, data), lj.read("copy.mln"):
+        weights = lj.learn(lj.read(rules), database, query="P, Is", prior=np.inf).weights
+        assert expit(weights[0]) == pytest.approx(0.6, abs=1e-3)
+        np.testing.assert_allclose(softmax(weights[1:]), [0.4, 0.5, 0.1], atol=1e-3)

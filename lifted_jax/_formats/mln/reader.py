@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -18,9 +19,11 @@ from lifted_jax._formats.mln.statements import Statements
 from lifted_jax._formats.mln.vocabulary import Vocabulary
 from lifted_jax._formats.options import Options
 from lifted_jax._formats.source import Source
+from lifted_jax._models.derivations import settled, stated
 from lifted_jax._models.logic import Atom
 from lifted_jax._models.mln import MLN
-from lifted_jax._models.theory import SEMANTICS, TRUE, Theory
+from lifted_jax._models.probabilities import from_database, regrown, restored
+from lifted_jax._models.theory import SEMANTICS, TRUE, Probabilities, Theory
 
 
 def read_mln(sources: list[Source], databases: list[Source], options: Options) -> MLN:
@@ -44,7 +47,7 @@ def read_mln(sources: list[Source], databases: list[Source], options: Options) -
     if not vocabulary.predicates:
         raise InputError("no predicate is declared; is this a model file?", sources[0].name)
     statements.evidence.read(included.databases)
-    text_facts = statements.evidence.facts()
+    text_facts, text_domains = statements.evidence.facts(), vocabulary.domains()
     statements.evidence.read(databases)
     statements.evidence.report()
     if fixed := "domains" in settings.choices:
@@ -71,7 +74,7 @@ def read_mln(sources: list[Source], databases: list[Source], options: Options) -
     )
     model = statements.evidence.observed(MLN(np.zeros(0), {}, empty))
     model = statements.weighted(with_rules(model, statements.rules(), vocabulary))
-    model = _with_options(model, options, settings)
+    model = _with_probabilities(_with_options(model, options, settings), statements, text_domains)
     if posteriors and model._theory.formulas:
         difference = "pracmln takes a probability in a database to fix the marginal, and here it is a prior"
         place = next(place for p, place in probabilities.values() if 0 < p < 1)
@@ -100,6 +103,28 @@ def _with_options(model: MLN, options: Options, settings: Settings) -> MLN:
     patterns = settings.query(theory) if options.query is None else parse_query(options.query, theory)
     theory = replace(theory, query=patterns, given=settings.predicates("given", theory))
     return model._with(_theory=replace(theory, declared_open=opened, declared_closed=closed))
+
+
+def _with_probabilities(model: MLN, statements: Statements, domains: Mapping[str, tuple[str, ...]]) -> MLN:
+    """With those that the model files record, on their own domains, and those of the databases."""
+    listed = defaultdict(dict)
+    if model._theory.dialect != "pracmln":  # where they are marginals
+        for (name, *row), (value, _) in statements.evidence.probabilities.items():
+            listed[name][tuple(row)] = value
+    if not listed and not statements.probabilities:
+        return model
+    model = stated(model)
+    before = replace(model._theory, domains={kind: domains.get(kind, ()) for kind in model._theory.domains})
+    for name, own in statements.probabilities.items():
+        values, in_database = map(np.array, zip(*own.values(), strict=True))
+        model = restored(
+            model, before, name, Probabilities(np.array(list(own), np.int64), values, in_database)
+        )
+    model = regrown(model, before)
+    for name, own in listed.items():
+        if any(0 < value < 1 for value in own.values()):
+            model = from_database(model, name, np.array(list(own), np.int64), np.array(list(own.values())))
+    return settled(model)
 
 
 def _doubt_closed(theory: Theory, dialect: Dialect, is_marked: bool) -> None:

@@ -12,6 +12,7 @@ from lifted_jax._models.theory import SEMANTICS, Theory
 
 _CHOICES = {"semantics": SEMANTICS, "dialect": DIALECTS, "domains": ("fixed",)}
 _LISTS = ("query", "open", "closed", "given", "growing")
+PROBABILITY_NOTES = ("probability", "share")  # for one from Python, and one from a database
 
 
 def split_note(text: str) -> tuple[str, str]:

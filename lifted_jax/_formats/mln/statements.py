@@ -19,7 +19,7 @@ from lifted_jax._formats.mln.dialects import Dialect, marked_variables, unmarked
 from lifted_jax._formats.mln.elaboration import elaborate
 from lifted_jax._formats.mln.formula import Parsed
 from lifted_jax._formats.mln.includes import Statement
-from lifted_jax._formats.mln.settings import split_note
+from lifted_jax._formats.mln.settings import PROBABILITY_NOTES, split_note
 from lifted_jax._formats.mln.templates import plus_types
 from lifted_jax._formats.mln.terms import edited
 from lifted_jax._formats.mln.weights import DOMAIN_SIZE, LARGEST_WEIGHT, check_weight, split_weight
@@ -64,6 +64,8 @@ class Statements:
         self._listed: dict[int, dict[str, deque[tuple[float, str]]]] = {}
         self._template: int | None = None  # the rule whose formulas are being listed
         self._standard = False
+        # The probabilities that gave soft evidence in a written model: an atom, its value, and if in a database.
+        self.probabilities: dict[str, dict[tuple[int, ...], tuple[float, bool]]] = defaultdict(dict)
 
     def read(self, of_one_file: list[Statement], standard: bool) -> None:
         """A `standard` file is one that was written here, so no dialect changes how its formulas are read."""
@@ -89,6 +91,11 @@ class Statements:
             if len(self._rules) == count or self._rules[-1].hard:
                 raise InputError(f"a template is a formula with a weight, not {shorten(rest)}", place)
             self._template, self._listed[count] = count, defaultdict(deque)
+        elif key in PROBABILITY_NOTES and (atom := LITERAL.fullmatch(rest)) and atom[1] and not atom[2]:
+            if not 0 <= float(atom[1]) <= 1:
+                raise InputError(f"{atom[1]} is no probability", place)
+            row = self.evidence.positions(atom[3], words(atom[4]) if atom[4] else [], source, line)
+            self.probabilities[atom[3]][tuple(row)] = float(atom[1]), key == PROBABILITY_NOTES[True]
         elif key == "evidence" and (value := VALUE.fullmatch(rest)):
             self.evidence.value(value, source, line)
         else:

@@ -11,11 +11,13 @@ import numpy as np
 from lifted_jax._arrays import find_rows
 from lifted_jax._formats.lexicon import NOTE, as_constant, as_word
 from lifted_jax._formats.mln.database import SIGNS, is_ground_literal
+from lifted_jax._formats.mln.settings import PROBABILITY_NOTES
 from lifted_jax._models.derivations import stated
 from lifted_jax._models.logic import Atom
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import quoted
 from lifted_jax._models.observing import facts_of
+from lifted_jax._models.probabilities import given_probabilities
 from lifted_jax._models.queried import is_whole
 from lifted_jax._models.theory import Facts, Formula, Rule, Theory
 
@@ -30,7 +32,9 @@ def mln_lines(model: MLN, database: bool) -> tuple[Iterator[str], Iterator[str]]
     theory = model._theory
     inside, apart = _split_facts(theory) if database else (theory.facts, {})
     parts = _settings(theory), _declarations(theory), ["\n"], _rules(model), _derivations(theory)
-    lines = itertools.chain(*parts, _soft_evidence(model), _facts_in_model(theory, inside))
+    lines = itertools.chain(
+        *parts, _soft_evidence(model), _probabilities(theory), _facts_in_model(theory, inside)
+    )
     return lines, (f"{fact}\n" for name, facts in apart.items() for fact in _literals(theory, name, facts))
 
 
@@ -135,6 +139,13 @@ def _soft_evidence(model: MLN) -> Iterator[str]:
             if offset:  # the first atom carries the predicate's whole offset
                 yield f"{start}{offset!r} !{atom}\n"
             offset = 0.0
+
+
+def _probabilities(theory: Theory) -> Iterator[str]:
+    """Those that gave the soft evidence, so that later ones replace it."""
+    for name, given in given_probabilities(theory).items():
+        for row, value, in_database in zip(*(array.tolist() for array in given), strict=True):
+            yield _note(PROBABILITY_NOTES[in_database], f"{value!r} {theory.label(name, row, as_word)}")
 
 
 def _split_facts(theory: Theory) -> tuple[dict[str, Facts], dict[str, Facts]]:
