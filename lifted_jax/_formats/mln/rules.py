@@ -64,10 +64,6 @@ def _in_time(items: Iterable[Any], clock: Clock | None) -> Iterator[Any]:
         yield item
 
 
-def with_theory(model: MLN, theory: Theory) -> MLN:
-    return with_domains(model._with(_theory=theory), model._theory)
-
-
 def with_domains(model: MLN, before: Theory) -> MLN:
     """The model with the formulas and weights of its own domains, in place of those of a theory `before` it."""
     theory = model._theory
