@@ -12,7 +12,7 @@ from lifted_jax._runtime import lowering
 
 ROOT = Path(__file__).parent.parent
 # Nearly all the tests' time is compiling small programs. The product does the same for its own.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(f"--{k}={str(v).lower()}" for k, v in lowering._QUICK.items()))
 # Workers and later runs share compiled programs.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".pytest_cache" / "jax"))
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])

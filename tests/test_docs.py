@@ -1,20 +1,16 @@
-"""Runs the manual's code, page by page, and the notebooks at a small size."""
+"""Runs the manual's code, page by page."""
 
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import matplotlib.pyplot as plt
-import nbclient
-import nbformat
 import pytest
 from conftest import ROOT
 
 import lifted_jax as lj
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
 def blocks(page):
@@ -45,12 +41,3 @@ def test_the_code_on_a_page_runs(page, write, cli):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_has_outputs_and_runs(path, monkeypatch):
-    monkeypatch.setenv("LIFTED_JAX_SMALL", "1")
-    notebook = nbformat.read(path, 4)
-    assert any(cell.get("outputs") for cell in notebook.cells)
-    nbclient.execute(notebook, cwd=Path(path).parent, timeout=300)

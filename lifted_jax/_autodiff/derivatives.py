@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lifted_jax._autodiff.precision import outward, sealed
+from lifted_jax._autodiff.precision import narrowed, outward, sealed
 from lifted_jax._numerics import is_log_zero
 from lifted_jax._objectives.summation import accurate_products
 from lifted_jax._solve.relaxation import Relaxation, times
@@ -84,7 +84,7 @@ class Solved:
             value, by_form, by_probe = relaxation.evaluate(parameters, potentials)
             dtype = inputs.dtype
             value = self._narrow(value, parameters, potentials, dtype)
-            narrow = parameters.astype(dtype)
+            narrow = narrowed(parameters, dtype)
             return (
                 value,
                 self._gradient(by_form, by_probe, dtype),

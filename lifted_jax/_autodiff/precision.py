@@ -15,6 +15,7 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 
 from lifted_jax._models.model import Model
+from lifted_jax._runtime.engine import full_precision
 
 
 def _in_turn(function: Callable[..., Any], mapped: list[bool]) -> Callable[..., Any]:
@@ -35,7 +36,7 @@ def sealed(function: Callable[..., Any], in_turn: bool) -> Callable[..., Any]:
 
     @jax.jit
     def scoped(*arguments: Array) -> Any:
-        with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        with full_precision():
             return function(*arguments)
 
     call = custom_vmap(scoped)
@@ -65,8 +66,13 @@ def split_values(model: Model) -> tuple[Array, Array]:
     return jnp.concatenate(high), jnp.asarray(np.concatenate(low), dtype)
 
 
+def narrowed(value: Array, dtype: Any) -> Array:
+    """The nearest numbers in a narrower type. Without the barrier, XLA on a GPU skips a round trip through it."""
+    return jax.lax.optimization_barrier(value.astype(dtype))
+
+
 def outward(value: Array, sign: int, dtype: Any) -> Array:
     """A float64 bound in a narrower type: rounded up for sign 1, down for -1, and to the nearest for 0."""
-    narrow = value.astype(dtype)
+    narrow = narrowed(value, dtype)
     crossed = sign * narrow.astype(value.dtype) < sign * value
     return jnp.where(crossed, jnp.nextafter(narrow, sign * jnp.inf), narrow) if sign else narrow

@@ -10,20 +10,28 @@ Terms = Float[Array, " terms"]
 _PEELS = 7  # each takes about 40 bits, and the largest product is 1e75
 
 
+def ulp(numbers: Array) -> Array:
+    """The distance from each number's size to the next float: an exact power of two on every device.
+
+    `ldexp` is no substitute. It rounds on a GPU, and JAX expands it late, outside our float64 scope.
+    """
+    sizes = jnp.abs(lax.stop_gradient(numbers))
+    return jnp.nextafter(sizes, jnp.inf) - sizes
+
+
 def accurate_sum(terms: Terms) -> Float[Array, ""]:
     """The sum of finite terms, in whatever order the device adds them (Rump, Ogita and Oishi's extraction).
 
     Each term is cut into a multiple of one power of two and a tiny rest. The multiples add up exactly.
     """
-    size = lax.stop_gradient(jnp.abs(terms).sum()) + 1
-    unit = 2 * (jnp.nextafter(size, jnp.inf) - size)
+    unit = 2 * ulp(jnp.abs(terms).sum() + 1)
     multiples = lax.stop_gradient(jnp.floor(terms / unit) * unit)
     return multiples.sum() + (terms - multiples).sum()
 
 
 def _rounded(numbers: Array, scale: Array, bits: int) -> Array:
     """The numbers, rounded to this many bits below the leading one of the scale."""
-    unit = jnp.ldexp(1.0, jnp.maximum(jnp.frexp(scale)[1] - bits, -1000))
+    unit = jnp.maximum(ulp(scale) * 2.0 ** (53 - bits), 2.0**-900)
     return jnp.round(numbers / unit) * unit
 
 

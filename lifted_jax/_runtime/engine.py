@@ -1,10 +1,12 @@
 """Runs pure functions in float64, compiling each once for each shape, and counts the time."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import jax
+import jax.core
 import numpy as np
 
 from lifted_jax._runtime.clock import Clock, OutOfTime
@@ -19,8 +21,37 @@ _slow: set[Callable[..., Any]] = set()
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """JAX's settings for our arithmetic, whatever the user's are. A GPU would multiply float32 in 10 bits."""
+    with (
+        jax.enable_x64(True),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+        jax.default_matmul_precision("highest"),
+    ):
+        yield
+
+
+@contextmanager
+def _own_settings() -> Iterator[None]:
+    """The settings of a program that is kept for later calls and processes, so that it holds none of a user's."""
+    with (
+        jax.core.eval_context(),  # a layer builds its structure while the user's function is being traced
+        full_precision(),
+        jax.set_mesh(None),
+        jax.disable_jit(False),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.default_prng_impl("threefry2x32"),
+        jax.threefry_partitionable(True),
+        jax.transfer_guard("allow"),
+    ):
+        yield
+
+
 def upload(tree: Any) -> Any:
-    with jax.enable_x64(True):
+    with _own_settings():
         return jax.device_put(tree)
 
 
@@ -43,7 +74,7 @@ def run(clock: Clock, function: Callable[..., Any], *arguments: Any, **static: H
     leaves, tree = jax.tree.flatten(arguments)
     shapes = tuple((leaf.shape, leaf.dtype, getattr(leaf, "sharding", None)) for leaf in leaves)
     key = function, tuple(static.items()), tree, shapes, jax.default_device.value
-    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+    with _own_settings():
         if key not in _programs:
             if _is_too_late_to_compile(function, clock):
                 clock.compiling_is_over = True

@@ -20,7 +20,9 @@ from lifted_jax._runtime.cache import PREFIX, evict
 _PACKAGE = Path(__file__).parent.parent
 _DAMAGED = "Error reading persistent compilation cache"  # how JAX's warning begins
 # On a CPU these nearly halve the time of compiling, and slow a small program down by little.
-_QUICK = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
+_QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):
+    _QUICK["xla_cpu_use_fusion_emitters"] = False
 _SMALL = 2**20  # numbers in all of a program's arguments
 
 

@@ -114,6 +114,32 @@ print(int("jax" in sys.modules))
     assert output(start(script, *files, "-q", "Smokes", *flags)) == 0
 
 
+def test_a_run_with_no_hard_constraint_never_loads_clingo():
+    script = """
+import sys, lifted_jax as lj
+for method in ("mean-field", "search"):
+    lj.infer(lj.examples.grid(3), method, gap=50)
+print(int("clingo" in sys.modules))
+"""
+    assert output(start(script)) == 0
+
+
+def test_a_users_settings_do_not_reach_a_kept_program(tmp_path):
+    script = """
+import contextlib, sys, jax, lifted_jax as lj
+with contextlib.ExitStack() as stack:
+    if sys.argv[1:]:
+        stack.enter_context(jax.set_mesh(jax.make_mesh((2,), ("batch",))))
+        stack.enter_context(jax.disable_jit())
+    result = lj.infer(lj.examples.complete(6), lj.GDD(split="full"), gap=1e-3)
+assert result.upper_from == "gdd"
+print(result.upper)
+"""
+    cached = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PLATFORMS": "cpu"}
+    meshed = output(start(script, "mesh", JAX_NUM_CPU_DEVICES="2", **cached))
+    assert output(start(script, **cached)) == pytest.approx(meshed, abs=1e-3)
+
+
 def test_a_model_made_before_jax_is_imported_is_a_pytree():
     script = "from lifted_jax.examples import grid; m = grid(3); import jax; print(len(jax.tree.leaves(m)))"
     assert output(start(script)) == 2

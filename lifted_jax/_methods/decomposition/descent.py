@@ -55,21 +55,21 @@ def phase(
     def objective(point: Point) -> tuple[Scalar, Point, Any]:
         evaluate = jax.value_and_grad(bound, (0, 1, 2), has_aux=True)
         (value, odds), (gradient, beliefs, slope) = evaluate(parameters + step(point), tables, floor)
-        if axis:
-            value, gradient, slope = lax.psum((value, gradient, slope), axis)
-        return (
-            value,
-            jax.linear_transpose(step, point)(gradient)[0],
-            (gradient, slope, beliefs[:believed], odds),
-        )
+        descent = value, jax.linear_transpose(step, point)(gradient)[0]
+        # A GPU's scatters add in any order. The sum comes after them all, so that every device sees the same
+        # numbers and leaves the minimiser's loops at the same step.
+        return *(lax.psum(descent, axis) if axis else descent), (gradient, slope, beliefs[:believed], odds)
 
     odds = jnp.zeros(structure.circuit.odds_length)
     zeros = jax.tree.map(jnp.zeros_like, (parameters, floor, tables[:believed], odds))
     outcome = minimise(objective, zeros[0], zeros, budget, optimizer)
     best = parameters + step(outcome.best)
     weights = decomposition.weights(best, structure, floor)
-    by_entry = lax.all_gather(outcome.extras[2:], axis, tiled=True) if axis else outcome.extras[2:]
-    return best, outcome.value, outcome.evaluations, weights, (*outcome.extras[:2], *by_entry)
+    slopes, by_entry = outcome.extras[:2], outcome.extras[2:]
+    if axis:
+        best, weights = lax.pmax((best, weights), axis)  # every host must go on from the same last bits
+        slopes, by_entry = lax.psum(slopes, axis), lax.all_gather(by_entry, axis, tiled=True)
+    return best, outcome.value, outcome.evaluations, weights, (*slopes, *by_entry)
 
 
 def sharded_phase(*arguments: Any, optimizer: Optimizer, mesh: Mesh) -> tuple:

@@ -1,15 +1,21 @@
 """Assignments and supports that break no hard constraint. A *nogood* is a monomial worth -inf."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import numpy as np
-from clingo import Control, HeuristicType, TruthValue
 
 from lifted_jax._arrays import Bools, Floats, Ints, starts, unique
 from lifted_jax._methods.mean_field.monomials import Monomials
 from lifted_jax._runtime.clock import Clock
+
+# Most runs never need the solver, so it is imported where it is used.
+if TYPE_CHECKING:
+    from clingo import Control
 
 _OPTIONS = ("--heuristic=Domain", "--sign-def=neg", "--save-progress=1", "--eq=0")
 _CONFLICTS = 100, 2_000  # the least and the most between looks at the clock
@@ -48,6 +54,8 @@ def _forbid(solver: Control, literals: Ints, lengths: Ints, clock: Clock) -> Non
 @contextmanager
 def _preferring(solver: Control, atoms: Ints, levels: Ints, clock: Clock) -> Iterator[int]:
     """A new atom. While it is assumed, the solver tries these true, and those of higher levels first."""
+    from clingo import HeuristicType, TruthValue
+
     with solver.backend() as backend:
         switch = backend.add_atom()
         backend.add_external(switch, TruthValue.Free)
@@ -73,6 +81,8 @@ class SatSearch:
         return 1 + np.searchsorted(self.states, states)
 
     def _load(self, clock: Clock) -> Control:
+        from clingo import Control
+
         # A variable may take several states here. Dropping all but one cannot complete a nogood.
         solver = Control(_OPTIONS, message_limit=0)
         with solver.backend() as backend:
