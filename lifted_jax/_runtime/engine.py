@@ -2,7 +2,9 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from threading import TIMEOUT_MAX
 from typing import Any, TypeVar
 
 import jax
@@ -10,13 +12,15 @@ import jax.core
 import numpy as np
 
 from lifted_jax._runtime.clock import Clock, OutOfTime
-from lifted_jax._runtime.lowering import compiled
+from lifted_jax._runtime.lowering import compiled, noticing_damage
 from lifted_jax._runtime.pace import host_pace
 
 _KEPT_PROGRAMS = 64
 _LATE = 0.3  # of the time limit is left
 _ENTRIES_A_COMPILATION = 6e7  # take the host as long as a slow compilation
+_GRACE = 1.25  # seconds past the deadline, for which a compilation is awaited
 _programs: OrderedDict[Hashable, Any] = OrderedDict()
+_pending: dict[Hashable, Future] = {}
 _slow: set[Callable[..., Any]] = set()
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -62,11 +66,49 @@ def slow_to_compile(function: F) -> F:
 
 
 def _is_too_late_to_compile(function: Callable[..., Any], clock: Clock) -> bool:
-    """A compilation cannot be interrupted. Late in a run, a slow one is not tried just because others were quick."""
+    """A compilation cannot be stopped. Late in a run, a slow one is not tried just because others were quick."""
     expected = clock.longest_compilation
     if function in _slow and clock.remaining < _LATE * clock.limit:
         expected = max(expected, _ENTRIES_A_COMPILATION * host_pace(clock))
     return clock.remaining < expected - 0.05 * clock.limit - 1
+
+
+def _start_compiling(function: Callable[..., Any], arguments: tuple, static: dict[str, Any]) -> Future:
+    """In a thread, so that a run can end without it. Python waits for the thread, since XLA would abort."""
+    device = jax.default_device.value
+
+    def build() -> Callable[..., Any]:
+        with _own_settings(), jax.default_device(device):
+            return compiled(function, arguments, static, platform())
+
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(build)
+    pool.shutdown(wait=False)
+    return future
+
+
+def _program(
+    key: Hashable, function: Callable[..., Any], arguments: tuple, static: dict[str, Any], clock: Clock
+) -> Callable[..., Any]:
+    """The compiled function. A compilation that outlasts the run goes on, and serves a later one."""
+    if key not in _programs:
+        if key not in _pending and _is_too_late_to_compile(function, clock):
+            clock.compiling_is_over = True
+            raise OutOfTime
+        begin, patience = clock.now(), clock.remaining + 0.05 * clock.limit + _GRACE
+        with clock.timing("compile"), noticing_damage():
+            _pending[key] = _pending.get(key) or _start_compiling(function, arguments, static)
+            wait([_pending[key]], min(patience, TIMEOUT_MAX))
+        # The clock decides, since the processes of a mesh share it and must all decide alike.
+        if (seconds := clock.now() - begin) >= patience:
+            raise OutOfTime
+        _programs[key] = _pending.pop(key).result()
+        clock.compilations += 1
+        clock.longest_compilation = max(clock.longest_compilation, seconds)
+        if len(_programs) > _KEPT_PROGRAMS:
+            _programs.popitem(last=False)
+    _programs.move_to_end(key)
+    return _programs[key]
 
 
 def run(clock: Clock, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
@@ -75,20 +117,9 @@ def run(clock: Clock, function: Callable[..., Any], *arguments: Any, **static: H
     shapes = tuple((leaf.shape, leaf.dtype, getattr(leaf, "sharding", None)) for leaf in leaves)
     key = function, tuple(static.items()), tree, shapes, jax.default_device.value
     with _own_settings():
-        if key not in _programs:
-            if _is_too_late_to_compile(function, clock):
-                clock.compiling_is_over = True
-                raise OutOfTime
-            begin = clock.now()
-            with clock.timing("compile"):
-                _programs[key] = compiled(function, arguments, static, platform())
-            clock.compilations += 1
-            clock.longest_compilation = max(clock.longest_compilation, clock.now() - begin)
-            if len(_programs) > _KEPT_PROGRAMS:
-                _programs.popitem(last=False)
-        _programs.move_to_end(key)
+        program = _program(key, function, arguments, static, clock)
         with clock.timing("optimise"):
-            found = _programs[key](*leaves)
+            found = program(*leaves)
             clock.device = next(iter(jax.tree.leaves(found)[0].devices())).platform
             return jax.tree.map(np.asarray, found)
 

@@ -3,8 +3,7 @@
 import contextlib
 import hashlib
 import warnings
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -16,8 +15,8 @@ from jax import export
 from lifted_jax._errors import InputError
 from lifted_jax._files import replacing
 from lifted_jax._runtime.cache import PREFIX, evict
+from lifted_jax._runtime.code import code_digest
 
-_PACKAGE = Path(__file__).parent.parent
 _DAMAGED = "Error reading persistent compilation cache"  # how JAX's warning begins
 # On a CPU these nearly halve the time of compiling, and slow a small program down by little.
 _QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1}
@@ -29,8 +28,7 @@ _SMALL = 2**20  # numbers in all of a program's arguments
 @cache
 def _code() -> bytes:
     """Names all the code that a program can be traced from."""
-    sources = (path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
-    return hashlib.sha256(b"".join(sources) + f"{jax.__version__} {version('optax')}".encode()).digest()
+    return f"{code_digest()} {jax.__version__} {version('optax')}".encode()
 
 
 def _folder() -> Path | None:
@@ -56,17 +54,21 @@ def _traced(function: Callable[..., Any], shapes: list, platform: str, path: Pat
 
 def _compile(program: Callable[..., Any], leaves: list, options: dict[str, Any]) -> Callable[..., Any]:
     lowered = jax.jit(program, compiler_options=options).lower(*leaves)
-    # An interrupt leaves XLA compiling, and a process that ends meanwhile aborts. Python waits for this thread.
-    pool = ThreadPoolExecutor(1)
     try:
-        return pool.submit(lowered.compile).result()
+        return lowered.compile()
     except jax.errors.JaxRuntimeError as error:
         # XLA retires options without notice.
         if not options or "No such compile option" not in str(error):
             raise
         return _compile(program, leaves, {})
-    finally:
-        pool.shutdown(wait=False)
+
+
+@contextlib.contextmanager
+def noticing_damage() -> Iterator[None]:
+    """Lets `compiled` replace a damaged entry of the cache. Threads share warning filters, so the waiter sets it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", _DAMAGED)
+        yield
 
 
 def compiled(
@@ -81,7 +83,7 @@ def compiled(
         return function(*jax.tree.unflatten(tree, leaves), **static)
 
     # Only a function of ours that is known by its name and plain options can be kept.
-    ours = function.__module__.startswith(f"{_PACKAGE.name}.") and function.__qualname__.isidentifier()
+    ours = function.__module__.startswith("lifted_jax.") and function.__qualname__.isidentifier()
     body = flat
     if folder and ours and all(isinstance(option, str | int | None) for option in static.values()):
         shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
@@ -94,8 +96,7 @@ def compiled(
 
     program.__name__ = PREFIX + name
     options = _QUICK if platform == "cpu" and sum(leaf.size for leaf in leaves) < _SMALL else {}
-    with warnings.catch_warnings(), contextlib.suppress(UserWarning):
-        warnings.filterwarnings("error", _DAMAGED)
+    with contextlib.suppress(UserWarning):
         return _compile(program, leaves, options)
     # JAX never replaces an entry that a killed process left cut short, and does not say which it is.
     for path in folder.glob(f"jit_{program.__name__}-*") if folder else ():

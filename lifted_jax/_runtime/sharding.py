@@ -9,7 +9,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from lifted_jax._errors import InputError
+from lifted_jax._errors import InputError, shown
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
 
@@ -21,7 +21,7 @@ SPLIT = PartitionSpec(AXIS)
 def flat_mesh(mesh: Any) -> Mesh:
     """All the devices of a user's mesh along one axis."""
     if not isinstance(mesh, Mesh) or mesh.empty:
-        raise InputError(f"the mesh must be a jax.sharding.Mesh with devices, not {mesh!r}")
+        raise InputError(f"the mesh must be a jax.sharding.Mesh with devices, not {shown(mesh)}")
     if (
         mesh.is_multi_process
         and len({device.process_index for device in mesh.devices.flat}) < jax.process_count()
