@@ -1,5 +1,6 @@
 """`lifted-jax learn`."""
 
+import math
 import signal
 from types import SimpleNamespace
 from typing import Any
@@ -11,11 +12,10 @@ from lifted_jax._cli.other_flags import LEARN, TranslatingCommand, was_given
 from lifted_jax._cli.report import note
 from lifted_jax._cli.signals import handling
 from lifted_jax._errors import InputError
-from lifted_jax._files import replacing
 from lifted_jax._formats.read import read
-from lifted_jax._formats.write import mln_lines
 from lifted_jax._methods.catalogue import METHODS, make_method
 from lifted_jax._methods.options import OBJECTIVES
+from lifted_jax._queries.export import check_markov_logic, write
 from lifted_jax._runtime.clock import Clock
 
 _NAMES = {"pseudo": "Pseudo-log-likelihood", "bethe": "Bethe log-likelihood", "bound": "Log-likelihood"}
@@ -43,27 +43,27 @@ def learn(**given: Any) -> None:
     args = SimpleNamespace(**given)
     clock = Clock(args.time_limit, click.get_current_context().obj)
     check_outputs([args.output], paths(args.models + args.inputs + args.train))
+    check_markov_logic(args.output)
     if args.generative and was_given("-d"):
         raise InputError("-d asks for discriminative learning, and -g for generative; give one")
     models, databases = _files(args)
     model = read(models, **read_options(args))
     training = prepare(
-        model, databases, args.query, args.generative, args.prior, args.unit_clauses, args.seed, clock
+        model, databases, args.query or None, args.generative, args.prior, args.unit_clauses, args.seed, clock
     )
-    fitted, report = train(training, args.objective, make_method(args.method), None, None)
-    with handling(signal.SIG_IGN), replacing(args.output) as file:
-        file.writelines(mln_lines(fitted))
+    fitted, report = train(training, args.objective, make_method(args.method), None, None, True)
+    with handling(signal.SIG_IGN):
+        write(fitted, args.output)
     stop = "it converged" if report.converged else "it had not converged"
     click.echo(f"Wrote {len(fitted.weights)} weights to {args.output} after {clock.elapsed:.1f} s: {stop}")
     name, accuracy = (_NAMES["bound"], "exact") if report.exact else (_NAMES[report.objective], "approximate")
     click.echo(f"{name} with the prior: {report.value:.6f} ({accuracy})")
-    click.echo(
-        f"Objective {report.objective}, {report.steps} steps\n\n{'weight':>12} {'std. error':>11}  formula"
-    )
-    for weight, error, formula in zip(
-        fitted.weights[:_SHOWN], report.standard_errors, fitted.formulas, strict=False
-    ):
-        click.echo(f"{weight:12.5g} {error:11.3g}  {formula}")
+    click.echo(f"Objective {report.objective}, {report.steps} steps\n")
+    errors = ["" if math.isnan(error) else f"{error:.3g}" for error in report.standard_errors[:_SHOWN]]
+    title, width = ("std. error", 12) if set(errors) - {"", "0"} else ("", 0)
+    click.echo(f"{'weight':>12}{title:>{width}}  formula")
+    for weight, error, formula in zip(fitted.weights, errors, fitted.formulas, strict=False):
+        click.echo(f"{weight:12.5g}{error if title else '':>{width}}  {formula}")
     if len(fitted.weights) > _SHOWN:
         click.echo(f"and {len(fitted.weights) - _SHOWN:,} more")
     if not report.converged:

@@ -100,6 +100,7 @@ class Batch:
         """Gives every model an exact structure, if each has one that is cheap."""
         left, found = _EXACT_ENTRIES, {}
         for i, work in enumerate(self.problems):
+            clock.check()
             if (relaxation := _exact(work, left, clock)) is None:
                 return False
             found[i], left = relaxation, left - relaxation.cost
@@ -113,7 +114,8 @@ class Batch:
         solver, state = finest(self.method, work, self.budget, clock)
         relaxation = solver.relaxation(state, work)
         if not isinstance(relaxation, Decomposed | Counted):
-            raise InputError(f"the method {self.method.name} cannot learn; use auto, wmb, gdd or exact")
+            others = " or ".join(name for name in ("wmb", "gdd") if name != self.method.name)
+            raise InputError(f"the method {self.method.name} cannot learn this model; use {others}")
         if relaxation.side == "exact":
             return relaxation
         upper: Any = (self.method if isinstance(self.method, GDD | WMB) else WMB()).upper()

@@ -1,6 +1,7 @@
 """The Bethe likelihood, in which belief propagation estimates each ln Z. Its messages are kept from step to step."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,20 +10,23 @@ import optax
 from scipy import sparse
 
 from lifted_jax._arrays import Floats, join, totals
-from lifted_jax._learn.curvature import by_differences, whitening
+from lifted_jax._learn.curvature import by_differences, whitening, whole_hessian
+from lifted_jax._learn.errors import fisher_errors
 from lifted_jax._learn.problem import Fit, Training
 from lifted_jax._methods.belief_propagation.method import Propagation
 from lifted_jax._methods.belief_propagation.relaxation import side_by_side
 from lifted_jax._numerics import potentials_of
 from lifted_jax._objectives import bethe
 from lifted_jax._runtime import engine, pace
-from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.problem import Workspace
 
 _RATE, _SWEEPS = 0.6, 60  # of the messages, in one evaluation
 _SETTLED = 1e-4  # the most that a sweep may still move a message
 _TOLERANCE, _FOR_DIFFERENCES = 1e-5, 1e-12  # at which the sweeps stop early
 _MOST_STEPS, _HALVINGS = 300, 8
+# For the standard errors: the finite difference, the residual that it needs, and the evaluations to reach that.
+_DIFFERENCE, _STILL, _PATIENCE = 1e-4, 1e-10, 20
 _LONGEST = 1.0  # the most that a step moves any weight
 _LBFGS = optax.scale_by_lbfgs(20)
 _SMALL_GAIN = 1e-3  # nats, which is a twentieth of a standard error
@@ -65,7 +69,10 @@ class _Estimate:
     """Of the total ln Z of some models, each with its repeats. They share one network, and so one program."""
 
     def __init__(self, models: list[tuple[Workspace, float]], clock: Clock) -> None:
-        self.parts = [(Propagation().init(work, clock).relaxation, work.values, n) for work, n in models]
+        self.parts = []
+        for work, repeats in models:
+            clock.check()
+            self.parts.append((Propagation().init(work, clock).relaxation, work.values, repeats))
         self.network = engine.upload(side_by_side([(own.network, n) for own, _, n in self.parts]))
         self.fresh = join((own.start for own, _, _ in self.parts), float)
 
@@ -119,10 +126,8 @@ class BetheLikelihood:
     def __init__(self, training: Training, clock: Clock) -> None:
         self.training, self.clock, self.steps = training, clock, 0
         self.has_settled = self.is_false = False
-        examples = training.examples
         self.estimate = _Estimate(training.free + [(work, -n) for work, n in training.hidden], clock)
-        self.counts = sum(example.repeats * example.counts for example in examples)
-        self.offset = sum(example.repeats * example.offset for example in examples)
+        self.counts, self.offset = training.score
 
     def _loss(self, weights: Floats, messages: Floats, tolerance: float = _TOLERANCE) -> _Loss:
         """The sweeps start from these messages."""
@@ -139,7 +144,7 @@ class BetheLikelihood:
 
     def _beginning(self, start: Fit | None) -> tuple[_Loss, Floats]:
         """The first loss, and the curvature there."""
-        if start:
+        if start and start.curvature:
             return self._loss(start.weights, self.estimate.fresh), start.curvature()
         weights = np.asarray(self.training.model.weights, np.float64)
         messages = self._loss(weights, self.estimate.fresh, _FOR_DIFFERENCES).messages
@@ -147,6 +152,22 @@ class BetheLikelihood:
             lambda there: self._loss(there, messages, _FOR_DIFFERENCES).gradient, weights
         )
         return self._loss(weights, messages), curvature
+
+    def _errors(self, here: _Loss, clock: Clock) -> Floats:
+        """From Bethe's own curvature, which is the covariance of the counts by linear response."""
+
+        def settled(weights: Floats, messages: Floats) -> tuple[Floats, Floats]:
+            for _ in range(_PATIENCE):
+                _, expected, messages, residual = self.estimate.at(weights, messages, _STILL, clock)
+                if residual <= _STILL:
+                    return expected + self.training.precision * weights, messages
+            raise OutOfTime
+
+        messages, movable = settled(here.weights, here.messages)[1], self.training.movable
+        hessian = whole_hessian(
+            lambda at: settled(at, messages)[0], here.weights, movable, _DIFFERENCE, clock
+        )
+        return fisher_errors(hessian, movable)
 
     def fits(self, start: Fit | None) -> Iterator[Fit]:
         """L-BFGS, along directions in which the start's curvature is 1."""
@@ -158,7 +179,8 @@ class BetheLikelihood:
         point, directions, has_jumped = np.zeros(len(here.weights)), _Directions(self.clock), False
 
         def fit(converged: bool) -> Fit:
-            return Fit("bethe", False, here.weights, -here.value, self.steps, lambda: curvature, converged)
+            errors = partial(self._errors, here)
+            return Fit("bethe", False, here.weights, -here.value, self.steps, errors, converged)
 
         for _ in range(_MOST_STEPS):
             trusted = here.value if here.settled else trusted

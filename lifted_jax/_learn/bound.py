@@ -1,6 +1,7 @@
 """Maximising a bound on the likelihood in rounds, with the structures refined between them."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,7 +11,8 @@ import optax
 from lifted_jax._arrays import Floats
 from lifted_jax._errors import InputError
 from lifted_jax._learn.batch import Batch
-from lifted_jax._learn.curvature import whitening
+from lifted_jax._learn.curvature import whitening, whole_hessian
+from lifted_jax._learn.errors import fisher_errors
 from lifted_jax._learn.problem import Fit, Training
 from lifted_jax._objectives import likelihood
 from lifted_jax._runtime import engine
@@ -18,6 +20,7 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.solver import Method
 
 _PHASE = 200  # evaluations
+_DIFFERENCE = 1e-6  # in a weight, for the standard errors
 _USER_STEPS = 50  # between looks at the progress
 
 
@@ -28,17 +31,13 @@ class BoundedLikelihood:
         self.optimizer = optimizer and optax.with_extra_args_support(optimizer)
         self.clock, self.movable, self.precision = training.clock, training.movable, training.precision
         self.state = None  # of the optimizer
-        examples, pull = training.examples, training.precision * training.centre
+        (counts, offset), pull = training.score, training.precision * training.centre
         # The prior's centre pulls on the weights as counts do.
-        self.counts = pull + sum(example.repeats * example.counts for example in examples)
-        self.offset = (
-            sum(example.repeats * example.offset for example in examples) - pull @ training.centre / 2
-        )
+        self.counts, self.offset = pull + counts, offset - pull @ training.centre / 2
         self.free = Batch(training.free, method)
         self.hidden = Batch(training.hidden, method) if training.hidden else None
         # Without hidden atoms the loss is convex, and 0 is the start that coarse structures fit best.
         self.weights = np.asarray(training.model.weights, np.float64) if self.hidden else training.start
-        self.curvature: Floats | None = None
 
     def take_exact(self) -> bool:
         """Whether the likelihood itself is cheap. If it is, it is what `fits` maximises."""
@@ -54,8 +53,7 @@ class BoundedLikelihood:
             counts = counts + expected
             offset = offset + value - expected @ self.weights
         if self.optimizer is None:
-            self.curvature = free.curvature(self.weights, self.precision, clock)
-            basis = whitening(self.curvature, self.movable)
+            basis = whitening(free.curvature(self.weights, self.precision, clock), self.movable)
             self.weights, loss, _ = free.descend(self.weights, counts, self.precision, basis, _PHASE, clock)
             return float(offset - loss)
         if self.state is None:
@@ -96,7 +94,9 @@ class BoundedLikelihood:
                 last_phase, value = value, self._phase()
                 gain = value - last_phase
                 first_gain = gain if first_gain == np.inf else first_gain
-                fit = Fit("bound", exact, self.weights, value, self.free.evaluations, self._curvature)
+                # A loose bound's curvature says nothing of the likelihood's.
+                errors = partial(self._errors, self.weights) if exact else None
+                fit = Fit("bound", exact, self.weights, value, self.free.evaluations, errors)
                 yield fit
                 # A finer structure is only worth starting if there is time to optimise on it.
                 refinable = not exact and clock.remaining > max(0.3 * clock.limit, 2500 * self.free.seconds)
@@ -108,8 +108,11 @@ class BoundedLikelihood:
                 return
             last_round = value
 
-    def _curvature(self) -> Floats:
-        """From the start of the last phase, if that worked it out."""
-        if self.curvature is None:
-            return self.free.curvature(self.weights, self.precision, Clock(np.inf))
-        return self.curvature
+    def _errors(self, weights: Floats, clock: Clock) -> Floats:
+        """From the observed information, which is less by what the hidden atoms would have told."""
+
+        def gradient(there: Floats) -> Floats:
+            missing = self.hidden.gradient(there, clock)[1] if self.hidden else 0.0
+            return self.free.gradient(there, clock)[1] - missing + self.precision * there
+
+        return fisher_errors(whole_hessian(gradient, weights, self.movable, _DIFFERENCE, clock), self.movable)

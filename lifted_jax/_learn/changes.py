@@ -5,19 +5,31 @@ variable, and equalities say which other atoms lie on it too. So no grounding is
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
 
 from lifted_jax import _limits
-from lifted_jax._arrays import Sparse, join, ravel, summed
+from lifted_jax._arrays import Ints, Sparse, find, join, ravel, summed, unique, unravel
 from lifted_jax._errors import LimitError
 from lifted_jax._ground.clauses import Grounder
-from lifted_jax._ground.grounding import weight_positions
-from lifted_jax._ground.schemas import MEMBER, schemas
+from lifted_jax._learn.templates import HARD, Template, relation_of
 from lifted_jax._models import logic
-from lifted_jax._models.atoms import Atoms, Family
+from lifted_jax._models.atoms import Atoms, Family, Relation
 from lifted_jax._models.logic import EQUALS, Atom, Term, Tree
-from lifted_jax._models.theory import Formula, Theory
+from lifted_jax._models.theory import UNKNOWN, Formula, Theory
 from lifted_jax._runtime.clock import Clock
+
+_BATCH_STATES = 1_000_000
+_WANTED = "#wanted"  # the relation that picks a batch of variables
+
+
+class Variables(NamedTuple):
+    """Some of a predicate's variables, by their sorted numbers: those whose `axes` are in the relation `guard`."""
+
+    keys: Ints
+    axes: list[int]
+    guard: Relation
 
 
 def _equal(atom: Atom, terms: dict[int, Term], family: Family) -> Tree:
@@ -56,53 +68,65 @@ def _ways(formula: Formula, family: Family) -> Iterator[tuple[dict[int, Term], T
         yield key, logic.conjoin(*(logic.negate(_equal(atom, key, family)) for atom in own[:number]))
 
 
-def count_changes(atoms: Atoms, name: str, clock: Clock) -> Sparse:
-    """By state of each of a predicate's variables: each soft formula's true groundings, and last all the hard ones'.
+def batches(free: Atoms, name: str) -> Iterator[Variables]:
+    """The variables of a predicted predicate, a few at a time so that the clock is heard between them."""
+    family, relation = free.families[name], free.relations[name]
+    most, shape = max(_BATCH_STATES // max(family.states, 1), 1), family.key_shape
+    if relation.default != UNKNOWN:
+        keys = unique(family.locate(free.unknown(name))[0]) - family.first_key
+        for begin in range(0, len(keys), most):
+            own = keys[begin : begin + most]
+            yield Variables(own, family.axes, relation_of(shape, unravel(own, shape)))
+        return
+    if family.count * family.states > 2 * _limits.LISTED_ATOMS:
+        cause = f"pseudo-likelihood lists the atoms of {name}, and the limit is {_limits.LISTED_ATOMS:,}"
+        raise LimitError(f"{cause}; give {name} a scope (:=), or use smaller databases")
+    if family.count <= most:
+        yield Variables(np.arange(family.count), [], relation_of((), np.zeros((1, 0), np.int64)))
+        return
+    longest, every = int(np.argmax(shape)), np.arange(family.count).reshape(shape)
+    width = max(most * shape[longest] // family.count, 1)
+    for begin in range(0, shape[longest], width):
+        own = np.arange(begin, min(begin + width, shape[longest]))
+        guard = relation_of((shape[longest],), own[:, None])
+        yield Variables(every.take(own, longest).ravel(), [family.axes[longest]], guard)
+
+
+def count_changes(
+    templates: list[Template], atoms: Atoms, name: str, variables: Variables, count: int, clock: Clock
+) -> Sparse:
+    """By state of each variable: the true groundings of each of `count` soft formulas, and last all the hard ones'.
 
     They are counted from when all the variable's atoms are false. The evidence must decide every atom.
     """
-    theory, family = atoms.theory, atoms.families[name]
-    if family.count * family.states > 2 * _limits.LISTED_ATOMS:
-        raise LimitError(
-            f"pseudo-likelihood lists the atoms of {name}, and the limit is {_limits.LISTED_ATOMS:,}"
-        )
-    hard = sum(not formula.hard for formula in theory.formulas)
-    grounder, types = Grounder(atoms, hard, clock), family.predicate.types
+    family, grounder = atoms.families[name], Grounder(atoms, HARD, clock)
+    grounder.relations[_WANTED], types = variables.guard, family.predicate.types
     state: dict[int, Term] = {axis: f"#at{axis}" for axis in family.predicate.exclusive}
     rows, columns, counts = [], [], []
-    for schema in schemas(zip(theory.formulas, weight_positions(theory, hard), strict=True), clock):
-        formula = schema.formula
+    for template in templates:
+        formula = template.formula
         for key, is_first in _ways(formula, family):
             added = {term: types[axis] for axis, term in (key | state).items() if term == f"#at{axis}"}
             names = [term for term in dict.fromkeys((key | state).values()) if isinstance(term, str)]
+            is_wanted = Atom(_WANTED, tuple(key[axis] for axis in variables.axes))
             before, after = (_with_variable(formula.tree, family, key, own) for own in (None, state))
             for sign, true, false in ((1, after, before), (-1, before, after)):
-                tree = logic.conjoin(is_first, true, logic.negate(false))
-                changed = replace(formula, tree=tree, types={**formula.types, **added})
-                if parts := grounder.condition(changed, schema.rows, names).get(True):
-                    found = grounder.conditioner.expand(parts, [MEMBER, *names])
-                    states = ravel(found.table(state.values()), family.state_shape) if state else 1
-                    rows.append(ravel(found.table(key.values()), family.key_shape) * family.states + states)
-                    columns.append(schema.positions[found.values[MEMBER]])
-                    counts.append(sign * found.count.astype(float))
-    return summed(join(rows), join(columns), join(counts, float), (family.count * family.states, hard + 1))
+                tree = logic.conjoin(is_wanted, is_first, true, logic.negate(false))
+                found, member = template.where_true(grounder, tree, names, added)
+                variable = find(variables.keys, ravel(found.table(key.values()), family.key_shape))
+                states = ravel(found.table(state.values()), family.state_shape) if state else 1
+                rows.append(variable * family.states + states)
+                columns.append(np.where(formula.hard, count, template.positions[member]))
+                counts.append(sign * found.count.astype(float))
+    clock.check()
+    shape = len(variables.keys) * family.states, count + 1
+    return summed(join(rows), join(columns), join(counts, float), shape)
 
 
-def are_independent(theory: Theory, learned: list[str]) -> bool:
-    """Whether no grounding can hold two variables of these predicates."""
-    for formula in theory.formulas:
-        variables = {
-            (
-                atom.predicate,
-                *(
-                    t
-                    for axis, t in enumerate(atom.terms)
-                    if axis not in theory.predicates[atom.predicate].exclusive
-                ),
-            )
-            for atom in logic.atoms(formula.tree)
-            if atom.predicate in learned
-        }
-        if len(variables) > 1 or any(" " in str(term) for variable in variables for term in variable):
-            return False
-    return True
+def links(formula: Formula, theory: Theory, learned: list[str]) -> bool:
+    """Whether a grounding of the formula can hold two variables of these predicates."""
+    variables = set()
+    for atom in (atom for atom in logic.atoms(formula.tree) if atom.predicate in learned):
+        exclusive = theory.predicates[atom.predicate].exclusive
+        variables.add((atom.predicate, *(t for axis, t in enumerate(atom.terms) if axis not in exclusive)))
+    return len(variables) > 1 or any(" " in str(term) for variable in variables for term in variable)

@@ -1,23 +1,39 @@
-"""The curvature of a loss in the weights, as a matrix or, with many weights, only its diagonal."""
+"""The curvature of a loss in the weights, by finite differences of its gradient."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats
+from lifted_jax._runtime.clock import Clock, OutOfTime
 
-PROBES = 160  # the most finite differences that are taken
+Gradient = Callable[[Floats], Floats]
+
+PROBES = 160  # the most finite differences that are taken to scale the steps
 _STEP = 1e-6
 _FLAT = 1e-2  # is added, so that no direction is very long
 
 
-def by_differences(gradient: Callable[[Floats], Floats], weights: Floats) -> Floats:
+def by_differences(gradient: Gradient, weights: Floats) -> Floats:
+    """The Hessian or, with many weights, a rough diagonal. It is good enough to scale the steps, and no more."""
     count, here = len(weights), gradient(weights)
     probe = np.arange(count) % PROBES
     hessian = (
         np.array([gradient(weights + _STEP * (probe == i)) - here for i in range(min(count, PROBES))]) / _STEP
     )
     return hessian[probe, np.arange(count)] if count > PROBES else (hessian + hessian.T) / 2
+
+
+def whole_hessian(gradient: Gradient, weights: Floats, movable: Bools, step: float, clock: Clock) -> Floats:
+    """The Hessian in the movable weights, by central differences. It gives up once it cannot end in time."""
+    hessian, indices, quickest = np.zeros((len(weights),) * 2), np.flatnonzero(movable), np.inf
+    for done, i in enumerate(indices, 1):
+        begin, change = clock.elapsed, step * (np.arange(len(weights)) == i)
+        hessian[i] = (gradient(weights + change) - gradient(weights - change)) / (2 * step)
+        quickest = min(quickest, clock.elapsed - begin)
+        if 2 < done < len(indices) and quickest * (len(indices) - done) > clock.remaining:
+            raise OutOfTime
+    return (hessian + hessian.T) / 2
 
 
 def whitening(curvature: Floats, movable: Bools) -> Floats:

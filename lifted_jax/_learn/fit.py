@@ -1,18 +1,21 @@
 """`learn`: the run from the databases to a model with its report."""
 
+import contextlib
 import numbers
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from lifted_jax._errors import InputError, argument, check_number
-from lifted_jax._formats.frames import is_pandas
+from lifted_jax._arrays import Floats
+from lifted_jax._errors import InputError, LimitError, argument, check_number
 from lifted_jax._formats.mln.query import items
-from lifted_jax._learn.problem import Report, Training
+from lifted_jax._formats.tables import is_frame
+from lifted_jax._learn.databases import scoped
+from lifted_jax._learn.problem import MOST_CURVED, Fit, Report, Training
 from lifted_jax._learn.stages import fits
 from lifted_jax._learn.training_set import training_set
 from lifted_jax._methods.catalogue import check_method
@@ -24,6 +27,8 @@ from lifted_jax._objectives.phase import Optimizer
 from lifted_jax._progress import progress_bar
 from lifted_jax._public.models import as_module
 from lifted_jax._runtime.clock import Clock, OutOfTime
+
+_FOR_ERRORS = 10.0  # seconds that the standard errors may take, however quick the fit was
 
 
 def learn(
@@ -47,10 +52,11 @@ def learn(
     Args:
         model: Its formulas need no weights. `+` ranges over the constants of all the databases.
         databases: Separate worlds. Each is a path, a list of paths to merge, a mapping from
-            predicates to their facts, or an `MLN` with evidence, as from `with_data`. Frames are read by
-            label, and other rows as `with_evidence` reads them. Unlisted atoms are false,
-            unless the model was read with their predicate `open`, which makes them hidden.
-        query: The predicates to predict from the others.
+            predicates to their facts, or an `MLN` with evidence, as from `with_data`. A mapping is read as
+            `with_data` reads its facts. Unlisted atoms are false, unless the model was read with their
+            predicate `open`, which makes them hidden.
+        query: The predicates to predict from the others. The fitted model keeps them as its query, and the
+            others stay closed.
         generative: Models all predicates that are not declared closed. This needs no query.
         prior: The standard deviation of a Gaussian prior on each weight, or infinity for none. By default
             2, or 100 if generative. It is centred on 0 or, in the dialect `alchemy`, on the model's weight.
@@ -64,11 +70,11 @@ def learn(
             `bound` for a lower bound on it. `auto` starts from pseudo-likelihood, and goes on to the exact
             likelihood where that is cheap, or else to Bethe's.
         return_report: Whether to return the model and a record of `objective`, `exact`, `value`, `converged`,
-            `steps`, `seconds` and `standard_errors`.
+            `steps`, `seconds` and `standard_errors`, which are NaN where none could be worked out.
     """
     clock = Clock(time_limit)
     training = prepare(model, databases, query, generative, prior, unit_clauses, seed, clock)
-    fitted, report = train(training, objective, method, optimizer, progress)
+    fitted, report = train(training, objective, method, optimizer, progress, return_report)
     if not report.converged:
         warnings.warn(unconverged(report, clock), RuntimeWarning, stacklevel=2)
     return (as_module(fitted), report) if return_report else as_module(fitted)
@@ -107,32 +113,37 @@ def prepare(
     check_number("the time limit", clock.limit, 0)
     check_number("the seed", seed, 0, numbers.Integral)
     check_number("the prior's standard deviation", prior, 1e-9)
+    query = None if query is None else list(items(query))
     learned = _predicted(model._theory, query, generative)
-    if is_pandas(databases):
+    if is_frame(databases):
         raise InputError('a frame needs its predicate, as in {"Cites": frame}')
-    databases = [databases] if isinstance(databases, str | os.PathLike | Mapping | MLN) else list(databases)
+    is_one = isinstance(databases, str | os.PathLike | Mapping | MLN) or not isinstance(databases, Iterable)
+    databases = [databases] if is_one else list(databases)
     if not databases:
         raise InputError(f"there is no database to learn from ({argument('databases', flag='-t')})")
     try:
-        model, examples = training_set(model, databases, learned, unit_clauses, seed, clock)
+        with _own_advice():
+            formulas, databases, examples = training_set(model, databases, learned, unit_clauses, seed, clock)
     except OutOfTime:
         raise _too_late() from None
+    model = _asking(formulas.model, learned, query)
     if not len(model.weights):
         raise InputError("the model has no soft formula to learn a weight for")
     centre = np.asarray(model.weights, np.float64) * (model._theory.dialect == "alchemy")
-    return Training(model, examples, learned, centre, prior**-2.0, seed, clock)
+    return Training(model, formulas, databases, examples, learned, centre, prior**-2.0, seed, clock)
 
 
-def _predicted(theory: Theory, query: str | Iterable[str] | None, generative: bool) -> list[str]:
+def _predicted(theory: Theory, query: list[str] | None, generative: bool) -> list[str]:
     """The predicates to predict, in the order of their declarations."""
     if query is None:
         names = {atom.predicate for atom in theory.query or ()}
     else:
-        names = {theory.predicate(name).name for name in items(query)}
+        names = {theory.predicate(name).name for name in query}
     # Alchemy's generative learner models only the named predicates, if there are any.
     if generative and not (names and theory.dialect == "alchemy"):
         starred = {name for name, predicate in theory.predicates.items() if predicate.starred}
         names |= set(theory.predicates) - (starred - theory.declared_open) - theory.declared_closed
+        names |= scoped(theory) - theory.declared_closed
     if not names:
         some, every = argument("query", flag="-q"), argument("generative", True)
         raise InputError(f"name the predicates to predict ({some}), or learn all of them ({every})")
@@ -141,8 +152,42 @@ def _predicted(theory: Theory, query: str | Iterable[str] | None, generative: bo
     return [name for name in theory.predicates if name in names]
 
 
+def _asking(model: MLN, learned: list[str], query: list[str] | None) -> MLN:
+    """The model that infers what training predicts, from what training is given."""
+    theory = model._theory
+    if query:
+        theory = replace(theory, query=tuple(map(theory.whole, dict.fromkeys(query))))
+    opened = set(learned) - scoped(theory)
+    predicates = {
+        name: replace(own, starred=False) if name in opened else own
+        for name, own in theory.predicates.items()
+    }
+    given = frozenset(name for name, own in predicates.items() if not (own.function or own.starred))
+    given -= theory.declared_open.union(learned)
+    return model._with(_theory=replace(theory, predicates=predicates, given=given))
+
+
+@contextlib.contextmanager
+def _own_advice() -> Iterator[None]:
+    """The engine's refusals advise arguments of `infer`, which may be in use here or may not exist."""
+    try:
+        yield
+    except LimitError as error:
+        cause, _, advice = str(error).partition("; ")
+        if not any(argument(name) in advice for name in ("method", "max_entries")):
+            raise
+        raise LimitError(
+            f"{cause}; use smaller databases, or give a predicted predicate a scope (:=)"
+        ) from None
+
+
 def train(
-    training: Training, objective: str, method: Any, optimizer: Optimizer, shown: bool | None
+    training: Training,
+    objective: str,
+    method: Any,
+    optimizer: Optimizer,
+    shown: bool | None,
+    with_errors: bool,
 ) -> tuple[MLN, Report]:
     """Out of time or interrupted, it ends with the latest weights that can be trusted."""
     if objective not in OBJECTIVES:
@@ -154,18 +199,29 @@ def train(
             raise InputError(f"a method and an optimizer are for the objective bound, not {objective}")
         objective = "bound"
     try:
-        with progress_bar(clock, shown) as show:
+        with _own_advice(), progress_bar(clock, shown) as show:
             for fit in fits(training, objective, method, optimizer):
                 show(f"{fit.objective} {fit.value:.3f}")
     except (OutOfTime, KeyboardInterrupt) as stop:
         if fit is None:
             raise (_too_late() if isinstance(stop, OutOfTime) else stop) from None
     assert fit is not None
-    errors = training.standard_errors(fit.curvature())
+    errors = _errors(fit, clock) if with_errors else None
+    errors = np.where(training.movable, np.nan if errors is None else errors, 0.0)
     report = Report(
         fit.objective, fit.exact, float(fit.value), bool(fit.converged), fit.steps, clock.elapsed, errors
     )
     return _centred(training.model).with_weights(fit.weights), report
+
+
+def _errors(fit: Fit, clock: Clock) -> Floats | None:
+    """Weights that have not converged are no estimate, and so have none."""
+    if fit.converged and fit.errors and len(fit.weights) <= MOST_CURVED:
+        # A fit that stands may have been followed by a stage that used up the time.
+        clock.limit = clock.elapsed + min(max(clock.remaining, 1.0), max(clock.elapsed, _FOR_ERRORS))
+        with contextlib.suppress(OutOfTime, KeyboardInterrupt, LimitError):
+            return fit.errors(clock)
+    return None
 
 
 def _centred(model: MLN) -> MLN:
@@ -173,5 +229,7 @@ def _centred(model: MLN) -> MLN:
     theory = model._theory
     if theory.dialect == "alchemy":
         return model
-    rules = tuple(replace(rule, weight=0.0) if "+" in rule.text else rule for rule in theory.rules)
+    rules = tuple(
+        replace(rule, weight=0.0, sized=None) if "+" in rule.text else rule for rule in theory.rules
+    )
     return model._with(_theory=replace(theory, rules=rules))

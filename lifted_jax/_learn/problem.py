@@ -1,7 +1,6 @@
 """What every objective is given, and what it gives back."""
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -9,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats
-from lifted_jax._learn.training_set import Example, fingerprint
+from lifted_jax._learn.databases import Database
+from lifted_jax._learn.stacking import Formulas
+from lifted_jax._learn.training_set import Example
 from lifted_jax._models.mln import MLN
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Problem, Workspace
 
-MOST_CURVED = 2000  # weights, past which only the diagonal of a Hessian is used
+MOST_CURVED = 2000  # weights, past which no Hessian is made
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class Report:
         exact: Whether that objective was the likelihood itself.
         value: Its log, with the prior's.
         steps: How often it was evaluated.
-        standard_errors: For each weight, from the objective's curvature. A fixed weight has 0.
+        standard_errors: For each weight, or NaN where none could be worked out. A fixed weight has 0.
     """
 
     objective: str
@@ -39,15 +40,21 @@ class Report:
 
 
 class Fit(NamedTuple):
-    """The weights at one stage of training. `curvature` gives the loss's Hessian there, or its diagonal."""
+    """The weights at one stage of training.
+
+    Attributes:
+        errors: Works out the standard errors within a clock's time, if the objective has any.
+        curvature: Gives the loss's Hessian, or its diagonal, to the stage that starts from this fit.
+    """
 
     objective: str
     exact: bool
     weights: Floats
     value: float
     steps: int
-    curvature: Callable[[], Floats]
+    errors: Callable[[Clock], Floats | None] | None
     converged: bool = False
+    curvature: Callable[[], Floats] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +62,8 @@ class Training:
     """The prior is a Gaussian round `centre`."""
 
     model: MLN
+    formulas: Formulas
+    databases: list[Database]
     examples: list[Example]
     learned: list[str]
     centre: Floats
@@ -70,39 +79,31 @@ class Training:
     def start(self) -> Floats:
         return np.where(self.movable, self.centre, np.asarray(self.model.weights, np.float64))
 
-    def _workspace(self, model: MLN) -> Workspace:
-        return Workspace(Problem(model, seed=self.seed, stacked=True))
+    def _workspaces(self, databases: Iterable[tuple[MLN, float]]) -> list[tuple[Workspace, float]]:
+        models = self.formulas.models(databases)
+        return [(Workspace(Problem(model, seed=self.seed, stacked=True)), times) for model, times in models]
 
     @cached_property
     def free(self) -> list[tuple[Workspace, float]]:
         """The models whose ln Z is taken from the log-likelihood, each with how many times."""
-        alike = defaultdict(list)
-        for example in self.examples:
-            alike[fingerprint(example.free)].append(example)
-        return [(self._workspace(own[0].free), sum(e.repeats for e in own)) for own in alike.values()]
+        return self._workspaces((database.free, 1) for database in self.databases)
 
     @cached_property
     def hidden(self) -> list[tuple[Workspace, float]]:
         """Those whose ln Z is added to it, because the data leave some of their atoms unknown."""
         examples = (example for example in self.examples if example.hidden)
-        return [(self._workspace(own), e.repeats / len(e.worlds)) for e in examples for own in e.worlds]
+        return self._workspaces((own, 1 / len(e.worlds)) for e in examples for own in e.worlds)
+
+    @cached_property
+    def score(self) -> tuple[Floats, float]:
+        """The rest of the log-likelihood is `counts @ weights + offset`. These are the counts and the offset."""
+        counts, offset = np.zeros(len(self.centre)), 0.0
+        for example in (example for example in self.examples if not example.hidden):
+            own = example.score(self.formulas, self.clock)
+            counts, offset = counts + own[0], offset + own[1]
+        return counts, offset
 
     def penalty(self, weights: Floats) -> tuple[float, Floats]:
         """The prior's part of the loss, and its gradient."""
         away = weights - self.centre
         return float(self.precision * (away @ away) / 2), self.precision * away
-
-    def standard_errors(self, curvature: Floats) -> Floats:
-        """Infinite along a direction that neither the data nor the prior holds."""
-        movable, errors = self.movable, np.zeros(len(self.movable))
-        diagonal = np.abs(curvature if curvature.ndim == 1 else curvature.diagonal())[movable]
-        with np.errstate(divide="ignore"):
-            errors[movable] = diagonal**-0.5
-        if curvature.ndim == 2:
-            scales = np.where(diagonal > 0, errors[movable], 0.0)
-            values, directions = np.linalg.eigh(
-                curvature[np.ix_(movable, movable)] * np.outer(scales, scales)
-            )
-            inflation = directions**2 @ (1 / np.maximum(np.abs(values), 1e-18))
-            errors[movable] *= np.where(inflation < 1e14, np.sqrt(inflation), np.inf)
-        return errors

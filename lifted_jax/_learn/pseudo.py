@@ -4,8 +4,10 @@ It is a logistic regression on the changes in the counts. That is sparse and con
 done before a program could be compiled.
 """
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,16 +15,21 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import log_softmax
 
-from lifted_jax._arrays import Floats, Sparse, classes, row_classes, totals
-from lifted_jax._learn.changes import are_independent, count_changes
+from lifted_jax._arrays import Floats, Ints, Sparse, classes, find, join, row_classes, totals
+from lifted_jax._learn.changes import Variables, batches, count_changes, links
+from lifted_jax._learn.dependence import dependence
+from lifted_jax._learn.errors import fisher_errors, godambe_errors
 from lifted_jax._learn.problem import MOST_CURVED, Fit, Training
 from lifted_jax._learn.shares import Shares
 from lifted_jax._models.atoms import OWN_STATE, Atoms
 from lifted_jax._models.mln import MLN
-from lifted_jax._models.theory import TRUE
+from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN
 from lifted_jax._runtime.clock import Clock
 
+_PRODUCTS = 100_000_000  # that go into a Hessian between looks at the clock
+_MOST_SCORED = 5_000_000  # linked variables, past which there are no standard errors
 _MOST_STEPS, _HALVINGS = 200, 50
+_MOST_ITERATIONS = 500  # of conjugate gradients, for one step
 _DECREASE = 1e-4  # of what the slope promises
 
 
@@ -47,46 +54,94 @@ class _Conditionals:
         excess = self.targets.sum(1, keepdims=True) * np.exp(logs) - self.targets
         return -(self.targets * np.where(self.targets > 0, logs, 0)).sum(), self.features.T @ excess.ravel()
 
+    def _means(self, shares: Floats) -> Sparse:
+        """For each variable, the sum of its states' features times their shares."""
+        count, states = self.offsets.shape
+        layout = shares.ravel(), np.arange(shares.size), states * np.arange(count + 1)
+        return sparse.csr_array(layout, shape=(count, shares.size)) @ self.features
+
     def roots(self, weights: Floats) -> tuple[Sparse, Sparse]:
         """The Hessian is AᵀA - BᵀB."""
-        p, (count, states) = np.exp(self.logs(weights)), self.offsets.shape
-        mass = self.targets.sum(1, keepdims=True)
-        means = sparse.csr_array(
-            ((np.sqrt(mass) * p).ravel(), np.arange(p.size), states * np.arange(count + 1))
-        )
-        return sparse.diags_array(np.sqrt(mass * p).ravel()) @ self.features, means @ self.features
+        p, mass = np.exp(self.logs(weights)), self.targets.sum(1, keepdims=True)
+        return sparse.diags_array(np.sqrt(mass * p).ravel()) @ self.features, self._means(np.sqrt(mass) * p)
 
-    def merged(self) -> "_Conditionals":
-        """With the variables that have equal features as one. Most atoms of a sparse relation do."""
+    def scores(self, weights: Floats, rows: Ints) -> Sparse:
+        """The gradient of the log-probability of each of these states."""
+        return self.features[rows] - self._means(np.exp(self.logs(weights)))[rows // self.offsets.shape[1]]
+
+    def merged(self) -> tuple["_Conditionals", Ints]:
+        """With the variables that have equal features as one, and which each became. Most of a sparse relation do."""
         count, states = self.offsets.shape
         labels = row_classes(self.features)[1].reshape(count, states)
         first, label = classes(np.hstack([labels, self.offsets.view(np.int64)]))
         targets = np.column_stack([totals(label, column, len(first)) for column in self.targets.T])
         rows = (first[:, None] * states + np.arange(states)).ravel()
-        return _Conditionals(self.features[rows], self.offsets[first], targets)
+        return _Conditionals(self.features[rows], self.offsets[first], targets), label
+
+    @staticmethod
+    def joined(parts: list["_Conditionals"]) -> "_Conditionals":
+        features = sparse.vstack([part.features for part in parts], format="csr")
+        return _Conditionals(
+            features, np.vstack([p.offsets for p in parts]), np.vstack([p.targets for p in parts])
+        )
 
 
 def _conditionals(
-    world: MLN, atoms: Atoms, name: str, shares: Shares | None, mass: float, clock: Clock
+    changes: Sparse, world: MLN, free: Atoms, name: str, variables: Variables, shares: Shares | None
 ) -> _Conditionals:
-    family, theory = atoms.families[name], world._theory
-    changes = count_changes(atoms, name, clock)
-    kept = changes[:, [changes.shape[1] - 1]].toarray().reshape(family.count, family.states)
-    offsets = np.where(kept < kept.max(1, keepdims=True), -np.inf, 0.0)
-    targets = np.zeros(offsets.shape)
+    """From the changes in the counts. A variable that is evidence even in `free` has no target."""
+    family, theory, shape = (
+        free.families[name],
+        world._theory,
+        (len(variables.keys), free.families[name].states),
+    )
 
-    def at(rows: np.ndarray) -> tuple:
+    def put(table: Floats, rows: Ints, values: Floats) -> Floats:
         keys, states = family.locate(rows)
-        return keys - family.first_key, np.where(states == OWN_STATE, 1, states)
+        variable = find(variables.keys, keys - family.first_key)
+        table[variable[variable >= 0], np.where(states == OWN_STATE, 1, states)[variable >= 0]] = values[
+            variable >= 0
+        ]
+        return table
 
+    relation = free.relations[name]
+    status = put(np.full(shape, relation.default, np.int8), relation.exceptions, relation.status)
+    if not family.predicate.exclusive:
+        status[:, 0] = np.where(status[:, 1] == UNKNOWN, UNKNOWN, 1 - status[:, 1])
+    kept = np.where(status == FALSE, -np.inf, changes[:, [changes.shape[1] - 1]].toarray().reshape(shape))
+    offsets, targets = np.where(kept < kept.max(1, keepdims=True), -np.inf, 0.0), np.zeros(shape)
     if name in theory.soft_atoms:
-        offsets[at(theory.soft_atoms[name])] += world._log_odds[name]
+        offsets += put(np.zeros(shape), theory.soft_atoms[name], world._log_odds[name])
     if facts := theory.facts.get(name):
-        targets[at(facts.atoms[facts.status == TRUE])] = 1
+        put(targets, facts.atoms, facts.status == TRUE)
     targets[:, 0] += 1 - targets.sum(1)
     if shares:
-        targets[shares.keys - family.first_key] = shares.probabilities
-    return _Conditionals(changes[:, :-1], offsets, mass * targets * (offsets > -np.inf)).merged()
+        variable = find(variables.keys, shares.keys - family.first_key)
+        targets[variable[variable >= 0]] = shares.probabilities[variable >= 0]
+    targets *= (offsets > -np.inf) & ((status == UNKNOWN).sum(1, keepdims=True) > 1)
+    return _Conditionals(changes[:, :-1], offsets, targets)
+
+
+@dataclass(frozen=True, eq=False)
+class _Seen:
+    """Some variables of an example, by key, and the state of each as a row of the part with so many `states`."""
+
+    example: int
+    keys: Ints
+    states: int
+    rows: Ints
+
+
+def _gram(matrix: Sparse, clock: Clock) -> Floats:
+    """AᵀA as a dense matrix, a few rows at a time."""
+    total = np.zeros((matrix.shape[1],) * 2)
+    products = np.cumsum(np.diff(matrix.indptr).astype(np.int64) ** 2)
+    ends = [*np.flatnonzero(np.diff(products // _PRODUCTS)) + 1, matrix.shape[0]]
+    for begin, end in itertools.pairwise([0, *ends]):
+        clock.check()
+        rows = matrix[begin:end]
+        total += (rows.T @ rows).toarray()
+    return total
 
 
 class PseudoLikelihood:
@@ -99,19 +154,42 @@ class PseudoLikelihood:
 
     def __init__(self, training: Training) -> None:
         self.training, self.steps = training, 0
-        self.exact = are_independent(training.model._theory, training.learned)
-        self.parts = []
-        for example in training.examples:
-            worlds = example.worlds[: 1 if self.exact else None]
-            for world in worlds:
-                atoms = Atoms(world._theory)
-                for name in (name for name in training.learned if atoms.families[name].count):
-                    given = example.shares.get(name), example.repeats / len(worlds), training.clock
-                    self.parts.append(_conditionals(world, atoms, name, *given))
+        theory, learned = training.model._theory, training.learned
+        self.exact = not any(links(own.formula, theory, learned) for own in training.formulas.plain)
+        alike, lengths, variables = defaultdict(list), defaultdict(int), 0
+        # Soft labels are no sample of linked variables, so they have no scores to correlate.
+        is_scored = not (self.exact or any(example.shares for example in training.examples))
+        self._seen: list[_Seen] = []
+        for example, keys, each in self._batches():
+            (part, label), states = each.merged(), each.offsets.shape[1]
+            variables += len(keys)
+            if is_scored := is_scored and variables <= _MOST_SCORED:
+                free = each.targets.any(1)
+                rows = lengths[states] + label * states + each.targets.argmax(1)
+                self._seen.append(_Seen(example, keys[free], states, rows[free]))
+            else:
+                self._seen.clear()
+            alike[states].append(part)
+            lengths[states] += part.offsets.size
+        self.parts = [_Conditionals.joined(own) for own in alike.values()]
         frozen = sum(part.targets[(part.offsets > -np.inf).sum(1) < 2].sum() for part in self.parts)
         self.frozen = frozen / max(sum(part.targets.sum() for part in self.parts), 1.0)
 
+    def _batches(self) -> Iterator[tuple[int, Ints, _Conditionals]]:
+        """All the predicted variables, some at a time: their example's number, their keys and their conditionals."""
+        training, formulas, count = self.training, self.training.formulas, len(self.training.centre)
+        for number, example in enumerate(training.examples):
+            free, worlds = formulas.atoms(example.database.free), example.worlds[: 1 if self.exact else None]
+            for world, name in ((world, name) for world in worlds for name in training.learned):
+                atoms, templates = formulas.atoms(world), formulas.templates(world)
+                for variables in batches(free, name) if free.families[name].count else ():
+                    changes = count_changes(templates, atoms, name, variables, count, training.clock)
+                    own = _conditionals(changes, world, free, name, variables, example.shares.get(name))
+                    keys = variables.keys + free.families[name].first_key
+                    yield number, keys, replace(own, targets=own.targets / len(worlds))
+
     def loss(self, weights: Floats) -> tuple[float, Floats]:
+        self.training.clock.check()
         self.steps += 1
         values, gradients = zip(
             self.training.penalty(weights), *(p.loss(weights) for p in self.parts), strict=True
@@ -126,15 +204,44 @@ class PseudoLikelihood:
     def _diagonal(self, first: Sparse, second: Sparse) -> Floats:
         return (first.power(2).sum(0) - second.power(2).sum(0)).clip(0) + self.training.precision
 
-    def curvature(self, weights: Floats) -> Floats:
+    def curvature(self, weights: Floats, clock: Clock) -> Floats:
+        """The loss's Hessian or, with many weights, its diagonal."""
         first, second = self._roots(weights)
         if len(weights) > MOST_CURVED:
             return self._diagonal(first, second)
-        return (first.T @ first - second.T @ second).toarray() + self.training.precision * np.eye(
-            len(weights)
+        return _gram(first, clock) - _gram(second, clock) + self.training.precision * np.eye(len(weights))
+
+    def least_errors(self, weights: Floats) -> Floats:
+        """The standard errors if no variables were linked and, with many weights, no formulas were alike."""
+        curvature, movable = self.curvature(weights, self.training.clock), self.training.movable
+        return (
+            fisher_errors(curvature, movable)
+            if curvature.ndim == 2
+            else movable / np.sqrt(curvature + 1e-300)
         )
 
-    def _newton_step(self, weights: Floats, gradient: Floats) -> Floats:
+    def _errors(self, weights: Floats, clock: Clock) -> Floats | None:
+        training = self.training
+        if self.exact:
+            return fisher_errors(self.curvature(weights, clock), training.movable)
+        if not self._seen:
+            return None
+        scores, rows, keys, first = [], {}, [[] for _ in training.examples], 0
+        for part in self.parts:
+            alike = [seen for seen in self._seen if seen.states == part.offsets.shape[1]]
+            distinct, row = np.unique(join(seen.rows for seen in alike), return_inverse=True)
+            rows.update(
+                zip(alike, np.split(first + row, np.cumsum([len(s.rows) for s in alike])), strict=False)
+            )
+            scores.append(part.scores(weights, distinct))
+            first += len(distinct)
+        for seen in self._seen:
+            keys[seen.example].append(seen.keys)
+        linked = dependence(training, list(map(join, keys)), clock)
+        given = sparse.vstack(scores, format="csr"), join(rows[seen] for seen in self._seen), linked
+        return godambe_errors(self.curvature(weights, clock), training.movable, *given, clock)
+
+    def _newton_step(self, weights: Floats, gradient: Floats, iterations: int) -> Floats:
         first, second = self._roots(weights)
         # Where every probability is near 0 or 1 there is no curvature, and the damping keeps the step finite.
         damping = 1e-3 * np.abs(gradient) + 1e-12
@@ -146,19 +253,22 @@ class PseudoLikelihood:
             return movable * (first.T @ (first @ step) - second.T @ (second @ step) + own)
 
         hessian = LinearOperator((len(weights),) * 2, curved, dtype=float)  # pyright: ignore
-        return cg(hessian, -gradient, rtol=1e-4, maxiter=500, M=sparse.diags_array(1 / diagonal))[0]
+        return cg(hessian, -gradient, rtol=1e-4, maxiter=iterations, M=sparse.diags_array(1 / diagonal))[0]
 
     def fits(self) -> Iterator[Fit]:
         weights = self.training.start
         value, gradient = self.loss(weights)
 
         def fit(converged: bool) -> Fit:
-            return Fit(
-                "pseudo", self.exact, weights, -value, self.steps, partial(self.curvature, weights), converged
+            errors, curvature = (
+                partial(self._errors, weights),
+                partial(self.curvature, weights, self.training.clock),
             )
+            return Fit("pseudo", self.exact, weights, -value, self.steps, errors, converged, curvature)
 
-        for _ in range(_MOST_STEPS):
-            step = self._newton_step(weights, gradient)
+        for number in range(_MOST_STEPS):
+            # The first steps are rough, so that there are weights to end with however soon the time does.
+            step = self._newton_step(weights, gradient, min(10 << number, _MOST_ITERATIONS))
             if -(gradient @ step) <= 1e-9 + 1e-13 * abs(value):
                 yield fit(converged=True)
                 return

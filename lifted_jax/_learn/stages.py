@@ -22,7 +22,7 @@ _MOST_UNSETTLED = 3  # steps in a row, after which Bethe's estimate is given up
 
 def _pseudo_likelihood(training: Training, is_required: bool) -> PseudoLikelihood | None:
     try:
-        if training.hidden:
+        if any(example.hidden for example in training.examples):
             raise LimitError(
                 "pseudo-likelihood cannot sum out hidden atoms; use the objective auto, bethe or bound"
             )
@@ -76,7 +76,7 @@ def fits(training: Training, objective: str, method: Method, optimizer: Optimize
     if bound.take_exact():
         yield from bound.fits(start)
     elif start and pseudo and pseudo.frozen <= _MOST_FROZEN:
-        is_precise = training.standard_errors(start.curvature()).max() < _PRECISE
+        is_precise = pseudo.least_errors(start.weights).max() < _PRECISE
         if not (yield from _trusted_bethe(training, start, 0.15 if is_precise else 1.0)):
             yield start
     elif not (yield from _trusted_bethe(training, start, 0.5)):

@@ -43,9 +43,8 @@ def test_chains_of_several_lengths_give_the_closed_form(objective, write):
     assert report.value == pytest.approx(
         len(agreeing) * (p * np.log(p) + (1 - p) * np.log(1 - p)) - 3 * np.log(2), abs=2e-3
     )
-    if objective != "bethe":
-        assert report.exact
-        assert report.standard_errors[0] == pytest.approx((len(agreeing) * p * (1 - p)) ** -0.5, rel=0.02)
+    assert report.exact == (objective != "bethe")
+    assert report.standard_errors[0] == pytest.approx((len(agreeing) * p * (1 - p)) ** -0.5, rel=0.02)
 
 
 def test_bethe_sums_out_hidden_atoms():
@@ -117,7 +116,7 @@ def test_a_step_is_refused_if_its_messages_go_on_to_a_higher_loss(monkeypatch):
 
     monkeypatch.setattr(bethe._Estimate, "at", jumping)
     monkeypatch.setattr("lifted_jax._learn.fit.fits", recorded)
-    assert fit(*dense_communities(), objective="bethe")[1].converged
+    lj.learn(*dense_communities(), query="C", objective="bethe")  # it would warn if it did not converge
     assert values == sorted(values) and values[0] < values[-1]
     assert began_afresh[:4] == [True, False, False, True] and all(began_afresh[4:])
 
@@ -141,7 +140,7 @@ def test_the_bound_learns_a_model_with_groups(one_round):
     data = {"In": towns, "C": logits + rng.logistic(size=120) > 0}
     with pytest.warns(RuntimeWarning, match="not converged"):
         weights, report = fit(model, data, objective="bound", unit_clauses=False)
-    assert report.objective == "bound" and abs(weights[0]) < 0.02
+    assert report.objective == "bound" and abs(weights[0]) < 0.02 and np.isnan(report.standard_errors).all()
 
 
 def test_a_fit_that_is_cut_short_warns(one_round):
