@@ -75,7 +75,7 @@ def _tables(graph: FactorGraph) -> Iterator[_Table]:
             raise InputError("a BIF file cannot hold soft evidence; write the graph without it, or as .uai")
         tables = np.broadcast_to(np.asarray(group.log_tables, np.float64), (group._count, *group._shape))
         for scope, logs in zip(group.scopes.tolist(), tables, strict=True):
-            if logs.any() or logs.shape[-1:] == (1,):  # any other table of zeros says nothing
+            if logs.any() or 1 in logs.shape:  # any other table of zeros says nothing
                 yield _Table(scope, logs)
 
 

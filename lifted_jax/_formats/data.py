@@ -114,7 +114,10 @@ def _marked(domains: Domains, theory: Theory, name: str, given: Any, types: tupl
         return mask
     is_one_constant = np.isscalar(given) or getattr(given, "shape", None) == ()
     reader = _reader(theory, name, [given] if is_one_constant else given, "facts")
-    table = reader.table
+    table, width = reader.table, reader.width
+    if len(table) and not (table.header or table.is_series) and width > len(types):
+        mask = "; a mask must be Boolean" if (len(table), width) == theory.shape(name) else ""
+        raise InputError(f"evidence on {name} needs rows of {len(types)} constants, not of {width}{mask}")
     if is_frame(given) and len(table) and all(cells.kind == "boolean" for cells in table.columns):
         atoms, truths = _by_label(domains, reader)
     else:
@@ -133,7 +136,7 @@ def _mask(theory: Theory, name: str, given: Any) -> Ints | None:
         array = np.asarray(given)
     except ValueError:
         return None
-    if array.dtype != bool:
+    if array.dtype != bool and not (array.size and all(type(item) is bool for item in array.flat)):
         return None
     if array.shape != theory.shape(name):
         raise InputError(f"a mask for {name} needs shape {theory.shape(name)}, not {array.shape}")

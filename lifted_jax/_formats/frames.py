@@ -20,6 +20,7 @@ from lifted_jax._models.names import as_number, as_truth, bare, tidy
 from lifted_jax._models.theory import Theory
 
 _INITIALS = {"f": 0, "n": 0, "t": 1, "y": 1}
+_ROW_NUMBERS = ("unnamed: 0", "", "index")  # as pandas and polars name them
 _MOST_SHOWN = 8  # columns in a message
 
 
@@ -36,7 +37,7 @@ class _Layout:
     """Which cells hold constants, and which hold numbers or truths.
 
     With `across`, which holds further constants, each of its labels has one of the `values`. Otherwise there is
-    at most one. `reading` tells a user why the table was read so.
+    at most one. `reading` ends the message about a wrong value, whose cause may be the layout.
     """
 
     down: Sequence[Cells]
@@ -57,7 +58,9 @@ class Reader:
         """Atoms with their truths."""
         layout = self._trivial() or self._layout_of_facts()
         truths = [self._truths(cells, layout) for cells in layout.values]
-        return self._listed(layout, truths or [np.ones(len(self.table))])
+        return self._listed(
+            layout, truths or [np.ones(len(layout.down[0].values) if layout.down else len(self.table))]
+        )
 
     def numbers(self, probabilities: bool = False) -> Listed:
         """Atoms with a number for each."""
@@ -71,7 +74,7 @@ class Reader:
 
     def _trivial(self) -> _Layout | None:
         """That of a table with no rows, or of the one value of a predicate with no arguments."""
-        if not len(self.table):
+        if not len(self.table) or (self.table.header and not self.width):
             return _Layout([Cells.of(None, [])] * self.arity, [])
         if not self.arity and (len(self.table) > 1 or self.width > 1):
             raise InputError(f"{self.what} must be one value, since {self.name} has no arguments")
@@ -86,7 +89,8 @@ class Reader:
                 self._refuse_unlabelled()
             return self._rows(columns)
         if width == 1 and levels == arity and (boolean or (table.is_series and table.has_labels)):
-            return _Layout(table.index, columns, reading="if these are the constants, give them as a list")
+            reading = "its labels were read as the constants; if its values are, give those as a list"
+            return _Layout(table.index, columns, reading=reading)
         if table.is_series:
             if arity == 1 and (len(table) > 2 or not table.has_default_index or columns[0].kind == "text"):
                 self._refuse_if_truths()
@@ -109,13 +113,24 @@ class Reader:
         if len(parts) == self.arity:
             return _Layout(parts, [])
         if len(parts) != self.arity + 1:
-            wide = "; with the last argument across, they must be Boolean" if self._fits_across() else ""
-            self._refuse_shape("a column for each argument", f", and at most one more for truths{wide}")
+            is_wide = self._fits_across() and all(cells.kind != "text" for cells in parts)
+            wide = " (with the last argument across, they must be Boolean)" if is_wide else ""
+            self._refuse_shape(f", and at most one more for truths{wide}")
         boolean = [cells for cells in parts if cells.kind == "boolean"]
         truths = boolean[0] if len(boolean) == 1 else parts[-1]
-        arguments = f"{self.arity} {plural('argument', self.arity)}"
-        reading = f"{self.name} has {arguments}, so one of {self._columns()} is extra: drop any that holds no truths"
-        return _Layout([cells for cells in parts if cells is not truths], [truths], reading=reading)
+        # to_csv saves the row numbers, and they come back as a column. Ids of 0 and 1 could then pass for truths.
+        if title(parts[0].name) in _ROW_NUMBERS and parts[0].is_default and truths.kind != "boolean":
+            cause = f"{self.what} have the extra column {shown(parts[0].name)}, with row numbers"
+            raise InputError(f"{cause}; drop it or, if they are constants, rename it")
+        arguments = [cells for cells in parts if cells is not truths]
+        own = self._column(truths).labels
+        if wrong := [label for label in own if np.isnan(_truth(label))]:
+            arity = f"{self.arity} {plural('argument', self.arity)}"
+            cause = f"{self.what} have {self._columns()}, and {self.name} has {arity}"
+            row = self.table.row(int((truths.column.codes == own.index(wrong[0])).argmax()))
+            found = f"{row} has {shown(wrong[0])}{self._under(truths)}"
+            raise InputError(f"{cause}, so drop the extra one; it could only hold true or false, but {found}")
+        return _Layout(arguments, [truths])
 
     def _layout_of_numbers(self) -> _Layout:
         table, arity, width = self.table, self.arity, self.width
@@ -137,9 +152,8 @@ class Reader:
         if not named and self._fits_across() and self._is_across(could_be_rows=bool(rows)):
             return _Layout(table.index, columns, table.header, self._as_across())
         if named or not rows:
-            self._refuse_shape(
-                "a column for each argument", " and one for the numbers, or the last argument across"
-            )
+            wide = ", or only numbers with the last argument across" if self._fits_across() else ""
+            self._refuse_shape(f" and one for the numbers{wide}")
         return self._numbered_rows(rows)
 
     def _is_across(self, could_be_rows: bool) -> bool:
@@ -160,11 +174,9 @@ class Reader:
 
     def _numbered_rows(self, parts: list[Cells]) -> _Layout:
         *down, numbers = parts
-        for cells in down:
-            own = (
-                self._numbers(cells, _Layout([], [])) if cells.kind == "real" and self.table.header else None
-            )
-            if own is not None and ((own >= 0) & (own <= 1)).all():
+        if self.arity > 1 and self.table.header and down[-1].kind == "real" and numbers.kind != "text":
+            own = self._numbers(down[-1], _Layout([], []))
+            if ((own >= 0) & (own <= 1)).all():
                 self._refuse_both()
         return _Layout(down, [numbers], reading=f"the last of {self._columns()} was read as the numbers")
 
@@ -269,20 +281,19 @@ class Reader:
         advice = "if it has a column for each argument, put them in the index or give a list of rows"
         return f"the frame was read with {self.types[-1]} across; {advice}"
 
-    def _refuse_shape(self, needed: str, more: str) -> NoReturn:
+    def _refuse_shape(self, more: str) -> NoReturn:
+        needed = f"a column for each argument ({', '.join(self.types)}){more}"
         advice = "; drop the extra ones" if self.width > self.arity + 1 else ""
-        raise InputError(
-            f"{self.what} have {self._columns()}, but need {needed} ({', '.join(self.types)}){more}{advice}"
-        )
+        raise InputError(f"{self.what} have {self._columns()}, but need {needed}{advice}")
 
     def _refuse_unlabelled(self) -> NoReturn:
         advice = "arrays go by position, in with_evidence and with_soft_evidence"
         raise InputError(f"{self.what} have no labels, so give a Series or a frame; {advice}")
 
     def _refuse_both(self) -> NoReturn:
-        cause = f"{self.what} could be rows of constants, or have {self.types[-1]} across"
-        advice = "if the constants are in columns, put them in the index; if one is across, make every column float"
-        raise InputError(f"{cause}; {advice}")
+        cause = f"{self.what}, with {self._columns()}, could be rows or have {self.types[-1]} across"
+        advice = "if constants are in columns, put them in the index or name those after their types"
+        raise InputError(f"{cause}; {advice}, and make the other columns float")
 
     def _refuse_if_truths(self) -> None:
         """For a table whose cells would be constants, though its labels could have these truths."""

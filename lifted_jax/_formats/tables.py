@@ -216,6 +216,8 @@ def _of_array(array: np.ndarray, what: str) -> Table:
         raise InputError(f"{what} must be rows, not an array of shape {array.shape}")
     if array.dtype == object:
         return _of_rows(array.tolist(), what)
+    if array.dtype == "datetime64[ns]":
+        array = array.astype("datetime64[us]")  # or else they would come out as integers
     names = array.dtype.names
     parts = {name: array[name] for name in names} if names else dict(enumerate(np.atleast_2d(array.T)))
     columns = [

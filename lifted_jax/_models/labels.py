@@ -22,9 +22,8 @@ class Column:
 
     @staticmethod
     def of(items: Sequence[Any]) -> "Column":
-        seen: dict[Any, int] = {}
-        codes = np.array([seen.setdefault(item, len(seen)) for item in items], np.int64)
-        return Column(list(seen), codes)
+        codes = {label: code for code, label in enumerate(dict.fromkeys(items))}
+        return Column(list(codes), np.fromiter(map(codes.__getitem__, items), np.int64, len(items)))
 
 
 def name_of(label: Any, known: Mapping[str, int]) -> str:

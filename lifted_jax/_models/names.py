@@ -76,7 +76,9 @@ def as_truth(word: Any) -> bool | None:
 def meaning(truth: bool, names: Collection[Any]) -> list[int]:
     """The positions of the names that mean a truth. A digit or an initial does so only beside its opposite."""
     if len(names) == 2:
-        words = [number if (number := as_number(name)) is not None else str(name).lower() for name in names]
+        words: list[Any] = [
+            number if (number := as_number(name)) is not None else str(name).lower() for name in names
+        ]
         for pair in _OPPOSITES:
             if set(words) == set(pair):
                 return [words.index(pair[truth])]

@@ -74,9 +74,10 @@ class MLN(mln.MLN, eqx.Module):
     def with_soft_evidence(self, predicate: str, log_odds: Any) -> "MLN":
         """Replaces a predicate's soft evidence by an array with an axis for each argument.
 
-        A Series, or a frame with the last argument across, is read by label. Atoms that it leaves out get 0.
+        A Series, a dict, or a frame with the last argument across is read by label. Other atoms then get 0.
         """
-        model, log_odds = as_array(self, predicate, log_odds) if is_frame(log_odds) else (self, log_odds)
+        labelled = is_frame(log_odds) or isinstance(log_odds, Mapping)
+        model, log_odds = as_array(self, predicate, log_odds) if labelled else (self, log_odds)
         return as_module(mln.MLN.with_soft_evidence(model, predicate, log_odds))
 
     def with_evidence(

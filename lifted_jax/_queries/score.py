@@ -12,7 +12,7 @@ from jax import Array
 from lifted_jax import _limits
 from lifted_jax._arrays import Floats, ravel
 from lifted_jax._autodiff.precision import split_values
-from lifted_jax._errors import Contradiction, InputError, LimitError
+from lifted_jax._errors import Contradiction, InputError, LimitError, shown
 from lifted_jax._formats.data import as_array
 from lifted_jax._formats.mln.query import parse_atom
 from lifted_jax._formats.tables import is_frame
@@ -136,6 +136,8 @@ def _arrays(model: MLN, atoms: Atoms, world: Any) -> dict[str, Any]:
         atom = parse_atom(str(key), theory)
         if logic.free_variables(atom) or is_traced(truth):
             raise InputError(f"{key} must be a predicate, or a ground atom whose truth is a plain number")
+        if np.ndim(truth) or np.asarray(truth).dtype.kind not in "biuf" or truth not in (0, 1):
+            raise InputError(f"{key} must be True or False, not {shown(truth)}")
         if atom.predicate not in arrays:
             arrays[atom.predicate] = _status(atoms, atom.predicate)
         arrays[atom.predicate][atom.terms] = truth

@@ -134,8 +134,12 @@ def test_any_text_is_a_constant_that_can_be_asked_for_and_written(tmp_path):
         ({"facts": {"P": pd.Series([1, 0, 0, 1])}}, "constants or truths"),
         ({"facts": {"P": pd.Series(["Yes", "no"])}}, "constants or truths"),
         ({"facts": {"P": pd.Series({"A": "yes", "B": "maybe"})}}, "true or false, but row 'B'.*'maybe'"),
-        ({"facts": {"R": pd.DataFrame({"id": [5], "u": "A", "v": "X"})}}, r"\('id', 'u', 'v'\) is extra"),
+        (
+            {"facts": {"R": pd.DataFrame({"id": [5], "u": "A", "v": "X"})}},
+            r"\('id', 'u', 'v'\).*drop the extra",
+        ),
         ({"facts": {"R": pd.DataFrame({"year": [1999], "a": "A", "b": "X"})}}, "1999, under 'year'"),
+        ({"facts": {"R": pd.DataFrame({"Unnamed: 0": [0, 1], "u": 5, "v": [1, 0]})}}, "column 'Unnamed: 0'"),
         ({"facts": {"R": [("A", "X"), ("B",)]}}, "2 values in row 0, but 1 in row 1"),
         ({"probabilities": {"R": pd.DataFrame({"u": ["A"], "v": "X", "p": 0.5, "by": "me"})}}, "'by'.*extra"),
         ({"probabilities": {"R": pd.DataFrame({"u": [0], "v": 1, "p": 0.5, "q": 0.5})}}, "'q'.*extra"),
@@ -160,6 +164,7 @@ def test_soft_evidence_and_masks_go_by_label_where_they_have_labels():
     model = lj.MLN.parse("a = {A, B, C}\nb = {Y, X}\nP(a)\nR(a, b)")
     expected = model.with_soft_evidence("P", [-1, 0, 2])
     assert model.with_soft_evidence("P", pd.Series({"C": 2.0, "A": -1.0})) == expected
+    assert model.with_soft_evidence("P", {"C": 2, "A": -1}) == expected
     assert model.with_soft_evidence("P", pd.Series([-1, 0, 2])) == expected
     assert model.with_soft_evidence("R", 2 * WIDE) == model.with_soft_evidence("R", [[0, 2], [2, 0], [0, 0]])
     assert model.with_evidence("R", true=WIDE) == model.with_evidence("R", true=[(0, 1), (1, 0)])
