@@ -159,10 +159,13 @@ def _unindexed(columns: list[Cells], count: int, titled: bool) -> Table:
 
 def _of_pandas(table: Any) -> Table:
     def cells(part: Any) -> Cells:
-        values = part.to_numpy()
-        if values.dtype.kind in _KINDS:
+        if part.dtype.kind in _KINDS and (values := part.to_numpy()).dtype.kind in _KINDS:
             return Cells(part.name, values)
-        return Cells.of(part.name, part.astype(object).tolist())
+        try:
+            codes, distinct = part.factorize()  # so that each distinct label is converted once
+        except (TypeError, NotImplementedError):
+            return Cells.of(part.name, part.tolist())
+        return Cells(part.name, Cells.of(None, [*distinct.tolist(), None]).values[codes])
 
     def levels(index: Any) -> list[Cells]:
         return [cells(index.get_level_values(level)) for level in range(index.nlevels)]
