@@ -1,7 +1,9 @@
 """The `lifted-jax` command."""
 
 import io
+import os
 import sys
+import threading
 import warnings
 
 import click
@@ -57,4 +59,12 @@ command.add_command(sweep)
 
 def main() -> None:
     use_cache()
-    command(obj=IMPORTED)
+    try:
+        command(obj=IMPORTED)
+    except SystemExit as ending:
+        # Python would wait for a compilation that the run has left behind, long past the time limit.
+        if isinstance(ending.code, int) and sum(not thread.daemon for thread in threading.enumerate()) > 1:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(ending.code)
+        raise

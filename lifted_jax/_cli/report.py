@@ -54,7 +54,7 @@ def summary(result: Result) -> str:
 
 
 def _guesses(result: Result) -> Iterator[str]:
-    if result.estimate is not None and result.estimate_from != "midpoint":
+    if result.estimate is not None:
         yield f"The estimate from {result.estimate_from} is {result.estimate:.6f}"
     if result.confidence_interval not in (None, [result.lower, result.upper]):
         yield "With probability 0.99 it is in [{:.6f}, {:.6f}]".format(*result.confidence_interval or ())
@@ -80,7 +80,9 @@ def _listing(result: Result) -> Iterator[str]:
 
 
 def _missing(result: Result) -> Iterator[str]:
-    """Why a side has no bound, or a task no assignment."""
+    """Why a side has no bound, or a task no answers."""
+    if result.task == "sum" and result.marginals is None:
+        yield "No marginals were found in time."
     if math.isfinite(result.upper - result.lower) or not result._run.method.gives_bounds:
         if result.task != "sum" and result.assignment is None:
             yield "No assignment was found in time."

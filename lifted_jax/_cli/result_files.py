@@ -19,6 +19,8 @@ _USUAL = {"sum": ("PR", "MAR"), "map": ("MAP",), "mmap": ("MMAP",)}
 def result_lines(result: Result, path: str, true_only: bool) -> Iterator[str]:
     """`true_only` lists an assignment's true atoms without numbers."""
     model = result._run.problem.model
+    if result.marginals is None and result.assignment is None and not path.upper().endswith(".PR"):
+        note(f"{path} has no {'marginals' if result.task == 'sum' else 'assignment'}, as the run found none")
     if not isinstance(model, FactorGraph):
         return _atom_lines(result, true_only)
     suffix = os.path.splitext(path)[1][1:].upper()
@@ -64,11 +66,14 @@ def _uai_lines(result: Result, graph: FactorGraph, sections: tuple[str, ...]) ->
     for section in sections:
         if section == "PR":
             value = result.upper if result.estimate is None else result.estimate
+            if result.estimate is None and not result._run.bounds.meet:
+                note("the run has no estimate, so PR is its upper bound")
             yield f"PR\n{value / math.log(10):.12g}\n"
         elif section == "MAR" and result.marginals is not None:
             yield f"MAR\n{len(variables)}"
             for v in variables:
-                yield f" {graph.domain_sizes[v]} " + " ".join(f"{p:.8g}" for p in result.marginals[v])
+                marginal = result.marginals[graph._names.variable_label(v)]
+                yield f" {graph.domain_sizes[v]} " + " ".join(f"{p:.8g}" for p in marginal)
             yield "\n"
         elif result.assignment is not None:
             states = np.asarray(result.assignment).tolist()

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from lifted_jax._errors import InputError, check_number
+from lifted_jax._errors import InputError, check_number, shown
 from lifted_jax._layers.choosing import engine_for
 from lifted_jax._layers.engine import Engine
 from lifted_jax._layers.parts import Example, Predicates, check_shape
@@ -99,6 +99,8 @@ class Layer(eqx.Module):
         check_model(model, weighted=False)
         if steps is not None:
             check_number("steps", steps, 0, numbers.Integral)
+        if not isinstance(inputs, Iterable | None):
+            raise InputError(f"inputs takes the names of predicates, not {shown(inputs)}")
         self._inputs = (inputs,) if isinstance(inputs, str) else tuple(inputs or ())
         if self._inputs and not isinstance(model, MLN):
             raise InputError("inputs names predicates; a factor graph's layer takes its tables, in order")

@@ -19,7 +19,6 @@ from lifted_jax._models.logic import Atom, Exists, Not, Tree
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
 from lifted_jax._models.theory import UNKNOWN, Formula
-from lifted_jax._models.variable_names import VariableNames
 
 _LARGEST_TABLE = 4096  # of an event on a factor graph
 
@@ -67,13 +66,7 @@ def _of_states(model: FactorGraph, event: Any, what: str) -> Tree:
     for key, states in event.items():
         variable = model._variable(key)
         listed = states if isinstance(states, list | tuple | set | range) else [states]
-        # As in evidence, two numbers are positions even where the states' names are numbers too.
-        names, size = model._names if isinstance(key, str) else VariableNames(), model.domain_sizes[variable]
-        chosen = (
-            (model._names if isinstance(state, str) else names).state(variable, state, size)
-            for state in listed
-        )
-        parts.append(logic.disjoin(*(has_state(variable, state) for state in chosen)))
+        parts.append(logic.disjoin(*(has_state(variable, model._state(variable, state)) for state in listed)))
     return logic.conjoin(*parts)
 
 
@@ -153,5 +146,5 @@ def _graph_given(model: FactorGraph, tree: Tree) -> FactorGraph:
     states = dict(zip(variables, grid(shape.tolist()).T, strict=True))
     holds = logic.truths(tree, lambda atom: states[int(atom.terms[0])] == atom.terms[1]).reshape(shape)
     if holds.sum() == 1:
-        return model.with_evidence(dict(zip(variables, np.argwhere(holds)[0].tolist(), strict=True)))
+        return model._observing(variables, np.argwhere(holds)[0])
     return model._with(factors=(*model.factors, Factors([variables], np.where(holds, 0.0, -np.inf))))

@@ -72,6 +72,7 @@ def main() -> None:
     record["versions"]["code"] = code_digest()[:16]
     with open(sys.argv[1], "w", encoding="utf-8") as file:
         json.dump(record, file)
+    os._exit(0)  # Python would wait for any compilation that the run has left behind
 
 
 if __name__ == "__main__":

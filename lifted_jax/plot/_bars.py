@@ -54,13 +54,14 @@ def interval_bars(marginals: Marginals, intervals: Any) -> Bars:
     bars = {}
     for event, answer in intervals.items():
         estimate = getattr(answer, "estimate", None)
-        interval = _interval(event, answer if estimate is None else (answer.lower, answer.upper))
+        is_answer = hasattr(answer, "estimate")
+        interval = _interval(event, (answer.lower, answer.upper) if is_answer else answer)
         try:
             key, bar = _bar_of(marginals, event)
         except MissingKey:
-            if estimate is None:
+            if not is_answer:
                 raise
-            key, bar = event, Bar(str(event), estimate)  # a formula, which has no marginal
+            key, bar = event, Bar(str(event), np.nan)  # a formula, which has no marginal
         bars[key] = bar._replace(
             probability=bar.probability if estimate is None else estimate, interval=interval
         )

@@ -48,16 +48,18 @@ def marginals(result: Result, predicate: Any = None, *, intervals: Any = None, a
 def _bars_if_few(found: Marginals, predicate: Any, has_intervals: bool) -> Bars:
     graph = found._index.graph
     if graph is not None:
-        keys = list(found._index.variables) if predicate is None else [predicate]
-        keys += list(np.flatnonzero(graph._observed.array >= 0)) if predicate is None else []
-        variables = [found._index.variable(key) for key in keys]
+        if predicate is None:
+            variables = np.union1d(
+                found._index.variables, np.flatnonzero(graph._observed.array >= 0)
+            ).tolist()
+        else:
+            variables = [found._index.variable(predicate)]
         # With no names, an image says as much in less room.
         is_plain = graph._names.variables is None and not has_intervals
         if is_plain or graph.domain_sizes[variables].sum() > _BARS:
             return {}
-        return {
-            key: bar for variable in sorted(variables) for key, bar in state_bars(found, variable).items()
-        }
+        labels = map(graph._names.variable_label, variables)
+        return {key: bar for label in labels for key, bar in state_bars(found, label).items()}
     if predicate is None:
         atoms = list(found) if len(found) <= _BARS else []
         return {key: bar for atom in atoms for key, bar in atom_bars(found, atom, [atom]).items()}
