@@ -142,8 +142,10 @@ def _messages(work: Workspace, clock: Clock) -> list[Solver]:
     with clock.timing(None):
         from lifted_jax._methods.messages.bethe import DensePropagation
         from lifted_jax._methods.messages.labelling import DenseStars
+        from lifted_jax._methods.messages.modes import Weighing
         from lifted_jax._methods.messages.reweighted import Reweighted
-    solvers = [DenseStars()] if work.task == "map" else [DensePropagation(brief=True), Reweighted()]
+    propagation = Weighing(propagator=DensePropagation(brief=True))
+    solvers = [DenseStars()] if work.task == "map" else [propagation, Reweighted()]
     postponed = [Elimination(timely=True)] if is_slow_to_order(work, clock) else []
     return [*solvers, *postponed]
 
@@ -163,6 +165,7 @@ def _bounds(work: Workspace, clock: Clock) -> list[Solver]:
         from lifted_jax._methods.hierarchy.cardinality import CardinalityHierarchy
         from lifted_jax._methods.hierarchy.solver import HierarchySolver
         from lifted_jax._methods.mean_field.solver import MeanFieldSolver
+        from lifted_jax._methods.messages.modes import Weighing
         from lifted_jax._methods.search.gibbs import Gibbs
         from lifted_jax._methods.spectral.solver import SpectralSolver
 
@@ -175,7 +178,7 @@ def _bounds(work: Workspace, clock: Clock) -> list[Solver]:
     if work.task == "map" and work.groundable(clock) and work.graph(clock).cost <= ORDERED_ENTRIES:
         solvers.append(HierarchySolver())
     if work.task == "sum" and work.groundable(clock):
-        solvers += [Propagation(brief=True), Gibbs()]
+        solvers += [Weighing(propagator=Propagation(brief=True)), Gibbs()]
     return [*solvers, MeanFieldSolver(share=_LOWER_SHARE, gives_marginals=True, even_if_constrained=False)]
 
 
@@ -192,12 +195,13 @@ def _estimates(work: Workspace, clock: Clock) -> list[Solver]:
     with clock.timing(None):
         from lifted_jax._methods.belief_propagation.method import Propagation
         from lifted_jax._methods.messages.bethe import DensePropagation
+        from lifted_jax._methods.messages.modes import Weighing
         from lifted_jax._methods.search.gibbs import MeasuredGibbs
     searched = is_quick_to_search(work, clock)
     trusted = not searched or work.narrow(clock).tables > _CHECKED_TABLES
     propagation = DensePropagation if is_large(work, clock) else Propagation
     gibbs = MeasuredGibbs(most_rounds=_GIBBS_ROUNDS if searched else math.inf)
-    return [propagation(brief=True, trusted=trusted), gibbs]
+    return [Weighing(propagator=propagation(brief=True, trusted=trusted)), gibbs]
 
 
 def _nested_counts(work: Workspace, clock: Clock) -> list[Solver]:

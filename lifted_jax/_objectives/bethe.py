@@ -58,15 +58,23 @@ def update(messages: Messages, unary: Unary, tables: Tables, network: Network) -
     return _normalised(new, network.slot_separator, network.separator_multiplicity.size)
 
 
+def terms(messages: Messages, unary: Unary, tables: Tables, network: Network) -> tuple[Array, Array, Array]:
+    """Those of the Bethe estimate: of each node, each region and each separator, with all their copies."""
+    field, outgoing, joint = _gather(messages, unary, tables, network)
+
+    def term(logs: Array, label: Array, count: Array) -> Array:
+        return count * _log_sums(logs, label, count.size)
+
+    return (
+        term(field, network.state_node, network.node_copies),
+        term(joint, network.entry_region, network.region_multiplicity),
+        -term(messages + outgoing, network.slot_separator, network.separator_multiplicity),
+    )
+
+
 def estimate(messages: Messages, unary: Unary, tables: Tables, network: Network) -> Scalar:
     """The Bethe estimate of ln Z, in a form that is stationary in the messages at a fixed point."""
-    field, outgoing, joint = _gather(messages, unary, tables, network)
-    terms = (
-        (field, network.state_node, network.node_copies),
-        (joint, network.entry_region, network.region_multiplicity),
-        (messages + outgoing, network.slot_separator, -network.separator_multiplicity),
-    )
-    return sum((count @ _log_sums(logs, label, count.size) for logs, label, count in terms), jnp.zeros(()))
+    return sum((part.sum() for part in terms(messages, unary, tables, network)), jnp.zeros(()))
 
 
 def propagate(
@@ -93,6 +101,14 @@ def propagate(
     field = _gather(messages, unary, tables, network)[0]
     beliefs = jnp.exp(_normalised(field, network.state_node, network.node_copies.size))
     return messages, residual, estimate(messages, unary, tables, network), beliefs
+
+
+def itemised(
+    messages: Messages, unary: Unary, tables: Tables, network: Network, rate: Scalar, budget: Scalar
+) -> tuple[Messages, Scalar, tuple[Array, Array, Array], Unary]:
+    """As `propagate`, but with the estimate's `terms` in place of their sum."""
+    messages, residual, _, beliefs = propagate(messages, unary, tables, network, rate, budget)
+    return messages, residual, terms(messages, unary, tables, network), beliefs
 
 
 def slopes(

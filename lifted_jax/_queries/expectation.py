@@ -116,7 +116,8 @@ def _by_chords(model: MLN, formula: Formula, runs: Runs) -> Answer:
         is_loose = not slack <= tight
         if is_loose and estimate is None:
             with contextlib.suppress(LimitError, OutOfTime):
-                estimate, variance = _guess(model, formula, base, runs.part(0.3))
+                share = 0.5 if math.isfinite(slack) else 1.0  # with no interval there will be no chords
+                estimate, variance = _guess(model, formula, base, runs.part(share))
         # The chords differ by about 2 slack / t + variance × t, which is least here.
         last, weight = weight, min(math.sqrt(2 * slack / max(variance, 1e-300)), _LARGEST_WEIGHT)
         is_late = last < math.inf and runs.clock.remaining < 0.1 * runs.clock.limit

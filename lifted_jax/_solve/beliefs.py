@@ -63,6 +63,7 @@ class Beliefs:
     trust: Trust = Trust.GUESS
     merit: float = 0.0  # ranks marginals of equal trust, by how tight their bound is
     error: float = 0.0  # the root mean square, if they were sampled and it was measured
+    weighs_modes: bool = False  # whether they are a mixture of belief propagation's fixed points
 
     def by_state(self, graph: Graph) -> Floats:
         """The probabilities of each variable of the graph that the layout is on, end to end."""
@@ -74,7 +75,7 @@ def more_accurate(new: Beliefs, old: Beliefs) -> Beliefs:
     sampled, other = (new, old) if new.error else (old, new)
     comparable = sampled.layout.names is other.layout.names and Trust.GUESS < other.trust < Trust.EXACT
     if not (sampled.error and comparable) or other.error:
-        return max(new, old, key=lambda beliefs: (beliefs.trust, beliefs.merit))
+        return max(new, old, key=lambda beliefs: (beliefs.trust, beliefs.weighs_modes, beliefs.merit))
     graph = cast(NamedGraph, sampled.layout.names).graph
     # The errors are independent, so their squares add up to this.
     apart = np.mean((sampled.by_state(graph) - other.by_state(graph)) ** 2)

@@ -20,6 +20,7 @@ from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.bounds import FAIRLY_SETTLED, SETTLED, BoundsCrossed, merge, warn_of
 from lifted_jax._solve.first_interval import FIRST_INTERVAL, opening
 from lifted_jax._solve.marginals import Assignment, Marginals
+from lifted_jax._solve.pooling import pooled
 from lifted_jax._solve.portfolio import Portfolio, advance
 from lifted_jax._solve.problem import Problem, Workspace
 from lifted_jax._solve.result import Result
@@ -177,7 +178,7 @@ def result_of(run: Run, clock: Clock, stop: str | None) -> Result:
     if isinstance(model, FactorGraph):
         # Calling a method of an Equinox module takes time in its size, and each marginal that is read calls one.
         model = rebuilt(FactorGraph, vars(model))
-    marginals = bounds.marginals and Marginals(model, run.work.atoms, bounds.marginals)
+    marginals = bounds.marginals and Marginals(model, run.work.atoms, pooled(bounds.marginals, run.work))
     witness = None if run.problem.task == "sum" else bounds.witness
     estimate = bounds.best_guess if run.method.guesses and run.problem.task == "sum" else bounds.estimate
     return Result(

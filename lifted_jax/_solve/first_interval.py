@@ -15,7 +15,6 @@ from lifted_jax._errors import Contradiction, LimitError, unsatisfiable
 from lifted_jax._ground.grounding import unknown_variables
 from lifted_jax._ground.scoring import graph_terms, network_terms, total
 from lifted_jax._ground.terms import check_entries
-from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph, Factors
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.theory import TRUE

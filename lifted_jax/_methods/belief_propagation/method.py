@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lifted_jax._arrays import classes, totals
+from lifted_jax._arrays import Floats, Ints, classes, join, runs, totals
 from lifted_jax._errors import too_many_entries
 from lifted_jax._lift.colouring import stable_colouring
 from lifted_jax._lift.lifting import lift
 from lifted_jax._methods.belief_propagation.relaxation import Bethe, network_of
 from lifted_jax._methods.messages.bethe import DensePropagation
+from lifted_jax._methods.messages.modes import Passing, Point, Propagator, Weighed, Weighing, against
 from lifted_jax._methods.messages.tables import is_asymmetric
 from lifted_jax._objectives import bethe
 from lifted_jax._runtime import engine, pace
@@ -31,22 +32,60 @@ _DEFAULT_ENTRIES = 20_000_000
 class Messages:
     relaxation: Bethe  # it holds the messages, and their rate
     arguments: Any  # of the kernel, on the device
+    node: Ints  # of each variable of the narrow graph
+    answers: tuple[Any, ...] = ()  # the terms of the Bethe estimate, and the beliefs
     residual: float = math.inf
     phases: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Propagation(Solver[Messages]):
-    """Loopy belief propagation on the stable colouring. Messages that do not settle are damped more and more.
+def _links(relaxation: Bethe) -> int:
+    """The work of one update."""
+    return len(relaxation.network.link_entry) + 1000
 
-    Beside other solvers it is `brief`: it answers only once its messages have nearly settled, and gives up soon.
-    If it is `trusted`, marginals that have nearly settled need no check.
-    """
+
+class _LiftedPassing:
+    """The `Passing` of messages that the variables of a node share."""
+
+    def __init__(self, state: Messages, work: Workspace, clock: Clock) -> None:
+        self.state, self.clock = state, clock
+        self.graph, relaxation = work.narrow(clock), state.relaxation
+        self.lifted, self.network = relaxation.lifted, relaxation.network
+        self.constant = float(work.potentials(self.lifted)[self.lifted.constant])
+        self.places = runs(relaxation.layout.first, self.graph.sizes)[1]
+        self.rates = _RATES[0], relaxation.rate
+        homes = self.lifted.separator_node[join(regions.separators[:, 0] for regions in self.lifted.regions)]
+        self.term_node = join([np.arange(len(self.lifted.sizes)), homes, self.lifted.separator_node])
+        self.point = self._point(relaxation.start, state.residual, *state.answers)
+
+    def _point(self, messages: Floats, residual: float, terms: tuple[Floats, ...], beliefs: Floats) -> Point:
+        copies = self.lifted.member_copies
+        each = totals(self.term_node, join(terms, np.float64), len(copies)) / copies
+        return Point(
+            messages, float(residual), beliefs[self.places], self.graph.copies * each[self.state.node]
+        )
+
+    def toward(self, world: Ints) -> Floats:
+        shunned = np.full(len(self.network.state_node), against(int(self.lifted.sizes.max())))
+        example = classes(self.state.node)[0]
+        shunned[self.lifted.first_state[:-1] + world[example]] = 0.0
+        return shunned[self.network.slot_state]
+
+    def advance(self, messages: Floats, rate: float, sweeps: int) -> Point:
+        # A small network can afford the many updates that a low rate needs.
+        links = _links(self.state.relaxation)
+        budget = pace.affordable(self.clock, "bp", links, sweeps * np.clip(1e5 / links, 1, 20))
+        arguments = messages, *self.state.arguments, np.float64(rate), budget
+        return self._point(*engine.run(self.clock, bethe.itemised, *arguments))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Propagation(Propagator[Messages]):
+    """Loopy belief propagation on the stable colouring. Messages that do not settle are damped more and more."""
 
     role: ClassVar[Role] = Role.ESTIMATE
-    name: str = "bp"
-    brief: bool = False
-    trusted: bool = False
+
+    def passing(self, state: Messages, work: Workspace, clock: Clock) -> Passing:
+        return _LiftedPassing(state, work, clock)
 
     def init(self, work: Workspace, clock: Clock) -> Messages:
         graph = work.narrow(clock)
@@ -59,15 +98,18 @@ class Propagation(Solver[Messages]):
         network = network_of(lifted)
         layout = Layout(work.ground(clock), lifted.first_state[member])
         relaxation = Bethe(lifted, network, layout, np.zeros(len(network.slot_state)), _RATES[0])
-        return Messages(relaxation, engine.upload(relaxation.arguments(work.potentials(graph), xp=np)))
+        return Messages(
+            relaxation, engine.upload(relaxation.arguments(work.potentials(graph), xp=np)), member
+        )
 
     def step(self, state: Messages, work: Workspace, progress: Progress, clock: Clock) -> Step[Messages]:
         old = state.relaxation
-        links = len(old.network.link_entry) + 1000
+        links = _links(old)
         budget = pace.affordable(clock, "bp", links, np.clip(2e7 / links, 10, 500))
         with pace.measuring(clock, "bp", links * float(budget)):
             arguments = old.start, *state.arguments, np.float64(old.rate), budget
-            messages, residual, estimate, beliefs = engine.run(clock, bethe.propagate, *arguments)
+            messages, residual, terms, beliefs = engine.run(clock, bethe.itemised, *arguments)
+        estimate = join(terms, np.float64).sum()
         if not np.isfinite(estimate):
             raise FloatingPointError("the messages overflowed")
         lifted, rate = old.lifted, old.rate
@@ -75,7 +117,9 @@ class Propagation(Solver[Messages]):
             degree = totals(lifted.separator_node, lifted.common, 1).max()
             rate = max(rate / 2, _RATES[1], 0.1 / max(degree, 1))
         relaxation = Bethe(lifted, old.network, old.layout, messages, rate)
-        state = Messages(relaxation, state.arguments, float(residual), state.phases + 1)
+        state = Messages(
+            relaxation, state.arguments, state.node, (terms, beliefs), float(residual), state.phases + 1
+        )
 
         marginals = Beliefs(old.layout, beliefs, self.name, Trust.ESTIMATE)
         unsettled = state.residual > _CONVERGED
@@ -93,6 +137,14 @@ class Propagation(Solver[Messages]):
         return state.relaxation
 
 
+@dataclass(frozen=True, kw_only=True)
+class LiftedWeighing(Weighing):
+    """Its structure is that of the messages from a uniform start."""
+
+    def relaxation(self, state: Weighed[Messages], work: Workspace) -> Bethe:
+        return state.own.relaxation
+
+
 @dataclass(frozen=True)
 class BeliefPropagation(Method):
     name: ClassVar[str] = "bp"
@@ -102,7 +154,9 @@ class BeliefPropagation(Method):
 
     def stages(self) -> list[Stage]:
         def solvers(work: Workspace, clock: Clock) -> list[Solver]:
-            return [DensePropagation() if is_asymmetric(work, clock) else Propagation(required=True)]
+            if is_asymmetric(work, clock):
+                return [Weighing(propagator=DensePropagation())]
+            return [LiftedWeighing(propagator=Propagation(), required=True)]
 
         return [solvers]
 

@@ -10,17 +10,21 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import entr
 
-from lifted_jax._arrays import Floats
+from lifted_jax._arrays import Floats, Ints, totals
 from lifted_jax._buckets.tables import log_sum, softmax
 from lifted_jax._ground.pairwise import Pairwise, attractive_flips
 from lifted_jax._methods.messages import mean_field, reweighted, tables
+from lifted_jax._methods.messages.modes import Passing, Point, Propagator, against
 from lifted_jax._methods.messages.reweighted import Propagated
 from lifted_jax._numerics import allowance
+from lifted_jax._objectives import messages as kernels
+from lifted_jax._runtime import engine, pace
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.padding import pad_last
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.bounds import BETHE_ERROR, Bounds, Estimate, merge
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._solve.solver import Progress, Role, Solver, Step
+from lifted_jax._solve.solver import Progress, Role, Step
 
 _GRID = 2.0**-40  # probabilities are multiples of this, so that the beliefs agree with no rounding
 _ROUNDINGS = 64
@@ -57,17 +61,43 @@ def bethe_bound(model: Pairwise, probability: Floats) -> tuple[float, float]:
     return value, allowance(_ROUNDINGS, model.magnitude, value, 4 * len(both) + model.copies.sum())
 
 
-@dataclass(frozen=True, kw_only=True)
-class DensePropagation(Solver[Propagated]):
-    """Beside other solvers it is `brief`: it gives up soon, and gives lower bounds too.
+class _DensePassing:
+    """The `Passing` of messages on dense arrays."""
 
-    If it is also `trusted`, it goes on while its messages are near to settling, and its marginals need no check.
-    """
+    def __init__(self, state: Propagated, work: Workspace, clock: Clock) -> None:
+        self.state, self.clock = state, clock
+        self.real = np.arange(state.model.states) < work.graph(clock).sizes[:, None]
+        self.rates = float(reweighted.start(work, clock).rate.max()), float(state.rate.max())
+        self.constant = tables.kernel_constant(state.model)
+        self.point = self._point(state)
+
+    def _point(self, state: Propagated) -> Point:
+        beliefs, _, by_edge, _ = reweighted.terms(state, self.clock)
+        own, model = log_sum(beliefs), state.model
+        terms = model.copies * own + totals(state.ends[0], by_edge - own[state.ends].sum(0), model.variables)
+        return Point(state.messages, state.residual, softmax(beliefs).T[self.real], terms)
+
+    def toward(self, world: Ints) -> tuple[Floats, ...]:
+        like, states = self.state.messages[0], self.state.model.states
+        shunned = (np.arange(states)[:, None] != world[end] for end in self.state.ends[::-1])
+        return tuple(pad_last(against(states) * each, like.shape[1]).astype(like.dtype) for each in shunned)
+
+    def advance(self, messages: tuple[Floats, Floats], rate: float, sweeps: int) -> Point:
+        state = replace(self.state, rate=np.full_like(self.state.rate, rate))
+        count = pace.affordable(self.clock, "messages", state.model.cost, sweeps)
+        arguments = messages, *state.arguments, state.by_variable(state.rate), count
+        messages, moved = engine.run(self.clock, kernels.reweighted, *arguments)
+        return self._point(replace(state, messages=messages, moved=float(moved)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DensePropagation(Propagator[Propagated]):
+    """If it is `brief` it gives lower bounds too. If it is also `trusted`, it goes on while it is near to settling."""
 
     role: ClassVar[Role] = Role.ALONE
-    name: str = "bp"
-    brief: bool = False
-    trusted: bool = False
+
+    def passing(self, state: Propagated, work: Workspace, clock: Clock) -> Passing:
+        return _DensePassing(state, work, clock)
 
     def init(self, work: Workspace, clock: Clock) -> Propagated:
         return reweighted.start(work, clock, precise=not self.brief)

@@ -1,0 +1,246 @@
+"""Belief propagation's other fixed points, and their mixture.
+
+A fixed point describes one mode, and its Bethe value estimates that mode's share of Z. So the marginals are
+the mean of the distinct fixed points' beliefs, weighed by those values. Where the fixed points differ in
+regions that do not touch, each region is weighed alone, and a few runs stand for all their combinations.
+"""
+
+import abc
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Generic, NamedTuple, Protocol
+
+import numpy as np
+from scipy import sparse
+from scipy.special import logsumexp
+
+from lifted_jax._arrays import Bools, Floats, Ints, totals
+from lifted_jax._ground.graph import Graph
+from lifted_jax._methods.messages.seeds import ordered_worlds
+from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve.beliefs import Beliefs, Trust
+from lifted_jax._solve.bounds import BETHE_ERROR, Bounds, Estimate
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.solver import Progress, Role, Solver, State, Step
+
+_DISTINCT = 0.05  # in some probability, between two modes
+_MOVED = 1e-3  # in some probability, of a variable that belongs to the region in which they differ
+_NEARLY, _SETTLED, _CONVERGED = 1e-2, 1e-4, 1e-8  # residuals
+_SWEEPS = 10, 10, 20, 40, 80, 160, 320  # in the rounds of one run
+_STALLED = 0.8  # of the last round's residual
+_NEGLIGIBLE = 1e-4  # a mode's weight
+_TELLING = 0.05  # of the variables in which a mode differs, are those where it must have weight
+_FRUITLESS = 2  # runs, after which the worse starts are left
+_SHARE = 0.4  # of the time left, in a run that has bounds to find too
+
+
+class Point(NamedTuple):
+    """Messages, and what they give on the narrow graph.
+
+    Attributes:
+        beliefs: By state.
+        terms: Of the Bethe value, by variable. Each depends only on the messages of its variable's factors.
+    """
+
+    messages: Any
+    residual: float
+    beliefs: Floats
+    terms: Floats
+
+
+class Passing(Protocol):
+    """Belief propagation on one model, from any start.
+
+    Attributes:
+        point: Where the run from uniform messages has come to.
+        rates: The usual share of an update that is taken, and the one which that run came down to.
+        constant: Of the Bethe value.
+    """
+
+    point: Point
+    rates: tuple[float, float]
+    constant: float
+
+    def toward(self, world: Ints) -> Any:
+        """Messages that favour a state for each variable."""
+
+    def advance(self, messages: Any, rate: float, sweeps: int) -> Point: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Propagator(Solver[State]):
+    """Belief propagation from uniform messages.
+
+    Beside other solvers it is `brief`: it answers only once its messages have nearly settled, and gives up soon.
+    If it is `trusted`, marginals that have nearly settled need no check by sampling.
+    """
+
+    name: str = "bp"
+    brief: bool = False
+    trusted: bool = False
+
+    @abc.abstractmethod
+    def passing(self, state: State, work: Workspace, clock: Clock) -> Passing: ...
+
+
+def against(states: int) -> float:
+    """The log message for the states that a start does not favour."""
+    return -2.0 - math.log(states)
+
+
+class Mixture(NamedTuple):
+    """Fixed points, weighed.
+
+    Attributes:
+        value: The estimate of ln Z, less the constant.
+        weights: By point and by variable. A point has none where it repeats an earlier one.
+    """
+
+    beliefs: Floats
+    value: float
+    weights: Floats
+
+
+def _distances(graph: Graph, one: Point, other: Point) -> Floats:
+    """For each variable, the most that a probability differs."""
+    return np.maximum.reduceat(np.abs(one.beliefs - other.beliefs), graph.first_state[:-1])
+
+
+def _regions(graph: Graph, moved: Bools) -> tuple[int, Ints]:
+    """The components that the factors of the moved variables make. Any other variable is alone."""
+    factor, variable, _ = graph.incidence
+    count, touched = len(moved), np.bincount(factor, moved[variable]) > 0
+    kept = touched[factor]
+    links = np.ones(kept.sum(), bool), (variable[kept], count + factor[kept])
+    joined = sparse.csr_array(links, shape=(count + len(touched),) * 2)
+    labels, region = np.unique(
+        sparse.csgraph.connected_components(joined, directed=False)[1][:count], return_inverse=True
+    )
+    return len(labels), region
+
+
+def mixture(graph: Graph, points: list[Point]) -> Mixture:
+    """Of two or more points."""
+    moved = np.any([_distances(graph, points[0], other) > _MOVED for other in points[1:]], 0)
+    count, region = _regions(graph, moved)
+    values = np.array([totals(region, point.terms, count) for point in points])
+    for later, point in enumerate(points):
+        for earlier in range(later):
+            apart = totals(region, _distances(graph, points[earlier], point) > _DISTINCT, count)
+            values[later, apart == 0] = -np.inf
+    by_region = np.asarray(logsumexp(values, 0))
+    weights = np.exp(values - by_region)[:, region]
+    beliefs = sum(
+        np.repeat(own, graph.sizes) * point.beliefs for own, point in zip(weights, points, strict=True)
+    )
+    return Mixture(np.asarray(beliefs), float(by_region.sum()), weights)
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """It ends when the clock has only `reserve` seconds left."""
+
+    graph: Graph
+    passing: Passing
+    clock: Clock
+    reserve: float
+
+    @property
+    def is_late(self) -> bool:
+        return self.clock.remaining <= self.reserve
+
+    def settled(self, point: Point, tolerance: float, known: Point | None = None) -> Point | None:
+        """Where the messages settle or stall, or None if that is at the `known` point."""
+        rate, least = self.passing.rates
+        for sweeps in _SWEEPS:
+            if point.residual <= tolerance or self.is_late:
+                break
+            before, point = point.residual, self.passing.advance(point.messages, rate, sweeps)
+            if known and _distances(self.graph, point, known).max() <= _DISTINCT:
+                return None
+            # A start that melts can move its messages no less for a while.
+            if point.residual > _STALLED * before and sweeps > 2 * _SWEEPS[0]:
+                if rate <= least:
+                    break
+                rate = max(rate / 8, least)
+        return point
+
+    def others(self, potentials: Floats) -> list[Point]:
+        """The fixed points, other than the known one, that have weight somewhere."""
+        graph, known = self.graph, self.passing.point
+        found, fruitless = [], 0
+        for world in ordered_worlds(graph, potentials):
+            start = known._replace(messages=self.passing.toward(world), residual=math.inf)
+            point, is_telling = self.settled(start, _SETTLED, known), False
+            if point and point.residual < _NEARLY:
+                differs = _distances(graph, point, known) > _DISTINCT
+                counts = mixture(graph, [known, point]).weights[1, differs] > _NEGLIGIBLE
+                found += [point] * bool(counts.any())
+                is_telling = counts.sum() > _TELLING * len(counts)
+            fruitless += not is_telling
+            is_frustrated = point is not None and min(point.residual, known.residual) >= _NEARLY
+            if fruitless >= _FRUITLESS or is_frustrated or self.is_late:
+                break
+        return found
+
+    def weighed(self, potentials: Floats, tolerance: float) -> Mixture | None:
+        """None if there is no other mode, or if messages that do not settle cannot be ruled out."""
+        if not (others := self.others(potentials)):
+            return None
+        points = [self.settled(point, tolerance) or point for point in (*others, self.passing.point)]
+        found = mixture(self.graph, points)
+        return found if points[-1].residual < _NEARLY or found.weights[-1].max() < _NEGLIGIBLE else None
+
+
+@dataclass(frozen=True, eq=False)
+class Weighed(Generic[State]):
+    """A propagator's state. Its last step is `held` back from ending anything until the modes are weighed."""
+
+    own: State
+    held: Step[State] | None = None
+    searched: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weighing(Solver[Weighed]):
+    """Belief propagation that, once it has an answer or gives up, spends one phase on other fixed points."""
+
+    propagator: Propagator
+    name: str = "bp"
+
+    @property
+    def role(self) -> Role:  # pyright: ignore
+        return self.propagator.role
+
+    def init(self, work: Workspace, clock: Clock) -> Weighed:
+        return Weighed(self.propagator.init(work, clock))
+
+    def step(self, state: Weighed, work: Workspace, progress: Progress, clock: Clock) -> Step[Weighed]:
+        if state.held:
+            return self._weigh(state.held, work, clock)
+        if (known := progress.bounds.marginals) and known.weighs_modes:  # from the other propagator
+            return Step(state, Bounds(), "estimate", done=True)
+        step: Step = self.propagator.step(state.own, work, progress, clock)
+        is_due = step.done or (self.propagator.brief and step.bounds.estimate is not None)
+        if state.searched or not is_due or not work.narrow(clock).blocks:
+            return replace(step, state=replace(state, own=step.state))
+        return replace(step, state=Weighed(step.state, step), done=False, settled=False, unsettled=True)
+
+    def _weigh(self, held: Step, work: Workspace, clock: Clock) -> Step[Weighed]:
+        graph, propagator = work.narrow(clock), self.propagator
+        shares_time = propagator.brief and work.problem.until == "gap"
+        passing = propagator.passing(held.state, work, clock)
+        search = _Search(graph, passing, clock, (1 - _SHARE) * clock.remaining if shares_time else 0.0)
+        found = search.weighed(work.potentials(graph), _SETTLED if propagator.brief else _CONVERGED)
+        state = Weighed(held.state, searched=True)
+        if found is None:
+            step = replace(held, state=state, bounds=Bounds(), event="modes")
+        else:
+            layout = work.layout(graph, clock)
+            marginals = Beliefs(layout, found.beliefs, self.name, Trust.ESTIMATE, weighs_modes=True)
+            estimate = Estimate(passing.constant + found.value, self.name, BETHE_ERROR)
+            bounds = Bounds(marginals=marginals, estimate=estimate)
+            step = Step(state, bounds, "modes", held.cost, done=True, settled=propagator.trusted)
+        if search.is_late and not shares_time:  # it has settled nothing, and a resumed run searches again
+            return replace(step, state=Weighed(held.state, held), done=False, settled=False)
+        return step
