@@ -10,7 +10,6 @@ from lifted_jax._arrays import Ints, grid
 from lifted_jax._errors import InputError
 from lifted_jax._models.observing import observed
 from lifted_jax._models.record import Record
-from lifted_jax._models.rows import given_rows
 from lifted_jax._models.theory import UNKNOWN, Theory
 from lifted_jax._models.values import Values, as_values
 from lifted_jax._tables import table
@@ -69,18 +68,8 @@ class MLN(Record):
             theory = replace(theory, soft_offsets=offsets)
         return self._with(_log_odds={**self._log_odds, predicate: log_odds.reshape(-1)}, _theory=theory)
 
-    def with_evidence(self, predicate: str, *, true: Any = None, false: Any = None) -> Self:
-        """Adds observed atoms: rows of constants, by position or by name, or Boolean arrays."""
-        model = self
-        self._theory.predicate(predicate)
-        for given, truth in ((true, True), (false, False)):
-            if given is not None:
-                theory, atoms = given_rows(model._theory, predicate, given)
-                model = model._with(_theory=theory)._observing(predicate, atoms, truth)
-        return model
-
     def _observing(self, predicate: str, atoms: Ints, truth: bool) -> Self:
-        """`with_evidence` for the library's own rows of positions, which need no checks and no warnings."""
+        """Conditions on rows of positions. Unlike data that are added, they change nothing that a rule derived."""
         return self._with(_theory=observed(self._theory, predicate, atoms, np.full(len(atoms), int(truth))))
 
     def _parts(self) -> list[Values]:

@@ -4,7 +4,6 @@ import random
 
 import numpy as np
 import pytest
-from oracle import random_case
 
 import lifted_jax as lj
 from lifted_jax import _limits
@@ -110,18 +109,6 @@ def test_limits_come_before_allocation(write, monkeypatch):
     monkeypatch.setattr(_limits, "UNPACKED_BYTES", 1000)
     with pytest.raises(lj.InputError, match="unpacks to over"):
         lj.read(write("m", gzip.compress(b" " * 1001)))
-
-
-@pytest.mark.parametrize("seed", range(25))
-@pytest.mark.parametrize(("kind", "name"), [("mln", "m"), ("graph", "m"), ("graph", "m.LG")])
-def test_writing_and_reading_back(write, kind, name, seed):
-    case = random_case(kind, seed)
-    lj.write(case.model, name, "e")
-    back = lj.read(name, "e", **({"closed": case.model.closed} if kind == "mln" else {}))
-    assert ln_z(back) == pytest.approx(case.value("sum"))
-    if kind == "mln":
-        assert (back.formulas, back.domains) == (case.model.formulas, case.model.domains)
-        assert back.weights.tolist() == case.model.weights.tolist()
 
 
 SAMPLES = [

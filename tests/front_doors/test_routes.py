@@ -359,3 +359,22 @@ def test_a_database_that_was_read_keeps_its_soft_labels(write):
         weights = lj.learn(lj.read(rules), database, query="P, Is", prior=np.inf).weights
         assert expit(weights[0]) == pytest.approx(0.6, abs=1e-3)
         np.testing.assert_allclose(softmax(weights[1:]), [0.4, 0.5, 0.1], atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*a fact of every database")
+@pytest.mark.parametrize("semantics", ["formula", "alchemy"])
+def test_the_learned_file_predicts_as_the_fitted_model_does(write, cli, semantics):
+    text = "*Edge(n, n)\n*Two(n, n)\n*Good(c)\nHas(n, w)\nHot(n)\nGood(R)\nTwo(x, z) :- Edge(x, y), Edge(y, z).\n"
+    text += "Two(x, z) ^ Good(k) => Hot(z)\nHas(x, +w) => Hot(x)\nHas(x, +w) ^ Two(x, x) => Hot(x).\n"
+    rows = (
+        f"Edge(A{i}, B{i})\nEdge(B{i}, C{i})\nHot(C{i})\nHas({'AC'[i % 2]}{i}, W{i % 2})\n" for i in range(6)
+    )
+    write("m", text), write("t", "".join(rows))
+    assert cli("learn", "m", "-t", "t", "-q", "Hot", "-o", "out", "--semantics", semantics).exit_code == 0
+    fitted = lj.learn(lj.read("m", semantics=semantics), "t", query="Hot")
+    new = {"Edge": [("A", "B"), ("B", "A"), ("B", "C")], "Has": [("A", "Unseen"), ("B", "W0")]}
+    write("e", "".join(f"{atom(name, row)}\n" for name, own in new.items() for row in own))
+    assert_same(lj.read("out", "e"), fitted.with_data(new))
+    assert_same(lj.read("out").with_data({"Edge": new["Edge"]}), fitted.with_data({"Edge": new["Edge"]}))
+    found = lj.infer(lj.read("out", "e")).marginals
+    assert found["Hot(A)"] == 1 and found["Hot(C)"] > 0.7

@@ -39,14 +39,15 @@ def test_a_hard_zero_in_logs_is_a_number_that_reads_back(write):
     assert lj.read("m.LG").tables[0].tolist() == [[-np.inf, -1e50]]
 
 
-@pytest.mark.parametrize("seed", range(15))
-@pytest.mark.parametrize(("kind", "name"), [("graph", "m.uai"), ("mln", "m.uai"), ("mln", "m.mln")])
+@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize(
+    ("kind", "name"), [("graph", "m.uai"), ("graph", "m.LG"), ("mln", "m.uai"), ("mln", "m.mln")]
+)
 def test_a_written_model_reads_back(write, kind, name, seed):
     case = random_case(kind, seed)
     lj.write(case.model, name, "e")
-    options = {"closed": case.model.closed} if name == "m.mln" else {}
-    again = lj.read(name, "e", **options)
+    again = lj.read(name, "e")
     assert lj.infer(again, lj.Exact()).upper == pytest.approx(case.value(), abs=1e-9), case.text
-    if options:
-        assert again.domains == case.model.domains
+    if name == "m.mln":
+        assert (again.formulas, again.domains) == (case.model.formulas, case.model.domains)
         assert again.weights.tolist() == case.model.weights.tolist()

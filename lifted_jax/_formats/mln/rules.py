@@ -40,7 +40,7 @@ def with_rules(model: MLN, rules: list[Rule], vocabulary: Vocabulary, clock: Clo
         expansions.append(len(expanded))
         formulas += [formula for formula, _ in expanded]
         for formula, weight in () if rule.hard else expanded:
-            same = known and known.get(respelled(formula.text))
+            same = known.get(respelled(formula.text))
             soft.append((weight, earlier, same.popleft() if same else -1))
     weights, earlier, source = np.reshape(soft, (-1, 3)).T
     if known:  # by arithmetic, since the model's weights may be traced
