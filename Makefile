@@ -1,15 +1,33 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The manual's programs, and the tests that lean most on what the libraries do.
+QUICK := tests/test_docs.py tests/front_doors tests/autodiff tests/methods/test_hierarchy.py \
+  tests/methods/test_messages.py tests/methods/test_feasibility.py tests/models
 
-.PHONY: demo test lint wheel benchmark
+.PHONY: demo test quick newest oldest lint wheel benchmark
 
-demo: .venv/installed
+demo: $(VENV)/installed
 	$(BIN)/lifted-jax infer examples/smokers.mln -e examples/smokers.db -q Smokes,Cancer
 
-test: .venv/installed
+test: $(VENV)/installed
 	$(BIN)/pytest -q -n 2
 
-lint: .venv/installed
+quick: $(VENV)/installed
+	$(BIN)/pytest -q -n 2 $(QUICK)
+
+# The newest JAX needs a newer Python than the oldest that we support.
+newest:
+	$(MAKE) quick VENV=.venv-newest PYTHON=$$(tests/newest-python.sh)
+
+# Each dependency at the least version that pyproject.toml allows.
+oldest: $(VENV)/installed
+	$(BIN)/pip install -q uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-oldest
+	$(BIN)/uv pip install -q --python .venv-oldest --resolution lowest-direct -e ".[test]"
+	.venv-oldest/bin/pytest -q -n 2 $(QUICK)
+
+lint: $(VENV)/installed
 	$(BIN)/pip install -q -e ".[lint]"
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -20,12 +38,12 @@ wheel:
 	PYTHON=$(PYTHON) tests/install.sh
 
 SHARED ?= ../shared
-benchmark: .venv/installed
+benchmark: $(VENV)/installed
 	$(BIN)/pip install -q -e ".[peers]"
 	$(BIN)/python benchmarks/run.py $(SHARED) $(CASES)
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e ".[test]"
 	$(BIN)/python -m compileall -q lifted_jax
 	touch $@
