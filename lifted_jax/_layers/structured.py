@@ -17,6 +17,7 @@ from lifted_jax._layers.parts import ByState, Example, Name, Parts, Predicates, 
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph, Factors
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
+from lifted_jax._objectives.summation import ulp
 from lifted_jax._queries.score import score
 
 _FORBIDDEN = -1e20  # log odds under this are taken for -inf
@@ -212,7 +213,7 @@ class StructuredNetwork(Structured):
         ]
         entropy = sum(count * math.log(parts.states[name]) for name, count in parts.counts.items())
         reach = jnp.abs(lax.stop_gradient(scores)) @ times.astype(scores.dtype) + entropy + 50
-        return jnp.ldexp(jnp.ones_like(reach), jnp.frexp(reach)[1] + 2)
+        return ulp(reach) * 2.0 ** (jnp.finfo(reach.dtype).nmant + 3)
 
     def _by_part(self, marginals: TracedMarginals, example: Example) -> dict[Name, ByState]:
         """Of the queried predicates and the inputs, since another may have too many atoms to list."""
