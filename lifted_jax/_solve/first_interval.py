@@ -102,7 +102,8 @@ def _of_graph(model: FactorGraph, task: str) -> Bounds:
     sharp = not lowest and rounding(unary_losses) < SHARP
     marginals = Beliefs(layout, mass / totals[variable], FIRST_INTERVAL, Trust.EXACT) if sharp else None
     bounds = Bounds.above(independent + high, rounding(independent + high), FIRST_INTERVAL, marginals)
-    best = np.lexsort((-fields, variable))[first[:-1]] - first[:-1]
+    is_top = fields == top[variable]
+    best = state[is_top][starts(np.bincount(variable[is_top], minlength=len(sizes)))[:-1]]
 
     def witness(states: Ints) -> Beliefs:
         shown = states if task == "sum" else np.where(maximised, states, -1)

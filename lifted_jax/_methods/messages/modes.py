@@ -30,6 +30,8 @@ _SWEEPS = 10, 10, 20, 40, 80, 160, 320  # in the rounds of one run
 _STALLED = 0.8  # of the last round's residual
 _NEGLIGIBLE = 1e-4  # a mode's weight
 _TELLING = 0.05  # of the variables in which a mode differs, are those where it must have weight
+_LOCAL = 0.1  # of the variables: a run that differs in fewer has found no mode of the whole
+_FEWEST = 10  # variables, in a mode of a part that is worth a long run
 _FRUITLESS = 2  # runs, after which the worse starts are left
 _SHARE = 0.4  # of the time left, in a run that has bounds to find too
 
@@ -155,20 +157,29 @@ class _Search:
         for sweeps in _SWEEPS:
             if point.residual <= tolerance or self.is_late:
                 break
-            before, point = point.residual, self.passing.advance(point.messages, rate, sweeps)
-            if known and _distances(self.graph, point, known).max() <= _DISTINCT:
+            before, point = point, self.passing.advance(point.messages, rate, sweeps)
+            is_long = sweeps > 2 * _SWEEPS[0]  # before that, a start is still being forgotten
+            if known and self._is_melting(before, point, known, is_long):
                 return None
-            # A start that melts can move its messages no less for a while.
-            if point.residual > _STALLED * before and sweeps > 2 * _SWEEPS[0]:
+            if is_long and point.residual > _STALLED * before.residual:
                 if rate <= least:
                     break
                 rate = max(rate / 8, least)
         return point
 
-    def others(self, potentials: Floats) -> list[Point]:
-        """The fixed points, other than the known one, that have weight somewhere."""
+    def _is_melting(self, before: Point, point: Point, known: Point, is_long: bool) -> bool:
+        """Whether a run has reached the known point, or differs only in specks and in patches that still move."""
+        differs = _distances(self.graph, point, known) > _DISTINCT
+        if not (is_long and point.residual > _SETTLED and 0 < differs.mean() < _LOCAL):
+            return not differs.any()
+        count, region = _regions(self.graph, differs)
+        moving = totals(region, _distances(self.graph, point, before) > _MOVED, count) > 0
+        return not (totals(region, differs, count)[~moving] >= _FEWEST).any()
+
+    def others(self, potentials: Floats) -> tuple[list[Point], bool]:
+        """The fixed points, other than the known one, that have weight somewhere; and whether a run led to it."""
         graph, known = self.graph, self.passing.point
-        found, fruitless = [], 0
+        found, fruitless, is_met = [], 0, False
         for world in ordered_worlds(graph, potentials):
             start = known._replace(messages=self.passing.toward(world), residual=math.inf)
             point, is_telling = self.settled(start, _SETTLED, known), False
@@ -177,17 +188,23 @@ class _Search:
                 counts = mixture(graph, [known, point]).weights[1, differs] > _NEGLIGIBLE
                 found += [point] * bool(counts.any())
                 is_telling = counts.sum() > _TELLING * len(counts)
+            is_met = is_met or point is None
             fruitless += not is_telling
             is_frustrated = point is not None and min(point.residual, known.residual) >= _NEARLY
             if fruitless >= _FRUITLESS or is_frustrated or self.is_late:
                 break
-        return found
+        return found, is_met
 
     def weighed(self, potentials: Floats, tolerance: float) -> Mixture | None:
         """None if there is no other mode, or if messages that do not settle cannot be ruled out."""
-        if not (others := self.others(potentials)):
+        (others, is_met), known = self.others(potentials), self.passing.point
+        if not others:
             return None
-        points = [self.settled(point, tolerance) or point for point in (*others, self.passing.point)]
+        points = [self.settled(point, tolerance) or point for point in others]
+        # The uniform start often ends on a saddle, or in domains whose walls creep for ever.
+        if not is_met and (found := mixture(self.graph, [*points, known])).weights[-1].max() < _NEGLIGIBLE:
+            return found
+        points.append(self.settled(known, tolerance) or known)
         found = mixture(self.graph, points)
         return found if points[-1].residual < _NEARLY or found.weights[-1].max() < _NEGLIGIBLE else None
 
