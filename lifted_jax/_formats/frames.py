@@ -14,7 +14,6 @@ from lifted_jax._arrays import Bools, Floats
 from lifted_jax._errors import InputError, shown
 from lifted_jax._formats.lexicon import plural
 from lifted_jax._formats.tables import Cells, Table, title
-from lifted_jax._formats.tables import is_pandas as is_pandas
 from lifted_jax._models.labels import Column, name_of
 from lifted_jax._models.names import as_number, as_truth, bare, tidy
 from lifted_jax._models.theory import Theory
@@ -111,6 +110,10 @@ class Reader:
     def _rows(self, parts: list[Cells]) -> _Layout:
         """A part for each argument, and perhaps one of truths: the only Boolean one, or else the last."""
         if len(parts) == self.arity:
+            # Booleans can be constants, but not of a type that has other ones. Then a column is missing.
+            named = {kind for kind, cells in zip(self.types, parts, strict=True) if cells.kind == "text"}
+            if parts[-1].kind == "boolean" and self.types[-1] in named:
+                self._refuse_shape(", besides that of truths")
             return _Layout(parts, [])
         if len(parts) != self.arity + 1:
             is_wide = self._fits_across() and all(cells.kind != "text" for cells in parts)

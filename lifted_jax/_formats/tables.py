@@ -116,18 +116,18 @@ class Table:
         return f"row {label[0] if len(label) == 1 else label!r} (position {position})"
 
 
-def is_pandas(given: Any) -> bool:
+def _is_pandas(given: Any) -> bool:
     pandas = sys.modules.get("pandas")  # without it there are no frames
     return pandas is not None and isinstance(given, pandas.Series | pandas.DataFrame)
 
 
 def is_frame(given: Any) -> bool:
     """Whether it has labels: a pandas Series, or a frame of any library."""
-    return is_pandas(given) or (hasattr(type(given), "schema") and hasattr(type(given), "select"))
+    return _is_pandas(given) or (hasattr(type(given), "schema") and hasattr(type(given), "select"))
 
 
 def as_table(given: Any, what: str) -> Table:
-    if is_pandas(given):
+    if _is_pandas(given):
         return _of_pandas(given)
     if isinstance(given, Mapping):
         return _of_mapping(given, what)
@@ -172,6 +172,9 @@ def _of_pandas(table: Any) -> Table:
 
     if table.ndim == 1:
         return Table([cells(table)], levels(table.index), [], is_series=True)
+    # A spare separator in a CSV file gives a column with no name and no values.
+    spare = [str(name).startswith("Unnamed: ") and part.isna().all() for name, part in table.items()]
+    table = table.loc[:, ~np.array(spare)] if any(spare) else table
     return Table([cells(part) for _, part in table.items()], levels(table.index), levels(table.columns))
 
 
@@ -203,7 +206,7 @@ def _of_mapping(given: Mapping[Any, Any], what: str) -> Table:
             True,
             True,
         )
-    if any(map(is_pandas, values)):
+    if any(map(_is_pandas, values)):
         return _of_pandas(sys.modules["pandas"].DataFrame(given))
     parts = [as_table(value, f"each column of {what}") for value in values]
     if len({len(part) for part in parts}) > 1 or any(len(part.columns) > 1 for part in parts):

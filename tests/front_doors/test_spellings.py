@@ -165,7 +165,7 @@ def test_a_value_is_the_same_state_by_every_route(states, values):
         assert seen == lj.FactorGraph(*parts, **names, evidence=pd.Series({key: value}))
         assert lj.infer(seen).upper == pytest.approx(np.log(joint[0].sum()))
         assert lj.score(graph, {key: value, 1: 0}) == pytest.approx(np.log(joint[0, 1]), abs=1e-6)
-        assert lj.probability(graph, {1: 5}, given={key: value}) == pytest.approx(
+        assert lj.probability(graph, {1: 5}, given={key: value}).estimate == pytest.approx(
             joint[0, 0] / joint[0].sum()
         )
 

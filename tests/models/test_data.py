@@ -1,5 +1,6 @@
 """Evidence from frames, against closed forms and against the same evidence in files."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +64,7 @@ WIDE = pd.DataFrame({"X": [True, False], "Y": [False, True]}, ["A", "B"])
         WIDE.stack(),
         WIDE.stack().reset_index(),
         WIDE.reset_index(),
+        pd.read_csv(io.StringIO("from,to,\nA,X,\nB,Y,")),
         WIDE.stack().reset_index(1),
         [{"b": "X", "a": "A"}, {"b": "Y", "a": "B"}],
         {"from": ["A", "B"], "to": np.array(["X", "Y"])},
@@ -248,6 +250,11 @@ def test_a_value_finds_the_constant_that_means_it(domain, label, constant):
 def test_true_is_refused_where_no_constant_means_it():
     with pytest.raises(lj.InputError, match="means True"):
         lj.MLN.parse("b = {Low, High}\nT(a, b!)").with_data({"T": [("A", True)]})
+
+
+def test_truths_are_not_taken_for_a_missing_argument():
+    with pytest.raises(lj.InputError, match="besides that of truths"):
+        lj.MLN.parse("R(a, a)").with_data({"R": pd.DataFrame({"from": ["A"], "holds": [True]})})
 
 
 def test_stray_spaces_make_no_new_constant():
