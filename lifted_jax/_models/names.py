@@ -65,7 +65,7 @@ def as_number(name: Any) -> Decimal | None:
 
 def has_numbers(names: Iterable[Any]) -> bool:
     """Whether some name is a number. Only where none is can an integer be a position."""
-    return any(as_number(name) is not None for name in names)
+    return any(not isinstance(name, str) or _NUMBER.fullmatch(name.strip()) for name in names)
 
 
 def as_truth(word: Any) -> bool | None:

@@ -95,6 +95,9 @@ def spelled(key: Any, names: Sequence[Any]) -> list[int]:
         wanted = form(key)
         if wanted is not None and (found := [i for i, name in enumerate(names) if form(name) == wanted]):
             return found
+    # pandas hands over a float32 0.1 as 0.10000000149.
+    if isinstance(key, float) and abs(key) < 2**23 and float(single := np.float32(key)) == key:
+        return [i for i, name in enumerate(names) if as_number(name) == as_number(single)]
     return []
 
 
