@@ -16,8 +16,8 @@ from lifted_jax._models.atoms import Atoms, Family
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph
 from lifted_jax._models.model import Model, model_values, value_count
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Theory
-from lifted_jax._runtime.clock import Clock, OutOfTime
-from lifted_jax._runtime.pace import has_time_for
+from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.pace import check_time_for
 
 _SORTING_COST = 8  # of one number, in entries of elimination
 
@@ -41,8 +41,7 @@ def ground_tables(model: FactorGraph, clock: Clock) -> Graph:
 
 def _ground_factor_graph(model: FactorGraph, by_value: bool, clock: Clock, with_counts: bool = True) -> Graph:
     positions = np.arange(value_count(model))
-    if not has_time_for(_SORTING_COST * len(positions), clock):
-        raise OutOfTime
+    check_time_for(_SORTING_COST * len(positions), clock)
     if by_value:
         # A file has no way to say that two tables are the same one.
         first, label = classes(model_values(model))

@@ -7,6 +7,9 @@ from lifted_jax._arrays import Bools, Ints, classes, join, ragged_classes, start
 from lifted_jax._ground.graph import Block, Graph
 from lifted_jax._lift.colouring import stable_colouring, unary_classes
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.pace import check_time_for
+
+_AXIS_COST = 30  # of finding components, for each axis of a factor, in entries of elimination
 
 
 def fold(graph: Graph, late: Bools, clock: Clock) -> tuple[Graph, Ints]:
@@ -14,6 +17,7 @@ def fold(graph: Graph, late: Bools, clock: Clock) -> tuple[Graph, Ints]:
 
     Colours only suggest how to line two components up. They are merged if their factors then agree exactly.
     """
+    check_time_for(_AXIS_COST * graph.degrees.sum(), clock)
     count, component = sparse.csgraph.connected_components(graph.adjacency, directed=False)
     if count < 3:
         return graph, np.arange(len(graph.sizes))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.clock import Clock, OutOfTime
 
 _PROBE_ENTRIES = 2**16
 _PASSES = 12  # bucket elimination with marginals costs this many passes of the probe for each entry
@@ -38,6 +38,12 @@ def table_seconds(clock: Clock) -> float:
 def has_time_for(entries: float, clock: Clock) -> bool:
     """Whether a step on the host that cannot be interrupted, and is worth this many entries, would end in time."""
     return entries < _FEW_ENTRIES or entries * host_pace(clock) < clock.remaining + 0.05 * clock.limit + 1
+
+
+def check_time_for(entries: float, clock: Clock) -> None:
+    """Ends the run now, if such a step would end it late."""
+    if not has_time_for(entries, clock):
+        raise OutOfTime
 
 
 def device_pace(clock: Clock, kernel: str) -> float:

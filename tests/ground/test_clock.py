@@ -1,6 +1,7 @@
 """Host loops stop at the deadline, and the quick ways of building a structure agree with the plain ones."""
 
 import itertools
+import threading
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from lifted_jax._ground.adders import adders
 from lifted_jax._ground.grounding import ground
 from lifted_jax._lift.population import first_order
 from lifted_jax._models.atoms import Atoms
+from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock, OutOfTime
 
 
@@ -147,3 +149,18 @@ def test_a_table_written_as_formulas_is_exact():
     rules = [f"{w} {'!' * s}C(x, C{k}) ^ S(x, S{i})" for (i, k, s), w in np.ndenumerate(weights)]
     result = lj.infer(lj.MLN.parse("\n".join(["p = {A, B}", "S(p, s!)", "C(p, c)", *rules])))
     assert result.upper == pytest.approx(2 * logsumexp(logsumexp(weights, 2).sum(1)))
+
+
+def test_a_run_leaves_a_slow_compilation_to_a_later_one(monkeypatch):
+    monkeypatch.setattr(engine, "_GRACE", 0.0)
+    released, traces = threading.Event(), []
+
+    def slow(x):
+        traces.append(released.wait(60))
+        return x + 3
+
+    with pytest.raises(OutOfTime):
+        engine.run(Clock(0.01), slow, np.ones(1))
+    released.set()
+    assert engine.run(Clock(np.inf), slow, np.ones(1)) == 4
+    assert traces == [True]

@@ -11,6 +11,7 @@ import lifted_jax as lj
 from lifted_jax._buckets import simplifying
 from lifted_jax._ground.grounding import ground
 from lifted_jax._lift.population import first_order
+from lifted_jax._methods.decomposition import split_or_join
 from lifted_jax._methods.messages.cuts import Cut
 from lifted_jax._methods.messages.flows import Network
 from lifted_jax._models.atoms import Atoms
@@ -111,3 +112,11 @@ def test_a_decided_count_scores_each_grounding(tmp_path):
     path = tmp_path / "decided.wfomcs"
     path.write_text("0.5 \\exists_{>=0} Z: (R(X, Y))\n2 \\exists_{>=0} Z: (Rain)\n\nd = 3\n")
     assert lj.infer(lj.read(path)).upper == pytest.approx(4.5 + 2 + 10 * np.log(2))
+
+
+def test_a_tree_far_past_its_limit_is_refused_before_its_tables_are_copied(monkeypatch):
+    monkeypatch.setattr(split_or_join, "lift", None)
+    edges = np.array(list(itertools.combinations(range(5), 2)))
+    model = lj.FactorGraph([30] * 5, [lj.Factors(edges, np.random.default_rng(0).normal(size=(30, 30)))])
+    with pytest.raises(lj.InputError, match="entries"):
+        lj.infer(model, lj.WMB(), max_entries=1000)

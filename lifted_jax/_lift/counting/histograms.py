@@ -8,9 +8,11 @@ import numpy as np
 from lifted_jax._arrays import Floats, runs
 from lifted_jax._lift.counting.tape import Axis, Known, Tape, Tensor
 from lifted_jax._numerics import LOG_ZERO
+from lifted_jax._runtime.pace import check_time_for
 
 # log k! - (k log k - k), for the k at which Stirling's series is not yet accurate
 _SMALL_REMAINDERS = np.array([math.log(math.factorial(k) / k**k * math.exp(k)) for k in range(128)])
+_COUNT_COST = 8  # of listing and weighing one count of one histogram, in entries of elimination
 MULTINOMIAL_ROUNDINGS = 32  # and one for each state
 
 
@@ -18,6 +20,7 @@ def histograms(tape: Tape, size: Known, most: int, states: int, axis: Axis) -> l
     """How many constants have each state, along a new axis. It has room for `most`, the largest size."""
     length = math.comb(most + states - 1, states - 1)
     tape.check(length, tables=states)
+    check_time_for(_COUNT_COST * length * states, tape.clock)
     columns: list[Floats] = []
     room = np.array([most])
     for _ in range(states - 1):

@@ -24,6 +24,7 @@ from lifted_jax._solve.relaxation import Relaxation
 from lifted_jax._solve.solver import Progress, Saved, Solver, Step
 
 _FEW_VARIABLES = 20_000  # a factor graph this small is joined at once
+_MOST_ABSORBED = 4  # times fewer entries that a tree may have than its factors
 _EVALUATIONS = 160  # that a tree must have time for, to be worth building
 _LARGEST_IBOUND = 40
 
@@ -103,6 +104,10 @@ class SplitOrJoin(Solver[Schedule]):
         self, state: Schedule, ibound: int, work: Workspace, clock: Clock, budget: int | None = None
     ) -> tuple[Schedule, bool]:
         """The state with the largest tree that fits, and whether that is a new one."""
+        is_only_hope = not (state.coarse or state.joined or budget)
+        # The basis has a table for each factor, even where they share one, so it is not built in vain.
+        if is_only_hope and (cost := work.folded(clock)[0].cost) > _MOST_ABSORBED * work.limit:
+            raise too_many_entries(cost, work.limit)
         named, basis, member = self._basis(state, work, clock)
         tried = state.ibound if basis is state.basis else 0
         in_time = (clock.remaining - 2 * clock.longest_compilation) / (
@@ -119,7 +124,7 @@ class SplitOrJoin(Solver[Schedule]):
                 joined = begin(work, named, lifted, member, self.optimizer, capacity=capacity)
                 return state.with_tree(joined, trial), True
             state = replace(state, ceiling=trial)
-        if not (state.coarse or state.joined or budget):
+        if is_only_hope:
             raise too_many_entries(basis.cost, work.limit)
         return replace(state, ibound=max(tried, 1)), False
 

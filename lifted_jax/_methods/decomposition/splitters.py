@@ -17,8 +17,11 @@ from lifted_jax._lift.splitting import split_members
 from lifted_jax._methods.decomposition.lifted_bound import LiftedBound, begin, refined
 from lifted_jax._objectives.phase import Optimizer
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.pace import check_time_for
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Saved
+
+_AXIS_COST = 40  # of the first colourings, for each axis of a factor, in entries of elimination
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class VariableSplitter(Splitter):
 
     def first(self, work: Workspace, clock: Clock) -> LiftedBound:
         graph = work.graph(clock)
+        check_time_for(_AXIS_COST * graph.degrees.sum(), clock)
         cost = 0
         for node in first_colourings(graph, work.maximised(graph)):
             clock.check()

@@ -21,6 +21,7 @@ from lifted_jax._solve.solver import Progress, Role, Solver, Step
 _MOST_SETS = 8  # each adds to the time of compiling
 _SWEEPS = 60  # in a later phase, at least
 _MOST_PHASES = 20
+_FEW_STATES = 16  # with more, an entry of a full table takes as long as one on the host
 _DOUBT = 0.5  # of an edge's range: a label whose max-marginal is this near the best is tried in moves
 _ROUNDINGS = 64
 
@@ -91,7 +92,7 @@ class DenseStars(Solver[Labelling]):
     name: str = "stars"
 
     def init(self, work: Workspace, clock: Clock) -> Labelling:
-        model = tables.with_floor(tables.pairwise_of(work, clock))
+        model = tables.for_kernels(work, clock)
         colour = independent_sets(model.variables, model.ends, _MOST_SETS, work.rng(0), clock)
         order, sets = _sets(model, colour)
         shifts = np.zeros((model.states, model.ends.size), tables.message_type(model))
@@ -100,8 +101,9 @@ class DenseStars(Solver[Labelling]):
     def step(self, state: Labelling, work: Workspace, progress: Progress, clock: Clock) -> Step[Labelling]:
         model = state.model
         least = _SWEEPS if state.phases else np.clip(3e8 / model.cost, 2, _SWEEPS)  # the first shows the pace
-        sweeps = pace.affordable(clock, "dense stars", model.cost / 8, np.clip(5e7 / model.cost, least, 300))
-        with pace.measuring(clock, "dense stars", model.cost / 8 * float(sweeps)):
+        effort = model.cost / 8 if model.is_potts or model.states <= _FEW_STATES else model.cost
+        sweeps = pace.affordable(clock, "dense stars", effort, np.clip(5e7 / model.cost, least, 300))
+        with pace.measuring(clock, "dense stars", effort * float(sweeps)):
             shifts = engine.run(clock, messages.star_sweeps, state.shifts, state.sets, sweeps)
         marginals, by_variable, by_edge, size = engine.run(clock, messages.star_terms, shifts, state.sets)
         value = tables.kernel_constant(model) + float(by_variable.sum() + by_edge.sum() / 2)

@@ -72,7 +72,7 @@ def start(work: Workspace, clock: Clock, precise: bool = False) -> Propagated:
     """At messages of 0, with a weight of 1 on every edge. If `precise`, they are in float64."""
 
     def place() -> tuple:
-        model = tables.with_floor(tables.pairwise_of(work, clock))
+        model = tables.for_kernels(work, clock)
         rank = peeling_order(model.variables, model.ends)
         turned = rank[model.ends[0]] > rank[model.ends[1]]
         ends = np.where(turned, model.ends[::-1], model.ends)

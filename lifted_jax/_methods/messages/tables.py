@@ -10,10 +10,12 @@ from lifted_jax._errors import LimitError
 from lifted_jax._ground.pairwise import Pairwise
 from lifted_jax._numerics import floored
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.pace import check_time_for
 from lifted_jax._solve.problem import Workspace
 
 _LEAST_EDGES = 3000  # with fewer, a compilation for these shapes alone does not pay
 _NARROW_RANGE = 1e3  # of entries that float32 messages can still resolve
+_FIRST_SWEEP = 5  # takes as long as eliminating this many times the entries
 _FLOOR_TERMS = 10
 _SWAMPING = 1e9
 
@@ -37,6 +39,13 @@ def pairwise_of(work: Workspace, clock: Clock) -> Pairwise:
     if model is None:
         raise LimitError("message passing needs a pairwise model")
     return model
+
+
+def for_kernels(work: Workspace, clock: Clock) -> Pairwise:
+    """The model with its floor, if there is time to lay it out and sweep it, neither of which can be interrupted."""
+    model = pairwise_of(work, clock)
+    check_time_for(_FIRST_SWEEP * model.cost, clock)
+    return with_floor(model)
 
 
 def with_floor(model: Pairwise) -> Pairwise:
