@@ -167,7 +167,7 @@ class BetheLikelihood:
         hessian = whole_hessian(
             lambda at: settled(at, messages)[0], here.weights, movable, _DIFFERENCE, clock
         )
-        return fisher_errors(hessian, movable)
+        return fisher_errors(hessian, movable, clock)
 
     def fits(self, start: Fit | None) -> Iterator[Fit]:
         """L-BFGS, along directions in which the start's curvature is 1."""

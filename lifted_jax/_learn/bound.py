@@ -115,4 +115,5 @@ class BoundedLikelihood:
             missing = self.hidden.gradient(there, clock)[1] if self.hidden else 0.0
             return self.free.gradient(there, clock)[1] - missing + self.precision * there
 
-        return fisher_errors(whole_hessian(gradient, weights, self.movable, _DIFFERENCE, clock), self.movable)
+        hessian = whole_hessian(gradient, weights, self.movable, _DIFFERENCE, clock)
+        return fisher_errors(hessian, self.movable, clock)

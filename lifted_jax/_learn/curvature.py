@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.linalg import cholesky, lapack
 
 from lifted_jax._arrays import Bools, Floats
 from lifted_jax._runtime.clock import Clock, OutOfTime
@@ -40,5 +41,11 @@ def whitening(curvature: Floats, movable: Bools) -> Floats:
     """Directions for the movable weights along which the curvature is 1."""
     if curvature.ndim == 1:
         return movable * (np.abs(curvature) + _FLAT) ** -0.5
-    values, directions = np.linalg.eigh(curvature * np.outer(movable, movable))
+    curvature = curvature * np.outer(movable, movable)
+    if (
+        len(curvature) > PROBES
+    ):  # it is pseudo-likelihood's, so it is convex, and eigenvectors would take seconds
+        ridge = np.diag(_FLAT + 1e-10 * curvature.diagonal())
+        return movable[:, None] * lapack.dtrtri(cholesky(curvature + ridge))[0]
+    values, directions = np.linalg.eigh(curvature)
     return movable[:, None] * directions / np.sqrt(np.abs(values) + _FLAT)

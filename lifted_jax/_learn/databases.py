@@ -17,6 +17,7 @@ from lifted_jax._models.guesses import guessed_atoms, left_open
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import bare
 from lifted_jax._models.observing import dropped, facts_of, observed
+from lifted_jax._models.probabilities import as_in_database
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Facts, Theory
 from lifted_jax._runtime.clock import Clock
 
@@ -68,6 +69,7 @@ def data_of(model: MLN, learned: list[str]) -> MLN:
 
     The probabilities from `with_data` are never labels. On a given predicate, they leave their atoms hidden.
     """
+    model = as_in_database(model)
     theory, log_odds = model._theory, dict(model._log_odds)
     for name, guesses in theory.guesses.items():
         if name not in learned:
@@ -108,28 +110,33 @@ def _given_as_model(rules: Theory, database: MLN, learned: list[str]) -> Read:
 def read(model: MLN, databases: list[Any], learned: list[str], clock: Clock) -> Iterator[Read]:
     """Each of the databases, of which one file can hold several. A file or a mapping adds to the model's own data."""
     base = data_of(stated(model), learned)
+    others = base._theory.predicates.keys() - learned
+    unlabelled = _with_soft(_without_unused_constants(base._theory), soft_evidence(base, others))
     for database in databases:
         clock.check()
         if isinstance(database, MLN):
             yield _given_as_model(model._theory, database, learned)
+        elif isinstance(database, Mapping):
+            yield Read(with_database(base, database), {})
+        elif isinstance(database, str | os.PathLike | list | tuple):
+            sources = load(database)
+            for own in [[section] for section in sections(sources[0])] if len(sources) == 1 else [sources]:
+                clock.check()
+                data = with_databases(unlabelled, own)
+                soft = soft_evidence(data, others) | soft_evidence(base, learned)
+                yield Read(_with_soft(data._theory, soft), soft_evidence(data, learned))
         else:
-            yield from _added(base, database, learned, clock)
+            kind = type(database).__name__
+            raise InputError(f"a database is a path, a list of paths, a mapping or an MLN, not {kind}")
 
 
-def _added(base: MLN, database: Any, learned: list[str], clock: Clock) -> Iterator[Read]:
-    if isinstance(database, Mapping):
-        yield Read(with_database(base, database), {})
-    elif isinstance(database, str | os.PathLike | list | tuple):
-        sources, others = load(database), base._theory.predicates.keys() - learned
-        unlabelled = _with_soft(base._theory, soft_evidence(base, others))
-        for own in [[section] for section in sections(sources[0])] if len(sources) == 1 else [sources]:
-            clock.check()
-            data = with_databases(unlabelled, own)
-            soft = soft_evidence(data, others) | soft_evidence(base, learned)
-            yield Read(_with_soft(data._theory, soft), soft_evidence(data, learned))
-    else:
-        kind = type(database).__name__
-        raise InputError(f"a database is a path, a list of paths, a mapping or an MLN, not {kind}")
+def _without_unused_constants(theory: Theory) -> Theory:
+    """A file names its constants, so reading one need not cost a copy of a large vocabulary."""
+    used = {kind for name in (*theory.facts, *theory.soft_atoms) for kind in theory.predicates[name].types}
+    domains = {
+        kind: names if kind in used or theory.fixed_domains else () for kind, names in theory.domains.items()
+    }
+    return replace(theory, domains=domains, labels={})
 
 
 def _numbering(theory: Theory, kind: str, own: tuple[str, ...]) -> tuple[tuple[str, ...], Ints | None]:

@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 
 from lifted_jax._arrays import Bools, Floats, Ints, Sparse
-from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.clock import Clock, OutOfTime
 
 Linked = Callable[
     [Floats], Floats
@@ -17,6 +18,8 @@ Linked = Callable[
 
 # Of a Hessian with a unit diagonal: eigenvalues that are 0 but for rounding, and that show a saddle.
 _FLAT, _CONCAVE = 1e-11, -1e-6
+_PIVOT = 1e-9  # squared, above which Cholesky's factor shows that there are neither
+_EIGEN_PACE = 5e-10  # seconds for the cube of the number of weights
 _INVOLVED = 1e-6  # the share of a weight that may lie along such directions
 _NOISE = 0.4  # the most that a variance's own standard deviation may be of it, which is a fifth of the error
 _FEWEST_PARTS = 10  # that are in effect independent; the scores add up to 0, which hides the variance of one
@@ -24,24 +27,32 @@ _SLIGHT = 0.01  # the share of a variance below which the data have no say in it
 _ENTRIES = 4_000_000  # of the variables' influences, at a time
 
 
-def _covariance(hessian: Floats, movable: Bools) -> tuple[Floats, Floats]:
+def _covariance(hessian: Floats, movable: Bools, clock: Clock) -> tuple[Floats, Floats]:
     """The inverse on the directions that the Hessian holds, and a variance to add for the others."""
     own = hessian[np.ix_(movable, movable)]
     diagonal = np.abs(own.diagonal())
     scales = np.where(diagonal > 0, diagonal, 1.0) ** -0.5
-    values, directions = np.linalg.eigh(own * np.outer(scales, scales))
-    is_flat, is_concave = np.abs(values) <= _FLAT, values < _CONCAVE
-    root = np.zeros((len(movable), int((~is_flat).sum())))
-    root[movable] = scales[:, None] * directions[:, ~is_flat] / np.sqrt(np.abs(values[~is_flat]))
-    rest = np.zeros(len(movable))
-    involved = [directions**2 @ which > _INVOLVED for which in (is_concave, is_flat)]
-    rest[movable] = np.select(involved, [np.nan, np.inf])
-    return root @ root.T, rest
+    own = own * np.outer(scales, scales)
+    covariance, rest = np.zeros(hessian.shape), np.zeros(len(movable))
+    factor, has_failed = lapack.dpotrf(own)
+    if len(own) and not has_failed and factor.diagonal().min() ** 2 > _PIVOT:
+        upper = lapack.dpotri(factor)[0]
+        inverse = upper + np.triu(upper, 1).T
+    else:
+        if _EIGEN_PACE * len(own) ** 3 > clock.remaining:
+            raise OutOfTime
+        values, directions = np.linalg.eigh(own)
+        is_flat, is_concave = np.abs(values) <= _FLAT, values < _CONCAVE
+        inverse = directions / np.where(is_flat, np.inf, np.abs(values)) @ directions.T
+        involved = [directions**2 @ which > _INVOLVED for which in (is_concave, is_flat)]
+        rest[movable] = np.select(involved, [np.nan, np.inf])
+    covariance[np.ix_(movable, movable)] = inverse * np.outer(scales, scales)
+    return covariance, rest
 
 
-def fisher_errors(hessian: Floats, movable: Bools) -> Floats:
+def fisher_errors(hessian: Floats, movable: Bools, clock: Clock) -> Floats:
     """From the Hessian of the negative log-likelihood with the prior's."""
-    covariance, rest = _covariance(hessian, movable)
+    covariance, rest = _covariance(hessian, movable, clock)
     return np.sqrt(covariance.diagonal() + rest)
 
 
@@ -54,7 +65,7 @@ def godambe_errors(
     depend on it. J is therefore H, plus the products of the scores of linked variables. Those products are a
     sample, and an error is left out if they are too few to fix it.
     """
-    covariance, rest = _covariance(hessian, movable)
+    covariance, rest = _covariance(hessian, movable, clock)
     variances, (squares, products) = covariance.diagonal().copy(), np.zeros((2, len(movable)))
     width = max(_ENTRIES // max(len(rows), scores.shape[0], 1), 1)
     for begin in range(0, len(movable), width):

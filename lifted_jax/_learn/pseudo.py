@@ -6,13 +6,12 @@ done before a program could be compiled.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import log_softmax
 
 from lifted_jax._arrays import Floats, Ints, Sparse, classes, find, join, row_classes, totals
@@ -29,7 +28,7 @@ from lifted_jax._runtime.clock import Clock
 _PRODUCTS = 100_000_000  # that go into a Hessian between looks at the clock
 _MOST_SCORED = 5_000_000  # linked variables, past which there are no standard errors
 _MOST_STEPS, _HALVINGS = 200, 50
-_MOST_ITERATIONS = 500  # of conjugate gradients, for one step
+_MOST_ITERATIONS, _RESIDUAL = 500, 1e-4  # of conjugate gradients, for one step
 _DECREASE = 1e-4  # of what the slope promises
 
 
@@ -144,6 +143,29 @@ def _gram(matrix: Sparse, clock: Clock) -> Floats:
     return total
 
 
+def _dot(one: Floats, other: Floats) -> float:
+    """BLAS would wake its threads for this, which on a busy machine takes a hundred times longer than the sum."""
+    return float((one * other).sum())
+
+
+def _conjugate_gradients(
+    curved: Callable[[Floats], Floats], target: Floats, diagonal: Floats, clock: Clock
+) -> Floats:
+    """Solves `curved(step) = target`. Every iterate descends, so it ends early rather than use half the time left."""
+    step, residual, direction = np.zeros(len(target)), target, target / diagonal
+    size, until = _dot(residual, direction), clock.remaining / 2
+    for _ in range(_MOST_ITERATIONS):
+        image = curved(direction)
+        if (curvature := _dot(direction, image)) <= 0:
+            break
+        step, residual = step + size / curvature * direction, residual - size / curvature * image
+        if _dot(residual, residual) <= _RESIDUAL**2 * _dot(target, target) or clock.remaining < until:
+            break
+        last, size = size, _dot(residual, residual / diagonal)
+        direction = residual / diagonal + size / last * direction
+    return step
+
+
 class PseudoLikelihood:
     """Of examples with no hidden atoms.
 
@@ -215,7 +237,7 @@ class PseudoLikelihood:
         """The standard errors if no variables were linked and, with many weights, no formulas were alike."""
         curvature, movable = self.curvature(weights, self.training.clock), self.training.movable
         return (
-            fisher_errors(curvature, movable)
+            fisher_errors(curvature, movable, self.training.clock)
             if curvature.ndim == 2
             else movable / np.sqrt(curvature + 1e-300)
         )
@@ -223,7 +245,7 @@ class PseudoLikelihood:
     def _errors(self, weights: Floats, clock: Clock) -> Floats | None:
         training = self.training
         if self.exact:
-            return fisher_errors(self.curvature(weights, clock), training.movable)
+            return fisher_errors(self.curvature(weights, clock), training.movable, clock)
         if not self._seen:
             return None
         scores, rows, keys, first = [], {}, [[] for _ in training.examples], 0
@@ -241,19 +263,17 @@ class PseudoLikelihood:
         given = sparse.vstack(scores, format="csr"), join(rows[seen] for seen in self._seen), linked
         return godambe_errors(self.curvature(weights, clock), training.movable, *given, clock)
 
-    def _newton_step(self, weights: Floats, gradient: Floats, iterations: int) -> Floats:
+    def _newton_step(self, weights: Floats, gradient: Floats) -> Floats:
         first, second = self._roots(weights)
         # Where every probability is near 0 or 1 there is no curvature, and the damping keeps the step finite.
         damping = 1e-3 * np.abs(gradient) + 1e-12
         diagonal, movable = self._diagonal(first, second) + damping, self.training.movable
 
         def curved(step: Floats) -> Floats:
-            self.training.clock.check()
             own = (self.training.precision + damping) * step
             return movable * (first.T @ (first @ step) - second.T @ (second @ step) + own)
 
-        hessian = LinearOperator((len(weights),) * 2, curved, dtype=float)  # pyright: ignore
-        return cg(hessian, -gradient, rtol=1e-4, maxiter=iterations, M=sparse.diags_array(1 / diagonal))[0]
+        return _conjugate_gradients(curved, -gradient, diagonal, self.training.clock)
 
     def fits(self) -> Iterator[Fit]:
         weights = self.training.start
@@ -266,17 +286,17 @@ class PseudoLikelihood:
             )
             return Fit("pseudo", self.exact, weights, -value, self.steps, errors, converged, curvature)
 
-        for number in range(_MOST_STEPS):
-            # The first steps are rough, so that there are weights to end with however soon the time does.
-            step = self._newton_step(weights, gradient, min(10 << number, _MOST_ITERATIONS))
-            if -(gradient @ step) <= 1e-9 + 1e-13 * abs(value):
+        for _ in range(_MOST_STEPS):
+            step = self._newton_step(weights, gradient)
+            promise = -_dot(gradient, step)
+            if promise <= 1e-9 + 1e-13 * abs(value):
                 yield fit(converged=True)
                 return
             for _ in range(_HALVINGS):
                 tried = self.loss(weights + step)
-                if tried[0] <= value + _DECREASE * (gradient @ step):
+                if tried[0] <= value - _DECREASE * promise:
                     break
-                step /= 2
+                step, promise = step / 2, promise / 2
             else:
                 yield fit(converged=False)
                 return
