@@ -174,7 +174,7 @@ def _own_advice() -> Iterator[None]:
         yield
     except LimitError as error:
         cause, _, advice = str(error).partition("; ")
-        if not any(argument(name) in advice for name in ("method", "max_entries")):
+        if not any(argument(name) in advice for name in ("method", "max_entries", "closed")):
             raise
         raise LimitError(
             f"{cause}; use smaller databases, or give a predicted predicate a scope (:=)"
