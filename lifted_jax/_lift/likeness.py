@@ -65,7 +65,7 @@ def likeness(labels: Ints, relations: list[Block], clock: Clock) -> Likeness:
 def _walks(relations: list[Block], colour: Ints) -> Sparse:
     """A hash of the short walks between each two things, through those that have a colour in common with others."""
     count, is_shared = len(colour), np.bincount(colour)[colour] > 1
-    walks = sparse.csr_array((count, count), dtype=np.uint64)
+    walks: Sparse = sparse.csr_array((count, count), dtype=np.uint64)
     for number, block in enumerate(relations):
         rows = np.flatnonzero(is_shared[block.scopes].sum(1) > 1)
         if block.scopes.shape[1] > _WIDEST or not len(rows):

@@ -119,7 +119,7 @@ def _exact(work: Workspace, clock: Clock, most_seconds: float = math.inf) -> lis
     contraction = (
         [Contraction(part=_CONTRACTION_PART, most_seconds=most_seconds)] if work.task == "sum" else []
     )
-    meanwhile = [FirstBeam()] if work.problem.until == "gap" else []
+    meanwhile = [*_propagation(work, clock), FirstBeam()] if work.problem.until == "gap" else []
     return [*counting, *meanwhile, *contraction, elimination]
 
 
@@ -139,16 +139,24 @@ def _cliques_later(work: Workspace, clock: Clock) -> list[Solver]:
     return [] if _is_slow_to_eliminate(work, clock) else _cliques(work, clock)
 
 
+def _propagation(work: Workspace, clock: Clock) -> list[Solver]:
+    """On a large pairwise model it has marginals long before a beam, whose first are those of one mode."""
+    if work.task != "sum" or not is_large(work, clock):
+        return []
+    with clock.timing(None):
+        from lifted_jax._methods.messages.bethe import DensePropagation
+        from lifted_jax._methods.messages.modes import Weighing
+    return [Weighing(propagator=DensePropagation(brief=True))]
+
+
 def _messages(work: Workspace, clock: Clock) -> list[Solver]:
     if _has_counts(work) or not is_large(work, clock):
         return []
     with clock.timing(None):
-        from lifted_jax._methods.messages.bethe import DensePropagation
         from lifted_jax._methods.messages.labelling import DenseStars
-        from lifted_jax._methods.messages.modes import Weighing
         from lifted_jax._methods.messages.reweighted import Reweighted
-    propagation = Weighing(propagator=DensePropagation(brief=True))
-    solvers = [DenseStars()] if work.task == "map" else [propagation, Reweighted()]
+    propagation = [] if _is_slow_to_eliminate(work, clock) else _propagation(work, clock)
+    solvers = [DenseStars()] if work.task == "map" else [*propagation, Reweighted()]
     postponed = [Elimination(timely=True)] if is_slow_to_order(work, clock) else []
     return [*solvers, *postponed]
 
