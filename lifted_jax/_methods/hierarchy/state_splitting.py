@@ -21,7 +21,7 @@ def _features(level: Level, rng: np.random.Generator) -> Floats:
     for scope, table in zip(level.plan.scopes, level.regions, strict=True):
         below = np.maximum(table - table.max(), -_DEEPEST).astype(np.float32)
         sample = below.ravel()[:: 1 + below.size // 500 * 2]
-        median = np.median(np.append(sample[sample > level.floor / 1000], 0.0))
+        median = np.median(np.append(sample[sample > level.floor / 1000], np.float64(0)))
         temperature = np.float32(1e-9 - 0.3 * median)
         soft = temperature * np.exp(np.maximum(below / temperature, -30))
         for axis, node in enumerate(scope):
