@@ -82,6 +82,13 @@ def test_lifted_copies_of_a_component_each_weigh_their_own_modes():
     assert result.estimate == pytest.approx(exact.upper, abs=0.1)
 
 
+def test_mean_field_weighs_its_optima():
+    model = lj.MLN.parse("p = {1,...,40}\nS(p)\n0.1 S(x) <=> S(y)\n0.3 S(7)")
+    result = lj.infer(model, "mean-field", until="marginals")
+    assert result.marginals_from == "mean-field"
+    np.testing.assert_allclose(result.marginals["S"], softmax([0, 0.3])[1], atol=0.01)
+
+
 def test_a_single_fixed_point_is_left_as_it_is():
     rng = np.random.default_rng(0)
     fields = lj.Factors(np.arange(36)[:, None], rng.normal(size=(36, 3)))

@@ -14,6 +14,7 @@ from lifted_jax._methods.search.conditioning import conditioned_value, cutset_va
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs
 from lifted_jax._solve.bounds import Bounds, merge
+from lifted_jax._solve.optima import Optima
 from lifted_jax._solve.problem import Workspace
 
 _FIXED_STARTS = 3  # from the unary tables, from every first state, and from every last one
@@ -30,6 +31,7 @@ class Restarts:
     Attributes:
         best: For `sum` it gives `factorised`, the best mean-field bound, and else the assignment.
         starts: How many were tried, not counting hints.
+        optima: For `sum`, those that the marginals mix.
     """
 
     family: Family
@@ -40,6 +42,7 @@ class Restarts:
     bounds: Bounds = field(default_factory=Bounds)
     best: Point | None = None
     factorised: float = -math.inf
+    optima: Optima = field(default_factory=Optima)
 
 
 def restart(state: Restarts, hint: Beliefs | None, work: Workspace, clock: Clock) -> Restarts:
@@ -106,11 +109,14 @@ def _ascend(
     logits, support = start
     if work.task == "sum":
         log_q, value, rounding = ascent.run(logits, support, 1.0, budget, clock)
-        if not value > state.factorised:
+        if not value > -math.inf:
             return state
-        marginals = family.marginals(log_q, value)
-        bounds = replace(Bounds.below(value, rounding, "mean-field", marginals), marginals=marginals)
-        return replace(state, bounds=merge(state.bounds, bounds), best=(log_q, support), factorised=value)
+        marginals, bounds = family.marginals(log_q, value), state.bounds
+        optima = state.optima.with_optimum(marginals, np.exp(log_q))
+        if value > state.factorised:
+            bounds = merge(bounds, Bounds.below(value, rounding, "mean-field", marginals))
+            state = replace(state, best=(log_q, support), factorised=value)
+        return replace(state, bounds=replace(bounds, marginals=optima.marginals), optima=optima)
 
     cold = family.maximised
     for temperature in cooling:
