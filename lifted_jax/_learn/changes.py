@@ -106,7 +106,7 @@ def count_changes(
     for template in templates:
         formula = template.formula
         for key, is_first in _ways(formula, family):
-            added = {term: types[axis] for axis, term in (key | state).items() if term == f"#at{axis}"}
+            added = {str(term): types[axis] for axis, term in (key | state).items() if term == f"#at{axis}"}
             names = [term for term in dict.fromkeys((key | state).values()) if isinstance(term, str)]
             is_wanted = Atom(_WANTED, tuple(key[axis] for axis in variables.axes))
             before, after = (_with_variable(formula.tree, family, key, own) for own in (None, state))

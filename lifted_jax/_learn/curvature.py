@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import cholesky, lapack
+from scipy.linalg import cholesky, solve_triangular
 
 from lifted_jax._arrays import Bools, Floats
 from lifted_jax._runtime.clock import Clock, OutOfTime
@@ -46,6 +46,6 @@ def whitening(curvature: Floats, movable: Bools) -> Floats:
         len(curvature) > PROBES
     ):  # it is pseudo-likelihood's, so it is convex, and eigenvectors would take seconds
         ridge = np.diag(_FLAT + 1e-10 * curvature.diagonal())
-        return movable[:, None] * lapack.dtrtri(cholesky(curvature + ridge))[0]
+        return movable[:, None] * solve_triangular(cholesky(curvature + ridge), np.eye(len(ridge)))
     values, directions = np.linalg.eigh(curvature)
     return movable[:, None] * directions / np.sqrt(np.abs(values) + _FLAT)

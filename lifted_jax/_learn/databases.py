@@ -118,7 +118,7 @@ def read(model: MLN, databases: list[Any], learned: list[str], clock: Clock) -> 
             yield _given_as_model(model._theory, database, learned)
         elif isinstance(database, Mapping):
             yield Read(with_database(base, database), {})
-        elif isinstance(database, str | os.PathLike | list | tuple):
+        elif _are_paths(database if isinstance(database, list | tuple) else [database]):
             sources = load(database)
             for own in [[section] for section in sections(sources[0])] if len(sources) == 1 else [sources]:
                 clock.check()
@@ -126,8 +126,12 @@ def read(model: MLN, databases: list[Any], learned: list[str], clock: Clock) -> 
                 soft = soft_evidence(data, others) | soft_evidence(base, learned)
                 yield Read(_with_soft(data._theory, soft), soft_evidence(data, learned))
         else:
-            kind = type(database).__name__
+            kind = "a list of other things" if isinstance(database, list | tuple) else type(database).__name__
             raise InputError(f"a database is a path, a list of paths, a mapping or an MLN, not {kind}")
+
+
+def _are_paths(items: Collection[Any]) -> bool:
+    return all(isinstance(item, str | os.PathLike) for item in items)
 
 
 def _without_unused_constants(theory: Theory) -> Theory:

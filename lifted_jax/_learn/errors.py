@@ -3,11 +3,12 @@
 A weight that nothing holds has an infinite one, and one that cannot be worked out has NaN.
 """
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import cho_factor, cho_solve
 
 from lifted_jax._arrays import Bools, Floats, Ints, Sparse
 from lifted_jax._runtime.clock import Clock, OutOfTime
@@ -27,6 +28,15 @@ _SLIGHT = 0.01  # the share of a variance below which the data have no say in it
 _ENTRIES = 4_000_000  # of the variables' influences, at a time
 
 
+def _definite_inverse(matrix: Floats) -> Floats | None:
+    """The inverse of a matrix with a unit diagonal, if it is clearly positive definite."""
+    with contextlib.suppress(np.linalg.LinAlgError):
+        factor = cho_factor(matrix)
+        if (factor[0].diagonal() ** 2 > _PIVOT).all():
+            return cho_solve(factor, np.eye(len(matrix)))
+    return None
+
+
 def _covariance(hessian: Floats, movable: Bools, clock: Clock) -> tuple[Floats, Floats]:
     """The inverse on the directions that the Hessian holds, and a variance to add for the others."""
     own = hessian[np.ix_(movable, movable)]
@@ -34,11 +44,7 @@ def _covariance(hessian: Floats, movable: Bools, clock: Clock) -> tuple[Floats, 
     scales = np.where(diagonal > 0, diagonal, 1.0) ** -0.5
     own = own * np.outer(scales, scales)
     covariance, rest = np.zeros(hessian.shape), np.zeros(len(movable))
-    factor, has_failed = lapack.dpotrf(own)
-    if len(own) and not has_failed and factor.diagonal().min() ** 2 > _PIVOT:
-        upper = lapack.dpotri(factor)[0]
-        inverse = upper + np.triu(upper, 1).T
-    else:
+    if (inverse := _definite_inverse(own)) is None:
         if _EIGEN_PACE * len(own) ** 3 > clock.remaining:
             raise OutOfTime
         values, directions = np.linalg.eigh(own)

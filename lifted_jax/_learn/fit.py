@@ -2,7 +2,6 @@
 
 import contextlib
 import numbers
-import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -117,8 +116,9 @@ def prepare(
     learned = _predicted(model._theory, query, generative)
     if is_frame(databases):
         raise InputError('a frame needs its predicate, as in {"Cites": frame}')
-    is_one = isinstance(databases, str | os.PathLike | Mapping | MLN) or not isinstance(databases, Iterable)
-    databases = [databases] if is_one else list(databases)
+    if isinstance(databases, str | Mapping) or not isinstance(databases, Iterable):
+        databases = [databases]
+    databases = list(databases)
     if not databases:
         raise InputError(f"there is no database to learn from ({argument('databases', flag='-t')})")
     try:

@@ -4,7 +4,7 @@ A database is kept without the model's formulas, so that it costs only what its 
 """
 
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -74,7 +74,7 @@ class Formulas:
 
     def models(self, databases: Iterable[tuple[MLN, float]]) -> Iterator[tuple[MLN, float]]:
         """Few models whose ln Z, each times its repeats, add up as those of the databases do."""
-        distinct, repeats, alike = {}, Counter(), defaultdict(list)
+        distinct, repeats, alike = {}, defaultdict(float), defaultdict(list)
         for data, times in databases:
             self.clock.check()
             key = self.shape(data), _evidence(data)

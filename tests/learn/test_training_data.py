@@ -48,6 +48,17 @@ def test_a_number_before_a_predicted_atom_is_its_share(objective, write):
     assert fitted.weights[0] == pytest.approx(logit(1.3 / 4), abs=0.05)
 
 
+@pytest.mark.parametrize("databases", [5, None, [5], [[5]], [[("A", "B")]]])
+def test_what_is_no_database_is_refused(databases):
+    with pytest.raises(lj.InputError, match="a database is a path"):
+        lj.learn(lj.MLN.parse("P(t)\nP(x)"), databases, query="P")
+
+
+def test_a_model_whose_weights_are_all_fixed_keeps_them():
+    fitted, report = lj.learn(lj.MLN.parse("P(t)\n@1.5 P(x)"), {"P": ["A"]}, query="P", return_report=True)
+    assert list(fitted.weights) == [1.5] and list(report.standard_errors) == [0]
+
+
 def test_shares_of_linked_atoms_are_independent(write):
     model = lj.MLN.parse("t = {A, B}\nP(t)\n0 P(A) ^ P(B)")
     fitted = lj.learn(model, write("d", "0.9 P(A)\n0.5 P(B)"), query="P", **PLAIN)
