@@ -3,6 +3,7 @@
 import itertools
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,9 @@ import lifted_jax as lj
 from lifted_jax._lift.likeness import likeness, relation
 from lifted_jax._queries import probability
 from lifted_jax._runtime.clock import Clock, OutOfTime
+from lifted_jax._solve.beliefs import Trust
+from lifted_jax._solve.marginals import Marginals
+from lifted_jax._solve.pooling import pooled
 
 METHODS = ["auto", "bp", "gdd", "wmb", "hierarchy", "mean-field", "search", "spectral"]
 SMALL = {"max_entries": 3000}  # so that no exact method fits
@@ -165,6 +169,49 @@ def test_the_variables_of_a_count_agree():
         assert_equal(table(result)[8:, 1])
 
 
+def symmetric_network(rng):
+    formulas = [
+        "K(x, y) ^ V(x) => V(y)",
+        "K(x, y) ^ L(x, t) => L(y, t)",
+        "K(x, y) => R(x, y)",
+        "R(x, y) ^ V(x)",
+        "R(x, y) <=> R(y, x)",
+        "V(2) ^ L(3, A)",
+        "V(x) ^ x < 2",
+        "EXIST y R(x, y) ^ K(y, x)",
+        "L(x, +t)",
+    ]
+    chosen = "\n".join(
+        f"{rng.choice([-1, 0, 0.7])} {text}" for text in rng.choice(formulas, 4, replace=False)
+    )
+    model = lj.MLN.parse(f"p = {{0,...,4}}\nt = {{A, B, C}}\n*K(p, p)\nV(p)\nL(p, t!)\nR(p, p)\n{chosen}")
+    step = rng.integers(1, 5)
+    model = model.with_evidence("K", true=[(i, (i + step) % 5) for i in range(rng.choice([1, 2, 5]))])
+    model = model.with_evidence("L", false=[(0, "B")]) if rng.random() < 0.3 else model
+    return model.with_soft_evidence("R", 1.0 * (rng.random((5, 5)) < 0.05))
+
+
+def symmetric_graph(rng):
+    states = int(rng.integers(2, 4))
+    ring = np.c_[np.arange(8), np.roll(np.arange(8), rng.integers(1, 5))]
+    tables = [np.eye(states), np.roll(np.eye(states), 1, 0), np.tri(states)]
+    factors = [lj.Factors(edges, tables[rng.integers(3)]) for edges in (ring, complete(rng.integers(2, 9)))]
+    if states == 2 and rng.random() < 0.5:
+        factors.append(lj.Cardinality(np.arange(4), rng.integers(2, size=5)))
+    return lj.FactorGraph([states] * 8, factors).with_evidence({0: 1} if rng.random() < 0.3 else {})
+
+
+@pytest.mark.parametrize("build", [symmetric_network, symmetric_graph])
+def test_pooling_joins_only_equal_marginals(build):
+    for seed in range(60):
+        model = build(np.random.default_rng(seed))
+        exact = lj.infer(model)
+        work, beliefs = exact._run.work, replace(exact._run.bounds.marginals, trust=Trust.ESTIMATE)
+        found = Marginals(model, work.atoms, pooled(beliefs, work))
+        assert exact.exact
+        np.testing.assert_allclose(found._values(), exact.marginals._values(), atol=1e-9, err_msg=str(seed))
+
+
 def test_equal_degrees_alone_make_nothing_alike():
     rings = [np.c_[np.arange(size), np.roll(np.arange(size), 1)] + first for first, size in ((0, 5), (5, 7))]
     found = likeness(
@@ -239,7 +286,7 @@ def test_a_joint_table_whose_samples_are_late_is_refused(monkeypatch):
 
     monkeypatch.setattr("lifted_jax._queries.samples._worlds", late)
     monkeypatch.setattr("lifted_jax._queries.joint._runs_needed", lambda _: 10**12)
-    with pytest.raises(lj.InputError, match="no joint table .* time_limit"):
+    with pytest.raises(lj.InputError, match=r"no joint table .* time_limit"):
         lj.joint(lj.examples.grid(3, 0.3), [0, 1], method="search")
 
 
