@@ -1,7 +1,7 @@
 """Both sides in turn, for a count model with overlapping groups, many states or links."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
@@ -20,6 +20,7 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import affordable, device_pace, note_pace
 from lifted_jax._solve.beliefs import Beliefs, Trust
 from lifted_jax._solve.bounds import Bounds, merge
+from lifted_jax._solve.optima import Optima
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Saved, Solver, Step
 
@@ -54,6 +55,7 @@ class Mixed:
     starts: int = 0
     beta: float = 1.0
     seconds: float = 0.0
+    optima: Optima = field(default_factory=Optima)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +82,7 @@ class MixedCounts(Solver[Mixed]):
     def step(self, state: Mixed, work: Workspace, progress: Progress, clock: Clock) -> Step[Mixed]:
         begin = clock.elapsed
         above, below = state.above, state.below
-        goes_below = below is not None and above.last is not None and _is_turn_below(state)
+        goes_below = below is not None and above.last is not None and _is_turn_below(state, work)
         if below is not None and goes_below:
             if below.stalled:
                 below = replace(below, point=_start(state), last=None)
@@ -91,6 +93,12 @@ class MixedCounts(Solver[Mixed]):
             descent = self._descend(above, state, progress, clock)
             state = replace(state, above=descent)
         bounds = self._bounds(descent, state, work)
+        if goes_below and bounds.marginals and descent.last:
+            binary = np.nan_to_num(descent.last.marginals[: 2 * state.model.network.variables])
+            optima = state.optima.with_optimum(
+                bounds.marginals, binary / np.repeat(state.model.graph.copies, 2)
+            )
+            state, bounds = replace(state, optima=optima), replace(bounds, marginals=optima.marginals)
         if work.task == "map" and state.beta < _COLDEST and state.above.stalled and _is_done_below(state):
             state = _cooled(state)
         state = replace(state, seconds=state.seconds + clock.elapsed - begin)
@@ -170,8 +178,10 @@ def _is_done_below(state: Mixed) -> bool:
     return state.below is None or (state.below.stalled and state.starts >= _starts_wanted(state))
 
 
-def _is_turn_below(state: Mixed) -> bool:
+def _is_turn_below(state: Mixed, work: Workspace) -> bool:
     assert state.below is not None
+    if work.problem.until == "marginals" and not _is_done_below(state):  # they need every mode
+        return True
     if state.above.stalled or not state.starts:
         return True
     return not state.below.stalled and state.below.phases < state.above.phases
