@@ -27,6 +27,7 @@ from lifted_jax._arrays import (
     summed,
     totals,
 )
+from lifted_jax._errors import too_many_entries
 from lifted_jax._ground.graph import Block, Graph
 from lifted_jax._lift.colouring import unary_classes
 
@@ -120,7 +121,8 @@ class Lifted:
 class _Classifier:
     """Numbers regions and separators, block by block."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: float) -> None:
+        self.limit, self.entries = limit, 0
         self.templates = self.separators = 0
         self.nodes: list[Ints] = []
         self.roles: list[Ints] = []
@@ -136,6 +138,9 @@ class _Classifier:
         kept = (multiplicity > 0) & (nodes[first] >= 0).all(1)
         joinable = np.bincount(region[~joinable], minlength=len(first))[kept] == 0
         first, multiplicity = first[kept], multiplicity[kept]
+        self.entries += 0 if block.wide else len(first) * block.entries
+        if self.entries > self.limit:
+            raise too_many_entries(self.entries, int(self.limit))
         region = np.where(kept, np.cumsum(kept) - 1, -1)[region]
         nodes, roles, template = nodes[first], roles[first], block.template[first]
         new = (np.diff(nodes, prepend=-1) != 0) | (np.diff(roles, prepend=-1) != 0)
@@ -175,10 +180,13 @@ def _factor_out(counts: Sparse, separator_node: Ints, members: Ints) -> tuple[Fl
 
 
 def lift(
-    graph: Graph, node: Ints, uniforms: Sequence[Uniform] = (), copied: bool = False
+    graph: Graph, node: Ints, uniforms: Sequence[Uniform] = (), copied: bool = False, limit: float = math.inf
 ) -> tuple[Lifted, Ints]:
-    """The lifted model, and each variable's member. `copied` says that nodes tie only copies of whole components."""
-    classifier = _Classifier()
+    """The lifted model, and each variable's member. `copied` says that nodes tie only copies of whole components.
+
+    Each region gets a table of its own, so regions of over `limit` entries are refused before that.
+    """
+    classifier = _Classifier(limit)
     untied = (np.bincount(node, graph.copies)[node] == 1) | copied
     separators, variables, amounts = [], [], []
     for block in graph.blocks:

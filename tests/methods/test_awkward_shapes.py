@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 import lifted_jax as lj
 from lifted_jax._buckets import simplifying
 from lifted_jax._ground.grounding import ground
+from lifted_jax._lift.lifting import lift
 from lifted_jax._lift.population import first_order
 from lifted_jax._methods.decomposition import split_or_join
 from lifted_jax._methods.messages.cuts import Cut
@@ -120,3 +121,10 @@ def test_a_tree_far_past_its_limit_is_refused_before_its_tables_are_copied(monke
     model = lj.FactorGraph([30] * 5, [lj.Factors(edges, np.random.default_rng(0).normal(size=(30, 30)))])
     with pytest.raises(lj.InputError, match="entries"):
         lj.infer(model, lj.WMB(), max_entries=1000)
+
+
+def test_lifting_refuses_regions_past_its_limit():
+    graph = ground(lj.FactorGraph([30] * 3, [lj.Factors([[0, 1], [1, 2]], np.eye(30))]), None, Clock(np.inf))
+    assert sum(regions.cost for regions in lift(graph, np.arange(3), limit=1800)[0].regions) == 1800
+    with pytest.raises(lj.InputError, match="1,800"):
+        lift(graph, np.arange(3), limit=1799)

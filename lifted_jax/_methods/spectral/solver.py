@@ -79,6 +79,8 @@ class SpectralSolver(Solver[Dual]):
         graph = work.graph(clock)
         if (graph.degrees > 1).sum() > MOST_NODES:
             raise not_spins(f"it has over {MOST_NODES:,} variables that no symmetry ties")
+        if (graph.sizes[graph.degrees > 1] != 2).any():  # known before a table is copied for each factor
+            raise not_spins("it has larger domains")
         lifted = lift(graph, np.arange(len(graph.sizes)))[0]
         return as_spins(lifted, self._potentials(work, graph), work.task == "sum")
 
