@@ -37,6 +37,7 @@ from lifted_jax._solve.solver import Method, Progress
 
 _FIRST_ENTRIES, _GROWTH = 10_000, 4
 _EXACT_ENTRIES, _EXACT_VARIABLES = 2_000_000, 30_000  # in all the models, and in one that is grounded
+_PROBING = 0.1  # the share of the time left that may go to scaling the steps of many weights
 _MOST_PHASES = 40  # in fitting one structure
 
 
@@ -87,6 +88,7 @@ class Batch:
         self.relaxations = {}
         self.counted = _NOTHING_COUNTED
         self.seconds = 0.0  # for one evaluation
+        self.was_cut_short = False  # the latest descent, by the time limit
 
     @property
     def exact(self) -> bool:
@@ -188,6 +190,7 @@ class Batch:
         results = engine.run(clock, likelihood.descend, *arguments, exact=self.counted)
         weights, self.parameters, value, gradient, used = results
         self.evaluations += int(used)
+        self.was_cut_short = bool(evaluations <= used < budget)
         if evaluations == 1:
             self.seconds = 1.2 * (clock.seconds["optimise"] - spent)
         return weights, float(value), gradient
@@ -202,4 +205,6 @@ class Batch:
         return self.descend(*arguments, 1, clock)[1:]
 
     def curvature(self, weights: Floats, precision: float, clock: Clock) -> Floats:
-        return by_differences(lambda there: self.gradient(there, clock)[1] + precision * there, weights)
+        self.gradient(weights, clock)  # measures the seconds for one
+        affordable = _PROBING * clock.remaining / self.seconds
+        return by_differences(lambda at: self.gradient(at, clock)[1] + precision * at, weights, affordable)

@@ -104,7 +104,7 @@ class BoundedLikelihood:
                 if abs(gain) <= 1e-7 + 1e-12 * abs(value) or (refinable and slowing):
                     break
             if not refinable or (self.free.cost == cost and value - last_round < 1e-3):
-                yield fit._replace(converged=abs(gain) < 1e-3)
+                yield fit._replace(converged=abs(gain) < 1e-3 and not self.free.was_cut_short)
                 return
             last_round = value
 

@@ -15,13 +15,12 @@ _STEP = 1e-6
 _FLAT = 1e-2  # is added, so that no direction is very long
 
 
-def by_differences(gradient: Gradient, weights: Floats) -> Floats:
+def by_differences(gradient: Gradient, weights: Floats, affordable: float = PROBES) -> Floats:
     """The Hessian or, with many weights, a rough diagonal. It is good enough to scale the steps, and no more."""
     count, here = len(weights), gradient(weights)
-    probe = np.arange(count) % PROBES
-    hessian = (
-        np.array([gradient(weights + _STEP * (probe == i)) - here for i in range(min(count, PROBES))]) / _STEP
-    )
+    probes = count if count <= PROBES else int(np.clip(affordable, 1, PROBES))
+    probe = np.arange(count) % probes
+    hessian = np.array([gradient(weights + _STEP * (probe == i)) - here for i in range(probes)]) / _STEP
     return hessian[probe, np.arange(count)] if count > PROBES else (hessian + hessian.T) / 2
 
 

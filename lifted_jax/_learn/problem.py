@@ -16,6 +16,8 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Problem, Workspace
 
 MOST_CURVED = 2000  # weights, past which no Hessian is made
+# Lifting takes milliseconds for each formula, so past this many it is slower than listing this many groundings.
+_MOST_LIFTED, _QUICK_TO_GROUND = 1000, 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +81,18 @@ class Training:
     def start(self) -> Floats:
         return np.where(self.movable, self.centre, np.asarray(self.model.weights, np.float64))
 
+    def _workspace(self, model: MLN) -> Workspace:
+        work, theory = Workspace(Problem(model, seed=self.seed, stacked=True)), model._theory
+        if (
+            len(theory.formulas) > _MOST_LIFTED
+            and sum(map(theory.assignments, theory.formulas)) <= _QUICK_TO_GROUND
+        ):
+            work.once("population", lambda: None)
+        return work
+
     def _workspaces(self, databases: Iterable[tuple[MLN, float]]) -> list[tuple[Workspace, float]]:
         models = self.formulas.models(databases)
-        return [(Workspace(Problem(model, seed=self.seed, stacked=True)), times) for model, times in models]
+        return [(self._workspace(model), times) for model, times in models]
 
     @cached_property
     def free(self) -> list[tuple[Workspace, float]]:
