@@ -32,7 +32,7 @@ from lifted_jax._methods.search.beams import FirstBeam, MarginalBeams
 from lifted_jax._methods.search.method import searches
 from lifted_jax._methods.search.spins import BinaryAnnealing
 from lifted_jax._runtime.clock import Clock
-from lifted_jax._runtime.pace import host_pace, table_seconds
+from lifted_jax._runtime.pace import table_seconds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
 
@@ -86,10 +86,7 @@ def _is_narrow(work: Workspace, clock: Clock) -> bool:
 
 def is_quick_to_search(work: Workspace, clock: Clock) -> bool:
     try:
-        graph = work.narrow(clock)
-        return (
-            graph.tables * table_seconds(clock) + graph.cost * host_pace(clock) <= _PASS_SHARE * clock.limit
-        )
+        return work.narrow(clock).tables * table_seconds(clock) <= _PASS_SHARE * clock.limit
     except LimitError:  # the bounds may still lift it
         return False
 

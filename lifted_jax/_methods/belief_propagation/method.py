@@ -90,8 +90,8 @@ class Propagation(Propagator[Messages]):
     def init(self, work: Workspace, clock: Clock) -> Messages:
         graph = work.narrow(clock)
         node = stable_colouring(graph, classes(np.column_stack([graph.kinds, graph.sizes]))[1], clock)
-        lifted, member = lift(graph, node)
         limit = work.problem.max_entries or _DEFAULT_ENTRIES
+        lifted, member = lift(graph, node, limit=limit)
         if lifted.cost > limit:
             raise too_many_entries(lifted.cost, limit)
         clock.check()
