@@ -127,6 +127,23 @@ def test_a_doubtful_interval_that_is_not_confirmed_is_dropped(monkeypatch, tmp_p
         assert result.exact and result.upper == pytest.approx(np.log(2 + 2 * np.e))
 
 
+@pytest.mark.parametrize("time_limit", [0, 30])
+@pytest.mark.parametrize("is_graph", [True, False])
+def test_an_unconfirmed_assignment_is_scored_again(monkeypatch, tmp_path, is_graph, time_limit):
+    network = lj.MLN.parse("t = {A, B}\nP(t)\nQ(t, t!)\n1.5 P(x) ^ Q(x, x)\n-1 P(A)")
+    model, best = (pin_release.doubtful("pair"), 3.0) if is_graph else (network, 2.0)
+    lj.infer(model, task="map", checkpoint=tmp_path / "old.npz")
+    arrays = dict(np.load(tmp_path / "old.npz"))
+    header = json.loads(arrays["header"].tobytes()) | {"state": 1, "lower": 99.0, "upper": 99.0}
+    np.savez(
+        tmp_path / "old.npz", **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+    )
+    monkeypatch.setattr(audit, "_solved", lambda *_: None)
+    result = lj.infer(model, resume=tmp_path / "old.npz", time_limit=time_limit)
+    assert result.lower == pytest.approx(best) == float(lj.score(model, result.assignment))
+    assert result.upper == pytest.approx(best if time_limit else np.inf)
+
+
 @pytest.mark.parametrize("name", ["auto", "wmb", "spectral", "hierarchy"])
 def test_a_sound_checkpoint_that_fits_one_model_needs_no_new_proof(monkeypatch, name):
     monkeypatch.setattr(audit, "_LEAST_SECONDS", 0)

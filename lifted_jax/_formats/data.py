@@ -67,15 +67,15 @@ def with_database(model: MLN, database: Mapping[str, Any]) -> MLN:
     return added(model, domains.theory(), facts)
 
 
-def as_array(model: MLN, name: str, frame: Any) -> tuple[MLN, Floats]:
+def as_array(model: MLN, name: str, frame: Any, truths: bool = False) -> tuple[MLN, Floats]:
     """A Series or a frame as an array over a predicate, with 0 for the atoms that it leaves out.
 
-    The model gains any new constants.
+    The model gains any new constants. With `truths`, the values may also be words such as yes and no.
     """
     theory = model._theory
     domains = Domains(theory)
-    reader = _reader(theory, theory.predicate(name).name, frame, "numbers")
-    rows, numbers = _by_label(domains, reader)
+    reader = _reader(theory, theory.predicate(name).name, frame, "truths" if truths else "numbers")
+    rows, numbers = _by_label(domains, reader.with_words_as_truths() if truths else reader)
     theory = domains.theory()
     rows, numbers = distinct(theory, name, rows, numbers)
     array = np.zeros(theory.shape(name))

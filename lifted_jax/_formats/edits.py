@@ -9,7 +9,7 @@ import numpy as np
 from lifted_jax._arrays import Floats, Ints
 from lifted_jax._errors import InputError, shown, warn
 from lifted_jax._formats.lexicon import is_variable, shorten
-from lifted_jax._formats.mln.query import items, parse_atom, split_atom
+from lifted_jax._formats.mln.query import as_text, items, parse_atom, split_atom
 from lifted_jax._formats.mln.rules import with_domains
 from lifted_jax._models import logic
 from lifted_jax._models.derivations import settled, stated
@@ -52,7 +52,7 @@ def with_atoms(model: MLN, truths: Mapping[str, Any]) -> MLN:
     theory = model._theory
     listed = defaultdict(list)
     for text, truth in truths.items():
-        name, arguments = _ground_atom(str(text), theory)
+        name, arguments = _ground_atom(as_text(text), theory)
         if np.ndim(truth) or np.asarray(truth).dtype.kind not in "biuf" or truth not in (0, 1):
             advice = "with_data takes probabilities, and without_evidence makes an atom unknown"
             raise InputError(f"{text} must be True or False, not {shown(truth)}; {advice}")

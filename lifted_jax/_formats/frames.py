@@ -15,7 +15,7 @@ from lifted_jax._errors import InputError, shown
 from lifted_jax._formats.lexicon import plural
 from lifted_jax._formats.tables import Cells, Table, title
 from lifted_jax._models.labels import Column, name_of
-from lifted_jax._models.names import as_number, as_truth, bare, tidy
+from lifted_jax._models.names import as_number, as_truth, bare, has_numbers, tidy
 from lifted_jax._models.theory import Theory
 
 _INITIALS = {"f": 0, "n": 0, "t": 1, "y": 1}
@@ -68,6 +68,21 @@ class Reader:
         for cells, own in zip(layout.values, numbers, strict=True):
             self._check(((own >= 0) & (own <= 1)) | (not probabilities), cells, "from 0 to 1", layout)
         return self._listed(layout, numbers or [np.zeros(0)])
+
+    def with_words_as_truths(self) -> "Reader":
+        """With Booleans in place of a Series of words, or of each column whose words are all truths."""
+
+        def converted(cells: Cells) -> Cells:
+            if cells.kind != "text":
+                return cells
+            if self.table.is_series or all(
+                as_truth(label) is not None for label in self._column(cells).labels
+            ):
+                return Cells(cells.name, self._truths(cells, _Layout([], [])) == 1)
+            return cells
+
+        table = replace(self.table, columns=list(map(converted, self.table.columns)))
+        return Reader(table, self.theory, self.name, self.what)
 
     # Layouts
 
@@ -153,6 +168,7 @@ class Reader:
         if not named and self._has_leading_labels() and self._has_numbers_after_labels():
             return self._across_after_labels()
         if not named and self._fits_across() and self._is_across(could_be_rows=bool(rows)):
+            self._refuse_if_float_ids(rows)
             return _Layout(table.index, columns, table.header, self._as_across())
         if named or not rows:
             wide = ", or only numbers with the last argument across" if self._fits_across() else ""
@@ -298,6 +314,32 @@ class Reader:
         advice = "if constants are in columns, put them in the index or name those after their types"
         raise InputError(f"{cause}; {advice}, and make the other columns float")
 
+    def _refuse_if_float_ids(self, rows: list[Cells] | None) -> None:
+        """For a frame whose dtypes put an argument across, though pandas may have turned its ids into floats."""
+        table = self.table
+        if not rows or self._are_constants(table.columns) or table.header[0].name is not None:
+            return
+        ids = []
+        # One row for each label, with nothing but certainties, is a matrix of truths.
+        side = table.index[0]
+        is_matrix = table.has_labels and side.kind != "real" and _are_whole(table.columns[-1])
+        if is_matrix and (len(table.index) > 1 or len(side.column.labels) == len(table)):
+            return
+        for kind, cells in zip(self.types, rows, strict=False):
+            if cells in table.columns:
+                known = self.theory.positions[kind]
+                if (known and not has_numbers(known)) or not _are_whole(cells):
+                    return
+                ids.append(shown(cells.name))
+        if self.theory.predicates[self.name].exclusive == (self.arity - 1,):
+            total = sum(self._numbers(cells, _Layout([], [])) for cells in table.columns)
+            if np.allclose(total, 1):
+                return
+        cause = f"{self.what} could be rows with float ids under {' and '.join(ids)}"
+        rows_need = "for rows make the ids integers, as astype(int) does"
+        across_needs = f"otherwise name the axis, as rename_axis(columns={self.types[-1]!r}) does"
+        raise InputError(f"{cause}, or have {self.types[-1]} across; {rows_need}, and {across_needs}")
+
     def _refuse_if_truths(self) -> None:
         """For a table whose cells would be constants, though its labels could have these truths."""
         for cells in self.table.columns:
@@ -306,6 +348,11 @@ class Reader:
                 return
         advice = "for truths make them Boolean, as astype(bool) does to numbers, and for constants give a list of rows"
         raise InputError(f"{self.what} could be constants or truths by label; {advice}")
+
+
+def _are_whole(cells: Cells) -> bool:
+    numbers = cells.values[~cells.missing].astype(np.float64)
+    return bool((numbers == np.round(numbers)).all())
 
 
 def _truth(label: Any) -> float:

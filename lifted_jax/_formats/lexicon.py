@@ -22,6 +22,7 @@ _ESCAPED = re.compile(r'"(?:[^"\\\n]|\\.)*"')
 _LINE_WITH_ESCAPE = re.compile(r'^.*\\".*$', re.MULTILINE)
 _STRAY_QUOTE = re.compile(r'"|\0[\w\\]|\w\0')
 _JOINS = ("^", "=>", ",", " v", "\tv", ")v", "=", ":-")
+_PLAIN_ATOM = re.compile(r'(?:[-+.\de]++ )?[!?]?\w++\((?:[\w, ]++|"\w++")*+\)')
 _LEADING_JOIN = re.compile(r"\^|=>|<=>|:[-=]|v\s|v!|\{")
 
 
@@ -90,7 +91,14 @@ def statements(source: Source) -> Iterator[tuple[int, str]]:
     """Lines, joined where a bracket is open or a connective stands at the break."""
     parts: list[str] = []
     first = depth = 0
+    was_atom = False
     for number, line in lines(source, notes=True):
+        # A file can hold millions of facts, and one that follows another needs no further look.
+        follows_atom, was_atom = was_atom, _PLAIN_ATOM.fullmatch(line)
+        if was_atom and follows_atom and depth == 0 and len(parts) == 1:
+            yield first, parts[0]
+            first, parts[0] = number, line
+            continue
         is_apart = parts and (line.startswith(NOTE) or parts[0].startswith(NOTE))
         if (
             parts

@@ -27,6 +27,7 @@ class Cells:
 
     name: Any
     values: np.ndarray
+    factored: Column | None = None  # the distinct values, where the table's own library has found them
 
     @staticmethod
     def of(name: Any, items: Collection[Any]) -> "Cells":
@@ -36,7 +37,7 @@ class Cells:
 
     @cached_property
     def _types(self) -> set[type]:
-        return set(map(type, self.values))
+        return set(map(type, self.factored.labels if self.factored else self.values))
 
     @cached_property
     def missing(self) -> Bools:
@@ -67,6 +68,8 @@ class Cells:
 
     @cached_property
     def column(self) -> Column:
+        if self.factored:
+            return self.factored
         if self.values.dtype == object:
             return Column.of(self.values.tolist())
         first, codes = classes(self.values)
@@ -165,7 +168,9 @@ def _of_pandas(table: Any) -> Table:
             codes, distinct = part.factorize()  # so that each distinct label is converted once
         except (TypeError, NotImplementedError):
             return Cells.of(part.name, part.tolist())
-        return Cells(part.name, Cells.of(None, [*distinct.tolist(), None]).values[codes])
+        labels = Cells.of(None, [*distinct.tolist(), None]).values  # a missing value has the code -1
+        factored = None if (codes < 0).any() else Column(labels[:-1].tolist(), codes.astype(np.int64))
+        return Cells(part.name, labels[codes], factored)
 
     def levels(index: Any) -> list[Cells]:
         return [cells(index.get_level_values(level)) for level in range(index.nlevels)]

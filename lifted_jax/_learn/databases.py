@@ -69,7 +69,7 @@ def data_of(model: MLN, learned: list[str]) -> MLN:
 
     The probabilities from `with_data` are never labels. On a given predicate, they leave their atoms hidden.
     """
-    model = as_in_database(model)
+    model = as_in_database(model, learned)
     theory, log_odds = model._theory, dict(model._log_odds)
     for name, guesses in theory.guesses.items():
         if name not in learned:
@@ -111,7 +111,8 @@ def read(model: MLN, databases: list[Any], learned: list[str], clock: Clock) -> 
     """Each of the databases, of which one file can hold several. A file or a mapping adds to the model's own data."""
     base = data_of(stated(model), learned)
     others = base._theory.predicates.keys() - learned
-    unlabelled = _with_soft(_without_unused_constants(base._theory), soft_evidence(base, others))
+    exclusive = {name for name in others if base._theory.predicates[name].exclusive}
+    unlabelled = _with_soft(_without_unused_constants(base._theory, exclusive), soft_evidence(base, others))
     for database in databases:
         clock.check()
         if isinstance(database, MLN):
@@ -122,7 +123,7 @@ def read(model: MLN, databases: list[Any], learned: list[str], clock: Clock) -> 
             sources = load(database)
             for own in [[section] for section in sections(sources[0])] if len(sources) == 1 else [sources]:
                 clock.check()
-                data = with_databases(unlabelled, own)
+                data = data_of(with_databases(unlabelled, own, exclusive), learned)
                 soft = soft_evidence(data, others) | soft_evidence(base, learned)
                 yield Read(_with_soft(data._theory, soft), soft_evidence(data, learned))
         else:
@@ -134,9 +135,15 @@ def _are_paths(items: Collection[Any]) -> bool:
     return all(isinstance(item, str | os.PathLike) for item in items)
 
 
-def _without_unused_constants(theory: Theory) -> Theory:
-    """A file names its constants, so reading one need not cost a copy of a large vocabulary."""
+def _without_unused_constants(theory: Theory, exclusive: Collection[str]) -> Theory:
+    """A file names its constants, so reading one need not cost a copy of a large vocabulary.
+
+    The values of some predicates' `!` arguments stay, since they share what a file's probabilities leave over.
+    """
     used = {kind for name in (*theory.facts, *theory.soft_atoms) for kind in theory.predicates[name].types}
+    used |= {
+        own.types[axis] for own in map(theory.predicates.__getitem__, exclusive) for axis in own.exclusive
+    }
     domains = {
         kind: names if kind in used or theory.fixed_domains else () for kind, names in theory.domains.items()
     }

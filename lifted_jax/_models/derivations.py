@@ -14,6 +14,7 @@ from lifted_jax._models.logic import EQUALS, Atom
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.observing import dropped, facts_of, observed
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Derivation, Guesses, Theory
+from lifted_jax._models.values import is_traced
 
 Rows = dict[str, Ints]  # each variable's constant in each row
 
@@ -80,11 +81,18 @@ def _applied(model: MLN, derivation: Derivation) -> MLN:
     return shifted(model._with(_theory=theory), name, atoms, log_odds, keep_zeros=True)
 
 
-def _summed(atoms: Ints, log_odds: Any, more: Ints, shifts: Floats) -> tuple[Ints, Floats, Ints]:
-    """The distinct atoms of two lists with their total log-odds, and where those of the first list went."""
+def _summed(atoms: Ints, log_odds: Any, more: Ints, shifts: Floats) -> tuple[Ints, Any, Ints]:
+    """The distinct atoms of two lists with their total log-odds, and where those of the first list went.
+
+    The first list has each atom once, and its log-odds may be traced.
+    """
     both = np.concatenate([atoms, more])
     first, label = classes(both)
-    return both[first], totals(label, np.append(log_odds, shifts), len(first)), label[: len(atoms)]
+    summed = totals(label[len(atoms) :], shifts, len(first))
+    if len(atoms):
+        is_old = first < len(atoms)
+        summed = log_odds[first * is_old] * is_old + summed
+    return both[first], summed, label[: len(atoms)]
 
 
 def shifted(model: MLN, name: str, atoms: Ints, shifts: Floats, keep_zeros: bool) -> MLN:
@@ -92,11 +100,12 @@ def shifted(model: MLN, name: str, atoms: Ints, shifts: Floats, keep_zeros: bool
     theory = model._theory
     before = theory.soft_atoms.get(name, atoms[:0]), model._log_odds.get(name, [])
     rows, log_odds, old = _summed(*before, atoms, shifts)
-    kept = (log_odds != 0) | (find_rows(atoms, rows) < 0) | keep_zeros
+    kept = np.ones(len(rows), bool)
+    if not keep_zeros and not is_traced(log_odds):
+        kept = np.asarray(log_odds != 0) | (find_rows(atoms, rows) < 0)
     guesses = dict(theory.guesses)
     if name in guesses:
-        others, status = log_odds.copy(), np.full(len(rows), -1)
-        others[old] += guesses[name].others - before[1]
+        others, status = _summed(before[0], guesses[name].others, atoms, shifts)[1], np.full(len(rows), -1)
         status[old] = guesses[name].status
         kept |= status >= 0
         guesses[name] = Guesses(others[kept], status[kept])

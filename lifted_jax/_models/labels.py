@@ -1,5 +1,6 @@
 """From the labels in a user's data to positions in the domains, which new constants join."""
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -9,7 +10,7 @@ import numpy as np
 
 from lifted_jax._arrays import Bools, Ints, classes, columns, join
 from lifted_jax._errors import InputError, warn
-from lifted_jax._models.names import as_number, as_truth, bare, has_numbers, meaning, nearest, tidy
+from lifted_jax._models.names import are_plain, as_number, as_truth, bare, has_numbers, meaning, nearest, tidy
 from lifted_jax._models.theory import Theory
 
 
@@ -67,13 +68,13 @@ class Domains:
         for kind in dict.fromkeys(types):
             axes = [axis for axis in range(len(types)) if types[axis] == kind]
             new = {axis: np.flatnonzero(found[axis][1] < 0) for axis in axes}
-            names = [found[axis][0][code] for axis in axes for code in new[axis].tolist()]
-            if not names:
+            names = np.concatenate([np.array(found[axis][0], object)[new[axis]] for axis in axes])
+            if not len(names):
                 continue
             cells = join(classes(arguments[axis].codes)[0][new[axis]] * len(types) + axis for axis in axes)
             order = np.argsort(cells)
             positions = np.empty(len(names), np.int64)
-            positions[order] = self._join(predicate, kind, [names[i] for i in order.tolist()])
+            positions[order] = self._join(predicate, kind, names[order].tolist())
             for axis in axes:
                 found[axis][1][new[axis]], positions = np.split(positions, [len(new[axis])])
         return columns([own[column.codes] for (_, own), column in zip(found, arguments, strict=True)], count)
@@ -106,30 +107,39 @@ class Domains:
                 set(self._positions[kind].keys() - self._labels[kind].keys()),
             )
         known, own, clean = self._positions[kind], self._labels[kind], self._tidy[kind]
+        types = set(map(type, labels))
+        if types == {str} and are_plain(labels):
+            clean.update(labels)
+            for key in own.keys() & labels if own else ():
+                _forget_spaces(own, key)
+            return labels, _looked_up(labels, known)
+        if types == {int} and not _odd_numbers(known):
+            names = list(map(str, labels))
+            own.update(zip(names, labels, strict=True))
+            return names, _looked_up(names, known)
         names = _names(kind, labels, known)
         keys = list(map(bare, names))
         for key, name, label in zip(keys, names, labels, strict=True):
-            # A result keeps a label's stray spaces, so as to join onto the data, only if it always has them.
             if key == label:
                 clean.add(key)
-                if isinstance(own.get(key), str) and own[key] != tidy(own[key]):
-                    del own[key]
+                _forget_spaces(own, key)
             elif not (isinstance(label, str) and label != name and key in clean):
                 own[key] = label
-        return names, np.array([known.get(key, -1) for key in keys], np.int64)
+        return names, _looked_up(keys, known)
 
-    def _join(self, predicate: str, kind: str, names: list[str]) -> list[int]:
+    def _join(self, predicate: str, kind: str, names: list[str]) -> Ints:
         known, added = self._positions[kind], self._added[kind]
         if self._strict or self._theory.fixed_domains:
             cause = f"{names[0]!r} in the data for {predicate} is no {kind} of the model"
             raise InputError(cause + nearest(bare(names[0]), known))
-        positions = []
-        for name in names:
-            count = len(known)
-            positions.append(known.setdefault(bare(name), count))
-            if positions[-1] == count:
-                added.append(name)
-        return positions
+        keys = names if are_plain(names) else list(map(bare, names))
+        # Each key keeps the row at which it is first met, and those rows are then numbered in turn.
+        rows: dict[str, int] = {}
+        first = np.fromiter(map(rows.setdefault, keys, itertools.count()), np.int64, len(keys))
+        positions = len(known) + np.cumsum(first == np.arange(len(keys))) - 1
+        added += map(names.__getitem__, rows.values())
+        known.update(zip(rows, itertools.count(len(known))))
+        return positions[first]
 
     def theory(self) -> Theory:
         """The theory with all that was read. A declared domain that has grown may have a misspelling."""
@@ -143,6 +153,22 @@ class Domains:
         return replace(theory, domains={**theory.domains, **grown}, labels={**theory.labels, **self._labels})
 
 
+def _looked_up(keys: list[str], known: Mapping[str, int]) -> Ints:
+    return np.fromiter(map(known.get, keys, itertools.repeat(-1)), np.int64, len(keys))
+
+
+def _forget_spaces(labels: dict[str, Any], key: str) -> None:
+    """A result keeps a label's stray spaces, so as to join onto the data, only if it always has them."""
+    if isinstance(labels.get(key), str) and labels[key] != tidy(labels[key]):
+        del labels[key]
+
+
+def _odd_numbers(known: Mapping[str, int]) -> dict[Decimal, str]:
+    """The constants that are numbers but may not be spelled as Python prints them, such as `07`, by value."""
+    odd = [name for name in known if not name.isdecimal() or (name[0] == "0" and name != "0")]
+    return {number: name for name in reversed(odd) if (number := as_number(name)) is not None}
+
+
 def _names(kind: str, labels: list[Any], known: Mapping[str, int]) -> list[str]:
     """The constants that labels stand for. A number or a truth finds a known one however that is spelled."""
     names, numbers = [name_of(label, known) for label in labels], None
@@ -152,12 +178,9 @@ def _names(kind: str, labels: list[Any], known: Mapping[str, int]) -> list[str]:
         if isinstance(label, bool):
             names[row] = _truth_name(kind, label, list(known))
             continue
-        if numbers is None:
-            odd = [name for name in known if not name.isdecimal() or (name[0] == "0" and name != "0")]
-            numbers = {as_number(name): name for name in reversed(odd)}
-            numbers.pop(None, None)
-        if numbers:
-            names[row] = numbers.get(as_number(label), names[row])
+        numbers = _odd_numbers(known) if numbers is None else numbers
+        if numbers and (number := as_number(label)) is not None:
+            names[row] = numbers.get(number, names[row])
     return names
 
 

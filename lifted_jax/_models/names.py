@@ -29,6 +29,14 @@ def bare(name: str) -> str:
     return name if name.isascii() else unicodedata.normalize("NFC", name)
 
 
+def are_plain(names: list[str]) -> bool:
+    """Whether `bare` and `tidy` would surely leave all of them as they are. It is quick for many."""
+    text = "\n".join(names)
+    if '"' in text or list(map(str.strip, names)) != names:
+        return False
+    return text.isascii() or (_SPACES.keys().isdisjoint(map(ord, set(text))) and bare(text) == text)
+
+
 def quoted(name: str) -> str:
     return '"' + bare(name).replace('"', '""') + '"'
 

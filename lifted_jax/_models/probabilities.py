@@ -3,6 +3,7 @@
 Those of a `!` argument depend on its domain, since the unlisted values share what is left over.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -38,10 +39,10 @@ def from_database(model: MLN, name: str, atoms: Ints, values: Floats) -> MLN:
     return _shared_out(model, name, new) if exclusive else model
 
 
-def as_in_database(model: MLN) -> MLN:
-    """Undoes `from_database`. In training, such a number can be a label."""
+def as_in_database(model: MLN, names: Collection[str]) -> MLN:
+    """Undoes `from_database` for the predicates that training predicts, where such a number is a label."""
     for name, own in given_probabilities(model._theory).items():
-        if own.in_database.any():
+        if name in names and own.in_database.any():
             own = _some(own, own.in_database & (own.values > 0) & (own.values < 1))
             model = shifted(_withdrawn(model, name, own.atoms), name, own.atoms, _log_odds(own.values), True)
     return model._with(_theory=replace(model._theory, probabilities={}))

@@ -4,14 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Contradiction, LimitError
+from lifted_jax._ground.scoring import graph_terms, network_terms, total
 from lifted_jax._methods.catalogue import make_method
+from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._numerics import precision
-from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve import controller
 from lifted_jax._solve.beliefs import Trust
-from lifted_jax._solve.bounds import Bounds
+from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.checkpoint import Stored
+from lifted_jax._solve.marginals import Assignment, MissingKey
 from lifted_jax._solve.portfolio import Portfolio
 from lifted_jax._solve.result import Result
 from lifted_jax._solve.run import Run
@@ -29,10 +32,12 @@ def believed(stored: Stored, clock: Clock) -> Run:
         return run
     if not stored.is_of_model:
         run = replace(run, portfolio=Portfolio(()))
-    truth = _solved(run, Clock(max(_LEAST_SECONDS, _SHARE * clock.remaining)))
+    seconds = max(_LEAST_SECONDS, _SHARE * clock.remaining)
+    truth = _solved(run, Clock(seconds))
     if truth is None:
         # Old answers must not end a new run, so they are shown only if there is to be none.
-        return replace(run, bounds=Bounds() if clock.remaining > 0 else _answers_alone(run.bounds))
+        kept = Bounds() if clock.remaining > 0 else _answers_alone(run.bounds)
+        return replace(run, bounds=merge(kept, _scored(run, Clock(seconds))))
     claimed = controller.result_of(run, clock, None)
     slack = precision(truth.upper)
     holds = claimed.lower <= truth.lower + slack and claimed.upper >= truth.upper - slack
@@ -50,6 +55,26 @@ def _solved(run: Run, clock: Clock) -> Result | None:
     except LimitError:
         return None
     return result if result.exact else None
+
+
+def _scored(run: Run, clock: Clock) -> Bounds:
+    """The lower bound that a stored MAP assignment gives on this model, if it covers every variable."""
+    model, atoms, witness = run.problem.model, run.work.atoms, run.bounds.witness
+    if run.problem.task != "map" or witness is None:
+        return Bounds()
+    world = Assignment(model, atoms, witness)
+    try:
+        if isinstance(model, FactorGraph):
+            terms = graph_terms(model, np.asarray(world))
+        else:
+            assert atoms is not None
+            true_atoms = {
+                name: np.argwhere(world[name]) for name in atoms.families if atoms.unknown_count(name)
+            }
+            terms = [network_terms(model, true_atoms, clock)]
+    except (MissingKey, Contradiction, LimitError, OutOfTime):
+        return Bounds()
+    return Bounds.below(*total(map(np.ravel, terms)), witness.source, witness)
 
 
 def _answers_alone(bounds: Bounds) -> Bounds:

@@ -14,7 +14,7 @@ from lifted_jax._arrays import Floats, ravel
 from lifted_jax._autodiff.precision import split_values
 from lifted_jax._errors import Contradiction, InputError, LimitError, shown
 from lifted_jax._formats.data import as_array
-from lifted_jax._formats.mln.query import parse_atom
+from lifted_jax._formats.mln.query import as_text, parse_atom
 from lifted_jax._formats.tables import is_frame
 from lifted_jax._ground.scoring import graph_terms, network_counts
 from lifted_jax._models import logic
@@ -64,9 +64,13 @@ def _score_graph(model: FactorGraph, world: Any) -> Array:
         world = _states(model, world)
     elif model.states is not None and _holds_values(world) and len(world) == len(sizes):
         world = [_state(model, variable, state) for variable, state in enumerate(world)]
-    world = jnp.asarray(world)
+    wrong = InputError(f"the world must be {len(sizes)} integers, a state for each variable")
+    try:
+        world = jnp.asarray(world)
+    except (TypeError, ValueError, OverflowError):
+        raise wrong from None
     if world.shape != sizes.shape or world.dtype.kind not in "iub":
-        raise InputError(f"the world must be {len(sizes)} integers, a state for each variable")
+        raise wrong
     world = world.astype(jnp.int32)
     total = sum((terms.sum() for terms in graph_terms(model, world, jnp)), jnp.zeros(()))
     return jnp.where(
@@ -126,14 +130,18 @@ def _arrays(model: MLN, atoms: Atoms, world: Any) -> dict[str, Any]:
         raise InputError("the world must map predicates to arrays of truths, or atoms to truths")
     for key, truth in world.items():
         if key in theory.predicates:
-            truth = as_array(model, key, truth)[1] if is_frame(truth) else truth
+            truth = (
+                as_array(model, key, truth, True)[1]
+                if is_frame(truth) or isinstance(truth, Mapping)
+                else truth
+            )
             arrays[key] = jnp.asarray(truth) if is_traced(truth) else np.array(truth)
             if arrays[key].shape != theory.shape(key):
                 raise InputError(
                     f"the truths of {key} need shape {theory.shape(key)}, not {arrays[key].shape}"
                 )
             continue
-        atom = parse_atom(str(key), theory)
+        atom = parse_atom(as_text(key), theory)
         if logic.free_variables(atom) or is_traced(truth):
             raise InputError(f"{key} must be a predicate, or a ground atom whose truth is a plain number")
         if np.ndim(truth) or np.asarray(truth).dtype.kind not in "biuf" or truth not in (0, 1):

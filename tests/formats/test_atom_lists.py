@@ -41,6 +41,18 @@ def test_a_run_is_read_as_its_lines_are(write, monkeypatch, in_model, in_databas
     assert together == outcome(write, *files)
 
 
+@pytest.mark.parametrize(
+    "between", ["", "R(x, 1)", "?R(C1, 777)", "R(C0, 0)", "R(C1)", "v P(C1)", "#fixweight", "1 P(C2)"]
+)
+@pytest.mark.parametrize("dialect", ["", "// lifted-jax: dialect lomrf"])
+def test_facts_in_a_model_are_read_as_their_lines_are(write, monkeypatch, between, dialect):
+    facts = [line.replace("c", "C").replace("C2", '"c2"') for line in HARD]
+    lines = [dialect, *facts[:50], between, *facts[50:], *SOFT]
+    together = outcome(write, lines, [])
+    monkeypatch.setattr(atom_lists, "_LEAST_LINES", np.inf)
+    assert together == outcome(write, [f"{line} // apart" for line in lines], [])
+
+
 def test_only_the_lines_beside_a_run_are_left():
     taken = []
     numbered = enumerate(["P(A)", *HARD, "P(B)"], 1)

@@ -378,3 +378,27 @@ def test_the_learned_file_predicts_as_the_fitted_model_does(write, cli, semantic
     assert_same(lj.read("out").with_data({"Edge": new["Edge"]}), fitted.with_data({"Edge": new["Edge"]}))
     found = lj.infer(lj.read("out", "e")).marginals
     assert found["Hot(A)"] == 1 and found["Hot(C)"] > 0.7
+
+
+def test_evidence_changes_under_jit_beside_a_scope_with_a_prior():
+    text = "p = {A, B, C}\n*Near(p)\nS(p)\nK(p)\n1 S(x) ^ K(x)\n[priorProb=0.3] S(x) := Near(x).\nNear(A)\nNear(B)"
+    model = lj.MLN.parse(f"{text}\n0.4 S(A)")
+
+    def score(model, world):
+        return lj.score(model.with_evidence({"Near(C)": True, "Near(B)": False, "K(A)": True}), world)
+
+    world = {"S": np.array([1, 0, 1]), "K": np.array([1, 1, 0])}
+    assert jax.jit(score)(model, world) == pytest.approx(1.4 + 2 * logit(0.3), abs=1e-5)
+    assert jax.jit(score)(model, world | {"S": np.array([1, 1, 1])}) == -np.inf
+
+
+def test_probabilities_of_a_given_choice_are_one_prior_in_training(tmp_path):
+    (tmp_path / "m.mln").write_text("m = {Up, Down, Flat}\nMood(p, m!)\nS(p)\n0 Mood(x, Up) ^ S(x)\n")
+    guesses, labels = {"A": 0.9, "B": 0.2, "C": 0.6, "D": 0.3}, ["A", "C"]
+    lines = [f"{p} Mood({name}, Up)" for name, p in guesses.items()] + [f"S({name})" for name in labels]
+    (tmp_path / "d.db").write_text("\n".join(lines))
+    rules = lj.read(tmp_path / "m.mln")
+    framed = rules.with_data({"S": labels}, {"Mood": {(name, "Up"): p for name, p in guesses.items()}})
+    routes = framed, tmp_path / "d.db", lj.read(tmp_path / "m.mln", tmp_path / "d.db")
+    weights = [lj.learn(rules, data, query="S").weights[0] for data in routes]
+    assert weights == pytest.approx([weights[0]] * 3, abs=1e-4) and weights[0] > 0.1

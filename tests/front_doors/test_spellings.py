@@ -250,3 +250,52 @@ def test_what_bif_cannot_hold_is_refused(graph, message, tmp_path):
     with pytest.raises(lj.InputError, match=message):
         lj.write(graph, tmp_path / "net.bif")
     assert not list(tmp_path.iterdir())
+
+
+FLOAT_IDS = [
+    lambda rows: rows.astype(float),
+    lambda rows: pd.DataFrame(rows.values),
+    lambda rows: rows.astype({"v": float}).set_axis([0, 2, 3]),
+    lambda rows: rows.astype({"u": float}),
+    lambda rows: rows.astype(float).set_index("u"),
+    lambda rows: rows.astype({"v": float}).set_index("u"),
+    lambda rows: pl.from_pandas(rows.astype(float)),
+]
+
+
+@pytest.mark.parametrize("widened", FLOAT_IDS)
+@pytest.mark.parametrize("ids", [([0, 1, 1], [1, 0, 1]), ([10, 20, 30], [7, 8, 7])])
+def test_rows_with_float_ids_are_never_read_across(widened, ids):
+    rules, rows = lj.MLN.parse("R(a, b)"), pd.DataFrame({"u": ids[0], "v": ids[1], "p": [0.2, 0.3, 0.9]})
+    with pytest.raises(lj.InputError, match="float ids"):
+        rules.with_data(probabilities={"R": widened(rows)})
+    with pytest.raises(lj.InputError, match="float ids"):
+        rules.with_soft_evidence("R", widened(rows))
+
+
+def test_whole_numbers_are_read_across_where_they_cannot_be_ids():
+    certain = pd.DataFrame(np.eye(3), columns=["X", "Y", "Z"])
+    for text, frame in [
+        ("R(a, b!)", certain),
+        ("R(a, b)", certain.rename_axis(columns="b")),
+        ("b = {X, Y, Z}\nR(a, b)", certain),
+        ("R(a, b)", certain.iloc[:2, :2].set_axis(["A", "B"])),
+    ]:
+        model = lj.MLN.parse(text).with_data(probabilities={"R": frame})
+        assert np.array_equal(lj.infer(model).marginals["R"], frame)
+
+
+@pytest.mark.parametrize("spelled", TRUTHS)
+def test_a_world_takes_truths_as_data_does(spelled):
+    model = lj.MLN.parse("t = {A, B, C}\nP(t)\n1 P(A)\n2 P(B)\n4 P(C)")
+    truths = spelled(pd.Series([True, False, True], ["C", "A", "B"]))
+    assert lj.score(model, {"P": truths}) == lj.score(model, {"P": truths.to_dict()}) == 6
+
+
+@pytest.mark.parametrize("key", [np.int64(-7), np.str_("zz"), np.array(3), object(), None, [object()]])
+def test_what_is_no_name_is_refused_plainly(key):
+    model, graph = lj.MLN.parse("t = {A}\nP(t)"), lj.FactorGraph([2], [lj.Factors([[0]], [0.0, 1.0])])
+    for call in (model.without_evidence, lambda key: lj.score(graph, key)):
+        with pytest.raises(lj.InputError) as error:
+            call(key)
+        assert " at 0x" not in str(error.value)

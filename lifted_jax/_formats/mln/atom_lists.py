@@ -33,8 +33,10 @@ class AtomList:
 
 
 def _run(weighted: bool) -> re.Pattern[str]:
-    start = rf"{NUMBER}[ \t]++!?" if weighted else "!?"
-    return re.compile(rf"^(?={start}({NAME})\()(?:{start}\1\(\w++(?:, ?\w++)*+\)\n)++", re.MULTILINE)
+    """Its first group is the first weight, if they may have weights and do. The second is the predicate."""
+    weight, word = rf"{NUMBER}[ \t]++" if weighted else "(?!)", r'(?:\w++|"\w++")'
+    line = rf"(?(1){weight})!?\2\({word}(?:, ?{word})*+\)\n"
+    return re.compile(rf"^(?=({weight})?!?({NAME})\()(?:{line})++", re.MULTILINE)
 
 
 def _listed(name: str, lines: list[int], text: str, weighted: bool) -> AtomList | None:
@@ -50,7 +52,10 @@ def _listed(name: str, lines: list[int], text: str, weighted: bool) -> AtomList 
 def beside_lists(
     numbered: Iterable[tuple[int, str]], weighted: bool, take: Callable[[AtomList], bool]
 ) -> Iterator[tuple[int, str]]:
-    """The lines in turn, but for the runs of atoms that `take` accepts when their turn comes."""
+    """The lines in turn, but for the runs of atoms that `take` accepts when their turn comes.
+
+    If `weighted`, there are also runs in which each atom has a weight.
+    """
     pattern = _run(weighted)
     remaining = iter(numbered)
     while batch := list(itertools.islice(remaining, _MOST_LINES)):
@@ -63,6 +68,7 @@ def beside_lists(
             first += text.count("\n", offset, run.start())
             offset = run.start()
             yield from batch[given:first]
-            atoms = _listed(run[1], [number for number, _ in batch[first : first + count]], run[0], weighted)
+            numbers = [number for number, _ in batch[first : first + count]]
+            atoms = _listed(run[2], numbers, run[0], weighted=bool(run[1]))
             given = first + count if atoms and take(atoms) else first
         yield from batch[given:]

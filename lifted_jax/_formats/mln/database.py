@@ -5,6 +5,7 @@ import math
 import re
 from array import array
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -30,6 +31,7 @@ from lifted_jax._formats.source import Source
 from lifted_jax._models.derivations import derived, stated
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import QUOTED
+from lifted_jax._models.probabilities import from_database
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Facts, Predicate, first_clash, merge_facts
 
 _ODD = rf"(?:{QUOTED}|{ODD_WORD})"
@@ -84,8 +86,11 @@ class _Listing:
         return self.sources[row].place(self.lines[row])
 
 
-def with_databases(model: MLN, databases: list[Source]) -> MLN:
-    """The model with more evidence. Its templates are not expanded again."""
+def with_databases(model: MLN, databases: list[Source], given: Collection[str]) -> MLN:
+    """The model with more evidence. Its templates are not expanded again.
+
+    Only on the `given` predicates are the probabilities of a `!` argument shared out as a prior.
+    """
     model = stated(model)
     theory = model._theory
     old = Source("the model", "")
@@ -98,7 +103,7 @@ def with_databases(model: MLN, databases: list[Source]) -> MLN:
             evidence.soft[name].add(row, log_odds, old, 1)
     evidence.read(databases)
     evidence.report()
-    return evidence.observed(model)
+    return evidence.with_priors(evidence.observed(model), given)
 
 
 class Evidence:
@@ -207,6 +212,19 @@ class Evidence:
             name: merge_facts(listing.atoms(predicates[name]), np.array(listing.numbers).astype(np.int64))
             for name, listing in self.hard.items()
         }
+
+    def with_priors(self, model: MLN, names: Collection[str]) -> MLN:
+        """For a model that has this evidence, with the probabilities of some predicates read as priors."""
+        listed = defaultdict(dict)
+        if model._theory.dialect != "pracmln":  # where they are marginals
+            for (name, *row), (value, _) in self.probabilities.items():
+                listed[name][tuple(row)] = value
+        for name, own in listed.items():
+            if name in names and any(0 < value < 1 for value in own.values()):
+                model = from_database(
+                    model, name, np.array(list(own), np.int64), np.array(list(own.values()))
+                )
+        return model
 
     def observed(self, model: MLN) -> MLN:
         """The model with this evidence in place of its own."""

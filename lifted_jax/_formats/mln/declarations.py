@@ -6,6 +6,7 @@ from dataclasses import replace
 from lifted_jax._errors import InputError
 from lifted_jax._formats.lexicon import NAME, shorten, words
 from lifted_jax._formats.mln.vocabulary import DOMAIN, Vocabulary
+from lifted_jax._formats.source import Source
 from lifted_jax._models.theory import Predicate, Rule
 
 # Tuffy can give an argument a name after its type. pracmln can put a colon before it.
@@ -48,10 +49,14 @@ class Declarations:
         self.numerical: dict[str, tuple[list[str], str]] = {}
         self._last: tuple[Predicate, list[str]] | None = None  # with the names of its arguments
 
-    def take(self, text: str, place: str) -> bool:
+    def take(self, source: Source, line: int, text: str) -> bool:
         """Whether the statement is one."""
-        if text[0] in "0123456789-.":
+        if text[0] in "0123456789-.!?":
             return False
+        name, _, rest = text.partition("(")
+        if name in self.vocabulary.predicates and not ("!" in rest or "?" in rest or "=" in rest):
+            return False  # the quick way out for a fact, of which there can be millions
+        place = source.place(line)
         if match := DOMAIN.fullmatch(text):
             self.vocabulary.add_domain(match[1], match[2], place)
         elif match := _PREDICATE.fullmatch(text.removesuffix(".") if "!" in text else text):

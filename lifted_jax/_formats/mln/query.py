@@ -26,9 +26,18 @@ _ATOM = re.compile(
 _SIGNATURE = re.compile(rf"({NAME})/(\d{{1,3}})")  # as LoMRF names a predicate
 
 
+def as_text(name: object) -> str:
+    """A user's predicate, atom or pattern."""
+    if not isinstance(name, str):
+        raise InputError(f"{shown(name)} is neither a predicate nor an atom such as 'Smokes(Anna)'")
+    return str(name)
+
+
 def items(given: str | Iterable[str]) -> list[str]:
     """Comma-separated text, or a list of it, as items. Commas in parentheses or after a quantifier do not split."""
-    texts = [given] if isinstance(given, str) else map(str, given)
+    if not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0:
+        given = given if isinstance(given, str) else [given]
+    texts = [given] if isinstance(given, str) else map(as_text, given)
     return [item for text in texts for match in _ITEM.finditer(text) if (item := match[0].strip())]
 
 

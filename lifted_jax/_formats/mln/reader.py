@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from lifted_jax._errors import InputError, shown
+from lifted_jax._formats.lexicon import NOTE
 from lifted_jax._formats.mln.declarations import Declarations
 from lifted_jax._formats.mln.dialects import Dialect, marked_variables
 from lifted_jax._formats.mln.includes import Includes
@@ -22,7 +22,7 @@ from lifted_jax._formats.source import Source
 from lifted_jax._models.derivations import settled, stated
 from lifted_jax._models.logic import Atom
 from lifted_jax._models.mln import MLN
-from lifted_jax._models.probabilities import from_database, regrown, restored
+from lifted_jax._models.probabilities import regrown, restored
 from lifted_jax._models.theory import SEMANTICS, TRUE, Probabilities, Theory
 
 
@@ -32,13 +32,13 @@ def read_mln(sources: list[Source], databases: list[Source], options: Options) -
         cause = f"unknown semantics {shown(options.semantics)}"
         raise InputError(f"{cause}; choose one of {', '.join(SEMANTICS)}")
     vocabulary, included, settings = Vocabulary(), Includes(sources), Settings()
-    others = [statement for statement in included.statements if not settings.take(*statement)]
+    others = [own for own in included.statements if own[2][0] != NOTE[0] or not settings.take(*own)]
     dialect = Dialect(settings.choices.get("dialect") if options.dialect is None else options.dialect)
     is_marked = bool(marked_variables(text for _, _, text in others))
     vocabulary.odd = is_marked or dialect.name == "pracmln"
     # Declarations are read first: declared constants lead their domain, wherever they stand.
     declarations = Declarations(vocabulary)
-    others = [(s, line, text) for s, line, text in others if not declarations.take(text, s.place(line))]
+    others = [statement for statement in others if not declarations.take(*statement)]
     sizes = {kind: len(names) for kind, names in vocabulary.constants.items() if names}
     statements = Statements(declarations, dialect)
     for _, group in itertools.groupby(others, lambda statement: id(statement[0])):
@@ -107,11 +107,7 @@ def _with_options(model: MLN, options: Options, settings: Settings) -> MLN:
 
 def _with_probabilities(model: MLN, statements: Statements, domains: Mapping[str, tuple[str, ...]]) -> MLN:
     """With those that the model files record, on their own domains, and those of the databases."""
-    listed = defaultdict(dict)
-    if model._theory.dialect != "pracmln":  # where they are marginals
-        for (name, *row), (value, _) in statements.evidence.probabilities.items():
-            listed[name][tuple(row)] = value
-    if not listed and not statements.probabilities:
+    if not statements.evidence.probabilities and not statements.probabilities:
         return model
     model = stated(model)
     before = replace(model._theory, domains={kind: domains.get(kind, ()) for kind in model._theory.domains})
@@ -120,11 +116,7 @@ def _with_probabilities(model: MLN, statements: Statements, domains: Mapping[str
         model = restored(
             model, before, name, Probabilities(np.array(list(own), np.int64), values, in_database)
         )
-    model = regrown(model, before)
-    for name, own in listed.items():
-        if any(0 < value < 1 for value in own.values()):
-            model = from_database(model, name, np.array(list(own), np.int64), np.array(list(own.values())))
-    return settled(model)
+    return settled(statements.evidence.with_priors(regrown(model, before), before.predicates))
 
 
 def _doubt_closed(theory: Theory, dialect: Dialect, is_marked: bool) -> None:

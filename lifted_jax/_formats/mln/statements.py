@@ -73,7 +73,7 @@ class Statements:
         marked = marked_variables(text for _, _, text in of_one_file)
         numbered = (statement[1:] for statement in of_one_file)
         if not marked and (standard or self.dialect.name != "pracmln"):
-            numbered = beside_lists(numbered, True, partial(self._soft_list, source))
+            numbered = beside_lists(numbered, True, partial(self._list, source))
         for line, text in numbered:
             if self._template is not None:
                 self._of_template(self._template, text, source.place(line))
@@ -132,21 +132,26 @@ class Statements:
             first += 0 if rule.hard else count
         return model._with(weights=weights)
 
+    @property
+    def _facts_are_formulas(self) -> bool:
+        """Alchemy takes a ground literal as evidence, and LoMRF as a formula whose weight is to be learned."""
+        return self.dialect.name == "lomrf" and not self._standard
+
     def rules(self) -> list[Rule]:
         return self._rules + self._completion.rules()
 
-    def _soft_list(self, source: Source, atoms: AtomList) -> bool:
-        """Takes weighted atoms as soft evidence, if each alone would be taken so."""
-        assert atoms.weights is not None
+    def _list(self, source: Source, atoms: AtomList) -> bool:
+        """Takes atoms as facts, or weighted ones as soft evidence, if each alone would be taken so."""
         initials = {constant[0] for constant in atoms.constants}
-        if (
-            self._directives
-            or self._template is not None
-            or any(map(is_variable, initials))
-            or np.abs(atoms.weights).max() > LARGEST_WEIGHT
-        ):
+        if self._directives or self._template is not None or any(map(is_variable, initials)):
             return False
-        if not self.evidence.add_list(source, atoms):
+        if atoms.weights is None:
+            if self._facts_are_formulas or not self.evidence.add_list(source, atoms):
+                return False
+            first = f"{'!' * bool(atoms.negated[0])}{atoms.name}({', '.join(atoms.constants[: atoms.arity])})"
+            self.first_fact = self.first_fact or (first, source.place(atoms.lines[0]))
+            return True
+        if np.abs(atoms.weights).max() > LARGEST_WEIGHT or not self.evidence.add_list(source, atoms):
             return False
         for weight in atoms.weights[atoms.negated].tolist():
             self.offsets[atoms.name] += weight
@@ -231,9 +236,7 @@ class Statements:
             return False
         sign, name = literal[2], literal[3]
         if weight is None:
-            # Alchemy takes this as evidence, and LoMRF as a formula whose weight is to be learned.
-            is_formula = self.dialect.name == "lomrf" and sign != "?" and not self._standard
-            if name not in self.vocabulary.predicates or is_formula:
+            if name not in self.vocabulary.predicates or (self._facts_are_formulas and sign != "?"):
                 return False
             self.first_fact = self.first_fact or (text, source.place(line))
             self.evidence.literal(literal, source, line)

@@ -1,5 +1,6 @@
 """The types, constants and predicates met so far while reading."""
 
+import functools
 import itertools
 import re
 from collections import defaultdict
@@ -96,8 +97,9 @@ class Vocabulary:
         # A constant that is known by a quoted name takes the bare one.
         if any(self._quoted[kind] and self._quoted[kind].intersection(constants) for kind in types):
             found[:] = -1
-        for new in np.flatnonzero(found < 0).tolist():
-            found[new] = self.position(types[new % len(types)], constants[new])
+        unknown = np.flatnonzero(found < 0)
+        position = functools.cache(self.position)
+        found[unknown] = [position(types[new % len(types)], constants[new]) for new in unknown.tolist()]
         return found
 
     def predicate(self, name: str, arity: int, place: str, function: bool = False) -> Predicate:
