@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from lifted_jax._arrays import Floats, Ints
 from lifted_jax._errors import InputError, shown, warn
 from lifted_jax._formats.lexicon import is_variable, shorten
 from lifted_jax._formats.mln.query import as_text, items, parse_atom, split_atom
-from lifted_jax._formats.mln.rules import with_domains
+from lifted_jax._formats.mln.rules import is_count, with_domains, with_table
+from lifted_jax._formats.mln.templates import plus_types
+from lifted_jax._formats.mln.vocabulary import Vocabulary
 from lifted_jax._models import logic
 from lifted_jax._models.derivations import settled, stated
 from lifted_jax._models.labels import Column, Domains
@@ -18,7 +21,7 @@ from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import bare, nearest
 from lifted_jax._models.observing import changed, dropped, facts_of, observed, retracted
 from lifted_jax._models.probabilities import guessed, regrown
-from lifted_jax._models.theory import UNKNOWN, Theory
+from lifted_jax._models.theory import UNKNOWN, Rule, Theory
 
 
 def added(
@@ -45,6 +48,20 @@ def added(
 def _extended(model: MLN, grown: Theory) -> MLN:
     """The model on larger domains, with the formulas, weights and shares of probability that follow from them."""
     return with_domains(regrown(model._with(_theory=grown), model._theory), model._theory)
+
+
+def with_parfactor(model: MLN, terms: Any, table: Floats) -> MLN:
+    """`MLN.with_table`. The constants that its terms name join their domains first, as those of data do."""
+    listed = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [None]
+    if not all(isinstance(term, str) for term in listed):
+        raise InputError(f"the terms must be a list of formulas, such as ['Smokes(x)'], not {shown(terms)}")
+    theory = model._theory
+    vocabulary = Vocabulary.of(theory)
+    for term in listed:
+        plus_types(Rule(f"{term} >= 0" if is_count(term) else term, False, 0.0, "the table"), vocabulary)
+    if (domains := vocabulary.domains()) != theory.domains:
+        model = added(model, replace(theory, domains=domains))
+    return with_table(model, listed, table)
 
 
 def with_atoms(model: MLN, truths: Mapping[str, Any]) -> MLN:

@@ -4,6 +4,7 @@ The layout follows from a table's shape, labels and dtypes. Its values never cho
 they show that it could be either, and then it is refused.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -113,8 +114,11 @@ class Reader:
             return self._rows(named)
         if self._fits_across() and (boolean or (table.has_labels and self._are_constants(columns))):
             return _Layout(table.index, columns, table.header)
-        if self._has_leading_labels() and all(cells.kind == "boolean" for cells in columns[arity - 1 :]):
-            return self._across_after_labels()
+        if self._has_leading_labels():
+            rest = columns[arity - 1 :]
+            if all(cells.kind == "boolean" for cells in rest) or self._are_constants(rest):
+                return self._across_after_labels()
+            self._refuse_if_words(rest)
         indexed = table.has_labels and levels + width in (arity, arity + 1)
         if indexed and (width < arity or columns[-1].kind == "boolean"):
             return self._rows([*table.index, *columns])
@@ -168,7 +172,7 @@ class Reader:
         if not named and self._has_leading_labels() and self._has_numbers_after_labels():
             return self._across_after_labels()
         if not named and self._fits_across() and self._is_across(could_be_rows=bool(rows)):
-            self._refuse_if_float_ids(rows)
+            self._refuse_if_ids()
             return _Layout(table.index, columns, table.header, self._as_across())
         if named or not rows:
             wide = ", or only numbers with the last argument across" if self._fits_across() else ""
@@ -221,14 +225,18 @@ class Reader:
         table, leading = self.table, self.table.columns[: self.arity - 1]
         if not (leading and table.has_titles and len(table.header) == 1 and self.width > self.arity):
             return False
-        ids = all(cells.kind in ("text", "integer") for cells in leading)
+        ids = self._leads_with_types() or all(cells.kind in ("text", "integer") for cells in leading)
         return ids and not table.has_labels and not self._are_constants(table.columns)
+
+    def _leads_with_types(self) -> bool:
+        leading = self.table.columns[: self.arity - 1]
+        return [title(cells.name) for cells in leading] == list(map(title, self.types[:-1]))
 
     def _has_numbers_after_labels(self) -> bool:
         leading, rest = self.table.columns[: self.arity - 1], self.table.columns[self.arity - 1 :]
         if self._are_constants(rest):
             return True
-        named = [title(cells.name) for cells in leading] == list(map(title, self.types[:-1]))
+        named = self._leads_with_types()
         unindexed = self.table.has_default_index or leading[0].kind == "text"
         return all(cells.kind == "real" for cells in rest) and (named or (unindexed and len(rest) > 2))
 
@@ -314,31 +322,55 @@ class Reader:
         advice = "if constants are in columns, put them in the index or name those after their types"
         raise InputError(f"{cause}; {advice}, and make the other columns float")
 
-    def _refuse_if_float_ids(self, rows: list[Cells] | None) -> None:
+    def _refuse_if_ids(self) -> None:
         """For a frame whose dtypes put an argument across, though pandas may have turned its ids into floats."""
         table = self.table
-        if not rows or self._are_constants(table.columns) or table.header[0].name is not None:
+        if self._are_constants(table.columns) or table.header[0].name is not None:
             return
-        ids = []
-        # One row for each label, with nothing but certainties, is a matrix of truths.
-        side = table.index[0]
-        is_matrix = table.has_labels and side.kind != "real" and _are_whole(table.columns[-1])
-        if is_matrix and (len(table.index) > 1 or len(side.column.labels) == len(table)):
+        if not (ids := self._possible_ids()):
             return
-        for kind, cells in zip(self.types, rows, strict=False):
-            if cells in table.columns:
-                known = self.theory.positions[kind]
-                if (known and not has_numbers(known)) or not _are_whole(cells):
-                    return
-                ids.append(shown(cells.name))
         if self.theory.predicates[self.name].exclusive == (self.arity - 1,):
             total = sum(self._numbers(cells, _Layout([], [])) for cells in table.columns)
             if np.allclose(total, 1):
                 return
-        cause = f"{self.what} could be rows with float ids under {' and '.join(ids)}"
-        rows_need = "for rows make the ids integers, as astype(int) does"
-        across_needs = f"otherwise name the axis, as rename_axis(columns={self.types[-1]!r}) does"
-        raise InputError(f"{cause}, or have {self.types[-1]} across; {rows_need}, and {across_needs}")
+        noun = "float ids" if any(cells.kind == "real" for cells in ids) else "ids"
+        cause = f"{self.what} could have {noun} under {' and '.join(shown(cells.name) for cells in ids)}"
+        across = f"if all columns are of type {self.types[-1]}, say so with rename_axis(columns={self.types[-1]!r})"
+        raise InputError(f"{cause}; if so, put them in the index or give a list of rows, and {across}")
+
+    def _possible_ids(self) -> list[Cells]:
+        """The first columns, if their whole numbers could be the constants of rows, or stand for an index."""
+        table, columns, arity = self.table, self.table.columns, self.arity
+        types = self.types[len(table.index) :] if table.has_labels else self.types
+
+        def could_be(cells: Cells, kind: str) -> bool:
+            known = self.theory.positions[kind]
+            return (not known or has_numbers(known)) and _are_whole(cells)
+
+        ids = columns[: sum(itertools.takewhile(bool, map(could_be, columns[:-1], types)))]
+        if table.has_labels:
+            # A row for each label, with nothing but whole numbers, is an ordinary matrix.
+            is_matrix = (
+                table.index[0].kind != "real" and _are_whole(columns[-1]) and _are_distinct(table.index)
+            )
+            return ids if len(ids) == len(types) == self.width - 1 and not is_matrix else []
+        if len(ids) == arity == self.width - 1:
+            return ids
+        if self.width <= arity or all(map(_are_whole, columns)):
+            return []
+        return ids if len(ids) == arity or (len(ids) == arity - 1 and _are_distinct(ids)) else []
+
+    def _refuse_if_words(self, columns: list[Cells]) -> None:
+        """For columns of yes and no, of which the first would be constants, though each could be one of truths."""
+        known = self.theory.positions[self.types[-1]]
+        if any(as_truth(name) is not None for name in known) or columns[0].kind != "text":
+            return
+        if all(as_truth(label) is not None for cells in columns for label in self._column(cells).labels):
+            cause = f"{self.what} could have constants or truths under {shown(columns[0].name)}"
+            advice = (
+                f"for truths make the columns Boolean, and for constants declare them as {self.types[-1]}"
+            )
+            raise InputError(f"{cause}; {advice}")
 
     def _refuse_if_truths(self) -> None:
         """For a table whose cells would be constants, though its labels could have these truths."""
@@ -353,6 +385,10 @@ class Reader:
 def _are_whole(cells: Cells) -> bool:
     numbers = cells.values[~cells.missing].astype(np.float64)
     return bool((numbers == np.round(numbers)).all())
+
+
+def _are_distinct(levels: Sequence[Cells]) -> bool:
+    return len(set(zip(*(cells.values.tolist() for cells in levels), strict=True))) == len(levels[0].values)
 
 
 def _truth(label: Any) -> float:

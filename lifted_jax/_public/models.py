@@ -7,12 +7,11 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from lifted_jax._errors import InputError
+from lifted_jax._errors import InputError, shown
 from lifted_jax._formats import read as formats
 from lifted_jax._formats.data import as_array, with_data, with_rows
-from lifted_jax._formats.edits import with_atoms, without_atoms
+from lifted_jax._formats.edits import with_atoms, with_parfactor, without_atoms
 from lifted_jax._formats.mln.reader import read_mln
-from lifted_jax._formats.mln.rules import with_table
 from lifted_jax._formats.options import Options
 from lifted_jax._formats.source import Paths, Source
 from lifted_jax._formats.tables import is_frame
@@ -50,6 +49,8 @@ class MLN(mln.MLN, eqx.Module):
         dialect: str | None = None,
     ) -> "MLN":
         """Reads a model in Alchemy's syntax. The options are those of `lifted_jax.read`."""
+        if not isinstance(text, str):
+            raise InputError(f"parse takes a model's text, not {shown(text)}; lifted_jax.read takes a path")
         options = Options(query, open, closed, semantics, dialect)
         return as_module(with_posteriors(read_mln([Source.of("<text>", text)], [], options)))
 
@@ -116,7 +117,7 @@ class MLN(mln.MLN, eqx.Module):
         Each finite entry becomes a weight, and each -inf a hard formula.
         """
         return as_module(
-            with_table(self, list(terms), np.asarray(as_values(log_table, "log_table", zeros=True)))
+            with_parfactor(self, terms, np.asarray(as_values(log_table, "log_table", zeros=True)))
         )
 
 
@@ -180,6 +181,12 @@ def as_module(model: Model) -> Any:
     )
 
 
+def _texts(query: Any) -> list[str]:
+    """A query's names, or its variables' numbers as text."""
+    given = query if isinstance(query, Iterable) and getattr(query, "ndim", 1) else [query]
+    return [str(item) if isinstance(item, str) else shown(item) for item in given]
+
+
 def read(
     model: Paths,
     evidence: Paths | None = None,
@@ -209,6 +216,6 @@ def read(
     Raises:
         InputError: With the file, the line and the cause.
     """
-    listed = query if query is None or isinstance(query, str) else [str(item) for item in query]
+    listed = query if query is None or isinstance(query, str) else _texts(query)
     options = Options(listed, open, closed, semantics, dialect)
     return as_module(with_posteriors(formats.read(model, evidence, **vars(options))))

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, groups
-from lifted_jax._errors import InputError
+from lifted_jax._errors import InputError, shown
 from lifted_jax._files import PathLike, check_writable, replacing
 from lifted_jax._formats.bif_writer import bif_evidence_lines, bif_text
 from lifted_jax._formats.mln.writer import mln_lines
@@ -48,6 +48,9 @@ def write(model: Model, path: PathLike, evidence: PathLike | None = None) -> Non
     With an ending of no known format, an MLN is written as `.mln` and a factor graph as `.uai`.
     """
     check_model(model)
+    for given in (path, "" if evidence is None else evidence):
+        if not isinstance(given, str | os.PathLike):
+            raise InputError(f"write takes the path of a file, not {shown(given)}")
     if evidence is not None and os.path.realpath(evidence) == os.path.realpath(path):
         raise InputError("the model and its evidence need different files", os.fspath(path))
     if isinstance(model, FactorGraph):

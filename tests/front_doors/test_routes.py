@@ -402,3 +402,13 @@ def test_probabilities_of_a_given_choice_are_one_prior_in_training(tmp_path):
     routes = framed, tmp_path / "d.db", lj.read(tmp_path / "m.mln", tmp_path / "d.db")
     weights = [lj.learn(rules, data, query="S").weights[0] for data in routes]
     assert weights == pytest.approx([weights[0]] * 3, abs=1e-4) and weights[0] > 0.1
+
+
+def test_a_constant_that_a_table_names_joins_as_any_other():
+    rules = "S(p)\nK(p)\n0.3 S(+x)\n1/domSize(p) K(x)"
+    terms, table = ["S(B)", "#x[K(x)]"], [[0.0, 0.5, 0.2], [1.0, 0.0, -1.0]]
+    grown, declared = (
+        lj.MLN.parse(f"p = {{{names}}}\n{rules}").with_table(terms, table) for names in ("A", "A, B")
+    )
+    assert grown.formulas == declared.formulas and grown.weights.tolist() == declared.weights.tolist()
+    assert grown.weights[:3].tolist() == [0.3, 0.3, 0.5]

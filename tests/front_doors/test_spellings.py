@@ -299,3 +299,21 @@ def test_what_is_no_name_is_refused_plainly(key):
         with pytest.raises(lj.InputError) as error:
             call(key)
         assert " at 0x" not in str(error.value)
+
+
+def test_a_column_of_ids_is_never_one_more_constant():
+    rules, wide = lj.MLN.parse("R(a, b)"), pd.DataFrame({"id": [0, 1], "X": 0.3, "Y": 0.2, "Z": 0.9})
+    for frame in (wide.astype(float), wide.set_axis([0, 2])):
+        with pytest.raises(lj.InputError, match="ids under 'id'"):
+            rules.with_data(probabilities={"R": frame})
+        for mended in (frame.set_index("id"), frame.rename(columns={"id": "a"})):
+            model = rules.with_data(probabilities={"R": mended})
+            assert model.domains == {"a": ("0", "1"), "b": ("X", "Y", "Z")}
+
+
+def test_words_across_are_never_constants():
+    wide = pd.DataFrame({"who": ["A", "B"], "X": ["yes", "no"], "Y": ["no", "no"]})
+    with pytest.raises(lj.InputError, match="constants or truths under 'X'"):
+        lj.MLN.parse("R(a, b)").with_data({"R": wide})
+    model = lj.MLN.parse("b = {X, Y}\nR(a, b)").with_data({"R": wide})
+    assert lj.infer(model).marginals["R"].tolist() == [[1, 0], [0, 0]]

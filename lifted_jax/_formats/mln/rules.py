@@ -82,6 +82,11 @@ def with_domains(model: MLN, before: Theory) -> MLN:
     return model
 
 
+def is_count(term: str) -> bool:
+    """Whether a table's term is a counting term, and no formula."""
+    return bool(re.fullmatch(r"\s*#.*\]\s*", term))
+
+
 def with_table(model: MLN, terms: list[str], table: np.ndarray) -> MLN:
     """The model with a formula for each entry of a log table, whose axes are formulas or counts."""
     if table.ndim != len(terms) or not 0 < table.size <= _limits.TABLE_FORMULAS or not terms:
@@ -89,7 +94,7 @@ def with_table(model: MLN, terms: list[str], table: np.ndarray) -> MLN:
         raise InputError(cause)
     cases = []
     for term, size in zip(terms, table.shape, strict=True):
-        if re.fullmatch(r"\s*#.*\]\s*", term):
+        if is_count(term):
             cases.append([f"{term} {'=' if count < size - 1 else '>='} {count}" for count in range(size)])
         elif size == 2:
             cases.append([f"!({term})", f"({term})"])
