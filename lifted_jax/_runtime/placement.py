@@ -1,0 +1,31 @@
+"""Whether numerical work runs as a compiled program on JAX's default device, or in NumPy on the host.
+
+This module loads no JAX.
+"""
+
+import os
+import sys
+
+from lifted_jax._errors import InputError, shown
+
+_VARIABLE = "LIFTED_JAX_COMPILE"
+
+
+def always_compiles() -> bool:
+    """Whether the user has asked for compiled programs wherever there are any, however quick the host would be."""
+    setting = os.environ.get(_VARIABLE) or "auto"
+    if setting not in ("auto", "always"):
+        raise InputError(f"{_VARIABLE} must be auto or always, not {shown(setting)}")
+    return setting == "always"
+
+
+def prefers_compiled() -> bool:
+    """Whether work that repeats should be compiled: because the user asks, or JAX is loaded and has an accelerator."""
+    return always_compiles() or ("jax" in sys.modules and has_accelerator())
+
+
+def has_accelerator() -> bool:
+    """Whether JAX's default device is no CPU. This loads JAX."""
+    from lifted_jax._runtime import engine
+
+    return engine.platform() != "cpu"
