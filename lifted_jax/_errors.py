@@ -4,16 +4,18 @@ import importlib
 import itertools
 import numbers
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 # The arguments that a sweep's file has under `model` or `method`.
 _KEYS = {name: f"model.{name}" for name in ("evidence", "query", "open", "closed", "semantics", "dialect")}
 _KEYS |= {name: f"method.{name}" for name in ("ibound", "split", "schedule")}
 _SPELLING = ContextVar("spelling", default="python")
 _SHOWN = 6  # items of a container
+T = TypeVar("T")
 
 
 def argument(name: str, value: str | bool | None = None, flag: str | None = None) -> str:
@@ -82,7 +84,40 @@ class InputError(ValueError):
 
 
 class LimitError(InputError):
-    """Input past a stated limit, which another method may be able to take."""
+    """Input past a stated limit. A method that merely does not suit a model returns a `Refusal`."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A refusal is the answer of a method that does not take a model, so that another may.
+
+    Attributes:
+        reason: A clause for the user, such as "the model is not pairwise". Any advice follows it after "; ".
+    """
+
+    reason: str
+
+    def error(self) -> LimitError:
+        """The error to raise when no other method is left."""
+        return LimitError(self.reason)
+
+
+def within_limits(build: Callable[..., T], *arguments: Any, **options: Any) -> T | Refusal:
+    """What `build` gives, or a refusal if it meets a stated limit, as grounding a large model does.
+
+    This is the boundary between code that checks a user's input and code that chooses among methods.
+    """
+    try:
+        return build(*arguments, **options)
+    except LimitError as error:
+        return Refusal(str(error))
+
+
+def accepted(answer: T | Refusal) -> T:
+    """The answer of the last method that is left, whose refusal is therefore an error for the user."""
+    if isinstance(answer, Refusal):
+        raise answer.error()
+    return answer
 
 
 class Contradiction(InputError):
