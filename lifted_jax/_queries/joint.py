@@ -13,7 +13,7 @@ from lifted_jax._buckets.ordering import best_orders
 from lifted_jax._buckets.tables import product, softmax
 from lifted_jax._buckets.tree import eliminate
 from lifted_jax._errors import Contradiction, InputError, LimitError, unsatisfiable
-from lifted_jax._formats.mln.query import items, parse_atom
+from lifted_jax._formats.mln.query import as_text, items, parse_atom
 from lifted_jax._methods.exact.elimination import DEFAULT_ENTRIES
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.factor_graph import FactorGraph
@@ -102,7 +102,7 @@ def _axis(model: Model, key: Any) -> Axis:
     if isinstance(model, FactorGraph):
         variable = model._variable(key)
         return [has_state(variable, state) for state in range(model.domain_sizes[variable])]
-    atom = parse_atom(str(key), model._theory)
+    atom = parse_atom(as_text(key), model._theory)
     free = tuple(axis for axis, term in enumerate(atom.terms) if isinstance(term, str))
     if not free:
         return [Not(atom), atom]

@@ -9,7 +9,7 @@ import numpy as np
 from lifted_jax._arrays import Bools, Ints, classes
 from lifted_jax._choosers import Random
 from lifted_jax._errors import InputError, LimitError, check_number, require
-from lifted_jax._formats.mln.query import parse_atom
+from lifted_jax._formats.mln.query import as_text, parse_atom
 from lifted_jax._methods.auto import is_quick_to_search
 from lifted_jax._models.atoms import OWN_STATE, Atoms
 from lifted_jax._models.factor_graph import FactorGraph
@@ -59,7 +59,7 @@ class Samples:
         try:
             if isinstance(model, FactorGraph):
                 return self._labelled(model, model._variable(key))
-            pattern = parse_atom(str(key), model._theory)
+            pattern = parse_atom(as_text(key), model._theory)
         except InputError as error:
             raise MissingKey(str(error)) from None
         assert atoms is not None

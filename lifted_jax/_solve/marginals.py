@@ -9,7 +9,7 @@ import numpy as np
 
 from lifted_jax._arrays import Ints, join, runs, starts
 from lifted_jax._errors import InputError, LimitError, require
-from lifted_jax._formats.mln.query import parse_atom
+from lifted_jax._formats.mln.query import as_text, parse_atom
 from lifted_jax._models.atoms import OWN_STATE, Atoms
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.labels import own_labels
@@ -66,7 +66,7 @@ class Index:
             return self.of_variables(np.array([self.variable(key)]))
         assert self.atoms is not None
         try:
-            pattern = parse_atom(str(key), self.atoms.theory)
+            pattern = parse_atom(as_text(key), self.atoms.theory)
         except InputError as error:
             raise MissingKey(str(error)) from None
         places = self.of_atoms(pattern.predicate, instances(self.atoms, pattern))
