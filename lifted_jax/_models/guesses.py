@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from lifted_jax import _limits
-from lifted_jax._arrays import Floats, Ints, classes, find_rows
+from lifted_jax._arrays import Bools, Floats, Ints, classes, find_rows
 from lifted_jax._errors import InputError, LimitError
 from lifted_jax._models.atoms import Family
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.observing import closed_as, facts_of, observed, with_rivals
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Guesses, Theory
+from lifted_jax._models.values import Values, is_traced
 
 _SLACK = 1e-3  # by which rounded probabilities may add up to over 1
 
@@ -73,18 +74,29 @@ def _completed(theory: Theory, name: str, atoms: Ints, p: Floats) -> tuple[Ints,
     return with_rivals(theory, name, atoms[first]), table.ravel(), status.ravel()
 
 
+def overwritten(log_odds: Values, which: Bools, values: Floats) -> Values:
+    """With some entries from `values`. It is by arithmetic, since the log-odds may be traced."""
+    return log_odds * ~which + values * which
+
+
 def _with_guesses(model: MLN, name: str, atoms: Ints, log_odds: Floats, status: Ints) -> MLN:
     theory = model._theory
     before = theory.soft_atoms.get(name, atoms[:0])
     both = np.concatenate([before, atoms])
     first, label = classes(both)
     old, new = np.split(label, [len(before)])
-    values = np.zeros(len(first))
-    values[old] = model._log_odds.get(name, 0.0)
-    own = Guesses(values.copy(), np.full(len(first), -1))
+    values = model._log_odds[name] if len(before) else np.zeros(1)
+    own = Guesses(np.zeros(len(first)), np.full(len(first), -1))
     if earlier := theory.guesses.get(name):
         own.others[old], own.status[old] = earlier.others, earlier.status
-    values[new], own.status[new] = own.others[new] + log_odds, status
+    elif is_traced(values):
+        cause = f"the soft evidence on {name} is traced, so probabilities cannot be kept apart from it"
+        raise InputError(f"{cause}; give them outside jit, or add their log-odds in with_soft_evidence")
+    else:
+        own.others[old] = values[: len(before)]
+    given, is_given = np.zeros(len(first)), np.zeros(len(first), bool)
+    given[new], is_given[new], own.status[new] = own.others[new] + log_odds, True, status
+    values = overwritten(values[np.where(first < len(before), first, 0)], is_given, given)
     theory = replace(
         theory, soft_atoms={**theory.soft_atoms, name: both[first]}, guesses={**theory.guesses, name: own}
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, classes, find_rows, totals
 from lifted_jax._models.derivations import shifted, stated
-from lifted_jax._models.guesses import distinct, with_probabilities
+from lifted_jax._models.guesses import distinct, overwritten, with_probabilities
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.observing import are_rivals, closed_as, dropped, facts_of
 from lifted_jax._models.theory import UNKNOWN, Guesses, Probabilities, Theory
@@ -127,6 +127,6 @@ def _withdrawn(model: MLN, name: str, atoms: Ints) -> MLN:
     made |= gone & (own.status != UNKNOWN) & (find_rows(atoms, rows) >= 0)
     rest = closed_as(theory, dropped(theory, name, find_rows(rows[made], facts.atoms) >= 0))
     guesses = {**theory.guesses, name: Guesses(own.others, np.where(gone, -1, own.status))}
-    log_odds = {**model._log_odds, name: np.where(gone, own.others, model._log_odds[name])}
+    log_odds = {**model._log_odds, name: overwritten(model._log_odds[name], gone, own.others)}
     model = model._with(_log_odds=log_odds, _theory=replace(rest, guesses=guesses))
     return shifted(model, name, rows[gone], np.zeros(gone.sum()), keep_zeros=False)

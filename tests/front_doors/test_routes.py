@@ -412,3 +412,19 @@ def test_a_constant_that_a_table_names_joins_as_any_other():
     )
     assert grown.formulas == declared.formulas and grown.weights.tolist() == declared.weights.tolist()
     assert grown.weights[:3].tolist() == [0.3, 0.3, 0.5]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda model: model.with_evidence({"T(B, W)": True}),
+        lambda model: model.with_data(probabilities={"S": {"B": 0.2, "A": 0.9}}),
+    ],
+)
+def test_probabilities_follow_an_edit_under_jit(edit):
+    probabilities = {"S": {"A": 0.3}, "T": {("A", "U"): 0.3, ("B", "V"): 0.6}}
+    model = lj.MLN.parse("S(p)\nT(p, t!)\n1 S(x)\n0.5 T(x, +y)\n0.4 S(A)").with_data({}, probabilities)
+    best = lj.infer(edit(model), task="map")
+    world = {name: best.assignment[name] for name in "ST"}
+    traced = jax.jit(lambda model, world: lj.score(edit(model), world))
+    assert traced(model, world) == pytest.approx(best.lower, abs=1e-5)

@@ -35,9 +35,8 @@ def as_text(name: object) -> str:
 
 def items(given: str | Iterable[str]) -> list[str]:
     """Comma-separated text, or a list of it, as items. Commas in parentheses or after a quantifier do not split."""
-    if not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0:
-        given = given if isinstance(given, str) else [given]
-    texts = [given] if isinstance(given, str) else map(as_text, given)
+    is_one = isinstance(given, str) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0
+    texts = [as_text(given)] if is_one else map(as_text, given)
     return [item for text in texts for match in _ITEM.finditer(text) if (item := match[0].strip())]
 
 
