@@ -60,6 +60,10 @@ def with_parfactor(model: MLN, terms: Any, table: Floats) -> MLN:
     for term in listed:
         plus_types(Rule(f"{term} >= 0" if is_count(term) else term, False, 0.0, "the table"), vocabulary)
     if (domains := vocabulary.domains()) != theory.domains:
+        for kind, names in domains.items() if theory.fixed_domains else ():
+            for new in names[len(theory.domains[kind]) :]:
+                cause = f"{new!r} in the table's terms is no {kind} of the model"
+                raise InputError(cause + nearest(bare(new), theory.positions[kind]))
         model = added(model, replace(theory, domains=domains))
     return with_table(model, listed, table)
 

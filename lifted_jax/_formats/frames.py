@@ -378,7 +378,10 @@ class Reader:
             labels = self._column(cells).labels
             if any(as_truth(label) is None and as_number(label) not in (0, 1) for label in labels):
                 return
-        advice = "for truths make them Boolean, as astype(bool) does to numbers, and for constants give a list of rows"
+        # astype(bool) would make every word true.
+        has_words = any(cells.kind == "text" for cells in self.table.columns)
+        means = "as eq('yes') does" if has_words else "as astype(bool) does"
+        advice = f"for truths make them Boolean, {means}, and for constants give a list of rows"
         raise InputError(f"{self.what} could be constants or truths by label; {advice}")
 
 

@@ -412,6 +412,8 @@ def test_a_constant_that_a_table_names_joins_as_any_other():
     )
     assert grown.formulas == declared.formulas and grown.weights.tolist() == declared.weights.tolist()
     assert grown.weights[:3].tolist() == [0.3, 0.3, 0.5]
+    with pytest.raises(lj.InputError, match="'B' in the table's terms is no p"):
+        lj.MLN.parse(f"// lifted-jax: domains fixed\np = {{A}}\n{rules}").with_table(terms, table)
 
 
 @pytest.mark.parametrize(

@@ -315,5 +315,7 @@ def test_words_across_are_never_constants():
     wide = pd.DataFrame({"who": ["A", "B"], "X": ["yes", "no"], "Y": ["no", "no"]})
     with pytest.raises(lj.InputError, match="constants or truths under 'X'"):
         lj.MLN.parse("R(a, b)").with_data({"R": wide})
+    with pytest.raises(lj.InputError, match=r"eq\('yes'\)"):
+        lj.MLN.parse("R(a, b)").with_data({"R": wide.set_index("who")})
     model = lj.MLN.parse("b = {X, Y}\nR(a, b)").with_data({"R": wide})
     assert lj.infer(model).marginals["R"].tolist() == [[1, 0], [0, 0]]
