@@ -295,7 +295,8 @@ def test_a_world_takes_truths_as_data_does(spelled):
 @pytest.mark.parametrize("key", [np.int64(-7), np.str_("zz"), np.array(3), object(), None, [object()]])
 def test_what_is_no_name_is_refused_plainly(key):
     model, graph = lj.MLN.parse("t = {A}\nP(t)"), lj.FactorGraph([2], [lj.Factors([[0]], [0.0, 1.0])])
-    for call in (model.without_evidence, lambda key: lj.score(graph, key)):
+    marginals = lj.infer(model).marginals
+    for call in (model.without_evidence, marginals.__getitem__, lambda key: lj.score(graph, key)):
         with pytest.raises(lj.InputError) as error:
             call(key)
         assert " at 0x" not in str(error.value)
