@@ -52,7 +52,7 @@ def _extended(model: MLN, grown: Theory) -> MLN:
 
 def with_parfactor(model: MLN, terms: Any, table: Floats) -> MLN:
     """`MLN.with_table`. The constants that its terms name join their domains first, as those of data do."""
-    listed = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [None]
+    listed: list[Any] = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [None]
     if not all(isinstance(term, str) for term in listed):
         raise InputError(f"the terms must be a list of formulas, such as ['Smokes(x)'], not {shown(terms)}")
     theory = model._theory
@@ -60,6 +60,10 @@ def with_parfactor(model: MLN, terms: Any, table: Floats) -> MLN:
     for term in listed:
         plus_types(Rule(f"{term} >= 0" if is_count(term) else term, False, 0.0, "the table"), vocabulary)
     if (domains := vocabulary.domains()) != theory.domains:
+        for kind, names in domains.items() if theory.fixed_domains else ():
+            for new in names[len(theory.domains[kind]) :]:
+                cause = f"{new!r} in the table's terms is no {kind} of the model"
+                raise InputError(cause + nearest(bare(new), theory.positions[kind]))
         model = added(model, replace(theory, domains=domains))
     return with_table(model, listed, table)
 

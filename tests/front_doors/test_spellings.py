@@ -295,7 +295,8 @@ def test_a_world_takes_truths_as_data_does(spelled):
 @pytest.mark.parametrize("key", [np.int64(-7), np.str_("zz"), np.array(3), object(), None, [object()]])
 def test_what_is_no_name_is_refused_plainly(key):
     model, graph = lj.MLN.parse("t = {A}\nP(t)"), lj.FactorGraph([2], [lj.Factors([[0]], [0.0, 1.0])])
-    for call in (model.without_evidence, lambda key: lj.score(graph, key)):
+    marginals = lj.infer(model).marginals
+    for call in (model.without_evidence, marginals.__getitem__, lambda key: lj.score(graph, key)):
         with pytest.raises(lj.InputError) as error:
             call(key)
         assert " at 0x" not in str(error.value)
@@ -315,5 +316,7 @@ def test_words_across_are_never_constants():
     wide = pd.DataFrame({"who": ["A", "B"], "X": ["yes", "no"], "Y": ["no", "no"]})
     with pytest.raises(lj.InputError, match="constants or truths under 'X'"):
         lj.MLN.parse("R(a, b)").with_data({"R": wide})
+    with pytest.raises(lj.InputError, match=r"eq\('yes'\)"):
+        lj.MLN.parse("R(a, b)").with_data({"R": wide.set_index("who")})
     model = lj.MLN.parse("b = {X, Y}\nR(a, b)").with_data({"R": wide})
     assert lj.infer(model).marginals["R"].tolist() == [[1, 0], [0, 0]]
