@@ -44,6 +44,10 @@ class Solved:
         self.sign = {"upper": 1, "lower": -1}.get(relaxation.side, 0)  # of the way to a looser bound
         self.solver = cache(self._solver)
 
+    def __reduce__(self) -> tuple:
+        """Compiled programs cannot be pickled, so a copy makes its own."""
+        return Solved, (self.relaxation,)
+
     def _sealed(self, function: Callable[..., Any]) -> Callable[..., Any]:
         # On a CPU, batched gathers and scatters are slower than a loop for all but tiny structures.
         return sealed(function, jax.default_backend() == "cpu" and self.relaxation.cost > _TINY)

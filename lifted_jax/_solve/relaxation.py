@@ -13,7 +13,7 @@ from lifted_jax._solve.beliefs import Layout
 
 
 class Relaxation(abc.ABC):
-    """Its methods run with float64 enabled.
+    """A method's objective on one structure. Its methods run with float64 enabled, and it can be pickled.
 
     A *probe* is a potential of 0 on one state of a class of variables. Its gradient gives their marginals.
 
@@ -24,6 +24,7 @@ class Relaxation(abc.ABC):
         layout: Of the probes.
         start: The variational parameters.
         copies: How many variables share each probe.
+        decodes: Whether it is exact and has `world`.
     """
 
     side: str
@@ -32,6 +33,7 @@ class Relaxation(abc.ABC):
     layout: Layout
     start: Floats
     copies: Floats
+    decodes: bool = False
 
     @abc.abstractmethod
     def objective(self, parameters: Array, potentials: Array, probes: Array) -> Array: ...
@@ -58,6 +60,13 @@ class Relaxation(abc.ABC):
     def allowance(self, parameters: Array, potentials: Array, value: Array) -> Array | float:
         """The most that rounding has moved a value of the objective, where that is a bound."""
         return 0.0
+
+    def world(self, potentials: Array, key: Array | None) -> Array:
+        """The state of each of the layout's variables in a best world or, with a key, in a random one.
+
+        Variables that share their probes must be in no factor, since the caller gives each a state of its own.
+        """
+        raise NotImplementedError
 
 
 def times(matrix: Sparse, vector: Array) -> Array:

@@ -114,6 +114,10 @@ class Program:
         self.cost = tape.cost
         self.steps = len(tape.steps)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled plan can be run but not decoded, since the planner's records hold closures."""
+        return {name: own for name, own in vars(self).items() if name not in ("planner", "_lifter")}
+
     def own_keys(self, name: str, keys: Ints) -> Ints:
         """The plan's keys for those of the stated theory, whose predicates may have fewer variables."""
         return keys - self._stated[name].first_key + self.atoms.families[name].first_key
