@@ -4,7 +4,7 @@ import importlib
 import itertools
 import numbers
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -97,6 +97,9 @@ class Refusal:
 
     reason: str
 
+    def __str__(self) -> str:
+        return self.reason
+
     def error(self) -> LimitError:
         """The error to raise when no other method is left."""
         return LimitError(self.reason)
@@ -138,13 +141,21 @@ def too_many_entries(cost: float, limit: int) -> LimitError:
     )
 
 
-def all_refused(refusals: Iterable[Exception | None], method: str = "exact") -> LimitError:
-    """The causes for which each solver of a method refused, with advice that is not to use that method."""
-    parts = [str(refusal).partition("; ") for refusal in refusals]
-    causes = "; and ".join(dict.fromkeys(cause for cause, _, _ in parts))
-    own = next((advice for _, _, advice in parts if advice), "use smaller domains or more evidence")
+def reasons(refusals: Iterable[Refusal]) -> str:
+    """The distinct reasons of some refusals, without their advice."""
+    return "; and ".join(dict.fromkeys(str(refusal).partition("; ")[0] for refusal in refusals))
+
+
+def combined(refusals: Sequence[Refusal], method: str = "exact") -> Refusal:
+    """One refusal for all the solvers of a method, with advice that is not to use that method."""
+    advised = filter(None, (str(refusal).partition("; ")[2] for refusal in refusals))
+    own = next(advised, "use smaller domains or more evidence")
     advice = own if method in ("auto", "wmb") else f"use {argument('method', 'wmb')} for bounds"
-    return LimitError(f"{causes}; {advice}")
+    return Refusal(f"{reasons(refusals)}; {advice}")
+
+
+def all_refused(refusals: Sequence[Any], method: str = "exact") -> LimitError:
+    return combined(refusals, method).error()
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from lifted_jax._errors import accepted
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Problem, Workspace
 from lifted_jax._solve.solver import Method, Progress, Solver
@@ -29,9 +30,9 @@ def workspace(model, task="sum", seed=0):
 
 def steps(solver, work, count, state=None, **progress):
     found = []
-    state = state or solver.init(work, CLOCK)
+    state = state or accepted(solver.init(work, CLOCK))
     for _ in range(count):
-        found.append(solver.step(state, work, Progress(**progress), CLOCK))
+        found.append(accepted(solver.step(state, work, Progress(**progress), CLOCK)))
         state = found[-1].state
     return found
 

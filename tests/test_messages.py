@@ -8,7 +8,7 @@ import pytest
 
 import lifted_jax as lj
 from lifted_jax import _limits
-from lifted_jax._errors import LimitError, all_refused, shown
+from lifted_jax._errors import Refusal, combined, shown
 
 TRIANGLES = "p = {1, ..., 6}\nK(p, p)\n0.1 K(x, y) ^ K(y, z) ^ x < z => K(x, z)"
 
@@ -48,5 +48,5 @@ def test_a_refusal_does_not_advise_the_method_in_use(monkeypatch, method):
 
 
 def test_a_refusal_keeps_its_own_advice_where_no_method_would_help():
-    refusals = [LimitError("too wide"), LimitError("too large; close a predicate")]
-    assert str(all_refused(refusals, "wmb")) == "too wide; and too large; close a predicate"
+    refusals = [Refusal("too wide"), Refusal("too large; close a predicate")]
+    assert combined(refusals, "wmb").reason == "too wide; and too large; close a predicate"

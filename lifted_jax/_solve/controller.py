@@ -7,8 +7,8 @@ from typing import TypeVar
 from lifted_jax._errors import (
     Contradiction,
     LimitError,
-    all_refused,
     argument,
+    combined,
     is_out_of_memory,
     unsatisfiable,
 )
@@ -21,7 +21,7 @@ from lifted_jax._solve.bounds import FAIRLY_SETTLED, SETTLED, BoundsCrossed, mer
 from lifted_jax._solve.first_interval import FIRST_INTERVAL, opening
 from lifted_jax._solve.marginals import Assignment, Marginals
 from lifted_jax._solve.pooling import pooled
-from lifted_jax._solve.portfolio import Portfolio, advance
+from lifted_jax._solve.portfolio import Failure, Portfolio, advance
 from lifted_jax._solve.problem import Problem, Workspace
 from lifted_jax._solve.result import Result
 from lifted_jax._solve.run import Phase, Run
@@ -139,8 +139,8 @@ def _phase(run: Run, clock: Clock, earlier: float) -> Run:
 def _check_refusals(portfolio: Portfolio, method: Method) -> None:
     """A method refuses a model if all its own solvers do."""
     own = [member for member in portfolio.members if member.solver.name != FIRST_INTERVAL]
-    if own and all(isinstance(member.retired, LimitError) and not member.last for member in own):
-        raise all_refused((member.retired for member in own), method.name)
+    if portfolio.refusals and not any(member.last or isinstance(member.refusal, Failure) for member in own):
+        raise combined([refusal for _, refusal in portfolio.refusals], method.name).error()
 
 
 def _has_settled(run: Run) -> bool:
@@ -202,4 +202,5 @@ def result_of(run: Run, clock: Clock, stop: str | None) -> Result:
         seconds={**clock.seconds, "total": clock.elapsed},
         compilations=clock.compilations,
         _run=run,
+        passed_over=run.portfolio.passed_over,
     )

@@ -8,27 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from lifted_jax._errors import LimitError, is_out_of_memory
+from lifted_jax._errors import Refusal, is_out_of_memory, reasons, within_limits
 from lifted_jax._runtime.clock import Clock, OutOfTime
+from lifted_jax._solve import tuning
 from lifted_jax._solve.bounds import BETHE_ERROR, Bounds, merge
 from lifted_jax._solve.first_interval import FIRST_INTERVAL
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._solve.solver import Progress, Role, Saved, Solver, Stage, Step
+from lifted_jax._solve.solver import Progress, Role, Saved, Skipped, Solver, Stage, Step
 
-_TRIAL_STEPS = 4  # that each upper bound gets before it is judged
-_LEAST_SHARE = 0.08  # of the upper bounds' time, for one that is not gaining
-_ESTIMATE_SHARE = 0.2  # of the time that searches leave, for marginals
-_LOWER_STEPS = 6  # at most, after one step of an upper bound
-_LOWER_HEAD_START = 0.3  # seconds that a lower bound gets beyond its share
-_SEARCH_HEAD_START = 0.05  # of the time limit, that each search gets before the next stage starts
-_LONGEST_HEAD_START = 1.0  # seconds
-_WEIGHT_STEP = 3.0
-_ACCURATE = 2e-3  # nats: an estimate that is this close needs the time less than the bounds do
-_TELLING_GAIN = 2e-3  # of the width
-_CATCHING_UP = 0.25  # of the way to the best upper bound, in one step
 _NEVER = -1.0
 
 log = logging.getLogger("lifted_jax")
+
+
+class Failure(Refusal):
+    """The end of a solver that failed numerically or ran out of memory, which is no fault of the input."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +32,14 @@ class Member:
     solver: Solver
     last: Step | None = None
     history: tuple[tuple[float, float], ...] = ()  # after each step, its seconds so far and its upper bound
-    retired: Exception | None = None  # the refusal or the failure that ended it
+    refusal: Refusal | None = None  # why it was retired
+    out_of_memory: bool = False
     narrowed: float = 0.0  # its seconds when it last narrowed the run's interval, or came nearer to doing so
     answered: float = _NEVER  # and when it last improved the assignment or the estimate
 
     @property
     def active(self) -> bool:
-        return self.retired is None and not (self.last and self.last.done)
+        return self.refusal is None and not (self.last and self.last.done)
 
     @property
     def seconds(self) -> float:
@@ -52,10 +47,10 @@ class Member:
 
     @property
     def weight(self) -> float:
-        """Of its claim on the time, by what the latter half of its own has gained."""
+        """The weight of its claim on the time, which follows what the latter half of its own has gained."""
         if self.answered >= self.seconds / 2:
-            return _WEIGHT_STEP
-        return 1.0 if self.narrowed >= self.seconds / 2 else 1 / _WEIGHT_STEP
+            return tuning.GAIN_FACTOR
+        return 1.0 if self.narrowed >= self.seconds / 2 else 1 / tuning.GAIN_FACTOR
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +62,7 @@ class Portfolio:
     progress: Progress = field(default_factory=Progress)
     saved: Saved = field(default_factory=dict)  # warm starts from a checkpoint, by solver
     cost: int = 0
+    skipped: tuple[Skipped, ...] = ()
 
     @property
     def finished(self) -> bool:
@@ -78,11 +74,24 @@ class Portfolio:
 
     @property
     def out_of_memory(self) -> bool:
-        return any(is_out_of_memory(member.retired) for member in self.members if member.retired)
+        return any(member.out_of_memory for member in self.members)
+
+    @property
+    def refusals(self) -> list[Skipped]:
+        """Every refusal so far, by a rule or by a solver that had yet to take a step."""
+        retired = [Skipped(m.solver.name, m.refusal) for m in self.members if m.refusal and not m.last]
+        return [*self.skipped, *retired]
+
+    @property
+    def passed_over(self) -> dict[str, str]:
+        """The reasons against each method none of whose solvers has run or is waiting to."""
+        taken = {member.solver.name for member in self.members if member.last or member.active}
+        refusals = [each for each in self.refusals if each.name not in taken]
+        return {name: reasons(own for other, own in refusals if other == name) for name, _ in refusals}
 
     @property
     def states(self) -> list[tuple[Solver, Any]]:
-        """Of the solvers that have taken a step."""
+        """The solvers that have taken a step, each with its latest state."""
         return [(member.solver, member.last.state) for member in self.members if member.last]
 
     def save(self) -> Saved:
@@ -111,8 +120,13 @@ def advance(portfolio: Portfolio, work: Workspace, clock: Clock) -> tuple[Portfo
         chosen = _choose(portfolio, clock)
         if chosen is None:
             with clock.timing("structure"):
-                joining = tuple(map(Member, portfolio.stages[0](work, clock)))
-            portfolio = replace(portfolio, stages=portfolio.stages[1:], members=portfolio.members + joining)
+                listed = portfolio.stages[0](work, clock)
+            portfolio = replace(
+                portfolio,
+                stages=portfolio.stages[1:],
+                members=(*portfolio.members, *(Member(each) for each in listed if isinstance(each, Solver))),
+                skipped=(*portfolio.skipped, *(each for each in listed if isinstance(each, Skipped))),
+            )
             continue
         could_compile = not clock.compiling_is_over
         try:
@@ -138,7 +152,7 @@ def _choose(portfolio: Portfolio, clock: Clock) -> int | None:
     uppers = portfolio.active(Role.UPPER)
     lowers = portfolio.active(Role.LOWER)
     estimators = portfolio.active(Role.ESTIMATE)
-    due = portfolio.seconds(Role.ESTIMATE) < _ESTIMATE_SHARE * (
+    due = portfolio.seconds(Role.ESTIMATE) < tuning.ESTIMATE_SHARE * (
         portfolio.seconds(*Role) - portfolio.seconds(Role.SEARCH)
     )
     bounded = portfolio.progress.hint_bound < math.inf
@@ -165,18 +179,20 @@ def _due_search(portfolio: Portfolio, clock: Clock) -> int | None:
     has_rivals = portfolio.stages or any(member.active for member in later)
     if portfolio.progress.bounds.meet or clock.compiling_is_over or not has_rivals:
         return due
-    waited = min(_SEARCH_HEAD_START * clock.limit, _LONGEST_HEAD_START) + clock.seconds["compile"]
+    waited = min(tuning.SEARCH_HEAD_START * clock.limit, tuning.LONGEST_HEAD_START) + clock.seconds["compile"]
     return due if claim([portfolio.members[due]]) < claim(later, waited) else None
 
 
 def _credited(member: Member, before: Bounds, after: Bounds, task: str) -> Member:
-    """With what its last step gained."""
-    if after.width < (1 - _TELLING_GAIN) * before.width or (task == "sum" and _catches_up(member, after)):
+    """The member, credited with what its last step gained."""
+    if after.width < (1 - tuning.TELLING_GAIN) * before.width or (
+        task == "sum" and _catches_up(member, after)
+    ):
         member = replace(member, narrowed=member.seconds)
     if task != "sum":
         return replace(member, answered=member.seconds) if after.lower > before.lower + 1e-6 else member
     was, error = (bounds.estimate.error if bounds.estimate else math.inf for bounds in (before, after))
-    if error <= _ACCURATE:
+    if error <= tuning.ACCURATE_NATS:
         return replace(member, answered=_NEVER)
     return replace(member, answered=member.seconds) if error < min(was, BETHE_ERROR) else member
 
@@ -186,7 +202,7 @@ def _catches_up(member: Member, run: Bounds) -> bool:
     if len(member.history) < 2:
         return False
     (_, was), (_, now) = member.history[-2:]
-    return run.upper < now < was - _CATCHING_UP * (was - run.upper)
+    return run.upper < now < was - tuning.CATCHING_UP * (was - run.upper)
 
 
 def _outlook(member: Member, total: float, clock: Clock) -> tuple[int, float]:
@@ -194,11 +210,14 @@ def _outlook(member: Member, total: float, clock: Clock) -> tuple[int, float]:
     history = member.history
     if member.solver.leads:
         return 0, 0.0
-    if len(history) < _TRIAL_STEPS:
+    if len(history) < tuning.TRIAL_STEPS:
         return 1, len(history)
-    if member.seconds < _LEAST_SHARE * total:
+    if member.seconds < tuning.LEAST_UPPER_SHARE * total:
         return 2, 0.0
-    earlier = [history[0], *(point for point in history if point[0] <= 0.6 * member.seconds)]
+    earlier = [
+        history[0],
+        *(point for point in history if point[0] <= (1 - tuning.RECENT_PART) * member.seconds),
+    ]
     then, bound_then = earlier[-1]
     now, bound_now = history[-1]
     # Gains shrink, so the last stretch is not expected to repeat more than once over.
@@ -209,9 +228,9 @@ def _outlook(member: Member, total: float, clock: Clock) -> tuple[int, float]:
 def _follow_below(portfolio: Portfolio, starting: bool, work: Workspace, clock: Clock) -> Portfolio:
     """Gives the lower bound its share of the time. At the start that is one step, to have an interval soon."""
     for index in portfolio.active(Role.LOWER):
-        for turn in range(1 if starting else _LOWER_STEPS):
+        for turn in range(1 if starting else tuning.LOWER_STEPS):
             member = portfolio.members[index]
-            due = member.solver.share * portfolio.seconds(Role.UPPER) + _LOWER_HEAD_START * (turn == 0)
+            due = member.solver.share * portfolio.seconds(Role.UPPER) + tuning.LOWER_HEAD_START * (turn == 0)
             if member.seconds > due or portfolio.progress.bounds.exact:
                 break
             try:
@@ -240,21 +259,28 @@ def _step(portfolio: Portfolio, index: int, work: Workspace, clock: Clock) -> tu
         )
 
     try:
-        state = member.last.state if member.last else _first_state(solver, portfolio.saved, work, clock)
+        # Any solver may be the first to ground the model, and so to find it past a limit.
+        state = (
+            member.last.state if member.last else within_limits(_start, solver, portfolio.saved, work, clock)
+        )
         begin = clock.busy
-        step = solver.step(state, work, progress, clock)
-    except LimitError as refusal:
-        if solver.required and not portfolio.is_bounded_without(member):
-            raise
-        return with_member(replace(member, retired=LimitError(str(refusal)))), None
+        step = (
+            state if isinstance(state, Refusal) else within_limits(solver.step, state, work, progress, clock)
+        )
     except (ArithmeticError, ValueError, MemoryError, RuntimeError) as error:
         if not (_is_numerical(error) or is_out_of_memory(error)):
             raise
         log.warning(
             "%s failed, and the run goes on without it: %s: %s", solver.name, type(error).__name__, error
         )
-        # The traceback would keep the arrays of the failed step alive.
-        return with_member(replace(member, retired=error.with_traceback(None))), None
+        failure = Failure(
+            "the memory ran out" if is_out_of_memory(error) else f"it failed numerically: {error}"
+        )
+        return with_member(replace(member, refusal=failure, out_of_memory=is_out_of_memory(error))), None
+    if isinstance(step, Refusal):
+        if solver.required and not portfolio.is_bounded_without(member):
+            raise step.error()
+        return with_member(replace(member, refusal=step)), None
     best = min(step.bounds.upper, member.history[-1][1] if member.history else math.inf)
     history = (*member.history, (member.seconds + clock.busy - begin, best))
     progress = _updated(progress, solver, step, work.task)
@@ -263,10 +289,12 @@ def _step(portfolio: Portfolio, index: int, work: Workspace, clock: Clock) -> tu
     return replace(stepped, progress=progress, cost=step.cost or portfolio.cost), step
 
 
-def _first_state(solver: Solver, saved: Saved, work: Workspace, clock: Clock) -> Any:
+def _start(solver: Solver, saved: Saved, work: Workspace, clock: Clock) -> Any:
     with clock.timing("structure"):
         state = solver.init(work, clock)
-        return solver.restore(state, saved[solver.name], work, clock) if saved.get(solver.name) else state
+        if isinstance(state, Refusal) or not saved.get(solver.name):
+            return state
+        return solver.restore(state, saved[solver.name], work, clock)
 
 
 def _updated(progress: Progress, solver: Solver, step: Step, task: str) -> Progress:

@@ -35,6 +35,7 @@ class Result:
             belief propagation, `not_converged`. It is None while `anytime` has more to come.
         marginals: For the task `sum`, estimates by name, or None if there are none yet.
         assignment: For the other tasks, the states that give `lower`, or None if none was found.
+        passed_over: By a method's name, why the run came to it and did not use it.
         trace: The interval after each phase.
         seconds: Where the time went.
         compilations: How many programs were compiled or loaded from JAX's persistent cache.
@@ -59,6 +60,7 @@ class Result:
     _run: Run = field(repr=False)
     estimate_from: str | None = None
     confidence_interval: list[float] | None = None
+    passed_over: dict[str, str] = field(default_factory=dict, repr=False)
 
     def _why_no(self, answer: str) -> str:
         """The reason that an `answer`, such as "marginals", is None."""

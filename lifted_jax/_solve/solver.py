@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from lifted_jax._errors import Refusal
 from lifted_jax._lift.orbits import Orbits
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs
@@ -85,7 +86,7 @@ class Solver(abc.ABC, Generic[State]):
 
     Attributes:
         name: The source of its bounds.
-        required: Whether its refusal, a LimitError, is the method's while no other has given an upper bound.
+        required: Whether its refusal is the method's, and so an error, while no other has given an upper bound.
         leads: Whether an upper bound runs to its end before the other upper bounds start.
         guides: Whether an upper bound's hints and orbits are used even while another bound is lower.
         share: A lower bound's time, as a multiple of the upper bounds'.
@@ -98,15 +99,16 @@ class Solver(abc.ABC, Generic[State]):
     guides: bool = False
     share: float = 0.25
 
-    def init(self, work: Workspace, clock: Clock) -> State:
-        """The first state, or a LimitError if the model is beyond this solver."""
+    def init(self, work: Workspace, clock: Clock) -> State | Refusal:
+        """The first state, or a refusal if the model does not suit this solver."""
         return None  # pyright: ignore
 
     @abc.abstractmethod
-    def step(self, state: State, work: Workspace, progress: Progress, clock: Clock) -> Step[State]:
-        """Works for about a second at most, or watches the clock."""
+    def step(self, state: State, work: Workspace, progress: Progress, clock: Clock) -> Step[State] | Refusal:
+        """Works for about a second at most, or watches the clock. A refusal retires the solver."""
 
     def save(self, state: State) -> Saved:
+        """What a checkpoint keeps of a state, as a warm start."""
         return {}
 
     def restore(self, state: State, saved: Saved, work: Workspace, clock: Clock) -> State:
@@ -118,8 +120,15 @@ class Solver(abc.ABC, Generic[State]):
         return None
 
 
+class Skipped(NamedTuple):
+    """A method that a stage leaves out by a rule, without building its solver."""
+
+    name: str
+    refusal: Refusal
+
+
 # A stage's solvers are listed only once it is reached, so that a run which ends early never loads JAX.
-Stage = Callable[[Workspace, Clock], Sequence[Solver]]
+Stage = Callable[[Workspace, Clock], Sequence[Solver | Skipped]]
 
 
 class Method(abc.ABC):
@@ -137,14 +146,15 @@ class Method(abc.ABC):
     structure_from: ClassVar[tuple[str, ...]] = ("exact", "wmb", "gdd", "counts")
 
     @abc.abstractmethod
-    def stages(self) -> Sequence[Stage]: ...
+    def stages(self) -> Sequence[Stage]:
+        """The stages of a run that aims to close the gap."""
 
     def warm_stages(self) -> Sequence[Stage]:
-        """Those that a warm start can make quicker than the first interval, so that they go before it."""
+        """The stages that a warm start can make quicker than the first interval, so that they go before it."""
         return ()
 
     def stages_for_marginals(self) -> Sequence[Stage]:
-        """For a run that stops once its marginals have settled."""
+        """The stages of a run that stops once its marginals have settled."""
         return self.stages()
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any] | None:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lifted_jax as lj
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal
 from lifted_jax._solve.bounds import Bounds, BoundsCrossed, merge
 from lifted_jax._solve.solver import Method, Solver, Step
 
@@ -22,6 +22,8 @@ class Scripted(Solver):
     def step(self, state, work, progress, clock):
         if isinstance(self.outcome, Exception):
             raise self.outcome
+        if isinstance(self.outcome, Refusal):
+            return self.outcome
         return Step(None, self.outcome, "start", done=True)
 
 
@@ -61,11 +63,11 @@ def test_a_mistake_in_the_code_is_not_hidden():
 
 def test_a_method_refuses_when_all_its_solvers_do():
     with pytest.raises(lj.InputError, match="too wide; and too long"):
-        lj.infer(GRID, Script((LimitError("too wide"), LimitError("too long"))))
+        lj.infer(GRID, Script((Refusal("too wide"), Refusal("too long"))))
 
 
 def test_a_required_solver_ends_the_run_only_if_no_other_has_a_bound():
-    outcomes = Bounds.above(VALUE + 1, 0.0, "sound"), LimitError("too wide")
+    outcomes = Bounds.above(VALUE + 1, 0.0, "sound"), Refusal("too wide")
     assert lj.infer(GRID, Script(outcomes, required=True)).upper_from == "sound"
     with pytest.raises(lj.InputError, match="too wide"):
         lj.infer(GRID, Script(outcomes[::-1], required=True))
@@ -100,3 +102,15 @@ def test_a_missing_side_is_explained_without_blaming_constraints(cli, write):
     rules = "p = {1,...,3000}\nS(p)\nF(p, p)\n1 F(x, y) ^ F(y, z) ^ S(x) => F(x, z)\n"
     shown = cli("infer", write("m", rules), "--task", "map", "--time-limit", 0).stdout
     assert "The time went to" in shown and "hard constraints" not in shown
+
+
+def test_a_result_says_why_a_solver_was_passed_over(caplog):
+    outcomes = (
+        Refusal("too wide; use less"),
+        FloatingPointError("overflow"),
+        Bounds.above(VALUE + 1, 0.0, "sound"),
+    )
+    result = lj.infer(GRID, Script(outcomes))
+    assert result.passed_over == {"solver 0": "too wide", "solver 1": "it failed numerically: overflow"}
+    assert result.to_dict()["passed_over"] == result.passed_over
+    caplog.clear()

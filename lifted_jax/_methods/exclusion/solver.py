@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from lifted_jax._buckets.tree import BucketTree, eliminate
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal
 from lifted_jax._ground.pairwise import Pairwise
 from lifted_jax._methods.exclusion.merging import Merged, cliques
 from lifted_jax._methods.search.conditioning import cutset
@@ -42,14 +42,14 @@ class Exclusion(Solver[Cliques]):
     role: ClassVar[Role] = Role.ALONE
     name: str = "cliques"
 
-    def init(self, work: Workspace, clock: Clock) -> Cliques:
+    def init(self, work: Workspace, clock: Clock) -> Cliques | Refusal:
         model = work.pairwise(clock) if work.task == "sum" else None
         clique = cliques(model) if model else None
         if model is None or clique is None:
-            raise LimitError("few variables exclude one another")
+            return Refusal("few variables exclude one another")
         merged = Merged.of(model, clique)
         if sum(len(scopes) for scopes, _ in merged.factors) > _MOST_FACTORS:
-            raise LimitError("a pass would be slow")
+            return Refusal("the cliques have too many factors between them")
         return Cliques(model, merged)
 
     def step(self, state: Cliques, work: Workspace, progress: Progress, clock: Clock) -> Step[Cliques]:

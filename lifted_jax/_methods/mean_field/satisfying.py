@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from lifted_jax._errors import LimitError, unsatisfiable
+from lifted_jax._errors import Refusal, unsatisfiable
 from lifted_jax._methods.mean_field.feasibility import Infeasible, SatSearch
 from lifted_jax._methods.mean_field.monomials import ground_monomials
 from lifted_jax._methods.search.worlds import attained, core_of
@@ -25,11 +25,11 @@ class Satisfying(Solver[None]):
     role: ClassVar[Role] = Role.SEARCH
     name: str = "sat"
 
-    def step(self, state: None, work: Workspace, progress: Progress, clock: Clock) -> Step[None]:
+    def step(self, state: None, work: Workspace, progress: Progress, clock: Clock) -> Step[None] | Refusal:
         simplified = core_of(work, clock)
         graph, potentials = simplified.graph, simplified.potentials
         if progress.bounds.lower > -math.inf:
-            raise LimitError("a world that keeps the hard constraints is known")
+            return Refusal("a world that keeps the hard constraints is known")
         monomials = ground_monomials(graph, potentials)
         search = SatSearch(monomials.select(potentials[monomials.form] == -np.inf))
         try:

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, totals
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal
 from lifted_jax._ground.pairwise import Pairwise, attractive_flips
 from lifted_jax._ground.scoring import total
 from lifted_jax._methods.exact.forest import is_large_forest
@@ -101,13 +101,15 @@ class MinimumCut(Solver[Flow]):
     role: ClassVar[Role] = Role.ALONE
     name: str = "cut"
 
-    def init(self, work: Workspace, clock: Clock) -> Flow:
+    def init(self, work: Workspace, clock: Clock) -> Flow | Refusal:
         if is_large_forest(work, clock):
-            raise LimitError("a forest is quicker to contract than to cut")
+            return Refusal("a forest is quicker to contract than to cut")
         model = tables.with_floor(tables.pairwise_of(work, clock))
         flips = attractive_flips(model)
-        if flips is None or not _is_affordable(len(model.template), clock):
-            raise LimitError("the model is not attractive, or a cut would take too long")
+        if flips is None:
+            return Refusal("the model is not binary and attractive")
+        if not _is_affordable(len(model.template), clock):
+            return Refusal("a cut would take too long")
         state = np.array([flips, ~flips], np.int64)
         first, second = state[:, model.ends].swapaxes(0, 1)
         field = model.copies * np.diff(np.take_along_axis(model.unary, state, 0), axis=0)[0]
