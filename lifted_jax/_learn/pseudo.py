@@ -23,13 +23,15 @@ from lifted_jax._learn.shares import Shares
 from lifted_jax._models.atoms import OWN_STATE, Atoms
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN
+from lifted_jax._objectives.minimiser import dot
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve.minimising import descend
 
 _PRODUCTS = 100_000_000  # that go into a Hessian between looks at the clock
 _MOST_SCORED = 5_000_000  # linked variables, past which there are no standard errors
-_MOST_STEPS, _HALVINGS = 200, 50
+_MOST_STEPS = 200
+_CONVERGED = 1e-9  # nats that a Newton step promises
 _MOST_ITERATIONS, _RESIDUAL = 500, 1e-4  # of conjugate gradients, for one step
-_DECREASE = 1e-4  # of what the slope promises
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,25 +145,20 @@ def _gram(matrix: Sparse, clock: Clock) -> Floats:
     return total
 
 
-def _dot(one: Floats, other: Floats) -> float:
-    """BLAS would wake its threads for this, which on a busy machine takes a hundred times longer than the sum."""
-    return float((one * other).sum())
-
-
 def _conjugate_gradients(
     curved: Callable[[Floats], Floats], target: Floats, diagonal: Floats, clock: Clock
 ) -> Floats:
     """Solves `curved(step) = target`. Every iterate descends, so it ends early rather than use half the time left."""
     step, residual, direction = np.zeros(len(target)), target, target / diagonal
-    size, until = _dot(residual, direction), clock.remaining / 2
+    size, until = dot(residual, direction), clock.remaining / 2
     for _ in range(_MOST_ITERATIONS):
         image = curved(direction)
-        if (curvature := _dot(direction, image)) <= 0:
+        if (curvature := dot(direction, image)) <= 0:
             break
         step, residual = step + size / curvature * direction, residual - size / curvature * image
-        if _dot(residual, residual) <= _RESIDUAL**2 * _dot(target, target) or clock.remaining < until:
+        if dot(residual, residual) <= _RESIDUAL**2 * dot(target, target) or clock.remaining < until:
             break
-        last, size = size, _dot(residual, residual / diagonal)
+        last, size = size, dot(residual, residual / diagonal)
         direction = residual / diagonal + size / last * direction
     return step
 
@@ -276,29 +273,17 @@ class PseudoLikelihood:
         return _conjugate_gradients(curved, -gradient, diagonal, self.training.clock)
 
     def fits(self) -> Iterator[Fit]:
-        weights = self.training.start
-        value, gradient = self.loss(weights)
-
-        def fit(converged: bool) -> Fit:
-            errors, curvature = (
-                partial(self._errors, weights),
-                partial(self.curvature, weights, self.training.clock),
-            )
-            return Fit("pseudo", self.exact, weights, -value, self.steps, errors, converged, curvature)
-
-        for _ in range(_MOST_STEPS):
-            step = self._newton_step(weights, gradient)
-            promise = -_dot(gradient, step)
-            if promise <= 1e-9 + 1e-13 * abs(value):
-                yield fit(converged=True)
-                return
-            for _ in range(_HALVINGS):
-                tried = self.loss(weights + step)
-                if tried[0] <= value - _DECREASE * promise:
-                    break
-                step, promise = step / 2, promise / 2
-            else:
-                yield fit(converged=False)
-                return
-            weights, (value, gradient) = weights + step, tried
-            yield fit(converged=False)
+        """The weights after each of Newton's steps. The start is a fit only if no step gains."""
+        iterates = descend(
+            lambda weights: (*self.loss(weights), None),
+            self.training.start,
+            self._newton_step,
+            tolerance=_CONVERGED,
+            backtracking=True,
+        )
+        start = next(iterates)
+        iterates = itertools.chain([next(iterates, start)], iterates)
+        for (_, weights, value, *_), converged in itertools.islice(iterates, _MOST_STEPS):
+            errors = partial(self._errors, weights)
+            curvature = partial(self.curvature, weights, self.training.clock)
+            yield Fit("pseudo", self.exact, weights, -value, self.steps, errors, converged, curvature)

@@ -1,14 +1,14 @@
 """Minimising for a number of evaluations that is data, so that one compiled loop serves every phase."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float
+
+from lifted_jax._objectives.minimiser import Objective, Outcome, begin, heading, search
 
 # Optax is imported for tracing alone, so a run whose programs are cached never loads it.
 if TYPE_CHECKING:
@@ -16,48 +16,45 @@ if TYPE_CHECKING:
 
 Optimizer: TypeAlias = "optax.GradientTransformation | None"
 Point = Float[Array, " parameters"]
-# From a point to the value, its gradient, and whatever else the caller wants back.
-Objective = Callable[[Point], tuple[Float[Array, ""], Point, Any]]
 
-_MEMORY = 10
-_TRIALS = 25
-_DECREASE, _CURVATURE = 1e-4, 0.9  # in the Wolfe conditions
+MEMORY = 10  # of L-BFGS, in steps: Optax's and SciPy's default
 
 
-class Outcome(eqx.Module):
-    """The best point that has been evaluated, and its value."""
-
-    best: Point
-    value: Float[Array, ""]
-    evaluations: Int[Array, ""]
-    extras: Any  # of the last evaluation
-
-    def after(self, point: Point, value: Array, extras: Any) -> "Outcome":
-        better = value < self.value
-        best = jnp.where(better, point, self.best)
-        return Outcome(best, jnp.where(better, value, self.value), self.evaluations + 1, extras)
-
-
-class _Search(eqx.Module):
-    """A line search: its last trial, and the next step length with the bracket round it."""
-
-    outcome: Outcome
-    point: Point
-    value: Float[Array, ""]
-    gradient: Point
-    step: Float[Array, ""]
-    low: Float[Array, ""]
-    high: Float[Array, ""]
-    trials: Int[Array, ""]
-    accepted: Bool[Array, ""]
-
-
-def minimise(objective: Objective, start: Point, extras: Any, budget: Array, optimizer: Optimizer) -> Outcome:
+def minimise(
+    objective: Objective, start: Point, extras: Any, budget: Array, optimizer: Optimizer = None
+) -> Outcome:
     """The best of at most `budget` evaluations, the first at `start`. `extras` gives only shapes."""
-    outcome = Outcome(start, jnp.array(jnp.inf, start.dtype), jnp.int32(0), extras)
-    if optimizer is None:
-        return _lbfgs(objective, outcome, budget)
-    return _optax_steps(objective, outcome, budget, optimizer)
+    if optimizer is not None:
+        return _optax_steps(objective, begin(start, extras, jnp).outcome, budget, optimizer)
+
+    def iterate(carry: tuple) -> tuple:
+        last, direction, memory = carry
+        found = search(objective, last, direction, budget, xp=jnp, loop=lax.while_loop)
+        direction, memory = lbfgs_direction(found.gradient, memory, found.point)
+        return heading(found, direction, jnp), direction, memory
+
+    def goes_on(carry: tuple) -> Array:
+        return carry[0].accepted & (carry[0].outcome.evaluations < budget)
+
+    carry = begin(start, extras, jnp), jnp.zeros_like(start), lbfgs_memory(start)
+    return lax.while_loop(goes_on, iterate, carry)[0].outcome
+
+
+def lbfgs_memory(point: Point, steps: int = MEMORY) -> tuple:
+    """An empty memory of this many steps, as a plain tuple, which a kept trace can hold."""
+    import optax
+
+    return tuple(optax.scale_by_lbfgs(steps).init(point))  # pyright: ignore
+
+
+def lbfgs_direction(gradient: Point, memory: tuple, point: Point) -> tuple[Point, tuple]:
+    """Optax's L-BFGS direction at a point, and the memory with that point in it."""
+    import optax
+
+    before = optax.ScaleByLBFGSState(*memory)
+    ascent, after = optax.scale_by_lbfgs(len(before.weights_memory)).update(gradient, before, point)  # pyright: ignore
+    # Optax caps its first direction at unit length, but our parameters are already well scaled.
+    return -jnp.where(before.count == 0, gradient, ascent), tuple(after)  # pyright: ignore
 
 
 def with_gradient(objective: Objective) -> Callable[[Point], Array]:
@@ -72,55 +69,8 @@ def with_gradient(objective: Objective) -> Callable[[Point], Array]:
     return value_fn
 
 
-def _lbfgs(objective: Objective, outcome: Outcome, budget: Array) -> Outcome:
-    """Optax's L-BFGS direction with a weak Wolfe search by bisection.
-
-    The bound has near-corners where weights vanish, which defeat a strong Wolfe search. This loop
-    also traces the objective only once, which halves the compile time of `optax.lbfgs`.
-    """
-    import optax
-
-    curvature = optax.scale_by_lbfgs(_MEMORY)
-    zero = jnp.zeros((), outcome.best.dtype)
-
-    def iterate(carry: tuple) -> tuple:
-        last, direction, state, iteration = carry
-        slope = last.gradient @ direction
-
-        def attempt(search: _Search) -> _Search:
-            point = last.point + search.step * direction
-            value, gradient, extras = objective(point)
-            decreased = value <= last.value + _DECREASE * search.step * slope
-            flat = gradient @ direction >= _CURVATURE * slope
-            low = jnp.where(decreased, search.step, search.low)
-            high = jnp.where(decreased, search.high, search.step)
-            step = jnp.where(high == jnp.inf, 3 * low, jnp.where(low == 0, high / 3, (low + high) / 2))
-            outcome = search.outcome.after(point, value, extras)
-            accepted = decreased & flat
-            return _Search(outcome, point, value, gradient, step, low, high, search.trials + 1, accepted)
-
-        def searching(search: _Search) -> Array:
-            return ~search.accepted & (search.trials < _TRIALS) & (search.outcome.evaluations < budget)
-
-        # Optax caps its first direction at unit length, but the parameters are already well scaled.
-        step = jnp.where(iteration == 1, jnp.maximum(1.0, jnp.linalg.norm(last.gradient)), 1.0)
-        search = replace(last, step=step, low=zero, high=zero + jnp.inf, trials=jnp.int32(0))
-        search = lax.while_loop(searching, attempt, replace(search, accepted=jnp.array(False)))
-        ascent, state = curvature.update(search.gradient, state, search.point)
-        search = replace(search, accepted=search.accepted & (search.value < last.value))
-        return search, -ascent, state, iteration + 1  # pyright: ignore
-
-    def descending(carry: tuple) -> Array:
-        return carry[0].accepted & (carry[0].outcome.evaluations < budget)
-
-    # The first search has no direction, so it only evaluates the start.
-    still = jnp.zeros_like(outcome.best)
-    count = jnp.int32(0)
-    start = _Search(outcome, outcome.best, outcome.value, still, zero, zero, zero, count, jnp.array(True))
-    return lax.while_loop(descending, iterate, (start, still, curvature.init(still), count))[0].outcome
-
-
 def _optax_steps(objective: Objective, outcome: Outcome, budget: Array, optimizer: Any) -> Outcome:
+    """The user's transformation chooses each step, with no search of ours."""
     import optax
 
     update = optax.with_extra_args_support(optimizer).update
@@ -130,7 +80,8 @@ def _optax_steps(objective: Objective, outcome: Outcome, budget: Array, optimize
         outcome, point, state = carry
         value, gradient, extras = objective(point)
         change, state = update(gradient, state, point, value=value, grad=gradient, value_fn=value_fn)
-        return outcome.after(point, value, extras), point + change, state
+        outcome = outcome.after(point, value, extras, jnp)._replace(residual=-gradient @ change)
+        return outcome, point + change, state
 
     carry = outcome, outcome.best, optimizer.init(outcome.best)
     return lax.while_loop(lambda carry: carry[0].evaluations < budget, iterate, carry)[0]

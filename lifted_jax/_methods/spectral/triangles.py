@@ -20,6 +20,7 @@ from lifted_jax._arrays import Floats, Ints, classes, totals
 from lifted_jax._methods.spectral.algebra import Algebra
 from lifted_jax._methods.spectral.spins import Spins
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve.minimising import LBFGS, descend
 
 _PAIRS = np.array([[0, 1], [1, 2], [0, 2]])
 _EVALUATIONS = 25  # between updates of X
@@ -77,30 +78,22 @@ class Triangles:
 
     def improved(self, algebra: Algebra, clock: Clock) -> Triangles:
         """One round of the augmented Lagrangian: L-BFGS on the point, and then new moments."""
-        from scipy.optimize import minimize  # slow to import
-
         positions = self._positions
-        best, least = self, np.inf
+        floor = np.r_[np.full(2 * len(self.coupling) - 1, -np.inf), np.zeros(len(self.corners))]
 
-        def penalised(point: Floats) -> tuple[float, Floats]:
-            nonlocal best, least
+        def penalised(point: Floats) -> tuple[float, Floats, Floats]:
             clock.check()
             value, matrix, spin = self._evaluate(point)
-            violation = self.stiffness * self.moments - matrix
             # Only the point is trusted, and `bound` checks it in float64.
-            excess, positive = algebra.positive_part(violation)
+            excess, positive = algebra.positive_part(self.stiffness * self.moments - matrix)
             moments = positive / self.stiffness
             value += float(excess @ excess) / (4 * self.stiffness)
-            if value < least:
-                best, least = replace(self, point=point.copy(), moments=moments), value
             by_shift = self.summing * (spin - moments[:-1, -1])
             by_weight = 1 + (moments.ravel()[positions] * self.signs).sum(1)
-            return value, np.concatenate([(1 - moments.diagonal()) / 2, by_shift, by_weight])
+            return value, np.concatenate([(1 - moments.diagonal()) / 2, by_shift, by_weight]), moments
 
-        bounds = [(None, None)] * (2 * len(self.coupling) - 1) + [(0, None)] * len(self.corners)
-        options = {"maxfun": _EVALUATIONS, "ftol": 0}
-        minimize(penalised, self.point, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        return best
+        *_, (last, _) = descend(penalised, self.point, LBFGS(clock), _EVALUATIONS, floor=floor)
+        return replace(self, point=last.point, moments=last.outcome.extras)
 
     def renewed(self, rng: np.random.Generator) -> Triangles:
         """Drops the triangles with no weight, and adds the most violated through some random spins."""
