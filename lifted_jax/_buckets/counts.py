@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from lifted_jax._arrays import Floats, Ints
-from lifted_jax._buckets.tables import log_sum
 from lifted_jax._ground.counting_trees import CountingTree
+from lifted_jax._program.logs import log_sum
 from lifted_jax._runtime.clock import Clock
 
 

@@ -1,19 +1,21 @@
 """A large neighbourhood, solved exactly for many worlds at once: some variables are held, and the rest eliminated.
 
-The worlds are the last axis of every table, so the Python of a bucket is paid for once. Nothing here is a bound.
+The worlds are the last axis of every table, so the Python of a step is paid for once. Nothing here is a bound.
 """
 
 import heapq
 import math
+from collections import defaultdict
 
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, groups
-from lifted_jax._buckets.tables import Scope, log_sum
+from lifted_jax._choosers import Chooser
 from lifted_jax._ground.graph import Graph
+from lifted_jax._program.elimination import HOST_BATCHED, eliminate
+from lifted_jax._program.host import Pass
+from lifted_jax._program.network import Group, Network
 from lifted_jax._runtime.clock import Clock
-
-_Table = tuple[Scope, Floats]  # on places, ascending, and then on the worlds or on an axis of length 1
 
 
 def neighbourhood(
@@ -58,12 +60,12 @@ def neighbourhood(
 
 def _conditioned(
     graph: Graph, potentials: Floats, place: Ints, worlds: Ints, clock: Clock
-) -> tuple[Floats, Floats, list[_Table]]:
-    """By world: the held variables' score, each state's field, and the tables on several free variables."""
+) -> tuple[Floats, Floats, list[tuple[Ints, Floats]]]:
+    """By world: the held variables' score, each state's field, and the tables on several free places, by shape."""
     fields = np.repeat(potentials[graph.unary][:, None], worlds.shape[1], 1)
     held_states = (graph.first_state[:-1, None] + worlds)[place < 0]
     score = potentials[graph.constant] + potentials[graph.unary[held_states]].sum(0)
-    tables = []
+    tables = defaultdict(list)
     for block in graph.blocks:
         places = place[block.scopes]
         # Factors whose axes come in one order, the held ones first, are sliced together.
@@ -79,8 +81,8 @@ def _conditioned(
             elif held == len(axes) - 1:
                 np.add.at(fields, graph.first_state[scopes[:, -1:]] + np.arange(values.shape[1]), values)
             else:
-                tables += zip(map(tuple, place[scopes[:, held:]].tolist()), values, strict=True)
-    return score, fields, tables
+                tables[values.shape[1:]].append((place[scopes[:, held:]], values))
+    return score, fields, [tuple(map(np.concatenate, zip(*own, strict=True))) for own in tables.values()]  # pyright: ignore
 
 
 def solve(
@@ -91,39 +93,35 @@ def solve(
     worlds: Ints,
     clock: Clock,
     noise: Floats | float = 0.0,
+    compiled: bool = False,
 ) -> tuple[Ints, Floats]:
     """The best worlds that differ from these columns only in the ordered variables, and their values.
 
     The potentials must be finite. `noise` is added by state and by world. Summed variables take likely states.
     """
-    place = np.full(len(graph.sizes), -1)
-    place[order] = np.arange(len(order))
+    free, place = np.array(order, np.int64), np.full(len(graph.sizes), -1)
+    place[free] = np.arange(len(free))
     values, fields, tables = _conditioned(graph, potentials, place, worlds, clock)
     fields += noise
-    buckets: list[list[_Table]] = [[] for _ in order]
-    for table in tables:
-        buckets[table[0][0]].append(table)
-    sizes, first = graph.sizes[order].tolist(), graph.first_state[order].tolist()
-    joins: list[_Table] = []
-    for here, (bucket, is_maximised) in enumerate(zip(buckets, maximised[order].tolist(), strict=True)):
-        clock.check()
-        scope = tuple(sorted({here}.union(*(table[0] for table in bucket))))
-        joined = fields[first[here] : first[here] + sizes[here]].reshape(
-            sizes[here], *[1] * (len(scope) - 1), -1
-        )
-        for own, table in sorted(bucket, key=lambda table: table[1].size):
-            joined = joined + table.reshape(*[sizes[other] if other in own else 1 for other in scope], -1)
-        bucket.clear()
-        joins.append((scope, joined))
-        message = joined.max(0) if is_maximised else log_sum(joined)
-        if len(scope) > 1:
-            buckets[scope[1]].append((scope[1:], message))
-        else:
-            values += message
+    sizes, members = graph.sizes[free], list(groups(graph.sizes[free]))
+    unary = [
+        (own[:, None], fields[graph.first_state[free[own], None] + np.arange(sizes[own[0]])])
+        for own in members
+    ]
+    network = Network(sizes, [Group(scopes, np.arange(len(scopes))) for scopes, _ in unary + tables])
+    batched = HOST_BATCHED / worlds.shape[1]
+    program = eliminate(network, np.arange(len(free)), clock, maximised=maximised[free], batched=batched)
+    assert program is not None
+    inputs = [own for _, own in unary + tables]
+    if compiled and order:
+        from lifted_jax._program.traced.device import best_worlds
 
-    columns, states = np.arange(worlds.shape[1]), worlds[order]
-    for (here, *later), joined in reversed(joins):
-        states[here] = joined[(slice(None), *states[later], columns)].argmax(0)
+        states, rest = best_worlds(program, inputs, len(unary), clock)
+    else:
+        run = Pass(program, inputs, clock)
+        entries = run.decode(range(len(unary)), np.arange(worlds.shape[1]), Chooser().pick, clock)
+        states, rest = [own[0] for own in entries], run.values()
     improved = worlds.copy()
-    improved[order] = states
-    return improved, values
+    for own, found in zip(members, states, strict=True):
+        improved[free[own]] = found
+    return improved, values + rest

@@ -92,12 +92,14 @@ def greedy_order(
     ties: Floats,
     clock: Clock,
     followers: Mapping[int, Sequence[int]] | None = None,
+    most: float = math.inf,
 ) -> Iterator[int]:
     """A min-fill order, or else a min-weight one. The `late` variables come after all others.
 
     Args:
         ties: By variable, from 0 to 1. Of equals, the least goes first.
         followers: For some variables, neighbours that must come after them.
+        most: The order ends early once its tables have more entries than this.
     """
     neighbours = list(_neighbours(adjacency, clock))
     noise, followers = ties.tolist(), followers or {}
@@ -138,6 +140,11 @@ def greedy_order(
         if keys[variable] != top:  # a newer key has replaced it
             continue
         clock.check()
+        if (
+            most < math.inf
+            and (most := most - 2 ** min(sum(bits[v] for v in (variable, *neighbours[variable])), 900)) < 0
+        ):
+            return
         yield variable
         keys[variable] = None
         around = neighbours[variable]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from lifted_jax._arrays import Floats, Ints, join
-from lifted_jax._buckets.tables import Scope
+from lifted_jax._program.builder import Scope
 from lifted_jax._runtime.clock import Clock
 
 _USED = 0.05  # of a pair's coupling is left once a mini-bucket has closed a cycle through it

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, join
-from lifted_jax._buckets.tables import Scope, drawn, softmax
 from lifted_jax._ground.graph import Graph
 from lifted_jax._numerics import allowance
+from lifted_jax._program.builder import Scope
+from lifted_jax._program.logs import drawn, softmax
 from lifted_jax._runtime.clock import Clock
 
 

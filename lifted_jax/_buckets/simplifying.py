@@ -16,9 +16,10 @@ from scipy import sparse
 from lifted_jax._arrays import Bools, Floats, classes, join, starts
 from lifted_jax._buckets.dominance import undominated
 from lifted_jax._buckets.simplified import Removed, Simplified
-from lifted_jax._buckets.tables import Scope, log_sum
 from lifted_jax._errors import unsatisfiable
 from lifted_jax._ground.graph import Block, Graph
+from lifted_jax._program.builder import Scope
+from lifted_jax._program.logs import log_sum
 from lifted_jax._runtime.clock import Clock
 
 _ROUNDINGS = 8  # in eliminating a variable, beside one for each of its states

@@ -1,8 +1,7 @@
-"""Bucket elimination, exact or by weighted mini-buckets, in one pass on the host (thesis Algorithms 1 to 4).
+"""Weighted mini-bucket elimination in one pass on the host (thesis Algorithms 2 to 4), which guides a beam.
 
-The tables all differ in shape and are each used once, so compiling would cost more than it saves. Each is
-kept with a largest entry of 0, and what was taken out is summed with no rounding. So the error does not
-grow with the value, however long a chain is.
+It is no program, since each bucket's shifts follow from the numbers that reach it, and a beam reads every table. Each
+table is kept with a largest entry of 0, and what was taken out is summed with no rounding.
 """
 
 import math
@@ -13,19 +12,11 @@ import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, groups
 from lifted_jax._buckets.partition import partition
-from lifted_jax._buckets.tables import (
-    Scope,
-    Table,
-    additions,
-    drawn,
-    log_sum,
-    normalised,
-    product,
-    softmax,
-    summed_to,
-)
+from lifted_jax._buckets.tables import Table, additions, normalised, product
 from lifted_jax._ground.graph import Graph
 from lifted_jax._numerics import ROUNDING, SHARP, allowance
+from lifted_jax._program.builder import Scope
+from lifted_jax._program.logs import drawn, log_sum, softmax
 from lifted_jax._runtime.clock import Clock
 
 _ROUNDINGS = 8  # in eliminating a place from a joined table, and in normalising the message
@@ -124,22 +115,6 @@ class BucketTree:
             states[place] = (scores + rng.gumbel(size=scores.shape)).argmax(0)
             log_probability += scores[states[place], np.arange(count)] - log_sum(scores)
         return states[np.argsort(self.order)], log_probability
-
-    def marginals(self, clock: Clock) -> Floats:
-        """Of an exact tree in which every variable is summed, by state of the graph."""
-        found = np.zeros(len(self.graph.unary))
-        separators: dict[int, Floats] = {}  # by sender, the marginal on its message's scope
-        for place in reversed(range(len(self.sizes))):
-            clock.check()
-            scope, joined = product(self.buckets[place], self.sizes)
-            belief = softmax(joined)
-            belief *= separators.pop(place, 1.0)
-            first = self.graph.first_state[self.order[place]]
-            found[first : first + len(belief)] = belief.reshape(len(belief), -1).sum(1)
-            for table in self.buckets[place]:
-                if table.sender is not None:
-                    separators[table.sender] = summed_to(belief, scope, table.scope)
-        return found
 
 
 def eliminate(

@@ -9,11 +9,10 @@ from typing import Any
 
 from lifted_jax import _limits
 from lifted_jax._errors import LimitError
-from lifted_jax._layers.elimination import Elimination
+from lifted_jax._layers.elimination import elimination_of
 from lifted_jax._layers.engine import Engine
 from lifted_jax._layers.ground import Ground
 from lifted_jax._layers.parts import Parts, Predicates, Variables
-from lifted_jax._layers.plan import plan_of
 from lifted_jax._layers.propagation import Propagation
 from lifted_jax._layers.sources import GraphSource, NetworkSource, Source
 from lifted_jax._layers.structured import StructuredGraph, StructuredNetwork
@@ -50,11 +49,11 @@ def _lifted_cost(model: Model) -> float:
 def _eliminated(parts: Parts, source: Source, name: str) -> Engine | None:
     network = source.network
     if name == "exact":
-        plan = plan_of(network, _MOST_EXACT)
-    elif plan := plan_of(network, max(_CHEAP, _SWEEPS * network.entries)):
+        plan = elimination_of(network, _MOST_EXACT)
+    elif plan := elimination_of(network, max(_CHEAP, _SWEEPS * network.entries)):
         # Sweeps lose much of what a function says, so those are worth a long program.
-        plan = plan if plan.length <= _SHORT or network.functions else None
-    return plan and Ground(parts, source, Elimination(network, plan))
+        plan = plan if plan.whole.length <= _SHORT or network.functions else None
+    return plan and Ground(parts, source, plan)
 
 
 def _engines(
@@ -72,7 +71,7 @@ def _engines(
         yield lambda: structured() if cost and structured().side == "exact" else None
         yield lambda: _eliminated(parts, source(), name) if cost > _SMALL_POPULATION else None
     if cost <= _MOST_GROUND and name != "exact":
-        yield lambda: Ground(parts, source(), Propagation(source().network, sweeps))
+        yield lambda: Ground(parts, source(), Propagation(source().network.with_counters(), sweeps))
 
 
 def _check_size(count: float, what: str, limit: int) -> None:

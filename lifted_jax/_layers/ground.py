@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 
 from lifted_jax._arrays import join
+from lifted_jax._ground.functions import NO_VALUE
 from lifted_jax._layers.engine import Engine
-from lifted_jax._layers.network import Tables, floored, never, take, unfloored
 from lifted_jax._layers.parts import ByState, Example, Name, Parts, States
-from lifted_jax._layers.sources import Source
+from lifted_jax._layers.sources import Source, Tables
+from lifted_jax._program.traced.arrays import entries, floored, never, take, unfloored
 
 
 class Algorithm(abc.ABC):
@@ -78,4 +79,19 @@ class Ground(Engine):
     def score(self, example: Example, states: Mapping[Name, States]) -> Array:
         members = self.source.members
         world = take(jnp.concatenate([states[name] for name in members]), np.argsort(join(members.values())))
-        return unfloored(self.source.network.score(self._tables(example, {}), world))
+        network, tables = self.source.network, self._tables(example, {})
+        total = tables.constant
+        for group, table, counted in zip(network.groups, tables.tables, tables.counted, strict=True):
+            if table is not None:
+                if group.counts:
+                    table = jnp.pad(table, [(0, 0), (0, 1)], constant_values=never(total.dtype))
+                    index = [take(world, group.scopes).sum(1).clip(None, group.counts)]
+                else:
+                    index = [take(world, scope) for scope in group.scopes.T]
+                total += entries(table + tables.zeros(), group.rows, *index).sum(where=counted)
+        for function in network.functions:
+            *inputs, output = (take(world, scope) for scope in function.scopes.T)
+            values = entries(jnp.asarray(function.values.astype(np.int32)), *inputs)
+            holds = (values == output) | (function.free & (values == NO_VALUE))
+            total = jnp.where(holds.all(), total, never(total.dtype))
+        return unfloored(total)

@@ -10,7 +10,9 @@ from jax import Array, lax
 
 from lifted_jax._arrays import Ints, groups
 from lifted_jax._layers.ground import Algorithm
-from lifted_jax._layers.network import Network, Tables, entries, log_sum, never, take
+from lifted_jax._layers.sources import Tables
+from lifted_jax._program.network import Network
+from lifted_jax._program.traced.arrays import entries, log_sum, never, take
 
 _NEGLIGIBLE = -700.0  # a log probability
 _OUTWEIGHS = 10

@@ -2,30 +2,48 @@
 
 import abc
 import math
+from collections import defaultdict
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Bool, Float
 from scipy import sparse
 
 from lifted_jax import _limits
-from lifted_jax._arrays import Bools, Ints, classes, find, groups, join, unique
+from lifted_jax._arrays import Bools, Ints, classes, find, groups, join, starts, unique
 from lifted_jax._errors import LimitError
 from lifted_jax._ground.clauses import Grounder
-from lifted_jax._ground.functions import NO_VALUE, Function
+from lifted_jax._ground.functions import Function
 from lifted_jax._ground.grounding import evidence_terms, listed_keys, theory_graph, weight_positions
 from lifted_jax._ground.narrowing import narrow
-from lifted_jax._ground.terms import check_entries
-from lifted_jax._layers.network import Group, Network, Tables, floored, never, take
 from lifted_jax._layers.parts import Example, Name, Predicates, Variables
 from lifted_jax._models.atoms import OWN_STATE
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import value_count
+from lifted_jax._program.network import Group, Network
+from lifted_jax._program.traced.arrays import floored, never, take
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.relaxation import times
+
+_MANY_GROUPS = (
+    8  # past which those of one shape are stacked, so that the compiled program does not grow with them
+)
+
+
+class Tables(NamedTuple):
+    """By group, its tables, or None if they are 0; and which factors count, or None if all do. All are finite."""
+
+    tables: list[Float[Array, " rows *shape"] | None]
+    counted: list[Bool[Array, " factors"] | None]
+    constant: Float[Array, ""]
+
+    def zeros(self, *shape: int) -> Array:
+        """Zeros that are batched and sharded as the constant is."""
+        return jnp.broadcast_to(jnp.where(self.constant > 0, 0, 0).astype(self.constant.dtype), shape)
 
 
 class Source(abc.ABC):
@@ -48,42 +66,40 @@ def _repeats(scopes: Ints) -> Ints:
     return (scopes[:, :, None] == scopes[:, None]).argmax(2) if scopes.shape[1] else scopes
 
 
-def _counters(scope: Ints, first: int) -> list[Function]:
-    """New variables, from `first`, that count the ones among more and more of the scope."""
-    size = len(scope) + 1
-    check_entries(2.0 * size**2)
-    counts, sums = first + np.arange(size - 2), np.add.outer(np.arange(size), np.arange(2))
-    scopes = np.column_stack([np.append(scope[0], counts[:-1]), scope[1:], counts])
-    later = Function(scopes[1:], np.where(sums < size, sums, NO_VALUE), size)
-    return [Function(scopes[:1], sums[:2], size), *[later] * (len(scope) > 2)]
-
-
 class GraphSource(Source):
     def __init__(self, graph: FactorGraph, parts: Variables) -> None:
         self.members = parts.members
-        # For each group: which of the graph's tables, their diagonal, and the variables that must be present.
-        self._picks: list[tuple[int, list[int], Ints]] = []
-        own, functions, sizes = [], [], graph.domain_sizes
+        alike = defaultdict(
+            list
+        )  # by the tables' diagonal and shape: the number of each array of them, and a group
         for number, factors in enumerate(graph.factors):
+            apart = number if len(graph.factors) <= _MANY_GROUPS else 0
             if isinstance(factors, Cardinality):
-                scope, added = factors.scope, len(factors.scope) - 1
-                functions += _counters(scope, len(sizes)) if added else []
-                sizes = np.append(sizes, np.full(added, len(scope) + 1))
-                own.append(Group(np.array([[len(sizes) - 1 if added else scope[0]]]), np.zeros(1, np.int64)))
-                self._picks.append((number, [0], scope[None]))
+                group = Group(factors.scope[None], np.zeros(1, np.int64), counts=len(factors.scope) + 1)
+                alike[(0,), group.counts, apart].append((number, 1, group))
                 continue
-            scopes, repeats = factors.scopes, _repeats(factors.scopes)
-            for alike in groups(repeats) if scopes.shape[1] else [np.arange(len(scopes))] * bool(len(scopes)):
-                axes = repeats[alike[0]].tolist()
-                own.append(Group(scopes[alike][:, sorted(set(axes))], alike % len(factors._rows)))
-                self._picks.append((number, axes, scopes[alike]))
-        self._wire(sizes, own, functions)
+            scopes, repeats, rows = factors.scopes, _repeats(factors.scopes), len(factors._rows)
+            for own in groups(repeats) if scopes.shape[1] else [np.arange(len(scopes))] * bool(len(scopes)):
+                axes = tuple(repeats[own[0]].tolist())
+                group = Group(scopes[own][:, sorted(set(axes))], own % rows)
+                alike[axes, factors._shape, apart].append((number, rows, group))
+        self._picks, stacked = [], []
+        for (axes, *_), own in alike.items():
+            numbers, lengths, each = zip(*own, strict=True)
+            rows = join(
+                group.rows + first for group, first in zip(each, starts(np.array(lengths)), strict=False)
+            )
+            stacked.append(
+                replace(each[0], scopes=np.concatenate([group.scopes for group in each]), rows=rows)
+            )
+            self._picks.append((numbers, axes, stacked[-1].scopes))
+        self._wire(graph.domain_sizes, stacked, [])
 
     def tables(self, example: Example) -> Tables:
         tables, counted = [], []
-        for number, axes, scopes in self._picks:
-            table = floored(example.weights[number])
-            table = table[None] if table.ndim == len(axes) else table
+        for numbers, axes, scopes in self._picks:
+            arrays = (example.weights[number] for number in numbers)
+            table = floored(jnp.concatenate([own[None] if own.ndim == len(axes) else own for own in arrays]))
             if len(set(axes)) < len(axes):
                 table = jnp.einsum(table, [..., *axes], [..., *sorted(set(axes))])
             tables.append(table)

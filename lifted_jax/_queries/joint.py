@@ -10,8 +10,7 @@ import numpy as np
 from lifted_jax import _limits
 from lifted_jax._arrays import Floats, grid, ravel
 from lifted_jax._buckets.ordering import best_orders
-from lifted_jax._buckets.tables import product, softmax
-from lifted_jax._buckets.tree import eliminate
+from lifted_jax._buckets.plans import Factors
 from lifted_jax._errors import Contradiction, InputError, LimitError, unsatisfiable
 from lifted_jax._formats.mln.query import as_text, items, parse_atom
 from lifted_jax._methods.exact.elimination import DEFAULT_ENTRIES
@@ -20,6 +19,9 @@ from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.logic import Atom, Not
 from lifted_jax._models.model import Model
 from lifted_jax._models.queried import instances
+from lifted_jax._program.elimination import eliminate
+from lifted_jax._program.host import Pass
+from lifted_jax._program.logs import softmax
 from lifted_jax._queries.components import split
 from lifted_jax._queries.estimates import marginals_of, sample_count
 from lifted_jax._queries.events import conditioned, event_of, has_state, known_truths
@@ -132,7 +134,7 @@ def _table(model: Model, axes: list[Axis], runs: Runs) -> Joint:
 
 
 def _by_elimination(model: Model, axes: list[Axis], clock: Clock) -> Joint:
-    """The table's variables are eliminated last, so the last buckets hold it."""
+    """The table's variables are not eliminated, so the last step holds it."""
     truths = known_truths(model, [atom for axis in axes for atom in _atoms(axis)])
     work = focused(model, [atom for atom, truth in truths.items() if isinstance(truth, Atom)])
     if not can_eliminate(work, clock):
@@ -142,18 +144,15 @@ def _by_elimination(model: Model, axes: list[Axis], clock: Clock) -> Joint:
     order = best_orders(graph, late, work.problem.seed, min(0.05 * clock.limit, 1.0), clock)[0]
     if order.entries > DEFAULT_ENTRIES or order.entries * host_pace(clock) > clock.remaining:
         raise LimitError("exact elimination would take too long")
-    tree = eliminate(graph, work.potentials(graph), order.rank, np.zeros_like(late), clock)
-    if tree.value == -math.inf:
+    factors, variables, first = Factors.of(graph), np.argsort(order.rank), int((~late).sum())
+    program = eliminate(factors.network, variables, clock, kept=int(late.sum()))
+    assert program is not None
+    run = Pass(program, factors.inputs(work.potentials(graph)), clock)
+    value, _, sharp = run.value
+    if value == -math.inf:
         raise unsatisfiable()
-    first = int((~late).sum())
-    last = [
-        table
-        for bucket in tree.buckets[first:]
-        for table in bucket
-        if table.sender is None or table.sender < first
-    ]
-    scores = product(last, tree.sizes)[1].ravel() if last else np.zeros(1)
-    states = grid(tree.sizes[first:])
+    scores = run.logs(len(program.counts) - 1, 0).ravel() if late.any() else np.zeros(1)
+    states = grid(graph.sizes[variables[first:]].tolist())
 
     def holds(atom: Atom) -> Floats:
         if isinstance(truths[atom], bool):
@@ -161,9 +160,7 @@ def _by_elimination(model: Model, axes: list[Axis], clock: Clock) -> Joint:
         variable, state = located(work, atom, clock)
         return states[:, order.rank[variable] - first] == state
 
-    return Joint.of(
-        _histogram(axes, holds, softmax(scores)), "exact" if tree.sharp else "rounded", tree.sharp
-    )
+    return Joint.of(_histogram(axes, holds, softmax(scores)), "exact" if sharp else "rounded", sharp)
 
 
 def _histogram(axes: list[Axis], holds: Callable[[Atom], Floats], weights: Floats) -> Floats:

@@ -5,6 +5,7 @@ This module loads no JAX.
 
 import os
 import sys
+from importlib.util import find_spec
 
 from lifted_jax._errors import InputError, shown
 
@@ -25,7 +26,9 @@ def prefers_compiled() -> bool:
 
 
 def has_accelerator() -> bool:
-    """Whether JAX's default device is no CPU. This loads JAX."""
+    """Whether JAX's default device is no CPU. JAX is loaded only if it has a plugin for one."""
+    if "jax" not in sys.modules and not any(map(find_spec, ("jax_plugins", "libtpu"))):
+        return False
     from lifted_jax._runtime import engine
 
     return engine.platform() != "cpu"

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, Sparse, find
-from lifted_jax._buckets.junction import Junction
 from lifted_jax._buckets.ordering import KnownOrder, Order, best_orders
+from lifted_jax._buckets.plans import Plan
 from lifted_jax._buckets.simplified import Simplified
 from lifted_jax._buckets.simplifying import simplify
+from lifted_jax._buckets.small_graphs import small_plan
 from lifted_jax._errors import LimitError
 from lifted_jax._ground.graph import Graph
 from lifted_jax._ground.grounding import ground, variables_of
@@ -227,11 +228,11 @@ class Workspace:
         order = self._built["orders"][0]
         return KnownOrder(self._built["narrow"].keys, order.rank[self._built["folded"][1]], order.entries)
 
-    def junction(self, clock: Clock) -> Junction | None:
-        """A small factor graph's bucket tree, whatever its evidence."""
+    def small_plan(self, clock: Clock) -> Plan | None:
+        """A small factor graph's plan, whatever its evidence."""
         model = self.model
         return (
-            self.once("junction", lambda: Junction.of(model, clock))
+            self.once("small plan", lambda: small_plan(model, clock))
             if isinstance(model, FactorGraph)
             else None
         )

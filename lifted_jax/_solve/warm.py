@@ -24,7 +24,7 @@ def warm_up(work: Workspace, method: Method, earlier: Run) -> Saved:
     if isinstance(old, FactorGraph) and isinstance(new, FactorGraph):
         if not _same_scopes(old, new):
             return {}
-        work.take(earlier.work, ["junction"])
+        work.take(earlier.work, ["small plan"])
         if old._observed != new._observed:
             return {}
     elif isinstance(old, MLN) and isinstance(new, MLN):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints
-from lifted_jax._buckets.contraction import Contraction, contract
-from lifted_jax._buckets.tree import BucketTree, eliminate
+from lifted_jax._buckets.plans import Factors, Plan, Solution, by_buckets, by_contracting
+from lifted_jax._buckets.simplified import Simplified
 from lifted_jax._choosers import Chooser, Deviating, Random
 from lifted_jax._errors import LimitError, all_refused, unsatisfiable
 from lifted_jax._lift.counting.decoding import World
@@ -21,30 +21,34 @@ from lifted_jax._methods.counts.choosing import exact_counts, only_counts_serve
 from lifted_jax._methods.exact.elimination import fits, worth_ordering
 from lifted_jax._methods.exact.forest import is_large_forest
 from lifted_jax._methods.exact.method import quick_to_ground
+from lifted_jax._methods.exact.tensors import plan_of
+from lifted_jax._numerics import SHARP
+from lifted_jax._program.semirings import TOLERATED_LOSS
+from lifted_jax._program.steps import Program as Steps
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace, table_seconds
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._worlds.reading import BATCH_ENTRIES, Decoder, GroundDecoder, Worlds, check_size, state_type
+from lifted_jax._worlds.reading import BATCH_ENTRIES, Decoder, GroundDecoder, Worlds, check_size
 
 
 @dataclass(frozen=True, eq=False)
-class _Buckets(GroundDecoder):
-    tree: BucketTree
+class _Planned(GroundDecoder):
+    solution: Solution
 
     def states(self, chooser: Chooser, worlds: Ints) -> Ints:
-        tree = self.tree
-        states = np.zeros((len(tree.sizes), len(worlds)), state_type(tree.graph.sizes))
-        for place in reversed(range(len(states))):
-            states[place] = chooser.pick(place + 1, worlds, tree.scores(place, states).T)
-        return states[np.argsort(tree.order)]
+        return self.solution.states(chooser, worlds, Clock(math.inf))
 
 
 @dataclass(frozen=True, eq=False)
-class _Forest(GroundDecoder):
-    contraction: Contraction
+class _Core(_Planned):
+    """The solution is of a simplified model, whose other variables are drawn given its own."""
+
+    simplified: Simplified
 
     def states(self, chooser: Chooser, worlds: Ints) -> Ints:
-        return self.contraction.decode(chooser, worlds)
+        assert isinstance(chooser, Random)
+        rng = np.random.default_rng([*chooser.seed, int(worlds[0])])
+        return self.simplified.extend(super().states(chooser, worlds), None, rng, Clock(math.inf))[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,25 +80,53 @@ def can_eliminate(work: Workspace, clock: Clock) -> bool:
     return work.narrow(clock).tables * table_seconds(clock) <= seconds and fits(work, clock, seconds=seconds)
 
 
+def _decoder(plan: Plan, potentials: Floats, work: Workspace, clock: Clock) -> Decoder:
+    solution = plan.on_host(potentials, clock)
+    value, _, sharp = solution.value
+    return _Planned(value, sharp, work.ground(clock), _batch(plan), solution)
+
+
+def _batch(plan: Plan) -> int:
+    """The worlds whose choices in any one step fit the memory together."""
+    programs = [plan.program] if isinstance(plan.program, Steps) else [plan.program.light, plan.program.heavy]
+    widest = max((step.count * step.kernel.terms for own in programs for step in own.steps), default=1)
+    return BATCH_ENTRIES // widest + 1
+
+
 def _by_buckets(work: Workspace, count: int, clock: Clock) -> Decoder:
     if not can_eliminate(work, clock):
         raise LimitError("exact elimination would take too long")
     graph = work.narrow(clock)
     check_size(count, len(graph.sizes))
     # Like components follow the order of the one that was kept.
-    rank = np.argsort(np.argsort(work.order(clock).rank[work.folded(clock)[1]], kind="stable"))
-    tree = eliminate(graph, work.potentials(graph), rank, work.maximised(graph), clock)
-    batch = max(BATCH_ENTRIES // int(graph.sizes.max(initial=1)), 1)
-    return _Buckets(tree.value, tree.sharp, work.ground(clock), batch, tree)
+    order = np.argsort(work.order(clock).rank[work.folded(clock)[1]], kind="stable")
+    plan = by_buckets(Factors.of(graph), order, work.maximised(graph), clock)
+    assert plan is not None
+    return _decoder(plan, work.potentials(graph), work, clock)
 
 
 def _by_contraction(work: Workspace, count: int, clock: Clock) -> Decoder:
-    model = work.pairwise(clock) if work.groundable(clock) and is_large_forest(work, clock) else None
-    if model is None:
+    if not (work.groundable(clock) and is_large_forest(work, clock)):
         return _by_buckets(work, count, clock)
-    check_size(count, model.variables)
-    found = contract(model, work.task == "map", clock)
-    return _Forest(found.value, found.sharp, work.ground(clock), BATCH_ENTRIES // model.unary.size + 1, found)
+    graph = work.graph(clock)
+    check_size(count, len(graph.sizes))
+    return _decoder(by_contracting(graph, work.task == "map", clock), work.potentials(graph), work, clock)
+
+
+def _by_tensors(work: Workspace, count: int, clock: Clock) -> Decoder:
+    """Every slice is run twice: for its weight, and for the worlds that fall in it."""
+    if work.task != "sum" or not worth_ordering(work, clock) or is_slow_to_order(work, clock):
+        raise LimitError("contraction would take too long")
+    simplified = work.simplified(clock)
+    check_size(count, len(simplified.source.sizes))
+    if not (plan := plan_of(simplified.graph, clock.remaining / 3, work, clock, host=True)):
+        raise LimitError("contraction would take too long")
+    solution = plan.on_host(simplified.potentials, clock)
+    value, rounding, _ = solution.value
+    if solution.marginals(clock)[1] > TOLERATED_LOSS:
+        raise LimitError("some probabilities are too small to multiply")
+    sharp = rounding + simplified.allowance(value) < SHARP
+    return _Core(value, sharp, work.ground(clock), _batch(plan), solution, simplified)
 
 
 def _by_counting(work: Workspace, count: int, clock: Clock) -> Decoder:
@@ -121,6 +153,7 @@ def exact_decoder(work: Workspace, count: int, clock: Clock) -> Decoder:
     ways: list[Callable[..., Decoder]] = [_by_counting] * bool(work.atoms) + [_by_groups]
     ground_first = quick_to_ground(work, clock) and not only_counts_serve(work, clock)
     ways.insert(0 if ground_first else len(ways), _by_contraction)
+    ways.append(_by_tensors)
     refusals = []
     for way in ways:
         try:

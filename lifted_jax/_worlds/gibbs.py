@@ -6,13 +6,13 @@ import math
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, join, runs
-from lifted_jax._buckets.tables import drawn, softmax
 from lifted_jax._errors import LimitError, argument, unsatisfiable, warn
 from lifted_jax._ground.graph import Graph
 from lifted_jax._ground.scoring import ground_terms
 from lifted_jax._methods.mean_field.feasibility import Infeasible, SatSearch
 from lifted_jax._methods.mean_field.monomials import ground_monomials
 from lifted_jax._methods.search.annealing import Annealer
+from lifted_jax._program.logs import drawn, softmax
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.beliefs import Beliefs
 from lifted_jax._solve.problem import Problem, Workspace

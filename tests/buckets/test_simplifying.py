@@ -9,6 +9,7 @@ from solvers import CLOCK, workspace
 
 import lifted_jax as lj
 from lifted_jax._buckets.dominance import undominated
+from lifted_jax._buckets.plans import Factors, by_buckets
 from lifted_jax._buckets.shifting import shifted
 from lifted_jax._buckets.tree import eliminate
 from lifted_jax._ground.scoring import ground_scores
@@ -18,8 +19,8 @@ CLIQUE = list(itertools.combinations(range(5), 2))
 
 def solved(simplified):
     maximised = simplified.core_maximised
-    rank = np.argsort(np.argsort(maximised, kind="stable"))
-    return eliminate(simplified.graph, simplified.potentials, rank, maximised, CLOCK)
+    plan = by_buckets(Factors.of(simplified.graph), np.argsort(maximised, kind="stable"), maximised, CLOCK)
+    return plan.on_host(simplified.potentials, CLOCK)
 
 
 @pytest.mark.parametrize("task", ["sum", "map", "mmap"])
@@ -29,18 +30,18 @@ def test_the_core_has_the_value_of_the_model(kind, task):
         partial = task == "mmap"
         case = tangle(seed, partial, 0.4) if kind == "tangle" else random_case(kind, seed, partial)
         simplified = workspace(case.model, task).simplified(CLOCK)
-        assert solved(simplified).value == pytest.approx(case.value(task), abs=1e-8)
+        assert solved(simplified).value.value == pytest.approx(case.value(task), abs=1e-8)
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_marginals_and_best_worlds_come_back_from_the_core(seed):
     case = tangle(seed, zeros=0.6)
     simplified = workspace(case.model).simplified(CLOCK, keep_marginals=True)
-    found = simplified.marginals(solved(simplified).marginals(CLOCK))
+    found = simplified.marginals(solved(simplified).marginals(CLOCK)[0])
     np.testing.assert_allclose(found, np.concatenate(list(case.marginals().values())), atol=1e-10)
 
     simplified = workspace(case.model, "map").simplified(CLOCK)
-    best = solved(simplified).decode(simplified.core_maximised, CLOCK)
+    best = solved(simplified).best(CLOCK)
     world = simplified.extend(best[:, None], None, None, CLOCK)[0][:, 0]
     assert case.given(dict(enumerate(world)))[0] == pytest.approx(case.value("map"))
 
@@ -52,7 +53,7 @@ def test_the_barren_nodes_of_a_dense_bayesian_network_are_dropped():
     factors = [lj.Factors([[*own, child]], tables[child]) for child, own in enumerate(parents)]
     simplified = workspace(lj.FactorGraph([2] * 200, factors, evidence={0: 1})).simplified(CLOCK)
     assert not len(simplified.graph.sizes)
-    assert solved(simplified).value == pytest.approx(tables[0][1], abs=1e-9)
+    assert solved(simplified).value.value == pytest.approx(tables[0][1], abs=1e-9)
 
 
 def test_variables_that_determine_each_other_are_merged():
@@ -62,7 +63,7 @@ def test_variables_that_determine_each_other_are_merged():
     case = factor_case([3] * 10, [*factors, ([(v, v + 5) for v in range(5)], shuffle)])
     simplified = workspace(case.model).simplified(CLOCK)
     assert len(simplified.graph.sizes) == 5
-    assert solved(simplified).value == pytest.approx(case.value())
+    assert solved(simplified).value.value == pytest.approx(case.value())
 
 
 def test_zeros_that_leave_no_world_are_a_contradiction():

@@ -14,8 +14,9 @@ from solvers import CLOCK, Only, workspace
 import lifted_jax as lj
 from lifted_jax._buckets import tensor_trees
 from lifted_jax._buckets.rotations import Annealing
-from lifted_jax._buckets.tensor_products import contract, on_host
-from lifted_jax._methods.exact.slices import on_devices
+from lifted_jax._choosers import Random
+from lifted_jax._ground.scoring import ground_scores
+from lifted_jax._methods.exact.planned import Planned
 from lifted_jax._methods.exact.tensors import Contraction
 from lifted_jax._runtime.clock import Clock
 
@@ -29,11 +30,18 @@ def network(model, ticks=4):
     return simplified, start, annealing.tree()
 
 
-def assert_exact(case, simplified, tree, spread=on_host):
-    found = contract(simplified.graph, simplified.potentials, tree, CLOCK, spread)
-    assert abs(found.value - case.value()) <= found.allowance < 1e-8 and found.loss < 1e-100
+def assert_exact(case, simplified, tree, mesh=None):
+    solution = tree.plan(simplified.graph, CLOCK).solve(simplified.potentials, CLOCK, mesh)
+    (value, allowance, _), (marginals, loss) = solution.value, solution.marginals(CLOCK)
+    assert abs(value - case.value()) <= allowance < 1e-8 and loss < 1e-100
     expected = np.concatenate(list(case.marginals().values()))
-    np.testing.assert_allclose(simplified.marginals(found.marginals), expected, atol=1e-12)
+    np.testing.assert_allclose(simplified.marginals(marginals), expected, atol=1e-12)
+    worlds = solution.states(Random((0,)), np.arange(3000), CLOCK)
+    assert np.isfinite(ground_scores(simplified.graph, simplified.potentials, worlds.astype(int))).all()
+    counts = [
+        np.bincount(own, minlength=size) for own, size in zip(worlds, simplified.graph.sizes, strict=True)
+    ]
+    np.testing.assert_allclose(np.hstack([[], *counts]) / 3000, marginals, atol=0.04)
 
 
 @pytest.fixture
@@ -63,7 +71,18 @@ def test_slices_on_a_mesh_add_up(all_heavy):
     case = tangle(0, states=2)
     simplified, _, tree = network(case.model)
     mesh = jax.sharding.Mesh(np.array(jax.devices()), ("any",))
-    assert_exact(case, simplified, replace(tree, sliced=(0, 1)), on_devices(mesh))
+    assert_exact(case, simplified, replace(tree, sliced=(0, 1)), mesh)
+
+
+def test_slices_have_gradients(all_heavy, float64):
+    case = tangle(0, states=2)
+    work = workspace(case.model)
+    graph = work.graph(CLOCK)
+    tree = replace(Annealing(graph, np.arange(len(graph.sizes))).tree(), sliced=(0, 1))
+    structure = Planned(tree.plan(graph, CLOCK), graph, work.layout(graph, CLOCK))
+    value, _, marginals = jax.jit(structure.evaluate)(structure.start, work.potentials(graph))
+    assert value == pytest.approx(case.value(), abs=1e-10)
+    np.testing.assert_allclose(marginals, np.concatenate(list(case.marginals().values())), atol=1e-10)
 
 
 def test_annealing_mends_a_bad_tree():
@@ -72,11 +91,11 @@ def test_annealing_mends_a_bad_tree():
 
 
 @pytest.mark.parametrize("style", STYLES)
-def test_extreme_numbers_give_no_false_bound(style):
+def test_extreme_numbers_give_no_false_bound(style, all_heavy):
     check(Strip(style, 0, 8, width=3), Only(Contraction()), "sum")
 
 
-def test_what_the_floors_carry_is_left_to_logs():
+def test_what_the_floors_carry_is_left_to_logs(all_heavy):
     """The one world that counts takes an entry of e⁻⁹⁰⁰ from a table, which is under the floor."""
     pairs = [(0, 1), (1, 2), (2, 3), (3, 0)]
     tables = np.array([np.eye(2)] * 3 + [1 - np.eye(2)]) * 900

@@ -5,7 +5,7 @@ import pytest
 from oracle import grid_graph, people
 
 import lifted_jax as lj
-from lifted_jax._buckets import junction
+from lifted_jax._buckets import small_graphs
 from lifted_jax._methods.exact import elimination
 
 
@@ -24,7 +24,7 @@ def test_a_wide_clause_is_eliminated_as_a_chain():
 def test_a_long_elimination_gives_bounds_before_its_marginals(monkeypatch):
     model = lj.examples.grid(5, 1.0)
     expected = lj.infer(model, lj.Exact())
-    monkeypatch.setattr(junction, "_MOST_TABLES", 0)
+    monkeypatch.setattr(small_graphs, "_MOST_TABLES", 0)
     monkeypatch.setattr(elimination, "_LATE_MARGINALS", 0.0)
     *_, early, last = lj.anytime(model)
     assert early.exact and early.marginals is None and early.stop is None

@@ -10,7 +10,7 @@ from oracle import factor_case, random_case
 from scipy.special import softmax
 from two_variables import two_variable_case
 
-from lifted_jax._buckets.contraction import contract
+from lifted_jax._buckets.plans import by_contracting
 from lifted_jax._choosers import Random
 from lifted_jax._errors import LimitError
 from lifted_jax._methods.counts.model import CountModel
@@ -34,8 +34,10 @@ def tree_case(seed):
 
 
 def by_contraction(work, count, clock):
-    found = contract(work.pairwise(clock), work.task == "map", clock)
-    return exact._Forest(found.value, True, work.ground(clock), 700, found)
+    graph = work.graph(clock)
+    return exact._decoder(
+        by_contracting(graph, work.task == "map", clock), work.potentials(graph), work, clock
+    )
 
 
 def by_groups(work, count, clock):

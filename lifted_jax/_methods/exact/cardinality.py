@@ -9,13 +9,14 @@ import scipy
 
 from lifted_jax._arrays import Floats, Ints, runs
 from lifted_jax._buckets.counts import CountMessages
-from lifted_jax._buckets.tables import log_sum, normalised
+from lifted_jax._buckets.tables import normalised
 from lifted_jax._errors import LimitError, too_many_entries, unsatisfiable
 from lifted_jax._ground.counting_trees import CountingTree, counting_trees
 from lifted_jax._ground.scoring import ground_terms, total
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph
 from lifted_jax._models.model import Model
 from lifted_jax._numerics import SHARP, allowance
+from lifted_jax._program.logs import log_sum
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Trust, one_hot
 from lifted_jax._solve.bounds import Bounds

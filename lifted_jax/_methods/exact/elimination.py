@@ -2,9 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from lifted_jax._buckets.tree import BucketTree, eliminate
+import numpy as np
+
+from lifted_jax._arrays import Bools
+from lifted_jax._buckets.plans import Factors, Plan, Solution, by_buckets
 from lifted_jax._errors import LimitError, argument, unsatisfiable
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace, table_seconds
@@ -12,6 +15,9 @@ from lifted_jax._solve.beliefs import Beliefs, Layout, Trust, one_hot
 from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
+
+if TYPE_CHECKING:
+    from lifted_jax._solve.relaxation import Relaxation
 
 DEFAULT_ENTRIES = 400_000_000
 ORDERED_ENTRIES = 1_000_000  # in a loopy ground model for which an order is worth looking, when time is short
@@ -61,14 +67,16 @@ def _refusal(work: Workspace, clock: Clock) -> LimitError:
     )
 
 
-def _tree(work: Workspace, clock: Clock) -> BucketTree:
-    graph = work.folded(clock)[0]
-    rank = work.order(clock).rank
-    with clock.timing("optimise"):
-        tree = eliminate(graph, work.potentials(graph), rank, work.maximised(graph), clock)
-    if tree.value == -math.inf:
-        raise unsatisfiable()
-    return tree
+def plan_of(work: Workspace, clock: Clock) -> Plan:
+    """Bucket elimination of the folded graph, along the cheapest order."""
+
+    def build() -> Plan | None:
+        graph = work.folded(clock)[0]
+        return by_buckets(Factors.of(graph), np.argsort(work.order(clock).rank), work.maximised(graph), clock)
+
+    plan = work.once("buckets", build)
+    assert plan is not None
+    return plan
 
 
 def folded_layout(work: Workspace, clock: Clock) -> Layout:
@@ -76,27 +84,41 @@ def folded_layout(work: Workspace, clock: Clock) -> Layout:
     return Layout(work.ground(clock), graph.first_state[stand_in])
 
 
-def _answers(tree: BucketTree, work: Workspace, source: str, clock: Clock) -> Bounds:
-    layout = folded_layout(work, clock)
+def answers(solution: Solution, layout: Layout, maximised: Bools | None, source: str, clock: Clock) -> Bounds:
+    """A solution's value with its marginals or, unless `maximised` is None, with those variables' best states."""
+    value, rounding, sharp = solution.value
+    if value == -math.inf:
+        raise unsatisfiable()
     with clock.timing("optimise"):
-        if work.task == "sum":
-            marginals = Beliefs(
-                layout, tree.marginals(clock), "exact", Trust.EXACT if tree.sharp else Trust.ESTIMATE
+        if maximised is None:
+            trust = Trust.EXACT if sharp else Trust.ESTIMATE
+            return Bounds.around(
+                value, rounding, source, Beliefs(layout, solution.marginals(clock)[0], "exact", trust)
             )
-            return Bounds.around(tree.value, tree.allowance, source, marginals)
-        assignment = Beliefs(layout, one_hot(tree.graph.sizes, tree.decode(tree.maximised, clock)), "exact")
-    return Bounds.around(tree.value, tree.allowance, source, witness=assignment)
+        states = one_hot(solution.factors.sizes, np.where(maximised, solution.best(clock), -1))
+    return Bounds.around(value, rounding, source, witness=Beliefs(layout, states, "exact"))
+
+
+def _solution(work: Workspace, clock: Clock) -> Solution:
+    with clock.timing("structure"):
+        plan = plan_of(work, clock)
+    with clock.timing("optimise"):
+        return plan.solve(work.potentials(work.folded(clock)[0]), clock)
+
+
+def _answers(solution: Solution, work: Workspace, source: str, clock: Clock) -> Bounds:
+    maximised = None if work.task == "sum" else work.maximised(work.folded(clock)[0])
+    return answers(solution, folded_layout(work, clock), maximised, source, clock)
 
 
 def solve(work: Workspace, source: str, clock: Clock) -> tuple[Bounds, int]:
     """The exact value with its marginals or assignment, and the entries that it took."""
-    tree = _tree(work, clock)
-    return _answers(tree, work, source, clock), tree.entries
+    return _answers(_solution(work, clock), work, source, clock), int(work.order(clock).entries)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Elimination(Solver[BucketTree | None]):
-    """Its state is the tree whose marginals are yet to come. If `timely`, it may take half the time left,
+class Elimination(Solver[Solution | None]):
+    """Its state is the solution whose marginals are yet to come. If `timely`, it may take half the time left,
     and `most_seconds`.
     """
 
@@ -113,9 +135,17 @@ class Elimination(Solver[BucketTree | None]):
             raise _refusal(work, clock)
 
     def step(
-        self, state: BucketTree | None, work: Workspace, progress: Progress, clock: Clock
-    ) -> Step[BucketTree | None]:
-        tree = state or _tree(work, clock)
-        if state is None and work.task == "sum" and seconds_needed(work, clock) > _LATE_MARGINALS:
-            return Step(tree, Bounds.around(tree.value, tree.allowance, self.name), "eliminate", tree.entries)
-        return Step(None, _answers(tree, work, self.name, clock), "eliminate", tree.entries, done=True)
+        self, state: Solution | None, work: Workspace, progress: Progress, clock: Clock
+    ) -> Step[Solution | None]:
+        solution, entries = state or _solution(work, clock), int(work.order(clock).entries)
+        value, rounding, _ = solution.value
+        is_slow = work.task == "sum" and seconds_needed(work, clock) > _LATE_MARGINALS
+        if state is None and is_slow and value > -math.inf:
+            return Step(solution, Bounds.around(value, rounding, self.name), "eliminate", entries)
+        return Step(None, _answers(solution, work, self.name, clock), "eliminate", entries, done=True)
+
+    def relaxation(self, state: Solution | None, work: Workspace) -> "Relaxation":
+        from lifted_jax._methods.exact.planned import Planned
+
+        clock = Clock(math.inf)
+        return Planned(plan_of(work, clock), work.folded(clock)[0], folded_layout(work, clock))

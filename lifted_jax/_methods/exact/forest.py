@@ -1,19 +1,14 @@
 """Exact inference on a large pairwise forest, with no Python loop over its variables."""
 
-import math
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._buckets.contraction import contract
-from lifted_jax._choosers import Chooser
-from lifted_jax._errors import LimitError, unsatisfiable
-from lifted_jax._ground.pairwise import Pairwise
+from lifted_jax._buckets.plans import Plan, by_contracting
+from lifted_jax._methods.exact.elimination import answers
 from lifted_jax._runtime.clock import Clock
-from lifted_jax._solve.beliefs import Trust
-from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
@@ -36,29 +31,19 @@ def is_large_forest(work: Workspace, clock: Clock) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Forest(Solver[Pairwise]):
+class Forest(Solver[Plan]):
     """Tree contraction, for a model that `is_large_forest`."""
 
     role: ClassVar[Role] = Role.ALONE
     name: str = "exact"
 
-    def init(self, work: Workspace, clock: Clock) -> Pairwise:
-        model = work.pairwise(clock)
-        if model is None:
-            raise LimitError("the model is not pairwise")
-        return model
+    def init(self, work: Workspace, clock: Clock) -> Plan:
+        return by_contracting(work.graph(clock), work.task == "map", clock)
 
-    def step(self, state: Pairwise, work: Workspace, progress: Progress, clock: Clock) -> Step[Pairwise]:
+    def step(self, state: Plan, work: Workspace, progress: Progress, clock: Clock) -> Step[Plan]:
+        graph = work.graph(clock)
         with clock.timing("optimise"):
-            found = contract(state, work.task == "map", clock)
-            if found.value == -math.inf:
-                raise unsatisfiable()
-            if work.task == "sum":
-                trust = Trust.EXACT if found.sharp else Trust.ESTIMATE
-                answers = {"marginals": work.beliefs(found.marginals(clock), self.name, clock, trust)}
-            else:
-                answers = {
-                    "witness": work.assignment(found.decode(Chooser(), np.arange(1))[:, 0], self.name, clock)
-                }
-        bounds = Bounds.around(found.value, found.allowance, self.name, **answers)
-        return Step(state, bounds, "eliminate", state.variables * state.states**3, done=True)
+            solution = state.solve(work.potentials(graph), clock)
+        maximised = None if work.task == "sum" else work.maximised(graph)
+        bounds = answers(solution, work.layout(graph, clock), maximised, self.name, clock)
+        return Step(state, bounds, "eliminate", int(state.entries), done=True)

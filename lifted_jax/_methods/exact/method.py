@@ -9,7 +9,7 @@ from lifted_jax._methods.exact.counting import Counting
 from lifted_jax._methods.exact.elimination import Elimination, is_quick, seconds_needed
 from lifted_jax._methods.exact.forest import Forest, is_large_forest
 from lifted_jax._methods.exact.junction import junction_if_known, junction_if_small
-from lifted_jax._methods.exact.tensors import Contraction
+from lifted_jax._methods.exact.tensors import Contraction, ContractionStructure
 from lifted_jax._methods.messages.tables import is_asymmetric
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
@@ -100,7 +100,12 @@ class Exact(Method):
             if not work.problem.stacked:  # or else each would need a program of its own
                 yield from exact_counts(work, clock)
             yield from _forest(work, clock)
-            yield EliminationCircuit()
+            if work.problem.stacked:
+                yield EliminationCircuit()
+            elif is_quick(work, clock):
+                yield Elimination()
+            else:
+                yield from (ContractionStructure(), Elimination())
             if work.atoms:
                 yield Counting()
 

@@ -2,15 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
 
 from lifted_jax._buckets.ordering import best_orders
+from lifted_jax._buckets.plans import MOVED_ENTRY, Plan, device_share
 from lifted_jax._buckets.rotations import Annealing
 from lifted_jax._buckets.simplified import Simplified
-from lifted_jax._buckets.tensor_products import Spread, contract, on_host
 from lifted_jax._buckets.tensor_trees import TensorTree
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import LimitError, unsatisfiable
+from lifted_jax._ground.graph import Graph
 from lifted_jax._numerics import SHARP
+from lifted_jax._program.semirings import TOLERATED_LOSS
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace, table_seconds
 from lifted_jax._solve.beliefs import Beliefs, Trust
@@ -18,35 +22,39 @@ from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
-_PACE = 0.3  # of a bucket's entry, is the time for an entry moved, with its part in the backward pass
+if TYPE_CHECKING:
+    from lifted_jax._solve.relaxation import Relaxation
+
+_NO_TREE = "no contraction tree was found that fits the time and the limit on entries"
 _MOST_COST = 2.0**36
 _MEMORIES = 2**24, 2**27  # entries that a slice keeps. The first is quicker, unless it takes far more slices
 _SAVINGS = 20_000, 100, 4  # the most that is hoped for: from a first order, from a few trees and from many
 _MOST_STARTS = 60
 _STARTS_SHARE, _ANNEALING_SHARE = 0.12, 0.05  # of the time that the contraction may take
 _LONGEST_SEARCH = 60.0  # seconds of contraction, past which the search grows no longer
-_WORTH_A_DEVICE = 4.0  # seconds on the host, which pay for loading JAX and compiling
-_TOLERATED_LOSS = 1e-9
+_DEVICE_COST = 2.0**42  # in place of the most, on an accelerator
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class Core:
+    """A core is a simplified model with its plan. Without its barren nodes, it has no marginals."""
+
     simplified: Simplified
-    tree: TensorTree
+    plan: Plan
     has_marginals: bool
 
 
-def _search(simplified: Simplified, seconds: float, work: Workspace, clock: Clock) -> TensorTree | None:
-    """A tree that can be contracted in this long, if one is found."""
-    graph, pace = simplified.graph, _PACE * host_pace(clock)
+def _search(graph: Graph, seconds: float, share: float, work: Workspace, clock: Clock) -> TensorTree | None:
+    """A tree that takes at most this long on a device that needs a `share` of the host's time, if one is found."""
+    pace = share * MOVED_ENTRY * host_pace(clock)
     if not len(graph.sizes):
         return TensorTree([], [], [])
-    affordable = min(seconds / pace, work.problem.max_entries or _MOST_COST)
+    affordable = min(seconds / pace, work.problem.max_entries or (_MOST_COST if share == 1 else _DEVICE_COST))
     begin, seconds = clock.elapsed, min(seconds, _LONGEST_SEARCH)
     best, rng = None, work.rng()
     # Which order a tree starts from matters more than how long it is annealed.
     for attempt in range(_MOST_STARTS):
-        order = best_orders(graph, simplified.core_maximised, int(rng.integers(2**31)), 0.0, clock)[0]
+        order = best_orders(graph, np.zeros(len(graph.sizes), bool), int(rng.integers(2**31)), 0.0, clock)[0]
         if order.entries > _SAVINGS[0] * affordable and best is None:
             return None
         if order.entries < math.inf:
@@ -61,24 +69,28 @@ def _search(simplified: Simplified, seconds: float, work: Workspace, clock: Cloc
         return None
     best.cool(min(_ANNEALING_SHARE * seconds, best.cost * pace / 4), rng, clock)
     whole = best.tree()
-    snug = whole.within(_MEMORIES[0], min(affordable, 1.7 * whole.cost), clock)
+    snug = whole.within(_MEMORIES[0], min(affordable, 1.7 * whole.cost), clock) if share == 1 else None
     return snug or whole.within(_MEMORIES[1], affordable, clock)
 
 
-def _spread(tree: TensorTree, work: Workspace, clock: Clock) -> Spread:
-    if work.problem.mesh is None and tree.cost * _PACE * host_pace(clock) < _WORTH_A_DEVICE:
-        return on_host
-    with clock.timing(None):
-        from lifted_jax._methods.exact.slices import on_devices
-    return on_devices(work.problem.mesh)
+def plan_of(graph: Graph, seconds: float, work: Workspace, clock: Clock, host: bool = False) -> Plan | None:
+    """A contraction that takes the host at most this long or, unless it is for the `host`, an accelerator."""
+    if tree := _search(graph, seconds, 1.0, work, clock):
+        return tree.plan(graph, clock)
+    # Half of the time is left for compiling.
+    if (
+        not host
+        and (share := device_share(clock)) < 1
+        and (tree := _search(graph, seconds / 2, share, work, clock))
+    ):
+        plan = tree.plan(graph, clock)
+        return plan if plan.compiling_entries() * host_pace(clock) < seconds / 2 else None
+    return None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contraction(Solver[Network]):
-    """It may take this `part` of the time left, and `most_seconds`.
-
-    Barren nodes may leave the value in reach but not the marginals.
-    """
+class Contraction(Solver[Core]):
+    """It may take this `part` of the time left, and `most_seconds`."""
 
     role: ClassVar[Role] = Role.ALONE
     name: str = "exact"
@@ -88,28 +100,60 @@ class Contraction(Solver[Network]):
     def _seconds(self, clock: Clock) -> float:
         return min(self.part * clock.remaining, self.most_seconds)
 
-    def init(self, work: Workspace, clock: Clock) -> Network:
+    def init(self, work: Workspace, clock: Clock) -> Core:
         seconds = self._seconds(clock)
         whole = work.simplified(clock, keep_marginals=True)
-        if tree := _search(whole, seconds, work, clock):
-            return Network(whole, tree, True)
+        if plan := plan_of(whole.graph, seconds, work, clock):
+            return Core(whole, plan, True)
         core = work.simplified(clock) if work.problem.until == "gap" else whole
-        if core is not whole and core.pruned and (tree := _search(core, self._seconds(clock), work, clock)):
-            return Network(core, tree, False)
-        raise LimitError("no contraction tree was found that fits the time and the limit on entries")
+        if (
+            core is not whole
+            and core.pruned
+            and (plan := plan_of(core.graph, self._seconds(clock), work, clock))
+        ):
+            return Core(core, plan, False)
+        raise LimitError(_NO_TREE)
 
-    def step(self, state: Network, work: Workspace, progress: Progress, clock: Clock) -> Step[Network]:
-        simplified, tree = state.simplified, state.tree
+    def step(self, state: Core, work: Workspace, progress: Progress, clock: Clock) -> Step[Core]:
+        simplified = state.simplified
         with clock.timing("optimise"):
-            found = contract(simplified.graph, simplified.potentials, tree, clock, _spread(tree, work, clock))
-        rounding = found.allowance + simplified.allowance(found.value)
-        bounds = Bounds.above(found.value, rounding, self.name)
+            solution = state.plan.solve(simplified.potentials, clock, work.problem.mesh)
+            (value, rounding, _), (found, loss) = solution.value, solution.marginals(clock)
+        if value == -math.inf:
+            raise unsatisfiable()
+        rounding += simplified.allowance(value)
+        bounds = Bounds.above(value, rounding, self.name)
         # Past that, the floors under the tensors carry part of the value, and logs must do the work.
-        if found.loss < _TOLERATED_LOSS:
-            bounds = merge(bounds, Bounds.below(found.value + math.log1p(-found.loss), rounding, self.name))
-        if found.loss < _TOLERATED_LOSS and state.has_marginals:
+        if loss < TOLERATED_LOSS:
+            bounds = merge(bounds, Bounds.below(value + math.log1p(-loss), rounding, self.name))
+        if loss < TOLERATED_LOSS and state.has_marginals:
             trust = Trust.EXACT if rounding < SHARP else Trust.ESTIMATE
-            layout = work.layout(simplified.source, clock)
-            marginals = Beliefs(layout, simplified.marginals(found.marginals), self.name, trust)
+            marginals = Beliefs(
+                work.layout(simplified.source, clock), simplified.marginals(found), self.name, trust
+            )
             bounds = merge(bounds, Bounds(marginals=marginals))
-        return Step(state, bounds, "contract", int(tree.cost), done=True)
+        return Step(state, bounds, "contract", int(state.plan.entries / MOVED_ENTRY), done=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContractionStructure(Solver[Plan]):
+    """A contraction of the graph as it is, which serves any numbers, since it is not simplified."""
+
+    role: ClassVar[Role] = Role.ALONE
+    name: str = "exact"
+
+    def init(self, work: Workspace, clock: Clock) -> Plan:
+        if not work.groundable(clock) or not (
+            plan := plan_of(work.narrow(clock), _LONGEST_SEARCH, work, clock)
+        ):
+            raise LimitError(_NO_TREE)
+        return plan
+
+    def step(self, state: Plan, work: Workspace, progress: Progress, clock: Clock) -> Step[Plan]:
+        return Step(state, Bounds(), "contract", done=True)
+
+    def relaxation(self, state: Plan, work: Workspace) -> "Relaxation":
+        from lifted_jax._methods.exact.planned import Planned
+
+        graph = work.narrow(clock := Clock(math.inf))
+        return Planned(state, graph, work.layout(graph, clock))

@@ -5,7 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from lifted_jax._buckets.tree import BucketTree, eliminate
+from lifted_jax._arrays import Ints
+from lifted_jax._buckets.plans import Factors, by_buckets
+from lifted_jax._buckets.tree import eliminate
 from lifted_jax._errors import Refusal
 from lifted_jax._ground.pairwise import Pairwise
 from lifted_jax._methods.exclusion.merging import Merged, cliques
@@ -30,8 +32,14 @@ class Cliques:
     merged: Merged
 
 
-def _marginals(merged: Merged, tree: BucketTree, trust: Trust, work: Workspace, clock: Clock) -> Beliefs:
-    one = tree.marginals(clock)[tree.graph.first_state[merged.clique] + merged.state].clip(0, 1)
+def _marginals(
+    merged: Merged, restricted: Workspace, rank: Ints, trust: Trust, work: Workspace, clock: Clock
+) -> Beliefs:
+    graph = restricted.graph(clock)
+    plan = by_buckets(Factors.of(graph), np.argsort(rank), None, clock)
+    assert plan is not None
+    found = plan.solve(restricted.potentials(graph), clock).marginals(clock)[0]
+    one = found[graph.first_state[merged.clique] + merged.state]
     return work.beliefs(np.array([1 - one, one]), "cliques", clock, trust)
 
 
@@ -78,7 +86,9 @@ class Exclusion(Solver[Cliques]):
             )
             exact = merged.several.max() == -np.inf and below.sharp and rounding < SHARP
             trust = Trust.EXACT if exact else Trust.ESTIMATE
-            marginals = None if held.any() else _marginals(merged, below, trust, work, clock)
+            marginals = (
+                None if held.any() else _marginals(merged, restricted, held_order.rank, trust, work, clock)
+            )
         rounding += allowance(0, 0.0, abs(merged.constant) + abs(below.value), 0.0)
         upper = Bounds.above(merged.constant + above.value, above.allowance + rounding, self.name, marginals)
         lower = Bounds.below(merged.constant + below.value, below.allowance + rounding, self.name)

@@ -11,13 +11,13 @@ import numpy as np
 from scipy.special import entr
 
 from lifted_jax._arrays import Floats, Ints, totals
-from lifted_jax._buckets.tables import log_sum, softmax
 from lifted_jax._ground.pairwise import Pairwise, attractive_flips
 from lifted_jax._methods.messages import mean_field, reweighted, tables
 from lifted_jax._methods.messages.modes import Passing, Point, Propagator, against
 from lifted_jax._methods.messages.reweighted import Propagated
 from lifted_jax._numerics import allowance
 from lifted_jax._objectives import messages as kernels
+from lifted_jax._program.logs import log_sum, softmax
 from lifted_jax._runtime import engine, pace
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.padding import pad_last

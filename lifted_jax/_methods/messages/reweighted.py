@@ -11,11 +11,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, totals
-from lifted_jax._buckets.tables import log_sum, softmax
 from lifted_jax._ground.pairwise import Pairwise, peeling_order
 from lifted_jax._methods.messages import tables
 from lifted_jax._numerics import ROUNDING, allowance
 from lifted_jax._objectives import messages
+from lifted_jax._program.logs import log_sum, softmax
 from lifted_jax._runtime import engine, pace
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.padding import pad_last, snug_length

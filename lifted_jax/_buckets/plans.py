@@ -1,0 +1,206 @@
+"""A plan is a program for a ground graph, with the ways from the graph's potentials and back to its variables."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lifted_jax._arrays import Bools, Floats, Ints, groups, join, starts
+from lifted_jax._choosers import Chooser
+from lifted_jax._ground.graph import Graph
+from lifted_jax._numerics import precision
+from lifted_jax._program.elimination import eliminate
+from lifted_jax._program.forests import contract_forest
+from lifted_jax._program.host import Pass
+from lifted_jax._program.loops import rolled
+from lifted_jax._program.network import Group, Network
+from lifted_jax._program.rounding import Value
+from lifted_jax._program.slicing import Contraction, SlicedPass
+from lifted_jax._program.steps import Program
+from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.pace import host_pace
+from lifted_jax._runtime.placement import always_compiles, has_accelerator
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
+NEVER = -1  # in place of a form, it is log 0
+MOVED_ENTRY = (
+    0.3  # of a bucket's entry, is the host's time for one that a contraction moves, forward and backward
+)
+# The host eliminates this many entries in the time that it takes to load JAX, and to compile one step both ways.
+_ENTRIES_TO_LOAD, _ENTRIES_A_COMPILED_STEP = 1e8, 4e6
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """Factors are a network, and the forms of each group's tables. The first `unary` groups cover the variables.
+
+    Attributes:
+        sizes: The variables' own. The network's may be padded.
+    """
+
+    network: Network
+    forms: list[Ints]
+    unary: int
+    sizes: Ints
+
+    @staticmethod
+    def of(graph: Graph) -> "Factors":
+        """The factors of a graph that has only tables."""
+        members = list(groups(graph.sizes))
+        own = [_group(graph, each[:, None], np.arange(len(each))) for each in members]
+        forms = [graph.unary_of(each).reshape(len(each), -1) for each in members]
+        blocks = [block for block in graph.blocks if len(block.scopes)]
+        own += [*(_group(graph, block.scopes, block.template) for block in blocks), _CONSTANT]
+        forms += [*(block.templates for block in blocks), np.array([graph.constant])]
+        return Factors(Network(graph.sizes, own), forms, len(members), graph.sizes)
+
+    def inputs(self, potentials: Floats) -> list[Floats]:
+        padded = np.append(potentials, -np.inf)
+        return [padded[forms] for forms in self.forms]
+
+    @cached_property
+    def states(self) -> list[Ints]:
+        """The place of each entry of the unary groups in a vector by state. Padding has the place after the last."""
+        first, found = starts(self.sizes), []
+        for group, forms in zip(self.network.groups[: self.unary], self.forms, strict=False):
+            states = np.arange(forms.shape[1])
+            found.append(np.where(states < self.sizes[group.scopes], first[group.scopes] + states, first[-1]))
+        return found
+
+
+_CONSTANT = Group(np.zeros((1, 0), np.int64), np.zeros(1, np.int64))
+
+
+def _group(graph: Graph, scopes: Ints, rows: Ints) -> Group:
+    copies = graph.copies[scopes[:, 0]]
+    return Group(scopes, rows, None if (copies == 1).all() else copies)
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A solution is a plan after its forward pass."""
+
+    factors: Factors
+    run: Any  # a Pass, or what answers as one does
+
+    @property
+    def value(self) -> Value:
+        return self.run.value
+
+    def marginals(self, clock: Clock) -> tuple[Floats, float]:
+        """The marginals by state, if every variable is summed, and the share of Z that floors may have given."""
+        beliefs, loss = self.run.backward(range(self.factors.unary), clock)
+        found = np.zeros(self.factors.sizes.sum() + 1)
+        found[join(self.factors.states)] = join(beliefs, float)
+        return found[:-1].clip(0, 1), loss
+
+    def states(self, chooser: Chooser, worlds: Ints, clock: Clock) -> Ints:
+        """Each variable's state in each of these numbered worlds."""
+        factors = self.factors
+        # The chooser keeps stream 0 for the atoms that no factor has.
+        entries = self.run.decode(
+            range(factors.unary), worlds, lambda at, *own: chooser.pick(at + 1, *own), clock
+        )
+        found = np.zeros((len(factors.sizes), len(worlds)), np.min_scalar_type(-factors.sizes.max(initial=1)))
+        for group, own in zip(factors.network.groups, entries, strict=False):
+            found[group.scopes[:, 0]] = own[0]
+        return found
+
+    def best(self, clock: Clock) -> Ints:
+        """Each variable's state in a best world. Those that are summed have a likely one."""
+        return self.states(Chooser(), np.arange(1), clock)[:, 0].astype(np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A plan holds no numbers of the model, so it serves any.
+
+    Attributes:
+        entries: Its cost, as the entries of bucket elimination that take the host as long.
+    """
+
+    factors: Factors
+    program: Program | Contraction
+    entries: float
+
+    def on_host(self, potentials: Floats, clock: Clock) -> Solution:
+        """A solution that keeps its tables, so that any number of worlds can be read from it."""
+        inputs, program = self.factors.inputs(potentials), self.program
+        run = (
+            Pass(program, inputs, clock)
+            if isinstance(program, Program)
+            else SlicedPass(program, inputs, clock)
+        )
+        return Solution(self.factors, run)
+
+    def solve(self, potentials: Floats, clock: Clock, mesh: "Mesh | None" = None) -> Solution:
+        """A solution with marginals or one best world, from the host or the device, whichever is quicker."""
+        program = self.program
+        is_shared = mesh is not None and isinstance(program, Contraction)
+        if not (is_shared or always_compiles() or self._is_quicker_on_device(clock)):
+            return self.on_host(potentials, clock)
+        with clock.timing(None):
+            from lifted_jax._program.traced.device import DevicePass, on_device
+        inputs = self.factors.inputs(potentials)
+        if isinstance(program, Contraction):
+            return Solution(self.factors, SlicedPass(program, inputs, clock, partial(on_device, mesh=mesh)))
+        run = DevicePass(rolled(program), inputs, self.factors.unary, clock)
+        # The device does not measure how deep its tables are, so its allowance is the larger.
+        is_close = run.value.sharp and run.value.allowance <= precision(run.value.value) / 2
+        return (
+            Solution(self.factors, run)
+            if is_close or run.value.value == -math.inf
+            else self.on_host(potentials, clock)
+        )
+
+    def compiling_entries(self) -> float:
+        """The entries that the host eliminates in the time that this takes to compile."""
+        program = self.program
+        steps = rolled(program).length if isinstance(program, Program) else len(program.heavy.steps)
+        return _ENTRIES_TO_LOAD + _ENTRIES_A_COMPILED_STEP * steps
+
+    def _is_quicker_on_device(self, clock: Clock) -> bool:
+        if self.entries < _ENTRIES_TO_LOAD or self.entries < self.compiling_entries():
+            return False
+        return self.entries * (1 - device_share(clock)) > self.compiling_entries()
+
+
+def device_share(clock: Clock) -> float:
+    """An accelerator's measured time for large tables, as a share of the host's. With none, it is 1."""
+    with clock.timing(None):
+        if not has_accelerator():
+            return 1.0
+        from lifted_jax._program.traced.device import device_seconds
+    return min(device_seconds(clock) / (MOVED_ENTRY * host_pace(clock)), 1.0)
+
+
+def by_buckets(
+    factors: Factors, order: Ints, maximised: Bools | None, clock: Clock, most: float = math.inf
+) -> Plan | None:
+    """Bucket elimination along an order, unless it has more than `most` entries."""
+    program = eliminate(factors.network, order, clock, maximised=maximised, most=most)
+    return program and Plan(factors, program, program.entries)
+
+
+def by_contracting(graph: Graph, maximised: bool, clock: Clock) -> Plan:
+    """Tree contraction, for a pairwise forest. Its variables are padded to the most states."""
+    states, count = int(graph.sizes.max()), len(graph.sizes)
+    unary = np.full((count, states), NEVER)
+    unary[np.arange(states) < graph.sizes[:, None]] = graph.unary
+    tables = [
+        np.pad(own.templates, [(0, 0), *((0, states - size) for size in own.shape)]) for own in graph.blocks
+    ]
+    rows = join(
+        map(np.add, (block.template for block in graph.blocks), starts(np.array(list(map(len, tables)))))
+    )
+    edges = Group(np.concatenate([block.scopes for block in graph.blocks]), rows)
+    network = Network(
+        np.full(count, states), [_group(graph, np.c_[:count], np.arange(count)), edges, _CONSTANT]
+    )
+    factors = Factors(network, [unary, np.concatenate(tables), np.array([graph.constant])], 1, graph.sizes)
+    program = contract_forest(network, maximised, clock)
+    return Plan(factors, program, program.entries)

@@ -1,0 +1,1 @@
+"""A program run by JAX, so that it can be compiled, batched and differentiated."""
