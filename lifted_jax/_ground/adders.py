@@ -1,4 +1,4 @@
-"""Cardinality factors as circuits of binary adders, for the methods that work only on small tables."""
+"""Counts as circuits of binary adders, for the methods that work only on small tables."""
 
 import itertools
 

@@ -5,14 +5,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lifted_jax._arrays import Bools, Ints, grid, groups, join, ravel, runs, starts
+from lifted_jax._arrays import Ints, grid, join, ravel
 from lifted_jax._errors import Contradiction, argument
-from lifted_jax._ground.adders import adder_table, adders
 from lifted_jax._ground.conditioning import Bindings, Conditioner
 from lifted_jax._ground.functions import Function, Rule, as_rule, functions_of, observed_states
 from lifted_jax._ground.schemas import MEMBER, Schema, schemas
-from lifted_jax._ground.terms import NOTHING, Terms, collapse
-from lifted_jax._ground.tseitin import Encoder
+from lifted_jax._ground.tallies import CountEncoder
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import OWN_STATE, Relation
 from lifted_jax._models.logic import Atom, Count, Exists, Tree
@@ -29,7 +27,7 @@ def breaks(formula: Formula) -> Contradiction:
     )
 
 
-class Grounder(Encoder):
+class Grounder(CountEncoder):
     """Collects the terms of a theory's formulas, given its evidence."""
 
     groundings = 0  # so far
@@ -83,7 +81,7 @@ class Grounder(Encoder):
             self.add_function(function, observed)
 
     def add_function(self, function: Function, observed: Ints) -> None:
-        self.terms += collapse(function.terms(observed, self.hard), self.conditioner.place, self.clock)
+        self.terms += function.terms(observed, self.hard)
 
     def _add_schema(self, schema: Schema) -> None:
         residuals = self.condition(schema.formula, schema.rows)
@@ -107,16 +105,12 @@ class Grounder(Encoder):
         if not isinstance(tree, Exists):
             return logic.rebuild(tree, self._unquantify)
         if isinstance(tree, Count):
-            return self._counting_atom(tree)
+            return self.counting_atom(tree, self._unquantify)
         if self._width(tree) > _UNROLLED_ATOMS:
             return self._existential_atom(tree)
         constants = grid([self.conditioner.sizes[name] for name in tree.bound]).tolist()
         cases = (logic.substitute(tree.body, dict(zip(tree.bound, row, strict=True))) for row in constants)
         return self._unquantify(logic.disjoin(*cases))
-
-    def _expand(self, residual: Tree, parts: list[Bindings], free: list[str]) -> Bindings:
-        """The groundings of a quantifier's residual body, with the quantifier's `free` variables leading."""
-        return self.conditioner.expand(parts, list(dict.fromkeys(free + logic.free_variables(residual))))
 
     def _existential_atom(self, tree: Exists) -> Atom:
         """An atom of a new predicate, which is encoded as the disjunction of the body's groundings."""
@@ -138,63 +132,3 @@ class Grounder(Encoder):
         self.relations[name] = Relation.of(shape, FALSE, join([true, unknown]), status)
         self.existentials[name] = cases
         return Atom(name, tuple(free))
-
-    def _counting_atom(self, tree: Count) -> Atom:
-        """An atom of a new predicate, which adders tie to the number of the body's true groundings."""
-        free, body = logic.free_variables(tree), self._unquantify(tree.body)
-        shape = tuple(self.conditioner.sizes[name] for name in free)
-        cases = math.prod(shape)
-        self.conditioner.check(cases)
-        settled, owners, inputs = np.zeros(cases), [], []  # what the evidence makes true, and what is left
-        for residual, parts in self.conditioner.residuals(body, [*free, *tree.bound], free).items():
-            if residual is True:
-                rows = self.conditioner.expand(parts, free)
-                settled[ravel(rows.table(free), shape)] = rows.count
-            elif residual is not False:
-                rows = self._expand(residual, parts, free)
-                self.conditioner.check(4 * rows.count.sum())
-                rows = rows.take(runs(0, rows.count)[0])
-                owners.append(ravel(rows.table(free), shape))
-                inputs.append(self._indicators(residual, rows))
-        lengths = np.bincount(join(owners), minlength=cases)
-        keys = join(inputs)[np.argsort(join(owners), kind="stable")]
-        in_range = self.fresh_keys(cases)
-        for alike in groups(lengths):
-            if width := int(lengths[alike[0]]):
-                counted = keys[starts(lengths)[alike, None] + np.arange(width)]
-                self._add_adders(tree, counted, settled[alike], in_range[alike])
-        decided = np.flatnonzero(lengths == 0)
-        status = np.where((tree.low <= settled) & (settled <= tree.high), TRUE, FALSE)
-        name = f"count {len(self.counting_terms)}"
-        self.relations[name] = Relation.of(shape, UNKNOWN, decided, status[decided])
-        self.counting_terms[name] = in_range
-        return Atom(name, tuple(free))
-
-    def _indicators(self, tree: Tree, rows: Bindings) -> Ints:
-        """For each row, a variable that is 1 just when the tree is true."""
-        keys, truths = self.literal(tree, rows)
-        negative, indicators = truths == 0, keys.copy()
-        indicators[negative] = self.fresh_keys(int(negative.sum()))
-        self._constrain(~np.eye(2, dtype=bool), np.column_stack([keys[negative], indicators[negative]]))
-        return indicators
-
-    def _add_adders(self, tree: Count, counted: Ints, settled: Ints, in_range: Ints) -> None:
-        """Makes each `in_range` say whether its row of `counted`, plus `settled`, sums to within the range."""
-        self.clock.check()
-        rows, width = counted.shape
-        circuit, bits, end = adders([np.arange(width)], width, self.clock)
-        wires = np.hstack([counted, self.fresh_keys(rows * (end - width)).reshape(rows, -1)])
-        for inputs, scopes in circuit.items():
-            self._constrain(adder_table(inputs), wires[:, scopes].reshape(-1, inputs + 2))
-        for alike in groups(settled):
-            total = settled[alike[0]] + np.arange(2 ** width.bit_length())
-            allowed = ((tree.low <= total) & (total <= tree.high))[:, None] == [False, True]
-            scopes = np.column_stack([wires[alike][:, bits[0]], in_range[alike]])
-            self._constrain(allowed.reshape([2] * scopes.shape[1]), scopes)
-
-    def _constrain(self, allowed: Bools, scopes: Ints) -> None:
-        """Adds one hard constraint on each of the scopes."""
-        self.clock.check()
-        tables = np.where(allowed, NOTHING, self.hard)[None]
-        terms = Terms.plain(tables, np.zeros(len(scopes), np.int64), np.ones(len(scopes)), scopes)
-        self.terms += collapse(terms, self.conditioner.place, self.clock)

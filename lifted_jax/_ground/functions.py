@@ -12,14 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, columns, find
-from lifted_jax._ground.terms import NOTHING, OBSERVED, Terms, check_entries
+from lifted_jax._ground.graph import ANY_STATE, NO_STATE, Block, Kind
+from lifted_jax._ground.terms import NOTHING, OBSERVED, Terms, check_entries, collapse
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import OWN_STATE, Atoms
 from lifted_jax._models.computed import Computed, Expression, integer, is_integral
 from lifted_jax._models.logic import Atom, Not, Or, Tree
 from lifted_jax._models.theory import FALSE, TRUE, Formula
 
-NO_VALUE = -1
+NO_VALUE = NO_STATE
 _WHOLE = 256  # cases, up to which an expression is not taken in parts
 
 
@@ -50,11 +51,32 @@ class Function:
         check_entries(math.prod(self.shape))
         return self.allows(*np.indices(self.shape, sparse=True))
 
-    def terms(self, observed: Ints, hard: int) -> Terms:
-        """As tables. `observed` has the shape of `scopes`, and a state or `OWN_STATE` for each variable."""
-        tables = np.where(self.table(), np.int32(NOTHING), np.int32(hard))[None]
-        keys, count = np.where(observed == OWN_STATE, self.scopes, OBSERVED), len(observed)
-        return Terms(tables, np.zeros(count, np.int64), np.ones(count), keys, observed, self.shape)
+    @staticmethod
+    def of(block: Block, sizes: Ints) -> "Function":
+        """The function that a block of that kind holds, given the sizes of the graph's variables."""
+        (values,), size = block.templates, int(sizes[block.scopes[0, -1]])
+        return Function(block.scopes, np.maximum(values, NO_VALUE), size, bool((values == ANY_STATE).any()))
+
+    def terms(self, observed: Ints, hard: int) -> Iterator[Terms]:
+        """Its rows as terms, which are tables where a variable is observed or repeats.
+
+        `observed` has the shape of `scopes`, and a state or `OWN_STATE` for each variable.
+        """
+        whole = (observed == OWN_STATE).all(1) & np.diff(np.sort(self.scopes)).all(1)
+        keys = np.where(observed == OWN_STATE, self.scopes, OBSERVED)
+
+        def rows(chosen: Bools, table: Ints, kind: Kind) -> Terms:
+            ones = np.ones(chosen.sum(), np.int64)
+            return Terms(table[None], 0 * ones, 1.0 * ones, keys[chosen], observed[chosen], self.shape, kind)
+
+        if whole.any():
+            yield rows(
+                whole, np.where(self.free & (self.values == NO_VALUE), ANY_STATE, self.values), Kind.FUNCTION
+            )
+        if not whole.all():
+            yield from collapse(
+                rows(~whole, np.where(self.table(), np.int32(NOTHING), np.int32(hard)), Kind.TABLE)
+            )
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,11 @@ sparse matrix that is multiplied by `model_values`. Entries with one form are eq
 weights, so ties between them stay valid. Form 0 is zero.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
@@ -15,21 +17,56 @@ from scipy import sparse
 
 from lifted_jax._arrays import Floats, Ints, Sparse, classes, groups, join, runs, scramble, starts
 
+NO_STATE, ANY_STATE = -1, -2  # where a function has no value, it allows one of these
+
+
+class Kind(Enum):
+    """The kind of a block says how to read its templates. `narrow` turns any kind into tables."""
+
+    TABLE = auto()  # a form for each joint state
+    CONJUNCTION = auto()  # one form, scored when every variable equals its role
+    COUNT = auto()  # a form for each number of ones among binary variables
+    GATED_COUNT = (
+        auto()
+    )  # a form for each number of ones among all but the last variable, and each state of that
+    FUNCTION = (
+        auto()
+    )  # no forms, but the state that the last variable must have for each joint state of the others
+
+
+COUNTS = frozenset({Kind.COUNT, Kind.GATED_COUNT})
+CLAUSAL = frozenset({Kind.TABLE, Kind.CONJUNCTION})
+
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Factors of one shape, on two or more distinct variables.
+    """A block holds factors of one kind and shape, each on two or more distinct variables.
 
     Axes of a template with the same role can be swapped, and roles never decrease along the axes.
-    A `wide` factor is a conjunction: its one form is scored when every variable equals its role.
     """
 
-    templates: Ints  # the distinct tables of forms
+    templates: Ints  # the distinct tables
     roles: Ints  # of each template's axes
     template: Ints  # of each factor
     scopes: Ints
     multiplicity: Floats
-    wide: bool = False
+    kind: Kind = Kind.TABLE
+
+    @property
+    def wide(self) -> bool:
+        """Whether its factors are kept as something smaller than their tables."""
+        return self.kind is not Kind.TABLE
+
+    @property
+    def counted(self) -> Ints:
+        """The variables whose ones each factor of a block of counts adds up."""
+        return self.scopes[:, : self.shape[0] - 1]
+
+    def take(self, rows: Ints) -> "Block":
+        """The block of some of its factors."""
+        return replace(
+            self, template=self.template[rows], scopes=self.scopes[rows], multiplicity=self.multiplicity[rows]
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -37,8 +74,11 @@ class Block:
 
     @property
     def entries(self) -> int:
-        """The cost of one factor."""
-        return 4 * self.scopes.shape[1] if self.wide else int(np.prod(self.shape))
+        """The number of entries that a pass of messages works on, for one factor."""
+        arity = self.scopes.shape[1]
+        if self.kind is Kind.CONJUNCTION:
+            return 4 * arity
+        return math.prod(self.shape) * (arity if self.kind in COUNTS else 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +97,10 @@ class Graph:
     @cached_property
     def first_state(self) -> Ints:
         return starts(self.sizes)
+
+    def has(self, kinds: Collection[Kind]) -> bool:
+        """Whether it has a block of one of these kinds."""
+        return any(block.kind in kinds for block in self.blocks)
 
     def unary_of(self, variables: Ints) -> Ints:
         """The unary tables of these variables, end to end."""

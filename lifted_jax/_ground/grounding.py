@@ -1,6 +1,7 @@
 """The graph of a model, given its evidence."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
@@ -8,10 +9,9 @@ import numpy as np
 from lifted_jax import _limits
 from lifted_jax._arrays import Ints, classes, find, join, runs, starts, unique
 from lifted_jax._errors import LimitError
-from lifted_jax._ground.adders import adder_table, adders
 from lifted_jax._ground.clauses import Grounder
-from lifted_jax._ground.graph import Graph
-from lifted_jax._ground.terms import NOTHING, OBSERVED, Terms, collapse, merge
+from lifted_jax._ground.graph import COUNTS, Graph
+from lifted_jax._ground.terms import NOTHING, OBSERVED, Terms, collapse, count_terms, merge
 from lifted_jax._models.atoms import Atoms, Family
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph
 from lifted_jax._models.model import Model, model_values, value_count
@@ -46,31 +46,26 @@ def _ground_factor_graph(model: FactorGraph, by_value: bool, clock: Clock, with_
         # A file has no way to say that two tables are the same one.
         first, label = classes(model_values(model))
         positions = first[label]
-    groups, counted, ends = [], [], np.cumsum([table.size for table in model.tables], dtype=np.int64)
+    observed, terms = model._observed.array, []
+    counts = defaultdict(list)  # by the number of unobserved variables
+    ends = np.cumsum([table.size for table in model.tables], dtype=np.int64)
     for factors, entries in zip(model.factors, np.split(positions, ends), strict=False):
-        if isinstance(factors, Cardinality):
-            counted += [(factors.scope, entries)] * with_counts
-        elif len(factors.scopes):
-            groups.append((factors.scopes, entries.reshape(-1, *factors._shape)))
-    circuit, bits, count = adders([scope for scope, _ in counted], len(model.domain_sizes), clock)
-    for inputs, scopes in circuit.items():
-        if len(scopes):
-            groups.append((scopes, np.where(adder_table(inputs), NOTHING, positions[-1])[None]))
-    for factor, scope in bits.items():
-        table = np.append(counted[factor][1], np.full(2 ** len(scope), NOTHING))[: 2 ** len(scope)]
-        groups.append((np.array([scope]), table.reshape(1, *[2] * len(scope))))
-    added = count - len(model.domain_sizes)
-    observed = np.append(model._observed.array, np.full(added, -1))
-    sizes = np.append(model.domain_sizes, np.full(added, 2))
-    terms = []
-    for scopes, tables in groups:
         clock.check()
-        states = observed[scopes]  # where nothing is observed this is -1, which is OWN_STATE
-        keys = np.where(states < 0, scopes, OBSERVED)
-        table, ones = np.arange(len(scopes)) % len(tables), np.ones(len(scopes))
-        terms += collapse(Terms(tables, table, ones, keys, states, tables.shape[1:]), clock=clock)
+        if isinstance(factors, Cardinality):
+            states = observed[factors.scope]
+            free = factors.scope[states < 0]
+            counts[len(free)].append((entries[(states == 1).sum() :][: len(free) + 1], free))
+        elif len(factors.scopes):
+            tables = entries.reshape(-1, *factors._shape)
+            states = observed[factors.scopes]  # where nothing is observed this is -1, which is OWN_STATE
+            keys = np.where(states < 0, factors.scopes, OBSERVED)
+            table, ones = np.arange(len(keys)) % len(tables), np.ones(len(keys))
+            terms += collapse(Terms(tables, table, ones, keys, states, tables.shape[1:]), clock=clock)
+    for alike in counts.values() if with_counts else ():
+        tables, keys = map(np.array, zip(*alike, strict=True))
+        terms += count_terms(tables, np.arange(len(keys)), np.ones(len(keys)), keys)
     keys = np.flatnonzero(observed < 0)
-    return merge(terms, keys, sizes[keys], np.ones(len(keys)), 0 * keys, len(positions), clock)
+    return merge(terms, keys, model.domain_sizes[keys], np.ones(len(keys)), 0 * keys, len(positions), clock)
 
 
 def weight_positions(theory: Theory, hard: int) -> list[int]:
@@ -162,7 +157,8 @@ def theory_graph(
     kinds = join([np.insert(kinds, end, free), *(np.full(len(rests[n]), names.index(n)) for n in rests)])
     sizes = np.array([*(family.states for family in families), 2])[kinds]
     # The parts of an expression are the only added variables that can have many states.
-    for term in (term for term in terms if isinstance(term, Terms) and set(term.sizes) - {2}):
+    sized = (term for term in terms if isinstance(term, Terms) and term.kind not in COUNTS)
+    for term in (term for term in sized if set(term.sizes) - {2}):
         added = term.keys >= atoms.end_key
         sizes[find(keys, term.keys[added])] = np.broadcast_to(term.sizes, added.shape)[added]
     kinds = np.where((kinds == len(families)) & (sizes != 2), kinds + sizes, kinds)

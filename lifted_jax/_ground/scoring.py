@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, Sparse, join
-from lifted_jax._ground.graph import Graph
+from lifted_jax._ground.graph import COUNTS, Graph, Kind
 from lifted_jax._ground.grounding import ground
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph
 from lifted_jax._models.mln import MLN
@@ -42,13 +42,16 @@ def graph_terms(model: FactorGraph, states: Any, xp: Any = np) -> list[Any]:
 
 
 def ground_terms(graph: Graph, potentials: Floats, states: Ints) -> list[Floats]:
-    """Each factor's entry in a ground graph. A variable with copies stands for as many like components."""
+    """Each factor's entry in a graph with no functions. A variable with copies stands for as many like components."""
     unary = graph.unary[graph.first_state[:-1] + states]
     terms = [potentials[[graph.constant]], graph.copies * potentials[unary]]
     for block in graph.blocks:
         index = states[block.scopes]
-        if block.wide:
+        if block.kind is Kind.CONJUNCTION:
             forms = block.templates[block.template] * (index == block.roles[block.template]).all(1)
+        elif block.kind in COUNTS:
+            counted, gate = np.split(index, [block.shape[0] - 1], 1)
+            forms = block.templates[(block.template, counted.sum(1), *gate.T)]
         else:
             forms = block.templates[(block.template, *index.T)]
         terms.append(graph.copies[block.scopes[:, 0]] * potentials[forms])

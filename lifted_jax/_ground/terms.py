@@ -11,7 +11,7 @@ from scipy import sparse
 from lifted_jax import _limits
 from lifted_jax._arrays import Floats, Ints, Sparse, classes, find, groups, row_classes, starts, summed
 from lifted_jax._errors import LimitError
-from lifted_jax._ground.graph import Block, Graph, canonical_blocks, stack_tables
+from lifted_jax._ground.graph import Block, Graph, Kind, canonical_blocks, stack_tables
 from lifted_jax._models.atoms import OWN_STATE
 from lifted_jax._runtime.clock import Clock
 
@@ -24,7 +24,8 @@ class Terms:
     """Multiples of tables of positions in the model's values, with a variable in each slot.
 
     A slot whose state is OWN_STATE is indexed by its variable. Any other has two entries, and is
-    indexed by whether the variable is in that state.
+    indexed by whether the variable is in that state. Terms of another `kind` have the templates of
+    such a `Block` for tables, and are on distinct variables.
     """
 
     tables: Ints
@@ -33,11 +34,12 @@ class Terms:
     keys: Ints
     states: Ints
     sizes: tuple[int, ...]
+    kind: Kind = Kind.TABLE
 
     @staticmethod
-    def plain(tables: Ints, table: Ints, count: Floats, keys: Ints) -> "Terms":
+    def plain(tables: Ints, table: Ints, count: Floats, keys: Ints, kind: Kind = Kind.TABLE) -> "Terms":
         """Terms whose slots are all indexed by their variables."""
-        return Terms(tables, table, count, keys, np.full(keys.shape, OWN_STATE), tables.shape[1:])
+        return Terms(tables, table, count, keys, np.full(keys.shape, OWN_STATE), tables.shape[1:], kind)
 
     @staticmethod
     def constants(positions: Ints, count: Floats) -> "Terms":
@@ -52,6 +54,16 @@ class Conjunctions:
     count: Floats
     keys: Ints
     truths: Ints
+
+
+def count_terms(tables: Ints, table: Ints, count: Floats, keys: Ints) -> Iterator[Terms]:
+    """Terms that score the number of ones among each row of distinct keys. A table that is constant joins none."""
+    constant = (tables == tables[:, :1]).all(1)[table]
+    if constant.any():
+        yield Terms.constants(tables[table[constant], 0], count[constant])
+    if not constant.all():
+        kind = Kind.COUNT if keys.shape[1] > 1 else Kind.TABLE
+        yield Terms.plain(tables, table[~constant], count[~constant], np.sort(keys[~constant]), kind)
 
 
 def check_entries(entries: float, place: str | None = None) -> None:
@@ -101,6 +113,7 @@ class _Sums:
     table: Ints
     entries: Sparse
     shape: tuple[int, ...]
+    kind: Kind
     truths: Ints | None = None  # only for conjunctions
 
 
@@ -125,7 +138,7 @@ def add_up(parts: list[Terms], value_count: int, clock: Clock) -> _Sums:
     rows = used.row[:, None].astype(np.int64) * size + np.arange(size)
     counts = np.repeat(used.data, scored.sum(1))
     entries = summed(rows[scored], positions[scored], counts, (len(examples) * size, value_count))
-    return _Sums(keys[first], mixture, entries, parts[0].sizes)
+    return _Sums(keys[first], mixture, entries, parts[0].sizes, parts[0].kind)
 
 
 def _add_up_conjunctions(parts: list[Conjunctions], value_count: int) -> _Sums:
@@ -133,7 +146,9 @@ def _add_up_conjunctions(parts: list[Conjunctions], value_count: int) -> _Sums:
     first, scope = classes(literals)
     positions = np.concatenate([np.full(len(part.count), part.position) for part in parts])
     entries = summed(scope, positions, np.concatenate([p.count for p in parts]), (len(first), value_count))
-    return _Sums(literals[first] // 2, np.arange(len(first)), entries, (), literals[first] % 2)
+    return _Sums(
+        literals[first] // 2, np.arange(len(first)), entries, (), Kind.CONJUNCTION, literals[first] % 2
+    )
 
 
 def intern(matrices: list[Sparse], value_count: int) -> tuple[Sparse, list[Ints]]:
@@ -144,11 +159,23 @@ def intern(matrices: list[Sparse], value_count: int) -> tuple[Sparse, list[Ints]
     return stacked[first], np.split(label, ends)[1:-1]  # pyright: ignore
 
 
-def _wide_block(forms: Ints, scopes: Ints, truths: Ints) -> Block:
+def _conjunction_block(forms: Ints, scopes: Ints, truths: Ints) -> Block:
     order = np.argsort(truths, axis=1, kind="stable")
     scopes, truths = (np.take_along_axis(array, order, 1) for array in (scopes, truths))
     first, template = classes(np.column_stack([forms, truths.sum(1)]))
-    return Block(forms[first], truths[first], template, scopes, np.ones(len(scopes)), wide=True)
+    return Block(forms[first], truths[first], template, scopes, np.ones(len(scopes)), Kind.CONJUNCTION)
+
+
+def _count_block(tables: Ints, table: Ints, scopes: Ints, kind: Kind) -> Block:
+    first, template = classes(tables.reshape(len(tables), -1))
+    is_gate = np.arange(scopes.shape[1]) >= tables.shape[1] - 1
+    roles = np.broadcast_to(1 * is_gate, (len(first), len(is_gate)))
+    return Block(tables[first], roles, template[table], scopes, np.ones(len(scopes)), kind)
+
+
+def _function_block(terms: Terms, keys: Ints) -> Block:
+    roles = np.arange(len(terms.sizes))[None]
+    return Block(terms.tables, roles, terms.table, find(keys, terms.keys), terms.count, Kind.FUNCTION)
 
 
 def merge(
@@ -161,21 +188,28 @@ def merge(
     clock: Clock,
 ) -> Graph:
     """The graph of collapsed terms on the listed variables."""
-    tabular, wide = defaultdict(list), defaultdict(list)
+    tabular, wide, blocks = defaultdict(list), defaultdict(list), []
     for part in terms:
-        (tabular[part.sizes] if isinstance(part, Terms) else wide[part.keys.shape[1]]).append(part)
+        if isinstance(part, Conjunctions):
+            wide[part.keys.shape[1]].append(part)
+        elif part.kind is Kind.FUNCTION:
+            blocks.append(_function_block(part, keys))
+        else:
+            tabular[part.kind, part.sizes].append(part)
     sums = [add_up(parts, value_count, clock) for parts in tabular.values()]
     sums += [_add_up_conjunctions(parts, value_count) for parts in wide.values()]
     clock.check()
     forms, labels = intern([part.entries for part in sums], value_count)
     check_entries(float(sizes.sum()))
     first_state, unary = starts(sizes), np.zeros(sizes.sum(), np.int64)
-    constant, dense, blocks = 0, [], []
+    constant, dense = 0, []
     for part, label in zip(sums, labels, strict=True):
         clock.check()
         tables, scopes = label.reshape(-1, *part.shape), find(keys, part.scopes)
         if part.truths is not None:
-            blocks.append(_wide_block(tables, scopes, part.truths))
+            blocks.append(_conjunction_block(tables, scopes, part.truths))
+        elif part.kind is not Kind.TABLE:
+            blocks.append(_count_block(tables, part.table, scopes, part.kind))
         elif not part.shape:
             constant = int(tables[0])
         elif len(part.shape) == 1:

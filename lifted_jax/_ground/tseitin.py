@@ -34,9 +34,7 @@ class Encoder:
         self.next_key = atoms.end_key + len(atoms.families)
         self.relations = dict(atoms.relations)
         self.conditioner = Conditioner(self.relations, {}, "", clock)
-        # By the name of the new predicate that stands for each:
-        self.existentials: dict[str, Cases] = {}
-        self.counting_terms: dict[str, Ints] = {}  # the variable of each grounding
+        self.existentials: dict[str, Cases] = {}  # by the name of the new predicate that stands for each
 
     def add_tree(self, tree: Tree, rows: Bindings, positions: Ints) -> None:
         """Scores each row's grounding of the tree with the weight at its position."""
@@ -59,8 +57,6 @@ class Encoder:
             return keys, 1 - truths
         truths = np.ones(len(rows), np.int64)
         if isinstance(tree, Atom):
-            if tree.predicate in self.counting_terms:
-                return self.counting_terms[tree.predicate][self._flat_atoms(tree, rows)], truths
             family = self.atoms.families.get(tree.predicate)
             if family and not family.predicate.exclusive:
                 return family.locate(rows.table(tree.terms))[0], truths
@@ -85,6 +81,10 @@ class Encoder:
             self._add_clauses(implies_one, True, self.hard, ones)
             self._add_clauses(implied, True, self.hard, np.ones(len(pair)))
         return keys
+
+    def _expand(self, residual: Tree, parts: list[Bindings], free: list[str]) -> Bindings:
+        """The groundings of a quantifier's residual body, with the quantifier's `free` variables leading."""
+        return self.conditioner.expand(parts, list(dict.fromkeys(free + logic.free_variables(residual))))
 
     def _flat_atoms(self, atom: Atom, rows: Bindings) -> Ints:
         return ravel(rows.table(atom.terms), self.relations[atom.predicate].shape)

@@ -14,7 +14,9 @@ from lifted_jax._formats.mln.clausal import as_clauses
 from lifted_jax._formats.mln.rules import with_rules
 from lifted_jax._formats.mln.templates import plus_types
 from lifted_jax._formats.mln.vocabulary import Vocabulary
+from lifted_jax._ground.graph import CLAUSAL
 from lifted_jax._ground.grounding import ground
+from lifted_jax._ground.narrowing import narrow
 from lifted_jax._learn.databases import Database, Read, prepared, read, soft_evidence
 from lifted_jax._learn.shares import Shares, drawn, mean_counts, opened, shares_of
 from lifted_jax._learn.stacking import Formulas, stacked
@@ -52,7 +54,8 @@ class Example:
             unlabelled = formulas.on(opened(world, formulas.atoms(world), self.shares))
             pinned = Atoms(unlabelled._theory)
             pinned.pinned = np.sort(join(own.keys for own in self.shares.values()))
-            if (counts := mean_counts(ground(unlabelled, pinned, clock), self.shares)) is not None:
+            graph = narrow(ground(unlabelled, pinned, clock), CLAUSAL, clock)
+            if (counts := mean_counts(graph, self.shares)) is not None:
                 return counts[:size], float(counts[size:-1] @ model_values(unlabelled)[size:-1])
         counts, offset = np.zeros(size), 0.0
         for atoms in map(formulas.atoms, self.worlds):

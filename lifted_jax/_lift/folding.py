@@ -1,10 +1,12 @@
 """Connected components that are copies of one another, so that each shape is solved once."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
 from lifted_jax._arrays import Bools, Ints, classes, join, ragged_classes, starts, totals
-from lifted_jax._ground.graph import Block, Graph
+from lifted_jax._ground.graph import Graph
 from lifted_jax._lift.colouring import stable_colouring, unary_classes
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import check_time_for
@@ -38,9 +40,8 @@ def fold(graph: Graph, late: Bools, clock: Clock) -> tuple[Graph, Ints]:
     kept, stand_in = np.unique(order[first[example[shape[component]]] + place], return_inverse=True)
     is_example, blocks = np.isin(np.arange(count), example), []
     for block, owner in zip(graph.blocks, owners[1:], strict=True):
-        rows = is_example[owner]
-        factors = block.template[rows], stand_in[block.scopes[rows]], block.multiplicity[rows]
-        blocks.append(Block(block.templates, block.roles, *factors, block.wide))
+        own = block.take(is_example[owner])
+        blocks.append(replace(own, scopes=stand_in[own.scopes]))
     copies = totals(stand_in, graph.copies, len(kept))
     variables = graph.keys[kept], graph.sizes[kept], copies, graph.kinds[kept], graph.unary_of(kept)
     return Graph(graph.forms, graph.constant, *variables, tuple(blocks)), stand_in

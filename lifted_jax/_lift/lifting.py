@@ -46,6 +46,11 @@ class Regions:
     wide: bool
 
     @property
+    def are_counts(self) -> bool:
+        """Whether each table has a form for each number of ones. Other wide regions are conjunctions, with one."""
+        return self.wide and self.tables.ndim == 2
+
+    @property
     def cost(self) -> int:
         return 4 * self.separators.size if self.wide else self.tables.size
 

@@ -19,8 +19,9 @@ from lifted_jax._arrays import Ints, Sparse, classes, columns, find, find_rows, 
 from lifted_jax._errors import LimitError
 from lifted_jax._ground.clauses import Grounder
 from lifted_jax._ground.conditioning import Bindings, Conditioner, Join
-from lifted_jax._ground.graph import Block, Graph, canonical_blocks
+from lifted_jax._ground.graph import CLAUSAL, Block, Graph, canonical_blocks
 from lifted_jax._ground.grounding import evidence_terms, listed_keys, theory_graph, weight_positions
+from lifted_jax._ground.narrowing import narrow
 from lifted_jax._ground.schemas import schemas
 from lifted_jax._ground.terms import NOTHING, OBSERVED, Terms, collapse
 from lifted_jax._lift.parfactors import Lifter, Parfactors, Slot, base_clusters, base_tuples, can_lift
@@ -92,6 +93,18 @@ class Population:
 def _span(keys: Ints, family: Family) -> slice:
     """Where a predicate's keys are among sorted ones."""
     return slice(*np.searchsorted(keys, [family.first_key, family.first_key + family.count]))
+
+
+def _narrow_before(graph: Graph, rests: int, clock: Clock) -> Graph:
+    """The graph as tables and conjunctions, with the variables that this adds before its last `rests`."""
+    count, graph = len(graph.sizes), narrow(graph, CLAUSAL, clock)
+    if len(graph.sizes) == count:
+        return graph
+    order = np.r_[: count - rests, count : len(graph.sizes), count - rests : count]
+    place = np.argsort(order)
+    blocks = tuple(replace(block, scopes=place[block.scopes]) for block in graph.blocks)
+    variables = graph.sizes[order], graph.copies[order], graph.kinds[order], graph.unary_of(order)
+    return Graph(graph.forms, graph.constant, graph.keys, *variables, blocks)
 
 
 def _is_sparse(formula: Formula, grounder: Grounder, rows: Bindings | None = None) -> bool:
@@ -297,5 +310,6 @@ class _Builder:
         graph = theory_graph(self.atoms, terms, listed, basis.shape[0], rests, self.clock)
         first_form = graph.forms.shape[0]
         graph = replace(graph, forms=sparse.vstack([graph.forms @ basis, self.forms], format="csr"))
+        graph = _narrow_before(graph, sum(map(len, rests.values())), self.clock)
         dense = [d for c in conditioned if len(c.default.slots) > 1 for d in self._dense(c, first_form)]
         return Population(self.atoms, constants, self.base, graph, dense, self.observed, self.tied, examples)

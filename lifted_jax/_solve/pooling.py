@@ -18,12 +18,11 @@ from lifted_jax._lift.likeness import (
     alike_states,
     constants_likeness,
     likeness,
-    relation,
     telling_predicates,
 )
 from lifted_jax._lift.partition import Constants
 from lifted_jax._models.atoms import OWN_STATE, Atoms
-from lifted_jax._models.factor_graph import Cardinality, FactorGraph
+from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.theory import UNKNOWN
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust
@@ -61,27 +60,15 @@ def _means(label: Ints, first: Ints, values: Floats) -> Floats:
 
 def _graph_classes(model: FactorGraph, work: Workspace) -> tuple[Ints, Ints]:
     """The variables that are not evidence, and a label for each of their states."""
-    clock, observed = Clock(math.inf), model._observed.array
-    counts = [factor for factor in model.factors if isinstance(factor, Cardinality)]
-    if counts:  # the adders that stand for them in the ground graph put their variables in an order
-        tabular = model._with(factors=tuple(f for f in model.factors if not isinstance(f, Cardinality)))
-        work = Workspace(replace(work.problem, model=tabular))
-    graph = work.graph(clock)
-    states, counted = alike_states(graph, work.potentials(graph)), {}
-    for factor in counts:
-        free = factor.scope[observed[factor.scope] < 0]
-        values = np.asarray(factor.log_values, np.float64)[(observed[factor.scope] == 1).sum() :][
-            : len(free) + 1
-        ]
-        counted.setdefault(values.tobytes(), []).append(find(graph.keys, free))
-        if not np.array_equal(values, values[::-1]):
-            states = np.arange(len(states))
-    scopes = (np.array(own) for own in counted.values())
-    relations = [
-        *graph.blocks,
-        *(relation(np.zeros(len(own)), own, ordered=False) for own in scopes if own.size),
-    ]
-    colour = likeness(unary_classes(graph), relations, clock).colour
+    clock = Clock(math.inf)
+    graph = work.stated(clock)  # the adders that stand for a count would put its variables in an order
+    colour = likeness(unary_classes(graph), list(graph.blocks), clock).colour
+    states = alike_states(
+        replace(graph, blocks=tuple(b for b in graph.blocks if not b.wide)), work.potentials(graph)
+    )
+    counts = (work.potentials(graph)[block.templates] for block in graph.blocks if block.wide)
+    if not all(np.array_equal(values, values[:, ::-1]) for values in counts):
+        states = np.arange(len(states))
     variable, state = runs(0, graph.sizes)
     return graph.keys, colour[variable] * len(states) + states[state]
 

@@ -1,6 +1,6 @@
 """What is to be solved, and the forms of the model that solvers share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -14,7 +14,7 @@ from lifted_jax._buckets.simplified import Simplified
 from lifted_jax._buckets.simplifying import simplify
 from lifted_jax._buckets.small_graphs import small_plan
 from lifted_jax._errors import LimitError
-from lifted_jax._ground.graph import Graph
+from lifted_jax._ground.graph import CLAUSAL, Graph, Kind
 from lifted_jax._ground.grounding import ground, variables_of
 from lifted_jax._ground.narrowing import narrow
 from lifted_jax._ground.pairwise import Pairwise
@@ -143,15 +143,29 @@ class Workspace:
         single = [atom for atom in theory.reported if self.task == "mmap" and not is_whole(atom)]
         return self.once("atoms", lambda: pin(Atoms(theory), single))
 
-    def ground(self, clock: Clock) -> GroundModel:
-        by_value = self.problem.ties == "value"
+    def stated(self, clock: Clock) -> Graph:
+        """The ground graph with every factor of the kind that the model states, and the evidence applied."""
         return self.once(
-            "ground", lambda: GroundModel(ground(self.model, self.atoms, clock, by_value), self.atoms)
+            "stated", lambda: ground(self.model, self.atoms, clock, self.problem.ties == "value")
         )
 
-    def graph(self, clock: Clock) -> Graph:
-        """The ground factor graph, with the evidence applied."""
-        return self.ground(clock).graph
+    def ground(self, clock: Clock) -> GroundModel:
+        """The ground graph of tables and conjunctions, with the model's names."""
+        return self.once(
+            "ground", lambda: GroundModel(narrow(self.stated(clock), CLAUSAL, clock), self.atoms)
+        )
+
+    def graph(self, clock: Clock, kinds: Collection[Kind] = CLAUSAL) -> Graph:
+        """The ground graph, for a method that takes tables and blocks of these kinds."""
+        if kinds is CLAUSAL:
+            return self.ground(clock).graph
+        stated = self.stated(clock)
+        kept = {block.kind for block in stated.blocks if block.wide and block.kind in kinds}
+        if kept == {block.kind for block in stated.blocks} & {Kind.CONJUNCTION}:
+            return self.ground(clock).graph
+        if not kept:
+            return self.narrow(clock)
+        return self.once(f"graph {sorted(kind.name for kind in kept)}", lambda: narrow(stated, kept, clock))
 
     def layout(self, graph: Graph, clock: Clock) -> Layout:
         """The layout of a vector over the states of the ground graph, or of the narrow one."""
@@ -201,7 +215,7 @@ class Workspace:
         return Beliefs(self.layout(graph, clock), one_hot(graph.sizes, states), source)
 
     def narrow(self, clock: Clock) -> Graph:
-        """The ground graph with each wide clause as a chain of small tables."""
+        """The ground graph with tables alone."""
         return self.once("narrow", lambda: narrow(self.graph(clock)))
 
     def folded(self, clock: Clock) -> tuple[Graph, Ints]:

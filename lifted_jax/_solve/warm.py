@@ -12,7 +12,7 @@ from lifted_jax._solve.solver import Method, Saved
 
 _NEAR = 0.3  # of the length of the model's values
 # These forms of a Markov logic network hold none of its numbers. A factor graph's are tied by their values.
-_WEIGHTLESS = "atoms", "ground", "population", "narrow", "folded", "orders", "band"
+_WEIGHTLESS = "atoms", "stated", "ground", "population", "narrow", "folded", "orders", "band"
 
 
 def warm_up(work: Workspace, method: Method, earlier: Run) -> Saved:
