@@ -12,9 +12,10 @@ import numpy as np
 from lifted_jax._arrays import Bools, Floats, Ints, groups
 from lifted_jax._choosers import Chooser
 from lifted_jax._ground.graph import Graph
-from lifted_jax._program.elimination import HOST_BATCHED, eliminate
+from lifted_jax._program.elimination import eliminate
 from lifted_jax._program.host import Pass
 from lifted_jax._program.network import Group, Network
+from lifted_jax._program.semirings import SCORES
 from lifted_jax._runtime.clock import Clock
 
 
@@ -109,8 +110,7 @@ def solve(
         for own in members
     ]
     network = Network(sizes, [Group(scopes, np.arange(len(scopes))) for scopes, _ in unary + tables])
-    batched = HOST_BATCHED / worlds.shape[1]
-    program = eliminate(network, np.arange(len(free)), clock, maximised=maximised[free], batched=batched)
+    program = eliminate(network, np.arange(len(free)), clock, maximised=maximised[free], batched=0)
     assert program is not None
     inputs = [own for _, own in unary + tables]
     if compiled and order:
@@ -118,7 +118,7 @@ def solve(
 
         states, rest = best_worlds(program, inputs, len(unary), clock)
     else:
-        run = Pass(program, inputs, clock)
+        run = Pass(program, inputs, clock, SCORES)
         entries = run.decode(range(len(unary)), np.arange(worlds.shape[1]), Chooser().pick, clock)
         states, rest = [own[0] for own in entries], run.values()
     improved = worlds.copy()

@@ -3,6 +3,8 @@
 import heapq
 import math
 from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from lifted_jax._program.steps import MOST_OPERANDS, Input, Kernel, Piece, Progr
 Scope = tuple[int, ...]
 
 _STEP_ENTRIES = 2**22  # at most, in a step with several items, so that the clock is looked at between steps
+_KEPT_KERNELS = 2**13
 
 
 class Table(NamedTuple):
@@ -61,6 +64,9 @@ class Builder:
 
     def join(self, tables: Sequence[Table], eliminated: Scope = (), maximised: bool = False) -> Table:
         """The product of any number of tables, with some variables eliminated."""
+        if len(tables) <= MOST_OPERANDS:
+            ordered = sorted(tables, key=lambda table: (self.size(table.scope), table.scope, table.level))
+            return self.step(ordered, eliminated, maximised)
         queue = [
             (self.size(table.scope), table.scope, table.level, i, table) for i, table in enumerate(tables)
         ]
@@ -86,10 +92,16 @@ class Builder:
         scope = eliminated + kept
         shape = tuple(map(self.sizes.__getitem__, scope))
         axes = tuple([tuple(map(scope.index, table.scope)) for table in tables])
-        key = shape, len(eliminated), maximised, axes, *[id(table.index) for table in tables]
+        indices = [table.index for table in tables]
+        key = shape, len(eliminated), maximised, axes, *map(id, indices)
         if (kernel := self._kernels.get(key)) is None:
-            views = tuple(View(shape, own, table.index) for own, table in zip(axes, tables, strict=True))
-            kernel = self._kernels[key] = Kernel(shape, len(eliminated), maximised, views)
+            if all(index is None for index in indices):
+                kernel = kernel_of(shape, len(eliminated), maximised, *axes)
+            else:
+                kernel = Kernel(
+                    shape, len(eliminated), maximised, tuple(map(View, repeat(shape), axes, indices))
+                )
+            self._kernels[key] = kernel
         level = 1 + max([table.level for table in tables])
         batch = self._open.get((level, kernel))
         if (
@@ -137,6 +149,10 @@ def input_tables(source: int, scopes: Ints) -> Iterator[Table]:
     return (Table(scope, 0, source, item) for item, scope in enumerate(map(tuple, scopes.tolist())))
 
 
+@lru_cache(_KEPT_KERNELS)
 def kernel_of(shape: Shape, eliminated: int, maximised: bool, *axes: Shape) -> Kernel:
-    """A kernel whose operands have these axes of the joined table."""
-    return Kernel(shape, eliminated, maximised, tuple(View(shape, own) for own in axes))
+    """A kernel whose operands have these axes of the joined table. A search meets the same ones again and again."""
+    return Kernel(shape, eliminated, maximised, tuple([_view(shape, own) for own in axes]))
+
+
+_view = lru_cache(_KEPT_KERNELS)(View)

@@ -1,7 +1,7 @@
 """A program run by NumPy, which suits one that is run once and would take longer to compile."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from lifted_jax._runtime.clock import Clock
 # From a step's number, the numbers of its choices, and their options' log weights along the last axis, to an option.
 Pick = Callable[[int, Ints, Floats], Ints]
 Place = tuple[int, int]  # a table's source and item
+_upto = lru_cache(16)(np.arange)
 
 
 class Pass:
@@ -41,11 +42,9 @@ class Pass:
         if source >= len(self._rows):
             return tables[..., items, :]
         rows = self._rows[source][items]
-        return (
-            tables[..., rows[0] : rows[0] + 1, :]
-            if 1 in (len(rows), tables.shape[-2])
-            else tables[..., rows, :]
-        )
+        if len(rows) == 1 or tables.shape[-2] == 1:
+            return tables[..., rows[0] : rows[0] + 1, :]
+        return tables[..., rows, :]
 
     def _operands(self, step: Step) -> list[Floats]:
         def gathered(pieces: list[Piece]) -> Floats:
@@ -69,8 +68,8 @@ class Pass:
         )
 
     def values(self) -> Floats:
-        """The value for each set of inputs in the batch, with no bound on its rounding."""
-        return sum(tops.sum(0) for tops in self._by_table("tops"))  # pyright: ignore
+        """The value for each set of inputs in the batch, if every input has a row for each item."""
+        return sum([own.tops.sum(0) for own in self._scaled if len(own.tops)])  # pyright: ignore
 
     def logs(self, source: int, item: int) -> Floats:
         """The logs of one table of a batch of one, whose largest is 0."""
@@ -100,9 +99,9 @@ class Pass:
             needed = [
                 any(p.source > program.unit or p.source in wanted for p in own) for own in step.operands
             ]
-            slope, tops = slopes_of(source), self._scaled[source].tops
+            slope, result = slopes_of(source), self._scaled[source]
             loss += semiring.loss(slopes.pop(source))
-            found = semiring.backward(step.kernel, self._operands(step), tops, slope, needed)
+            found = semiring.backward(step.kernel, self._operands(step), result, slope, needed)
             for pieces, own in zip(step.operands, found, strict=True):
                 for origin, items, places in pieces if own is not None else ():
                     if program.counts[origin] == step.count == 1:
@@ -143,9 +142,11 @@ class Pass:
             del states[program.unit + 1 + number]
             joined = list(kept)
             if kernel.eliminated:
-                choices = np.arange(step.count)[:, None] + step.count * worlds
-                chosen = pick(number, choices, self._scores(step, kept))
-                joined[:0] = np.unravel_index(chosen, kernel.shape[: kernel.eliminated])
+                choices = _upto(step.count)[:, None] + step.count * worlds
+                chosen = pick(
+                    number, choices, self._scores(step, self._scaled[program.unit + 1 + number].terms, kept)
+                )
+                joined[:0] = [chosen] if kernel.eliminated == 1 else kernel.term_states[:, chosen]
             for view, pieces in zip(kernel.views, step.operands, strict=True):
                 if not (pieces := [p for p in pieces if p.source > program.unit or p.source in wanted]):
                     continue
@@ -158,12 +159,15 @@ class Pass:
                     states_of(source)[:, items] = entry if places is None else [own[places] for own in entry]
         return [states_of(source) for source in wanted]
 
-    def _scores(self, step: Step, kept: Ints) -> Floats:
+    def _scores(self, step: Step, terms: Floats | None, kept: Ints) -> Floats:
         """The log weight of each term of the sums that some worlds reach: by item, by world and by term."""
+        if terms is not None:
+            found = terms[:, *kept, _upto(step.count)[:, None], _upto(terms.shape[-1])].transpose(1, 2, 0)
+            return found if found.shape[1] == kept.shape[2] else found.repeat(kept.shape[2], 1)
         kernel, scores = step.kernel, 0.0
         joined = [*kernel.term_states, *kept[..., None]]
         for view, operand in zip(kernel.views, self._operands(step), strict=True):
-            items, batch = (np.arange(length) for length in operand.shape[-2:])
+            items, batch = map(_upto, operand.shape[-2:])
             entry = tuple([joined[axis] for axis in view.axes])
             if view.index is None:
                 found = self.semiring.to_logs(operand[*entry, items[:, None, None], batch[:, None]])

@@ -17,7 +17,9 @@ from lifted_jax._program.steps import NO_ENTRY, Kernel, Shape, View
 
 FLOOR = 1e-150  # under a probability. Its square is still a float
 TOLERATED_LOSS = 1e-9  # of Z. If floors may have given more, the value is only an upper bound
+_KEPT_TERMS = 2**12  # of a step. Fewer take less time to keep than to work out again
 _SMALL_PRODUCT = 64  # multiply-adds, up to which a call of BLAS for each matrix costs more than it saves
+_NO_TOPS = np.zeros((0, 1))
 
 
 class Scaled(NamedTuple):
@@ -25,11 +27,13 @@ class Scaled(NamedTuple):
 
     Attributes:
         depths: By item, how far the least finite log is below 0, which the error of an addition follows.
+        terms: Of the sums that gave them, if those are few enough to keep for the backward pass.
     """
 
     tables: Floats
     tops: Floats
     depths: Floats
+    terms: Floats | None = None
 
 
 def _scaled_logs(tables: Floats) -> Scaled:
@@ -56,7 +60,12 @@ class Semiring(abc.ABC):
 
     @abc.abstractmethod
     def backward(
-        self, kernel: Kernel, operands: Sequence[Floats], tops: Floats, slope: Floats, wanted: Sequence[bool]
+        self,
+        kernel: Kernel,
+        operands: Sequence[Floats],
+        result: Scaled,
+        slope: Floats,
+        wanted: Sequence[bool],
     ) -> list[Floats | None]:
         """The slopes of the wanted operands, from that of the result."""
 
@@ -71,6 +80,8 @@ class Semiring(abc.ABC):
 
 class Logs(Semiring):
     """Logs are added, and eliminated by their log-sum or their maximum. Zeros are exact, and nothing underflows."""
+
+    kept_terms: float = _KEPT_TERMS
 
     def from_logs(self, tables: Floats) -> Scaled:
         return _scaled_logs(tables)
@@ -92,21 +103,38 @@ class Logs(Semiring):
     def forward(self, kernel: Kernel, operands: Sequence[Floats], count: int) -> Scaled:
         joined = self._joined(kernel, operands, count)
         if kernel.terms == 1:
-            return _scaled_logs(joined[0])
-        return _scaled_logs(joined.max(0) if kernel.maximised else log_sum(joined))
+            return self.from_logs(joined[0])
+        tables, tops, depths, _ = self.from_logs(joined.max(0) if kernel.maximised else log_sum(joined))
+        return Scaled(tables, tops, depths, joined if joined.size <= self.kept_terms else None)
 
     def backward(
-        self, kernel: Kernel, operands: Sequence[Floats], tops: Floats, slope: Floats, wanted: Sequence[bool]
+        self,
+        kernel: Kernel,
+        operands: Sequence[Floats],
+        result: Scaled,
+        slope: Floats,
+        wanted: Sequence[bool],
     ) -> list[Floats | None]:
         belief = slope
         if kernel.terms > 1:
-            belief = softmax(self._joined(kernel, operands, len(tops)))
+            belief = softmax(
+                self._joined(kernel, operands, len(result.tops)) if result.terms is None else result.terms
+            )
             belief *= slope
         belief = belief.reshape(kernel.shape + belief.shape[-2:])
         return [
             _marginal(belief, view, own.shape[:-2]) if is_wanted else None
             for view, own, is_wanted in zip(kernel.views, operands, wanted, strict=True)
         ]
+
+
+class Scores(Logs):
+    """Scores are logs that are never normalised, so their rounding has no bound. A search needs none."""
+
+    kept_terms = math.inf
+
+    def from_logs(self, tables: Floats) -> Scaled:
+        return Scaled(tables, tables if tables.ndim == 2 else _NO_TOPS, _NO_TOPS)
 
 
 def _read(view: View, operand: Floats) -> Floats:
@@ -156,14 +184,19 @@ class Probabilities(Semiring):
         return Scaled(table.clip(FLOOR, out=table), np.log([[scale]]), np.zeros(1))
 
     def backward(
-        self, kernel: Kernel, operands: Sequence[Floats], tops: Floats, slope: Floats, wanted: Sequence[bool]
+        self,
+        kernel: Kernel,
+        operands: Sequence[Floats],
+        result: Scaled,
+        slope: Floats,
+        wanted: Sequence[bool],
     ) -> list[Floats | None]:
         kept, found = tuple(range(kernel.eliminated, len(kernel.shape))), []
         for own, other in ((0, 1), (1, 0)):
             found.append(
                 _contracted(slope, kept, operands[other], kernel.views[other].axes, kernel.views[own].axes)
             )
-            found[-1] *= math.exp(-tops[0, 0])
+            found[-1] *= math.exp(-result.tops[0, 0])
         return found
 
 
@@ -216,4 +249,4 @@ def _contracted(first: Floats, first_axes: Shape, second: Floats, second_axes: S
     return values.reshape([sizes[axis] for axis in axes]).transpose([axes.index(axis) for axis in kept])
 
 
-LOGS, PROBABILITIES = Logs(), Probabilities()
+LOGS, SCORES, PROBABILITIES = Logs(), Scores(), Probabilities()
