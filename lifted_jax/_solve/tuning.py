@@ -1,0 +1,53 @@
+"""The constants that decide which solver runs and for how long. None of them can make a bound false.
+
+Costs are counted in *entries*: an entry is the work of one table entry in bucket elimination, whose time is measured
+during the run (`_runtime/pace.py`).
+"""
+
+# The planner: which exact engine is tried first, and how long it may take.
+
+EXACT_SHARE = 0.5  # Of the time left, so that bounds still have time if an exact engine disappoints.
+CONTRACTION_SHARE = 0.6  # Contraction gets more, since it is the last hope of an exact answer.
+LOADING_SECONDS = 1.5  # Importing JAX and compiling take at least this, so quicker NumPy work goes first.
+FEW_GROUNDINGS = 5000  # These are listed sooner than a lifted plan is compiled.
+MANY_VARIABLES = 10_000  # Messages bound a pairwise model this large before it could be ordered.
+NARROW_BAND = 24  # With no more bandwidth, a large model may well fit elimination, so it is ordered at once.
+LARGE_FOREST = 5000  # With more variables, finding a forest's equal subtrees pays for loading JAX.
+TERMS_PER_ENTRY = 6  # This many terms of a convolution, with its gradient, take as long as an entry.
+
+# Structures, layers and learning, whose functions are compiled once and evaluated many times.
+
+LIFTED_BUDGETS = 10  # An exact plan may pass a structure's budget by this factor, as it needs no optimiser.
+LEARNING_ENTRIES = 2_000_000  # In all the databases. A thousand evaluations then take about a minute.
+LEARNING_VARIABLES = 30_000  # A database with more unknown atoms is too slow to order.
+
+# Counts of groups.
+
+LEAST_GROUP = 16  # Groups with fewer variables are quick to ground, and often to eliminate.
+WIDEST_JOIN = 32  # Mini-buckets close few of the cycles in a group with more variables.
+ADDER_ENTRIES = 64  # Each variable of a counting term costs about this many, once it is grounded.
+COUNTS_SHARE = 0.3  # Of the time, for a bound on counts while other methods can follow.
+COUNTS_PHASE = 16  # Phases with this few evaluations soon show that marginals have stopped moving.
+
+# The rules of `auto`.
+
+SEARCH_PASS_SHARE = 0.25  # Of the time limit, for one pass over the tables. A search needs several.
+MEAN_FIELD_SHARE = 0.4  # Of the upper bounds' time. It is more than usual, since it also gives marginals.
+QUICK_MARGINALS_SECONDS = 3.0  # Exact marginals that take longer wait until estimates have failed to settle.
+CHECKED_TABLES = 5000  # Sampling is cheap enough to check belief propagation on a model with no more tables.
+GIBBS_ROUNDS = 25  # Chains that need more are caught in modes, which they weigh wrongly, so beams take over.
+
+# The portfolio: how solvers that run together share the time.
+
+TRIAL_STEPS = 4  # Each upper bound gets these before it is judged, since its first steps show little.
+LEAST_UPPER_SHARE = 0.08  # Of the upper bounds' time, since one that is not gaining may yet.
+RECENT_PART = 0.4  # An upper bound's pace is measured over this last part of its time.
+ESTIMATE_SHARE = 0.2  # Of the time that searches leave. Marginals settle much sooner than bounds.
+LOWER_STEPS = 6  # The most that follow one step of an upper bound, whose new hints are then worth more.
+LOWER_HEAD_START = 0.3  # Seconds beyond a lower bound's share, so that a short run has both sides.
+SEARCH_HEAD_START = 0.05  # Of the time limit. A search that closes the gap in it spares loading JAX.
+LONGEST_HEAD_START = 1.0  # Seconds, so that a long time limit does not delay the bounds.
+GAIN_FACTOR = 3.0  # Narrowing the interval multiplies a claim on the time by this, and a better answer twice.
+TELLING_GAIN = 2e-3  # Of the width. A step that narrows the interval by less has gained nothing.
+CATCHING_UP = 0.25  # A bound that closes this much of its distance to the best in a step is gaining too.
+ACCURATE_NATS = 2e-3  # An estimate that is this close needs the time less than the bounds do.
