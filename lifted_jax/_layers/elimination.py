@@ -39,19 +39,27 @@ class Elimination(Algorithm):
     def description(self) -> str:
         return f"elimination of {self.whole.program.entries:,.0f} entries"
 
-    def _value(self, tables: Tables, maximised: bool = False, key: Array | None = None) -> Array:
+    def _value(
+        self, tables: Tables, maximised: bool = False, key: Array | None = None, quick: bool = False
+    ) -> Array:
         absent = frozenset(number for number, table in enumerate(tables.tables) if table is None)
         if absent not in self._programs:
             program = eliminate(self._network, self._order, Clock(math.inf), absent=absent, batched=math.inf)
             assert program is not None
             self._programs[absent] = rolled(program)
         run = Trace(
-            self._programs[absent], tables.tables, tables.zeros(), Logs(maximised), tables.counted, key
+            self._programs[absent],
+            tables.tables,
+            tables.zeros(),
+            Logs(maximised),
+            tables.counted,
+            key,
+            quick,
         )
         return run.value + tables.constant
 
     def log_partition(self, tables: Tables) -> Array:
-        return self._value(tables)
+        return self._value(tables, quick=True)
 
     def entropy(self, tables: Tables) -> Array:
         """ln Z less the mean score, which is its derivative along the tables. Where no world is possible, 0."""

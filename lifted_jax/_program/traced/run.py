@@ -20,6 +20,7 @@ from lifted_jax._program.windows import lay_out
 
 Pool = Callable[[Ints, Shape], Array]  # from the numbers of some tables of one shape, to those tables
 LOGS = Logs()
+_FEW_TABLES = 32  # in a program whose messages cannot drift far from 0, and so need no scaling
 
 
 class Trace:
@@ -29,6 +30,8 @@ class Trace:
         inputs: The finite log tables of each input, by row; or None for one that no step reads.
         counted: For each input, which of its factors count, or None if all do.
         key: With one, the gradient of the value is a random world.
+        quick: Whether to leave unscaled what seldom needs it: each variable's own field, and a tiny program's messages.
+            Otherwise every table has a top, as a bound on the rounding needs.
         zero: A scalar 0 of the tables' type, which is batched and sharded as they are.
     """
 
@@ -40,15 +43,18 @@ class Trace:
         semiring: Semiring = LOGS,
         counted: Sequence[Array | None] | None = None,
         key: Array | None = None,
+        quick: bool = False,
     ) -> None:
         self.program, self.semiring, self.zero, self._key = rolled.program, semiring, zero, key
         self.tops: list[tuple[Ints, Array]] = []  # with the numbers of their tables
+        self._is_unscaled = quick and self.program.first[-1] <= _FEW_TABLES
         self._pools: list[Pool] = []
         self._pool_of = np.zeros(len(self.program.counts), np.int64)  # by source
         self._inputs: dict[int, tuple[Array, Array | None]] = {}
         for source, (table, flags) in enumerate(zip(inputs, counted or [None] * len(inputs), strict=True)):
             if table is not None and self.program.counts[source]:
-                self._add_input(source, table, flags)
+                is_field = table.ndim == 2 and 1 < len(table) == self.program.counts[source]
+                self._add_input(source, table, flags, scaled=not (quick and is_field))
         self._add_pool([self.program.unit], lambda numbers, _: jnp.zeros(len(numbers), zero.dtype))
         if rolled.windowed:
             self._run_windows(rolled.windowed)
@@ -85,12 +91,14 @@ class Trace:
         self._key, key = jax.random.split(self._key)
         return jax.random.gumbel(key, shape, self.zero.dtype)
 
-    def _add_input(self, source: int, logs: Array, counted: Array | None) -> None:
+    def _add_input(self, source: int, logs: Array, counted: Array | None, scaled: bool) -> None:
         rows, first = self.program.inputs[source].rows, self.program.first[source]
-        logs, tops = LOGS.scaled(logs)
-        self._inputs[source] = table, _ = self.semiring.from_logs(logs), counted
-        tops = jnp.broadcast_to(tops, rows.shape) if len(tops) == 1 else take(tops, rows)
-        self.tops.append((self._numbers(source), _masked(tops, counted)))
+        if scaled:
+            logs, tops = LOGS.scaled(logs)
+            tops = jnp.broadcast_to(tops, rows.shape) if len(tops) == 1 else take(tops, rows)
+            self.tops.append((self._numbers(source), _masked(tops, counted)))
+        table = self.semiring.from_logs(logs)
+        self._inputs[source] = table, counted
 
         def pool(numbers: Ints, _: Shape) -> Array:
             items = numbers - first
@@ -132,11 +140,17 @@ class Trace:
         found = self.tables(numbers.ravel())
         return found.reshape(*numbers.shape, *found.shape[1:]), lambda tables: tables
 
-    def _result(self, step: Step, operands: list[Array], noise: Array | None) -> tuple[Array, Array]:
-        axes = [0 if len(own) > 1 else None for own in operands]
+    def _result(self, step: Step, operands: list[Array], noise: Array | None) -> tuple[Array, Array | None]:
+        axes, item = (
+            [0 if len(own) > 1 else None for own in operands],
+            partial(self.semiring.step, step.kernel),
+        )
         operands = [own if len(own) > 1 else own[0] for own in operands]
-        each = jax.vmap(partial(self.semiring.step, step.kernel), (axes, 0), axis_size=step.count)
-        return self.semiring.scaled(each(operands, noise))
+        if step.count == 1:
+            tables = item(operands, None if noise is None else noise[0])[None]
+        else:
+            tables = jax.vmap(item, (axes, 0), axis_size=step.count)(operands, noise)
+        return (tables, None) if self._is_unscaled and step.kernel.result else self.semiring.scaled(tables)
 
     def _run_loop(self, loop: Loop) -> None:
         (repeats, period), steps = loop.sources.shape, [self._step(source) for source in loop.sources[0]]
@@ -153,8 +167,8 @@ class Trace:
                     )
         noises = [self._noise(repeats, step.count, step.kernel.terms) for step in steps]
 
-        def repeat(carried: dict, data: tuple[dict, list]) -> tuple[dict, list[tuple[Array, Array]]]:
-            results: list[tuple[Array, Array]] = []
+        def repeat(carried: dict, data: tuple[dict, list]) -> tuple[dict, list[tuple[Array, Array | None]]]:
+            results: list[tuple[Array, Array | None]] = []
 
             def linked(place: int, operand: int) -> Array:
                 distance, items = loop.links[place][operand] or (0, ())
@@ -174,7 +188,7 @@ class Trace:
             results = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), stacked)
         for sources, (tables, tops) in zip(loop.sources.T, results, strict=True):
             own = self._numbers(sources)
-            self.tops.append((own, tops))
+            self.tops += [(own, tops)] * (tops is not None)
             self._add_pool(
                 sources, lambda numbers, _, t=tables, own=own: take(t, np.searchsorted(own, numbers))
             )

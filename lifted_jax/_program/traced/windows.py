@@ -71,7 +71,7 @@ def fill(maximised: bool, windows: Windows, inputs: Array, noise: Array | None) 
 
     Args:
         maximised: Whether every sum is a maximum.
-        inputs: The entries of the input tables, each with a largest of 0.
+        inputs: The entries of the input tables.
         noise: A Gumbel variable by term and row. With it, the derivative follows one random term of each sum.
     """
 
