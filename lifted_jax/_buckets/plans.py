@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lifted_jax._arrays import Bools, Floats, Ints, groups, join, starts
+from lifted_jax._arrays import Bools, Floats, Ints, join
+from lifted_jax._buckets.networks import GraphNetwork
 from lifted_jax._choosers import Chooser
 from lifted_jax._ground.graph import Graph
 from lifted_jax._numerics import precision
@@ -15,7 +16,6 @@ from lifted_jax._program.elimination import eliminate
 from lifted_jax._program.forests import contract_forest
 from lifted_jax._program.host import Pass
 from lifted_jax._program.loops import rolled
-from lifted_jax._program.network import Group, Network
 from lifted_jax._program.rounding import Value
 from lifted_jax._program.slicing import Contraction, SlicedPass
 from lifted_jax._program.steps import Program
@@ -26,7 +26,6 @@ from lifted_jax._runtime.placement import always_compiles, has_accelerator
 if TYPE_CHECKING:
     from jax.sharding import Mesh
 
-NEVER = -1  # in place of a form, it is log 0
 MOVED_ENTRY = (
     0.3  # of a bucket's entry, is the host's time for one that a contraction moves, forward and backward
 )
@@ -35,56 +34,10 @@ _ENTRIES_TO_LOAD, _ENTRIES_A_COMPILED_STEP = 1e8, 4e6
 
 
 @dataclass(frozen=True, eq=False)
-class Factors:
-    """Factors are a network, and the forms of each group's tables. The first `unary` groups cover the variables.
-
-    Attributes:
-        sizes: The variables' own. The network's may be padded.
-    """
-
-    network: Network
-    forms: list[Ints]
-    unary: int
-    sizes: Ints
-
-    @staticmethod
-    def of(graph: Graph) -> "Factors":
-        """The factors of a graph that has only tables."""
-        members = list(groups(graph.sizes))
-        own = [_group(graph, each[:, None], np.arange(len(each))) for each in members]
-        forms = [graph.unary_of(each).reshape(len(each), -1) for each in members]
-        blocks = [block for block in graph.blocks if len(block.scopes)]
-        own += [*(_group(graph, block.scopes, block.template) for block in blocks), _CONSTANT]
-        forms += [*(block.templates for block in blocks), np.array([graph.constant])]
-        return Factors(Network(graph.sizes, own), forms, len(members), graph.sizes)
-
-    def inputs(self, potentials: Floats) -> list[Floats]:
-        padded = np.append(potentials, -np.inf)
-        return [padded[forms] for forms in self.forms]
-
-    @cached_property
-    def states(self) -> list[Ints]:
-        """The place of each entry of the unary groups in a vector by state. Padding has the place after the last."""
-        first, found = starts(self.sizes), []
-        for group, forms in zip(self.network.groups[: self.unary], self.forms, strict=False):
-            states = np.arange(forms.shape[1])
-            found.append(np.where(states < self.sizes[group.scopes], first[group.scopes] + states, first[-1]))
-        return found
-
-
-_CONSTANT = Group(np.zeros((1, 0), np.int64), np.zeros(1, np.int64))
-
-
-def _group(graph: Graph, scopes: Ints, rows: Ints) -> Group:
-    copies = graph.copies[scopes[:, 0]]
-    return Group(scopes, rows, None if (copies == 1).all() else copies)
-
-
-@dataclass(frozen=True, eq=False)
 class Solution:
     """A solution is a plan after its forward pass."""
 
-    factors: Factors
+    factors: GraphNetwork
     run: Any  # a Pass, or what answers as one does
 
     @property
@@ -123,7 +76,7 @@ class Plan:
         entries: Its cost, as the entries of bucket elimination that take the host as long.
     """
 
-    factors: Factors
+    factors: GraphNetwork
     program: Program | Contraction
     entries: float
 
@@ -179,7 +132,7 @@ def device_share(clock: Clock) -> float:
 
 
 def by_buckets(
-    factors: Factors, order: Ints, maximised: Bools | None, clock: Clock, most: float = math.inf
+    factors: GraphNetwork, order: Ints, maximised: Bools | None, clock: Clock, most: float = math.inf
 ) -> Plan | None:
     """Bucket elimination along an order, unless it has more than `most` entries."""
     program = eliminate(factors.network, order, clock, maximised=maximised, most=most)
@@ -187,20 +140,7 @@ def by_buckets(
 
 
 def by_contracting(graph: Graph, maximised: bool, clock: Clock) -> Plan:
-    """Tree contraction, for a pairwise forest. Its variables are padded to the most states."""
-    states, count = int(graph.sizes.max()), len(graph.sizes)
-    unary = np.full((count, states), NEVER)
-    unary[np.arange(states) < graph.sizes[:, None]] = graph.unary
-    tables = [
-        np.pad(own.templates, [(0, 0), *((0, states - size) for size in own.shape)]) for own in graph.blocks
-    ]
-    rows = join(
-        map(np.add, (block.template for block in graph.blocks), starts(np.array(list(map(len, tables)))))
-    )
-    edges = Group(np.concatenate([block.scopes for block in graph.blocks]), rows)
-    network = Network(
-        np.full(count, states), [_group(graph, np.c_[:count], np.arange(count)), edges, _CONSTANT]
-    )
-    factors = Factors(network, [unary, np.concatenate(tables), np.array([graph.constant])], 1, graph.sizes)
-    program = contract_forest(network, maximised, clock)
+    """Tree contraction, for a pairwise forest."""
+    factors = GraphNetwork.padded(graph)
+    program = contract_forest(factors.network, maximised, clock)
     return Plan(factors, program, program.entries)

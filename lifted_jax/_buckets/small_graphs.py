@@ -9,8 +9,9 @@ from collections import defaultdict
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, groups, join, runs, starts
+from lifted_jax._buckets.networks import GraphNetwork
 from lifted_jax._buckets.ordering import greedy_order
-from lifted_jax._buckets.plans import Factors, Plan, by_buckets
+from lifted_jax._buckets.plans import Plan, by_buckets
 from lifted_jax._models import factor_graph
 from lifted_jax._program.network import Group, Network
 from lifted_jax._runtime.clock import Clock
@@ -53,7 +54,9 @@ def small_plan(model: factor_graph.FactorGraph, clock: Clock) -> Plan | None:
     order = join([*greedy_order(network.adjacency, sizes, 0 * sizes, True, ties, clock, most=_MOST_ENTRIES)])
     if len(order) < len(sizes):
         return None
-    return by_buckets(Factors(network, forms, len(members), sizes), order, None, clock, 2 * _MOST_ENTRIES)
+    return by_buckets(
+        GraphNetwork(network, forms, len(members), sizes), order, None, clock, 2 * _MOST_ENTRIES
+    )
 
 
 def with_evidence(values: Floats, sizes: Ints, observed: Ints) -> Floats:

@@ -8,7 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from lifted_jax._buckets.plans import MOVED_ENTRY, Factors, Plan
+from lifted_jax._buckets.networks import GraphNetwork
+from lifted_jax._buckets.plans import MOVED_ENTRY, Plan
 from lifted_jax._ground.graph import Graph
 from lifted_jax._program.builder import Builder, Scope, Table, input_tables
 from lifted_jax._program.elimination import HOST_BATCHED
@@ -115,7 +116,7 @@ class TensorTree:
 
     def plan(self, graph: Graph, clock: Clock) -> Plan:
         """The tree as programs, for a graph in which only variables with no factor have copies."""
-        factors, heavy = Factors.of(graph), set(self.heavy)
+        factors, heavy = GraphNetwork.of(graph), set(self.heavy)
         network = factors.network
         light = Builder(network.inputs(), self.sizes, HOST_BATCHED)
         leaves = [

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lifted_jax._arrays import Ints, grid, join, ravel
+from lifted_jax._arrays import grid, join, ravel
 from lifted_jax._errors import Contradiction, argument
 from lifted_jax._ground.conditioning import Bindings, Conditioner
-from lifted_jax._ground.functions import Function, Rule, as_rule, functions_of, observed_states
+from lifted_jax._ground.functions import Rule, as_rule, functions_of, observed_states
 from lifted_jax._ground.schemas import MEMBER, Schema, schemas
 from lifted_jax._ground.tallies import CountEncoder
 from lifted_jax._models import logic
@@ -78,10 +78,7 @@ class Grounder(CountEncoder):
             observed = observed_states(function.scopes, self.atoms)
             if not function.allows(*observed[(observed != OWN_STATE).all(1)].T).all():
                 raise breaks(formula)
-            self.add_function(function, observed)
-
-    def add_function(self, function: Function, observed: Ints) -> None:
-        self.terms += function.terms(observed, self.hard)
+            self.terms += function.terms(observed, self.hard)
 
     def _add_schema(self, schema: Schema) -> None:
         residuals = self.condition(schema.formula, schema.rows)

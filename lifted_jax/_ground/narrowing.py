@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from lifted_jax import _limits
-from lifted_jax._arrays import Floats, Ints, grid, join, summed
+from lifted_jax._arrays import Floats, Ints, classes, grid, join, summed
 from lifted_jax._ground.adders import adder_table, adders
 from lifted_jax._ground.functions import Function
 from lifted_jax._ground.graph import COUNTS, Block, Graph, Kind, canonical_blocks
@@ -68,6 +68,9 @@ class _Tables:
                 (tables.reshape(-1, *[2] * scopes.shape[1]), block.template, scopes, block.multiplicity)
             )
 
+    def add_functions(self, block: Block) -> None:
+        self.constrain(Function.of(block, self.graph.sizes).table(), block.scopes)
+
     def add_conjunctions(self, block: Block) -> None:
         """Each is a chain, in which a new variable says whether the literals so far all hold."""
         truths = grid((2, 2))
@@ -120,21 +123,50 @@ def _small_counts_as_tables(tables: _Tables) -> list[Block]:
     return left
 
 
-def narrow(graph: Graph, kept: Collection[Kind] = (), clock: Clock | None = None) -> Graph:
-    """The graph with only tables and blocks of the `kept` kinds. A small count becomes a table in any case.
+def _tangled_functions_as_tables(tables: _Tables, blocks: list[Block]) -> list[Block]:
+    """The blocks that are left, in which each variable is the output of one function at most, and not its own input."""
+    functions, count = [block for block in blocks if block.kind is Kind.FUNCTION], len(tables.graph.sizes)
+    left = [block for block in blocks if block.kind is not Kind.FUNCTION]
+    if not functions:
+        return left
+    outputs = join(block.scopes[:, -1] for block in functions)
+    is_first = np.isin(np.arange(len(outputs)), classes(outputs)[0])
+    firsts = np.split(is_first, np.cumsum([len(block.scopes) for block in functions])[:-1])
+    scopes = [block.scopes[first] for block, first in zip(functions, firsts, strict=True)]
+    ends = (
+        join(own[:, :-1] for own in scopes),
+        join(np.repeat(own[:, -1], own.shape[1] - 1) for own in scopes),
+    )
+    arcs = sparse.csr_array((np.ones(len(ends[0])), ends), (count, count))
+    component = sparse.csgraph.connected_components(arcs, connection="strong")[1]
+    on_cycle = np.bincount(component)[component] > 1
+    for block, first in zip(functions, firsts, strict=True):
+        fits = first & ~on_cycle[block.scopes[:, -1]]
+        if fits.any():
+            left.append(block.take(fits))
+        if not fits.all():
+            tables.add_functions(block.take(~fits))
+    return left
 
+
+def narrow(graph: Graph, kept: Collection[Kind] = (), clock: Clock | None = None) -> Graph:
+    """The graph with only tables and blocks of the `kept` kinds.
+
+    Small counts become tables in any case, and so do functions that could not be evaluated one after another.
     Conjunctions come last, so the graph that keeps only those has the first variables of the one that keeps nothing.
     """
     if not any(block.wide for block in graph.blocks):
         return graph
     tables = _Tables(graph)
     blocks = _small_counts_as_tables(tables)
+    if Kind.FUNCTION in kept:
+        blocks = _tangled_functions_as_tables(tables, blocks)
     wide = [block for block in blocks if block.wide and block.kind not in kept]
     if counts := [block for block in wide if block.kind in COUNTS]:
         tables.add_counts(counts, clock or Clock(math.inf))
     for block in wide:
         if block.kind is Kind.FUNCTION:
-            tables.constrain(Function.of(block, graph.sizes).table(), block.scopes)
+            tables.add_functions(block)
         elif block.kind is Kind.CONJUNCTION:
             tables.add_conjunctions(block)
     return tables.beside([block for block in blocks if not block.wide or block.kind in kept])

@@ -34,7 +34,7 @@ class Pairwise:
 
     @staticmethod
     def suits(graph: Graph) -> bool:
-        return bool(graph.blocks) and all(len(block.shape) == 2 for block in graph.blocks)
+        return bool(graph.blocks) and all(len(block.shape) == 2 and not block.wide for block in graph.blocks)
 
     @staticmethod
     def of(graph: Graph, potentials: Floats) -> "Pairwise":

@@ -1,29 +1,27 @@
 """Each kind of model as a `Network`, and the way from an example's numbers to its tables."""
 
 import abc
+import copy
 import math
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
-from scipy import sparse
 
 from lifted_jax import _limits
-from lifted_jax._arrays import Bools, Ints, classes, find, groups, join, starts, unique
+from lifted_jax._arrays import Ints, classes, find, groups, join, starts, unique
+from lifted_jax._buckets.networks import PROGRAM_KINDS, GraphNetwork
 from lifted_jax._errors import LimitError
-from lifted_jax._ground.clauses import Grounder
 from lifted_jax._ground.functions import Function
-from lifted_jax._ground.grounding import evidence_terms, listed_keys, theory_graph, weight_positions
+from lifted_jax._ground.grounding import ground
 from lifted_jax._ground.narrowing import narrow
 from lifted_jax._layers.parts import Example, Name, Predicates, Variables
-from lifted_jax._models.atoms import OWN_STATE
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph
 from lifted_jax._models.mln import MLN
-from lifted_jax._models.model import value_count
 from lifted_jax._program.network import Group, Network
 from lifted_jax._program.traced.arrays import floored, never, take
 from lifted_jax._runtime.clock import Clock
@@ -107,39 +105,6 @@ class GraphSource(Source):
         return Tables(tables, counted, jnp.zeros((), example.dtype))
 
 
-class _Grounder(Grounder):
-    """Keeps functions as they are, where it can."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.functions: list[Function] = []
-
-    def add_function(self, function: Function, observed: Ints) -> None:
-        scopes = function.scopes
-        fits = (observed == OWN_STATE).all(1) & (_repeats(scopes) == np.arange(scopes.shape[1])).all(1)
-        fits &= ~np.isin(scopes[:, -1], join(earlier.scopes[:, -1] for earlier in self.functions))
-        fits[np.setdiff1d(np.flatnonzero(fits), np.flatnonzero(fits)[classes(scopes[fits, -1])[0]])] = False
-        fits[fits] = ~self._on_cycles(scopes[fits])
-        if fits.any():
-            self.functions.append(replace(function, scopes=scopes[fits]))
-        if not fits.all():
-            super().add_function(replace(function, scopes=scopes[~fits]), observed[~fits])
-
-    def _on_cycles(self, scopes: Ints) -> Bools:
-        """Which of these new functions would depend on their own outputs."""
-        every = [scopes, *(function.scopes for function in self.functions)]
-        inputs = join(own[:, :-1] for own in every)
-        outputs = join(np.repeat(own[:, -1], own.shape[1] - 1) for own in every)
-        keys = unique(join(every))
-        if not len(keys):
-            return np.zeros(0, bool)
-        arcs = sparse.csr_array(
-            (np.ones(len(inputs)), (find(keys, inputs), find(keys, outputs))), (len(keys),) * 2
-        )
-        component = sparse.csgraph.connected_components(arcs, connection="strong")[1]
-        return np.bincount(component)[component[find(keys, scopes[:, -1])]] > 1
-
-
 class NetworkSource(Source):
     """Of a Markov logic network, which has no soft evidence on the layer's inputs."""
 
@@ -147,28 +112,26 @@ class NetworkSource(Source):
         self._model, atoms, clock = model, parts.atoms, Clock(math.inf)
         if (count := sum(parts.counts.values())) > _limits.VARIABLES:
             raise LimitError(f"the model has {count:,} variables, and the limit is {_limits.VARIABLES:,}")
-        hard = value_count(model) - 1
-        grounder = _Grounder(atoms, hard, clock)
-        grounder.add_formulas(zip(atoms.theory.formulas, weight_positions(atoms.theory, hard), strict=True))
-        terms = [*grounder.terms, *evidence_terms(atoms, hard)]
-        unknown = [family.locate(atoms.unknown(str(name)))[0] for name, family in parts.families.items()]
-        wide = theory_graph(atoms, terms, listed_keys(unknown, terms, clock), hard + 1, {}, clock)
-        self._graph = graph = narrow(wide)
+        atoms = copy.copy(atoms)  # each unknown variable is pinned, since an example tells it from the others
+        unknown = (family.locate(atoms.unknown(str(name)))[0] for name, family in parts.families.items())
+        atoms.pinned = unique(join(unknown))
+        self._graph = graph = narrow(ground(model, atoms, clock), PROGRAM_KINDS)
 
+        # The network has the observed variables too.
         named = {name: family.first_key + np.arange(family.count) for name, family in parts.families.items()}
-        graph_keys = np.append(wide.keys, grounder.fresh_keys(len(graph.keys) - len(wide.keys)))
-        keys = unique(join([*named.values(), graph_keys, *(own.scopes for own in grounder.functions)]))
+        keys = unique(join([*named.values(), graph.keys]))
         self.members = {name: find(keys, own) for name, own in named.items()}
-        variables, sizes = find(keys, graph_keys), np.zeros(len(keys), np.int64)
-        functions = [replace(own, scopes=find(keys, own.scopes)) for own in grounder.functions]
+        variables, sizes = find(keys, graph.keys), np.zeros(len(keys), np.int64)
         sizes[variables] = graph.sizes
         for name, members in self.members.items():
             sizes[members] = parts.states[name]
-        for function in functions:
-            sizes[function.scopes] = function.shape
 
-        own = [Group(variables[block.scopes], block.template) for block in graph.blocks]
-        self._forms = [block.templates for block in graph.blocks]
+        found = GraphNetwork.of(graph)
+        own = [
+            replace(each, scopes=variables[each.scopes]) for each in found.network.groups[found.unary : -1]
+        ]
+        functions = [replace(each, scopes=variables[each.scopes]) for each in found.network.functions]
+        self._forms = found.forms[found.unary : -1]
         for alike in groups(graph.sizes):
             forms = graph.unary_of(alike).reshape(len(alike), -1)
             if (scored := forms.any(1)).any():

@@ -9,8 +9,8 @@ import numpy as np
 
 from lifted_jax import _limits
 from lifted_jax._arrays import Floats, grid, ravel
+from lifted_jax._buckets.networks import GraphNetwork
 from lifted_jax._buckets.ordering import best_orders
-from lifted_jax._buckets.plans import Factors
 from lifted_jax._errors import Contradiction, InputError, LimitError, unsatisfiable
 from lifted_jax._formats.mln.query import as_text, items, parse_atom
 from lifted_jax._methods.exact.elimination import DEFAULT_ENTRIES
@@ -144,7 +144,7 @@ def _by_elimination(model: Model, axes: list[Axis], clock: Clock) -> Joint:
     order = best_orders(graph, late, work.problem.seed, min(0.05 * clock.limit, 1.0), clock)[0]
     if order.entries > DEFAULT_ENTRIES or order.entries * host_pace(clock) > clock.remaining:
         raise LimitError("exact elimination would take too long")
-    factors, variables, first = Factors.of(graph), np.argsort(order.rank), int((~late).sum())
+    factors, variables, first = GraphNetwork.of(graph), np.argsort(order.rank), int((~late).sum())
     program = eliminate(factors.network, variables, clock, kept=int(late.sum()))
     assert program is not None
     run = Pass(program, factors.inputs(work.potentials(graph)), clock)

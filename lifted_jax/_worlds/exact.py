@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints
-from lifted_jax._buckets.plans import Factors, Plan, Solution, by_buckets, by_contracting
+from lifted_jax._buckets.networks import GraphNetwork
+from lifted_jax._buckets.plans import Plan, Solution, by_buckets, by_contracting
 from lifted_jax._buckets.simplified import Simplified
 from lifted_jax._choosers import Chooser, Deviating, Random
 from lifted_jax._errors import LimitError, all_refused, unsatisfiable
@@ -100,7 +101,7 @@ def _by_buckets(work: Workspace, count: int, clock: Clock) -> Decoder:
     check_size(count, len(graph.sizes))
     # Like components follow the order of the one that was kept.
     order = np.argsort(work.order(clock).rank[work.folded(clock)[1]], kind="stable")
-    plan = by_buckets(Factors.of(graph), order, work.maximised(graph), clock)
+    plan = by_buckets(GraphNetwork.of(graph), order, work.maximised(graph), clock)
     assert plan is not None
     return _decoder(plan, work.potentials(graph), work, clock)
 

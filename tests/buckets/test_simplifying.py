@@ -9,7 +9,8 @@ from solvers import CLOCK, workspace
 
 import lifted_jax as lj
 from lifted_jax._buckets.dominance import undominated
-from lifted_jax._buckets.plans import Factors, by_buckets
+from lifted_jax._buckets.networks import GraphNetwork
+from lifted_jax._buckets.plans import by_buckets
 from lifted_jax._buckets.shifting import shifted
 from lifted_jax._buckets.tree import eliminate
 from lifted_jax._ground.scoring import ground_scores
@@ -19,7 +20,9 @@ CLIQUE = list(itertools.combinations(range(5), 2))
 
 def solved(simplified):
     maximised = simplified.core_maximised
-    plan = by_buckets(Factors.of(simplified.graph), np.argsort(maximised, kind="stable"), maximised, CLOCK)
+    plan = by_buckets(
+        GraphNetwork.of(simplified.graph), np.argsort(maximised, kind="stable"), maximised, CLOCK
+    )
     return plan.on_host(simplified.potentials, CLOCK)
 
 

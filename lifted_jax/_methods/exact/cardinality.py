@@ -1,144 +1,127 @@
-"""Exact inference where nested cardinality factors are all that joins the variables."""
+"""Exact elimination that keeps counts whole, in place of their adders.
+
+Nested counts that meet no other factor are convolutions. Any other count is a chain of running totals.
+"""
 
 import math
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-import scipy
 
-from lifted_jax._arrays import Floats, Ints, runs
-from lifted_jax._buckets.counts import CountMessages
-from lifted_jax._buckets.tables import normalised
-from lifted_jax._errors import LimitError, too_many_entries, unsatisfiable
-from lifted_jax._ground.counting_trees import CountingTree, counting_trees
-from lifted_jax._ground.scoring import ground_terms, total
+from lifted_jax._arrays import join
+from lifted_jax._buckets.networks import PROGRAM_KINDS, GraphNetwork
+from lifted_jax._buckets.ordering import greedy_order
+from lifted_jax._buckets.plans import Plan, by_buckets
+from lifted_jax._errors import Refusal, within_limits
+from lifted_jax._ground.graph import Graph, Kind
+from lifted_jax._methods.exact.elimination import DEFAULT_ENTRIES, answers
+from lifted_jax._models import logic
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph
 from lifted_jax._models.model import Model
-from lifted_jax._numerics import SHARP, allowance
-from lifted_jax._program.logs import log_sum
+from lifted_jax._program.convolutions import are_counts_apart
 from lifted_jax._runtime.clock import Clock
-from lifted_jax._solve.beliefs import Beliefs, Trust, one_hot
-from lifted_jax._solve.bounds import Bounds
-from lifted_jax._solve.problem import Workspace
+from lifted_jax._runtime.pace import host_pace, table_seconds
+from lifted_jax._solve.beliefs import Layout
+from lifted_jax._solve.problem import GroundModel, Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
-_DEFAULT_ENTRIES = 60_000_000
+if TYPE_CHECKING:
+    from lifted_jax._solve.relaxation import Relaxation
+
+_LINKED_ENTRIES = 0.1  # of the limit, since the looked-up tables of running totals each need an index as well
+_ORDERING_SHARE = (
+    0.05  # of the time limit, for a pass over the variables of a model that may well be too wide
+)
 
 
 def has_cardinality(model: Model) -> bool:
     return isinstance(model, FactorGraph) and any(isinstance(group, Cardinality) for group in model.factors)
 
 
-@dataclass(frozen=True, eq=False)
-class Counts:
-    """A factor graph as its tables alone, and its cardinality factors on their variables given the evidence."""
+def _has_counting_term(tree: logic.Tree) -> bool:
+    return isinstance(tree, logic.Count) or any(map(_has_counting_term, logic.children(tree)))
 
-    tables: Workspace
-    scopes: list[Ints]
-    log_values: list[Floats]
-    constant: float
-    trees: list[CountingTree]
 
-    @staticmethod
-    def of(work: Workspace, clock: Clock) -> "Counts":
-        return work.once("counts", lambda: Counts._build(work, clock))
+def states_counts(work: Workspace, clock: Clock) -> bool:
+    """Whether the ground graph has count blocks. A model that cannot have any is not grounded to find out."""
 
-    @staticmethod
-    def _build(work: Workspace, clock: Clock) -> "Counts":
+    def decide() -> bool:
         model = work.model
-        assert isinstance(model, FactorGraph)
-        tabular = model._with(factors=tuple(f for f in model.factors if not isinstance(f, Cardinality)))
-        tables = Workspace(replace(work.problem, model=tabular))
-        observed = model._observed.array
-        scopes, log_values, constants = [], [], []
-        for factor in (factor for factor in model.factors if isinstance(factor, Cardinality)):
-            free = factor.scope[observed[factor.scope] < 0]
-            values = np.asarray(factor.log_values)[(observed[factor.scope] == 1).sum() :][: len(free) + 1]
-            if len(free):
-                scopes.append(np.searchsorted(tables.graph(clock).keys, free))
-                log_values.append(values)
-            else:
-                constants.append(values[0])
-        if -math.inf in constants:
-            raise unsatisfiable()
-        # The two halves under a tree's root alone make this many entries.
-        least = max(map(len, scopes), default=0) ** 2 / 4
-        limit = work.problem.max_entries or _DEFAULT_ENTRIES
-        if least > limit:
-            raise too_many_entries(least, limit)
-        return Counts(tables, scopes, log_values, math.fsum(constants), counting_trees(scopes, clock))
+        if isinstance(model, FactorGraph):
+            may_have = any(isinstance(group, Cardinality) for group in model.factors)
+        else:
+            may_have = any(_has_counting_term(formula.tree) for formula in model._theory.formulas)
+        graph = within_limits(work.stated, clock) if may_have and work.groundable(clock) else None
+        return isinstance(graph, Graph) and graph.has({Kind.COUNT})
 
-    @property
-    def cost(self) -> int:
-        return sum(tree.cost for tree in self.trees)
+    return work.once("states counts", decide, shared=False)
 
-    def scored(self, states: Ints, source: str, clock: Clock) -> Bounds:
-        """The lower bound from one world."""
-        graph = self.tables.graph(clock)
-        counted = [
-            values[states[scope].sum()] for scope, values in zip(self.scopes, self.log_values, strict=True)
-        ]
-        terms = [
-            *ground_terms(graph, self.tables.potentials(graph), states),
-            np.array([self.constant, *counted]),
-        ]
-        witness = Beliefs(self.tables.layout(graph, clock), one_hot(graph.sizes, states), source)
-        return Bounds.below(*total(terms), source, witness)
+
+def has_wide_counts(work: Workspace, clock: Clock) -> bool:
+    """Whether the ground graph has counts that are too large to be tables."""
+    graph = within_limits(work.graph, clock, PROGRAM_KINDS) if states_counts(work, clock) else None
+    return isinstance(graph, Graph) and graph.has({Kind.COUNT})
+
+
+def own_layout(graph: Graph, work: Workspace) -> Layout:
+    """The layout of a vector over the states of a graph that keeps its counts, for which no adders are built."""
+    return Layout(GroundModel(graph, work.atoms), graph.first_state)
+
+
+def _plan(work: Workspace, seconds: float, clock: Clock) -> Plan | None:
+    graph = work.graph(clock, PROGRAM_KINDS)
+    most = min(work.problem.max_entries or DEFAULT_ENTRIES, seconds / host_pace(clock))
+    # A structure must hold for other numbers too, unless it is tied by value.
+    factors = GraphNetwork.of(
+        graph, work.potentials(graph) == -np.inf if work.problem.ties == "value" else None
+    )
+    network, maximised = factors.network, work.maximised(graph)
+    steps = len(graph.sizes) + sum(group.scopes.size for group in network.groups if group.counts)
+    if network.entries / 8 > most or steps * table_seconds(clock) > seconds:
+        return None
+    counted = maximised[join(group.scopes for group in network.groups if group.counts)]
+    if not (counted.all() or not counted.any()) or not are_counts_apart(network, clock):
+        most *= _LINKED_ENTRIES
+        if network.entries > most or steps * table_seconds(clock) > _ORDERING_SHARE * clock.limit:
+            return None
+        network = network.with_counters()
+        maximised = np.append(maximised, np.full(len(network.sizes) - len(maximised), counted.all()))
+    # The output of a function goes before its inputs, where it is looked up and makes no table.
+    inputs = {scope[-1]: scope[:-1] for own in network.functions for scope in own.scopes.tolist()}
+    followers = inputs if work.task != "mmap" else None
+    ties = np.linspace(0, 1, len(maximised))
+    generous = most * network.sizes.max()  # the order counts a lookup as a table
+    order = np.fromiter(
+        greedy_order(network.adjacency, network.sizes, maximised, True, ties, clock, followers, generous), int
+    )
+    if len(order) < len(maximised):
+        return None
+    return by_buckets(replace(factors, network=network), order, maximised, clock, most)
 
 
 @dataclass(frozen=True, kw_only=True)
-class CountingTreeSolver(Solver[Counts]):
+class CountingTreeSolver(Solver[Plan]):
+    """Elimination with counts as they are. If `timely`, it may take half the time left."""
+
     role: ClassVar[Role] = Role.ALONE
     name: str = "exact"
+    timely: bool = True
 
-    def init(self, work: Workspace, clock: Clock) -> Counts:
-        counts = Counts.of(work, clock)
-        if work.task == "mmap" or len(counts.trees) > 1 or counts.tables.graph(clock).blocks:
-            raise LimitError("counting trees need nested cardinality factors and unary tables alone")
-        limit = work.problem.max_entries or _DEFAULT_ENTRIES
-        if counts.cost > limit:
-            raise too_many_entries(counts.cost, limit)
-        return counts
+    def init(self, work: Workspace, clock: Clock) -> Plan | Refusal:
+        plan = _plan(work, clock.remaining / 2 if self.timely else math.inf, clock)
+        return plan or Refusal("the counts are too large or too entangled to eliminate")
 
-    def step(self, state: Counts, work: Workspace, progress: Progress, clock: Clock) -> Step[Counts]:
-        graph = state.tables.graph(clock)
-        summing = work.task == "sum"
-        potentials = state.tables.potentials(graph)
-        unary = np.full((len(graph.sizes), graph.sizes.max(initial=2)), -np.inf)
-        unary[runs(0, graph.sizes)] = potentials[graph.unary]
-        unary, tops, _ = normalised(unary)
-        tree = state.trees[0] if state.trees else CountingTree()
+    def step(self, state: Plan, work: Workspace, progress: Progress, clock: Clock) -> Step[Plan]:
+        graph = work.graph(clock, PROGRAM_KINDS)
         with clock.timing("optimise"):
-            messages = CountMessages(tree, state.log_values, unary[:, :2], summing, clock)
-        others = np.delete(unary, tree.variables, 0)
-        constants = [potentials[graph.constant], state.constant, *tops]
-        inner = messages.value + (float(log_sum(others.T).sum()) if summing else 0.0)
-        value = math.fsum([*constants, inner])
-        if value == -math.inf:
-            raise unsatisfiable()
+            solution = state.solve(work.potentials(graph), clock)
+        maximised = None if work.task == "sum" else work.maximised(graph)
+        found = answers(solution, own_layout(graph, work), maximised, self.name, clock)
+        return Step(state, found, "count", int(state.entries), done=True)
 
-        # On the way to the root a term meets at most twice as many others as there are variables.
-        gains = sum(max(values.max(), 0.0) for values in state.log_values)
-        competing = allowance(2 * len(unary) + len(state.scopes), gains, inner, len(graph.unary))
-        rounding = competing + allowance(0, float(np.clip(constants, 0, None).sum()), value, 0.0)
-        layout = state.tables.layout(graph, clock)
-        if summing:
-            beliefs = scipy.special.softmax(unary, 1)
-            with clock.timing("optimise"):
-                messages.visit(
-                    lambda variable, marginal: beliefs[variable].put([0, 1], scipy.special.softmax(marginal))
-                )
-            trust = Trust.EXACT if competing < SHARP else Trust.ESTIMATE
-            answers = {"marginals": Beliefs(layout, beliefs[runs(0, graph.sizes)], "exact", trust)}
-        else:
-            answers = {
-                "witness": Beliefs(layout, one_hot(graph.sizes, messages.decode(unary.argmax(1))), "exact")
-            }
-        return Step(
-            state,
-            Bounds.around(value, rounding, self.name, **answers),
-            "count",
-            state.cost + graph.cost,
-            True,
-        )
+    def relaxation(self, state: Plan, work: Workspace) -> "Relaxation":
+        from lifted_jax._methods.exact.planned import Planned
+
+        graph = work.graph(Clock(math.inf), PROGRAM_KINDS)
+        return Planned(state, graph, own_layout(graph, work))

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from lifted_jax._arrays import Bools
-from lifted_jax._buckets.plans import Factors, Plan, Solution, by_buckets
+from lifted_jax._buckets.networks import GraphNetwork
+from lifted_jax._buckets.plans import Plan, Solution, by_buckets
 from lifted_jax._errors import LimitError, argument, unsatisfiable
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace, table_seconds
@@ -72,7 +73,9 @@ def plan_of(work: Workspace, clock: Clock) -> Plan:
 
     def build() -> Plan | None:
         graph = work.folded(clock)[0]
-        return by_buckets(Factors.of(graph), np.argsort(work.order(clock).rank), work.maximised(graph), clock)
+        return by_buckets(
+            GraphNetwork.of(graph), np.argsort(work.order(clock).rank), work.maximised(graph), clock
+        )
 
     plan = work.once("buckets", build)
     assert plan is not None

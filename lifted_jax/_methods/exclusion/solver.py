@@ -6,7 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from lifted_jax._arrays import Ints
-from lifted_jax._buckets.plans import Factors, by_buckets
+from lifted_jax._buckets.networks import GraphNetwork
+from lifted_jax._buckets.plans import by_buckets
 from lifted_jax._buckets.tree import eliminate
 from lifted_jax._errors import Refusal
 from lifted_jax._ground.pairwise import Pairwise
@@ -36,7 +37,7 @@ def _marginals(
     merged: Merged, restricted: Workspace, rank: Ints, trust: Trust, work: Workspace, clock: Clock
 ) -> Beliefs:
     graph = restricted.graph(clock)
-    plan = by_buckets(Factors.of(graph), np.argsort(rank), None, clock)
+    plan = by_buckets(GraphNetwork.of(graph), np.argsort(rank), None, clock)
     assert plan is not None
     found = plan.solve(restricted.potentials(graph), clock).marginals(clock)[0]
     one = found[graph.first_state[merged.clique] + merged.state]

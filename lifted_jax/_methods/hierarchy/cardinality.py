@@ -1,4 +1,4 @@
-"""The hierarchy of a factor graph that has cardinality factors (thesis section 6.3.5.1).
+"""The hierarchy of a model that has counts (thesis section 6.3.5.1).
 
 Each family of nested factors is one region, held as a counting tree, and shares shifts with the
 variables. For `sum`, the first family takes its variables' whole weight, and there are no upper levels.
@@ -10,15 +10,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import softmax
 
-from lifted_jax._arrays import Floats, join, runs
-from lifted_jax._buckets.counts import CountMessages
-from lifted_jax._errors import too_many_entries
-from lifted_jax._methods.exact.cardinality import Counts
+from lifted_jax._arrays import Floats, Ints, runs
+from lifted_jax._errors import Refusal, too_many_entries
+from lifted_jax._ground.counting_trees import CountingTree, counting_trees
+from lifted_jax._ground.graph import Graph, Kind
+from lifted_jax._ground.scoring import ground_terms, total
+from lifted_jax._methods.exact.cardinality import own_layout
+from lifted_jax._methods.hierarchy.count_messages import CountMessages
 from lifted_jax._methods.hierarchy.cycles import Levels
 from lifted_jax._methods.hierarchy.solver import DEFAULT_ENTRIES, Growth, grow
 from lifted_jax._numerics import allowance, floored
 from lifted_jax._runtime.clock import Clock
-from lifted_jax._solve.beliefs import Beliefs, Trust
+from lifted_jax._solve.beliefs import Beliefs, Trust, one_hot
 from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Solver, Step
@@ -28,8 +31,9 @@ from lifted_jax._solve.solver import Progress, Solver, Step
 class Shifted:
     """The counting trees and the hierarchy of the other factors, with the cost shifted between them."""
 
-    counts: Counts
-    log_values: list[Floats]  # of the cardinality factors, floored
+    graph: Graph  # of tables and counts
+    trees: list[CountingTree]
+    log_values: list[Floats]  # of the counts, floored
     growth: Growth  # of the tables
     fields: Floats  # by family, variable and state: what the variable has shifted into the family
     upper: float = math.inf
@@ -40,38 +44,39 @@ class CardinalityHierarchy(Solver[Shifted]):
     name: str = "hierarchy"
     rule: str = "objective"
 
-    def init(self, work: Workspace, clock: Clock) -> Shifted:
-        counts = Counts.of(work, clock)
-        graph = counts.tables.graph(clock)
-        limit = work.problem.max_entries or DEFAULT_ENTRIES
-        if counts.cost + graph.cost > limit:
-            raise too_many_entries(counts.cost + graph.cost, limit)
+    def init(self, work: Workspace, clock: Clock) -> Shifted | Refusal:
+        graph, limit = work.graph(clock, {Kind.COUNT}), work.problem.max_entries or DEFAULT_ENTRIES
+        tables = replace(graph, blocks=tuple(block for block in graph.blocks if not block.wide))
+        counts = [block for block in graph.blocks if block.wide]
+        # The two halves under a tree's root alone make this many entries.
+        cost = max((block.scopes.shape[1] ** 2 // 4 for block in counts), default=0)
+        trees = [] if cost > limit else counting_trees([row for b in counts for row in b.scopes], clock)
+        cost = max(cost, sum(tree.cost for tree in trees))
+        if cost + tables.cost > limit:
+            return Refusal(str(too_many_entries(cost + tables.cost, limit)))
         # The tables and the counts get one floor, so that neither makes up for a zero in the other.
-        parts = [counts.tables.potentials(graph), *counts.log_values]
-        ends = np.cumsum([len(part) for part in parts[:-1]], dtype=int)
-        potentials, *log_values = np.split(floored(join(parts, np.float64), graph.cost), ends)
-        summing = work.task == "sum"
-        growth = Growth(Levels.ground(graph, potentials, summing, limit - counts.cost), growing=not summing)
-        return Shifted(counts, log_values, growth, np.zeros((len(counts.trees), len(graph.sizes), 2)))
+        potentials, summing = floored(work.potentials(graph), tables.cost), work.task == "sum"
+        log_values = [row for block in counts for row in potentials[block.templates][block.template]]
+        growth = Growth(Levels.ground(tables, potentials, summing, limit - cost), growing=not summing)
+        return Shifted(graph, trees, log_values, growth, np.zeros((len(trees), len(graph.sizes), 2)))
 
     def step(self, state: Shifted, work: Workspace, progress: Progress, clock: Clock) -> Step[Shifted]:
-        counts = state.counts
         fields = state.fields.copy()
-        growth, event = grow(state.growth, self.rule, counts.tables, clock)
+        growth, event = grow(state.growth, self.rule, work, clock)
         hierarchy = growth.hierarchy
         graph, ground = hierarchy.graph, hierarchy.levels[0]
         if len(hierarchy.levels) > 1:
             ground.pull_down(hierarchy.levels[1])
 
         def messages(family: int, fields: Floats, summing: bool = False) -> CountMessages:
-            return CountMessages(counts.trees[family], state.log_values, fields, summing, clock)
+            return CountMessages(state.trees[family], state.log_values, fields, summing, clock)
 
         maxima = [_balance(messages(family, field), ground.unary) for family, field in enumerate(fields)]
-        value = counts.constant + hierarchy.bound() + math.fsum(maxima)
+        value = hierarchy.bound() + math.fsum(maxima)
         beliefs = hierarchy.beliefs()
-        if counts.trees and hierarchy.summing:
+        if state.trees and hierarchy.summing:
             summed = messages(0, ground.unary[:, :2] + fields[0], summing=True)
-            alone = np.logaddexp.reduce(ground.unary[counts.trees[0].variables], 1)
+            alone = np.logaddexp.reduce(ground.unary[state.trees[0].variables], 1)
             value += summed.value - maxima[0] - float(alone.sum())
             beliefs = softmax(ground.unary, 1)
             summed.visit(lambda variable, marginal: beliefs[variable].put([0, 1], softmax(marginal)))
@@ -82,22 +87,28 @@ class CardinalityHierarchy(Solver[Shifted]):
         rounding = hierarchy.allowance(value, gains + ground.gains())
         rounding += allowance(4 * len(graph.sizes), gains + ground.gains(), value, len(graph.unary))
         upper = min(state.upper, value)
-        layout = counts.tables.layout(graph, clock)
+        layout = own_layout(graph, work)
         marginals = Beliefs(layout, beliefs[runs(0, graph.sizes)], self.name, Trust.UPPER_BOUND, -upper)
         bounds = Bounds.above(value, rounding, self.name, marginals)
+
+        def scored(states: Ints) -> Bounds:
+            terms = ground_terms(state.graph, work.potentials(state.graph), states)
+            return Bounds.below(
+                *total(terms), "search", Beliefs(layout, one_hot(graph.sizes, states), "search")
+            )
 
         # Each family's best assignment, given the variables' own tables, is tried as a world.
         rounded = hierarchy.beliefs().argmax(1)
         for family, field in enumerate(fields):
             states = messages(family, ground.unary[:, :2] + field).decode(rounded)
-            bounds = merge(bounds, counts.scored(states, "search", clock))
-        bounds = merge(bounds, counts.scored(rounded, "search", clock))
+            bounds = merge(bounds, scored(states))
+        bounds = merge(bounds, scored(rounded))
 
         growing = growth.growing and not growth.finished
         growth = replace(growth, hierarchy=hierarchy, upper=hierarchy.bound(), growing=growing)
         done = not growing and state.upper - upper <= 1e-5
         state = replace(state, growth=growth, fields=fields, upper=upper)
-        return Step(state, bounds, event, hierarchy.cost + counts.cost, done)
+        return Step(state, bounds, event, hierarchy.cost + sum(tree.cost for tree in state.trees), done)
 
 
 def _balance(messages: CountMessages, unary: Floats) -> float:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from lifted_jax._methods.exact.cardinality import CountingTreeSolver, has_cardinality
+from lifted_jax._methods.exact.cardinality import CountingTreeSolver, has_wide_counts
 from lifted_jax._methods.exact.elimination import Elimination
 from lifted_jax._methods.hierarchy.cardinality import CardinalityHierarchy
 from lifted_jax._methods.hierarchy.solver import HierarchySolver
@@ -13,7 +13,7 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
 
-_FEW_VARIABLES = 40  # with cardinality factors, up to which a run that has stalled ends by elimination
+_FEW_VARIABLES = 40  # with counts, up to which a run that has stalled ends by elimination
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class Hierarchy(Method):
         return [self._bounds, _small_counts]
 
     def _bounds(self, work: Workspace, clock: Clock) -> list[Solver]:
-        if has_cardinality(work.model):
+        if has_wide_counts(work, clock):
             return [CountingTreeSolver(name=self.name), CardinalityHierarchy(rule=self.split, required=True)]
         return [HierarchySolver(rule=self.split, required=True, guides=True), MeanFieldSolver()]
 
 
 def _small_counts(work: Workspace, clock: Clock) -> list[Solver]:
-    small = has_cardinality(work.model) and len(work.model.domain_sizes) <= _FEW_VARIABLES  # pyright: ignore
+    small = has_wide_counts(work, clock) and len(work.stated(clock).sizes) <= _FEW_VARIABLES
     return [Elimination(timely=True)] if small else []
