@@ -14,79 +14,32 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifted_jax import _limits
-from lifted_jax._arrays import Ints, classes, columns, matches, ravel, runs
+from lifted_jax._arrays import Ints
 from lifted_jax._errors import LimitError, argument
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Relation
+from lifted_jax._models.bindings import UNBOUND, Bindings
+from lifted_jax._models.bindings import Join as _Join
 from lifted_jax._models.logic import Atom, Tree
 from lifted_jax._models.theory import UNKNOWN
 from lifted_jax._runtime.clock import Clock
 
 
-@dataclass(frozen=True)
-class Bindings:
-    """Rows of constants for some logical variables, each standing for a signed count of groundings."""
-
-    values: Mapping[str, Ints]
-    count: Ints
-
-    def __len__(self) -> int:
-        return len(self.count)
-
-    def __neg__(self) -> Bindings:
-        return Bindings(self.values, -self.count)
-
-    def take(self, rows: Ints, more: Mapping[str, Ints] | None = None) -> Bindings:
-        values = {name: column[rows] for name, column in self.values.items()}
-        return Bindings({**values, **(more or {})}, self.count[rows])
-
-    def table(self, terms: Iterable[logic.Term]) -> Ints:
-        """A column of constants for each of the terms."""
-        values = [self.values[term] if isinstance(term, str) else np.full(len(self), term) for term in terms]
-        return columns(values, len(self))
-
-    @staticmethod
-    def total(parts: list[Bindings], names: list[str]) -> Bindings:
-        """The parts on these variables only, with equal rows added and those that cancel gone."""
-        table = np.concatenate([part.table(names) for part in parts])
-        counts = np.concatenate([part.count for part in parts])
-        first, label = classes(table)
-        count = np.zeros(len(first), counts.dtype)
-        np.add.at(count, label, counts)
-        kept = np.flatnonzero(count != 0)
-        return Bindings(dict(zip(names, table[first[kept]].T, strict=True)), count[kept])
+def exceptions_of(atom: Atom, relation: Relation) -> tuple[Bindings, Ints]:
+    """The bindings under which the atom is one of its relation's exceptions, and the status of each."""
+    rows, kept = Bindings.matching(atom.terms, relation.exceptions)
+    return rows, relation.status[kept]
 
 
-@dataclass(frozen=True)
-class Join:
-    """For each row of bindings, the run of an atom's exceptions that agree with it."""
-
-    first: Ints
-    lengths: Ints
-    values: Mapping[str, Ints]
-    status: Ints
+class Join(_Join):
+    """The spelling that `_lift/population.py` uses, until it calls `exceptions_of`."""
 
     @staticmethod
     def of(rows: Bindings, atom: Atom, relation: Relation) -> Join:
-        exceptions, status = relation.exceptions, relation.status
-        axis = {term: atom.terms.index(term) for term in atom.terms if isinstance(term, str)}
-        fits = np.ones(len(status), bool)
-        for position, term in enumerate(atom.terms):
-            fits &= exceptions[:, position] == (exceptions[:, axis[term]] if isinstance(term, str) else term)
-        exceptions, status = exceptions[fits], status[fits]
-        shared = [name for name in axis if name in rows.values]
-        shape = [relation.shape[axis[name]] for name in shared]
-        keys = ravel(exceptions[:, [axis[name] for name in shared]], shape)
-        order = np.argsort(keys, kind="stable")
-        first, lengths = matches(keys[order], ravel(rows.table(shared), shape))
-        values = {name: exceptions[order, axis[name]] for name in axis if name not in shared}
-        return Join(first, lengths, values, status[order])
+        return Join(rows, exceptions_of(atom, relation)[0])
 
-    def apply(self, rows: Bindings) -> tuple[Bindings, Ints]:
-        """The joined rows, and the status of each one's exception."""
-        owner, exception = runs(self.first, self.lengths)
-        more = {name: column[exception] for name, column in self.values.items()}
-        return rows.take(owner, more), self.status[exception]
+    def apply(self, _: Bindings) -> tuple[Bindings, Ints]:
+        return self.listed()
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +94,7 @@ class Conditioner:
             self._decide(tree, pending, rows, branch)
 
         if all(self.sizes[name] for name in variables):
-            start = start or Bindings({}, np.ones(1, np.int64))
+            start = start or UNBOUND
             rows = Bindings(start.values, start.count.astype(dtype))
             walk(tree, rows, {*variables, *start.values}, frozenset())
         return residuals
@@ -166,28 +119,20 @@ class Conditioner:
             if all(name in rows.values for name in logic.free_variables(atom)):
                 return by_status(atom, relation.lookup(rows.table(atom.terms)), rows)
         candidates = [atom for atom in pending if is_guard(atom)] or pending
-        joins = {atom: Join.of(rows, atom, self.relations[atom.predicate]) for atom in candidates}
-        atom = min(joins, key=lambda atom: joins[atom].lengths.sum())
+        exceptions = {atom: exceptions_of(atom, self.relations[atom.predicate]) for atom in candidates}
+        joins = {atom: Join(rows, exceptions[atom][0]) for atom in candidates}
+        atom = min(joins, key=lambda atom: joins[atom].size)
         join, relation = joins[atom], self.relations[atom.predicate]
-        size = int(join.lengths.sum())
-        self.check(size)
+        self.check(join.size)
         # Dense exceptions would mostly cancel, so listing the tuples is cheaper.
-        tuples = len(rows) * math.prod(self.sizes[name] for name in join.values)
-        if tuples <= min(4 * size, _limits.GROUNDINGS):
-            rows = self._expand(rows, join.values)
+        tuples = len(rows) * math.prod(self.sizes[name] for name in join.added)
+        if tuples <= min(4 * join.size, _limits.GROUNDINGS):
+            rows = rows.expanded(join.added, self.sizes)
             return by_status(atom, relation.lookup(rows.table(atom.terms)), rows)
-        joined, status = join.apply(rows)
+        joined, exception = join.listed()
         branch(atom, relation.default, rows)
         branch(atom, relation.default, -joined)
-        by_status(atom, status, joined)
-
-    def _expand(self, rows: Bindings, names: Iterable[str]) -> Bindings:
-        """Repeats the rows for every constant of the named variables that they do not bind."""
-        for name in names:
-            if name not in rows.values:
-                row, constant = runs(0, np.full(len(rows), self.sizes[name]))
-                rows = rows.take(row, {name: constant})
-        return rows
+        by_status(atom, exceptions[atom][1][exception], joined)
 
     def expanded_size(self, parts: list[Bindings], names: list[str]) -> int:
         return sum(len(p) * math.prod(self.sizes[n] for n in names if n not in p.values) for p in parts)
@@ -195,6 +140,6 @@ class Conditioner:
     def expand(self, parts: list[Bindings], names: list[str]) -> Bindings:
         """One residual's groundings, each listed once with a positive count."""
         self.check(self.expanded_size(parts, names))
-        parts = [self._expand(rows, names) for rows in parts]
+        parts = [rows.expanded(names, self.sizes) for rows in parts]
         self.clock.check()
         return Bindings.total(parts, names)

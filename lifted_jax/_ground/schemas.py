@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lifted_jax._arrays import Ints
-from lifted_jax._ground.conditioning import Bindings
 from lifted_jax._models import logic
+from lifted_jax._models.bindings import Bindings
 from lifted_jax._models.logic import Atom, Exists, Tree
 from lifted_jax._models.theory import Formula
 from lifted_jax._runtime.clock import Clock

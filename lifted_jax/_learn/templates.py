@@ -13,11 +13,11 @@ import numpy as np
 from lifted_jax import _limits
 from lifted_jax._arrays import Floats, Ints, classes, columns, find_rows, ravel, runs, starts
 from lifted_jax._ground.clauses import Grounder, breaks
-from lifted_jax._ground.conditioning import Bindings
 from lifted_jax._ground.grounding import weight_positions
 from lifted_jax._ground.schemas import MEMBER, Schema, schemas
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms, Relation
+from lifted_jax._models.bindings import Bindings
 from lifted_jax._models.logic import EQUALS, Atom, Tree
 from lifted_jax._models.theory import FALSE, TRUE, Formula, Theory
 from lifted_jax._runtime.clock import Clock

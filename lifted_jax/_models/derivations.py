@@ -1,22 +1,22 @@
 """Tuffy's rules on the evidence: datalog adds facts, and a scope lists a predicate's unknown atoms."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lifted_jax import _limits
-from lifted_jax._arrays import Bools, Floats, Ints, classes, columns, find_rows, grid, matches, runs, totals
+from lifted_jax._arrays import Bools, Floats, Ints, classes, find_rows, totals
 from lifted_jax._errors import LimitError
 from lifted_jax._models import logic
+from lifted_jax._models.bindings import UNBOUND, Bindings, Join
 from lifted_jax._models.guesses import left_open, with_probabilities
 from lifted_jax._models.logic import EQUALS, Atom
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.observing import dropped, facts_of, observed
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Derivation, Guesses, Theory
 from lifted_jax._models.values import is_traced
-
-Rows = dict[str, Ints]  # each variable's constant in each row
 
 
 def stated(model: MLN) -> MLN:
@@ -63,7 +63,7 @@ def derived(model: MLN) -> MLN:
 
 def _applied(model: MLN, derivation: Derivation) -> MLN:
     theory, name, prior = model._theory, derivation.head.predicate, derivation.prior
-    atoms = _grounded(derivation.head, *_satisfying(theory, derivation))
+    atoms = _satisfying(theory, derivation).table(derivation.head.terms)
     atoms = atoms[classes(atoms)[0]]
     atoms = atoms[find_rows(facts_of(theory, name).atoms, atoms) < 0]
     status = int(prior) if prior in (0, 1) else derivation.status
@@ -116,10 +116,6 @@ def shifted(model: MLN, name: str, atoms: Ints, shifts: Floats, keep_zeros: bool
     return model._with(_log_odds=values, _theory=replace(theory, soft_atoms=soft_atoms, guesses=guesses))
 
 
-def _grounded(atom: Atom, rows: Rows, count: int) -> Ints:
-    return columns([rows[t] if isinstance(t, str) else np.full(count, t) for t in atom.terms], count)
-
-
 def _listed(theory: Theory, derivation: Derivation, name: str, certain: bool = False) -> Ints:
     """The atoms that count as true: those listed as true or, unless they must be `certain`, as unknown.
 
@@ -131,58 +127,42 @@ def _listed(theory: Theory, derivation: Derivation, name: str, certain: bool = F
     return facts.atoms[facts.status == TRUE if certain else facts.status != FALSE]
 
 
-def _joined(rows: Rows, count: int, terms: tuple, table: Ints, place: str) -> tuple[Rows, int]:
-    """The rows with each matching line of a table, whose columns have these terms."""
-    for axis, term in enumerate(terms):
-        table = table[table[:, axis] == (table[:, terms.index(term)] if isinstance(term, str) else term)]
-    shared = [term for term in dict.fromkeys(terms) if term in rows]
-    both = np.concatenate(
-        [table[:, [terms.index(t) for t in shared]], columns([rows[t] for t in shared], count)]
-    )
-    of_table, of_rows = np.split(
-        classes(np.column_stack([np.zeros(len(both), np.int64), both]))[1], [len(table)]
-    )
-    order = np.argsort(of_table, kind="stable")
-    first, lengths = matches(of_table[order], of_rows)
-    _check(int(lengths.sum()), place)
-    row, line = runs(first, lengths)
-    new = {term: table[order[line], axis] for axis, term in enumerate(terms) if isinstance(term, str)}
-    return {variable: constants[row] for variable, constants in rows.items()} | new, len(row)
-
-
 def _check(count: int, place: str) -> None:
     if count > _limits.GROUNDINGS:
         raise LimitError(f"this rule joins {count:,} rows, and the limit is {_limits.GROUNDINGS:,}", place)
 
 
-def _satisfying(theory: Theory, derivation: Derivation) -> tuple[Rows, int]:
-    """Its positive atoms are joined, any variable left takes every constant, and the whole body then filters."""
+def _satisfying(theory: Theory, derivation: Derivation) -> Bindings:
+    """The bindings under which a rule's body holds.
+
+    Its positive atoms are joined, any variable left takes every constant, and the whole body then filters.
+    """
     body = derivation.body
     waiting = [
         part
         for part in logic.conjuncts(body.tree)
         if isinstance(part, Atom) and part.predicate in theory.predicates
     ]
-    rows, count = {}, 1
+    rows = UNBOUND
     while waiting:
-        atom = max(waiting, key=lambda atom: len(rows.keys() & {*atom.terms}))
+        atom = max(waiting, key=lambda atom: len(rows.values.keys() & {*atom.terms}))
         waiting.remove(atom)
         # A fact follows only from facts, while a scope takes in whatever may be true.
         table = _listed(theory, derivation, atom.predicate, certain=derivation.status == TRUE)
-        rows, count = _joined(rows, count, atom.terms, table, body.place)
-    for variable in sorted(body.types.keys() - rows.keys()):
-        size = len(theory.domains[body.types[variable]])
-        _check(count * size, body.place)
-        rows, count = _joined(rows, count, (variable,), grid([size]), body.place)
+        join = Join(rows, Bindings.matching(atom.terms, table)[0])
+        _check(join.size, body.place)
+        rows = join.listed()[0]
+    sizes = {name: len(theory.domains[body.types[name]]) for name in sorted(body.types.keys() - rows.values)}
+    _check(len(rows) * math.prod(sizes.values()), body.place)
+    rows = rows.expanded(sizes, sizes)
     computed = {repr(relation): relation for relation in body.computed}
 
     def holds(atom: Atom) -> Bools:
-        constants = _grounded(atom, rows, count)
+        constants = rows.table(atom.terms)
         if atom.predicate in computed:
             return computed[atom.predicate].holds(theory.domains, constants)
         if atom.predicate.startswith(EQUALS):
             return constants[:, 0] == constants[:, 1]
         return find_rows(_listed(theory, derivation, atom.predicate), constants) >= 0
 
-    kept = np.broadcast_to(logic.truths(body.tree, holds), count)
-    return {variable: constants[kept] for variable, constants in rows.items()}, int(kept.sum())
+    return rows.take(np.flatnonzero(np.broadcast_to(logic.truths(body.tree, holds), len(rows))))

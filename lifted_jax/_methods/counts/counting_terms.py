@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, grid, join, ravel
-from lifted_jax._ground.conditioning import Bindings
 from lifted_jax._ground.terms import NOTHING
 from lifted_jax._methods.counts.joins import Joiner
 from lifted_jax._methods.counts.monomials import MOST_ATOMS, Monomial, expand, is_observed
@@ -14,6 +13,7 @@ from lifted_jax._methods.counts.sides import Side, counts_of, has_many_states, i
 from lifted_jax._methods.counts.statement import Counts, Tally
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import OWN_STATE, Atoms
+from lifted_jax._models.bindings import Bindings
 from lifted_jax._models.logic import Atom, Count, Exists, Tree
 from lifted_jax._models.theory import UNKNOWN, Formula
 

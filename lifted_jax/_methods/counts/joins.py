@@ -1,29 +1,17 @@
 """Products of relations, with their variables summed out as early as they can be."""
 
 import itertools
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from lifted_jax._arrays import Ints, classes, runs, starts
-from lifted_jax._ground.conditioning import Bindings, Conditioner, Join
-from lifted_jax._models.atoms import Relation
+from lifted_jax._ground.conditioning import Conditioner, exceptions_of
+from lifted_jax._models.bindings import Bindings, Join
 from lifted_jax._models.logic import Atom
 
-EVERYTHING = Bindings({}, np.ones(1))
-
-
-def _labels(left: Bindings, right: Bindings) -> tuple[Ints, Ints, Ints]:
-    """Numbers the rows of both by their shared variables, and gives the right one's count of each number."""
-    shared = [name for name in left.values if name in right.values]
-    first, label = classes(np.concatenate([left.table(shared), right.table(shared)]))
-    return label[: len(left)], label[len(left) :], np.bincount(label[len(left) :], minlength=len(first))
-
-
-def _joined_size(left: Bindings, right: Bindings) -> int:
-    label, _, lengths = _labels(left, right)
-    return int(lengths[label].sum())
+EVERYTHING = Bindings({}, np.ones(1))  # counts are floats here, since their products pass 2⁶³
 
 
 def without_private(tables: list[Bindings], keep: Collection[str]) -> list[Bindings]:
@@ -48,35 +36,30 @@ class Joiner:
         return self.conditioner.sizes
 
     def exceptions(self, atom: Atom) -> Bindings:
+        """The bindings under which the atom does not have its relation's default status."""
         if atom not in self._exceptions:
-            relation: Relation = self.conditioner.relations[atom.predicate]
-            self._exceptions[atom] = Join.of(EVERYTHING, atom, relation).apply(EVERYTHING)[0]
+            rows, _ = exceptions_of(atom, self.conditioner.relations[atom.predicate])
+            self._exceptions[atom] = Bindings(rows.values, rows.count.astype(float))
         return self._exceptions[atom]
 
-    def joined(self, left: Bindings, right: Bindings) -> Bindings:
+    def _listed(self, join: Join) -> Bindings:
         self.conditioner.clock.check()
-        label, right_label, lengths = _labels(left, right)
-        self.conditioner.check(lengths[label].sum())
-        row, position = runs(starts(lengths)[label], lengths[label])
-        other = np.argsort(right_label, kind="stable")[position]
-        values = {**right.take(other).values, **left.take(row).values}
-        return Bindings(values, left.count[row] * right.count[other])
+        self.conditioner.check(join.size)
+        return join.listed()[0]
+
+    def joined(self, left: Bindings, right: Bindings) -> Bindings:
+        return self._listed(Join(left, right))
 
     def bound(self, rows: Bindings, names: Collection[str]) -> Bindings:
         """The rows, repeated for every constant of the named variables that they lack."""
-        for name in names:
-            if name not in rows.values:
-                rows = self.joined(
-                    rows, Bindings({name: np.arange(self.sizes[name])}, np.ones(self.sizes[name]))
-                )
-        return rows
+        self.conditioner.check(len(rows) * math.prod(self.sizes[name] for name in {*names} - {*rows.values}))
+        return rows.expanded(names, self.sizes)
 
     def contracted(self, tables: list[Bindings], keep: Collection[str]) -> Bindings:
         """The product of the tables, summed over all variables but those to `keep`. The smallest join goes first."""
         tables = without_private([Bindings(t.values, t.count) for t in tables or [EVERYTHING]], keep)
         while len(tables) > 1:
-            pairs = list(itertools.combinations(tables, 2))
-            pair = min(pairs, key=lambda pair: _joined_size(*pair)) if len(pairs) > 1 else pairs[0]
-            others = [table for table in tables if table is not pair[0] and table is not pair[1]]
-            tables = without_private([*others, self.joined(*pair)], keep)
+            join = min(itertools.starmap(Join, itertools.combinations(tables, 2)), key=lambda join: join.size)
+            others = [table for table in tables if table is not join.left and table is not join.right]
+            tables = without_private([*others, self._listed(join)], keep)
         return tables[0]

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lifted_jax._arrays import Ints, classes, row_classes, summed, totals
-from lifted_jax._ground.conditioning import Bindings
 from lifted_jax._methods.counts.joins import EVERYTHING, Joiner, without_private
 from lifted_jax._methods.counts.monomials import Monomial
 from lifted_jax._methods.counts.statement import Bilinear, Counts
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import OWN_STATE, Atoms, Family
+from lifted_jax._models.bindings import Bindings
 from lifted_jax._models.logic import Atom
 from lifted_jax._models.theory import TRUE, UNKNOWN
 

@@ -10,13 +10,14 @@ from dataclasses import replace
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, classes, find, find_rows, runs, starts, totals
-from lifted_jax._ground.conditioning import Bindings, Conditioner, Join
+from lifted_jax._ground.conditioning import Conditioner, exceptions_of
 from lifted_jax._ground.graph import Block
 from lifted_jax._lift.orbits import Orbits
 from lifted_jax._lift.partition import distinct
 from lifted_jax._lift.population import Dense, Population
 from lifted_jax._methods.mean_field.monomials import Monomials, expand, unary_blocks
 from lifted_jax._models.atoms import OWN_STATE
+from lifted_jax._models.bindings import UNBOUND, Bindings, Join
 from lifted_jax._runtime.clock import Clock
 
 Correction = tuple[tuple[int, ...], Bindings]  # a state or OWN_STATE for each slot, and signed groundings
@@ -37,17 +38,19 @@ def corrections(population: Population, dense: Dense, clock: Clock) -> list[Corr
             return
         observed = population.observed[slot[0]]
         yield from walk(rows, (*states, observed.default))
-        join = Join.of(rows, population.slot_atom(slot), observed)
-        checker.check(join.lengths.sum())
+        exceptions, status = exceptions_of(population.slot_atom(slot), observed)
+        join = Join(rows, exceptions)
+        checker.check(join.size)
         clock.check()
-        joined, status = join.apply(rows)
+        joined, exception = join.listed()
+        status = status[exception]
         kept = distinct(joined.table(joined.values) + offsets[[int(name) for name in joined.values]])
         if len(kept):
             yield from walk(-joined.take(kept), (*states, observed.default))
         for state in np.unique(status[kept]).tolist():
             yield from walk(joined.take(kept[status[kept] == state]), (*states, state))
 
-    return list(walk(Bindings({}, np.ones(1, np.int64)), ()))
+    return list(walk(UNBOUND, ()))
 
 
 def _merged(block: Block, template: Ints, scopes: Ints, multiplicity: Floats) -> Block:
