@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from lifted_jax._numerics import LOG_ZERO
-from lifted_jax._objectives.power_sums import UNDERFLOW, small_log1p
+from lifted_jax._objectives.power_sums import UNDERFLOW, Bernoulli, log_odds
 
 Entries = Float[Array, "states *others regions"]
 Sums = Float[Array, "*others regions"]
@@ -72,14 +72,8 @@ def _forward(entries: Entries, shift: Array, weight: Array) -> tuple[tuple[Sums,
     """The results, and what the gradient needs so that it takes no exponential of its own."""
     if len(entries) == 2:
         first, second = _shifted(entries[0], 0.0), _shifted(entries[1], shift[0])
-        odds = jnp.clip((second - first) / weight, UNDERFLOW, -UNDERFLOW)
-        # Unlike abs and max, these choices keep the right derivatives at a tie.
-        low = jnp.where(odds > 0, -odds, odds)
-        ratio = jnp.exp(low)
-        log_total = small_log1p(ratio)
-        value = jnp.where(odds > 0, second, first) + weight * log_total
-        below_top = jnp.stack([jnp.where(odds > 0, -odds, 0.0), jnp.where(odds > 0, 0.0, odds)])
-        return (value, below_top - log_total), (odds, ratio, log_total)
+        pair = Bernoulli.of(log_odds(first, second, weight))
+        return (pair.power_sum(first, second, weight), pair.log_probabilities()), pair
     shift = shift.reshape(len(shift), *[1] * (entries.ndim - 2), -1)
     top = lax.stop_gradient(largest(entries, shift, of=_shifted))
 
@@ -97,16 +91,12 @@ def _forward(entries: Entries, shift: Array, weight: Array) -> tuple[tuple[Sums,
 def _backward(saved: tuple, cotangents: tuple) -> tuple[Entries, Array, Array]:
     """The beliefs, their negated marginal, and the entropy."""
     mass = cotangents[0]
-    if saved[0].ndim > mass.ndim:
-        terms, total, entropy = saved
-        belief = terms * (mass / total)
-        return belief, -_by_state(belief), _by_region(mass * entropy)
-    odds, ratio, log_total = saved
-    likely = mass / (1 + ratio)
-    other = likely * ratio
-    first, second = jnp.where(odds > 0, other, likely), jnp.where(odds > 0, likely, other)
-    entropy = mass * log_total - other * jnp.where(odds > 0, -odds, odds)
-    return jnp.stack([first, second]), -_by_region(second)[None], _by_region(entropy)
+    if isinstance(saved, Bernoulli):
+        first, second, entropy = saved.scaled(mass)
+        return jnp.stack([first, second]), -_by_region(second)[None], _by_region(entropy)
+    terms, total, entropy = saved
+    belief = terms * (mass / total)
+    return belief, -_by_state(belief), _by_region(mass * entropy)
 
 
 @jax.custom_vjp

@@ -5,6 +5,7 @@ the rows' entropies, each times its row's mass.
 """
 
 import functools
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -50,10 +51,47 @@ class Ragged(eqx.Module):
         return belief, add(jnp.zeros_like(mass), self.row, -belief * odds)
 
 
-def small_log1p(x: Array) -> Array:
+def _small_log1p(x: Array) -> Array:
     """The series of 2 artanh z, which is exact in float64 for x from 0 to 1. A CPU takes logs one at a time."""
     z = x / (2 + x)
     return z * functools.reduce(lambda tail, k: tail * (z * z) + 2 / k, range(31, 0, -2), 2 / 33)
+
+
+def log_odds(first: Array, second: Array, weight: Array) -> Odds:
+    """The log-odds of the second of two entries, in a power sum with this weight."""
+    return jnp.clip((second - first) / weight, UNDERFLOW, -UNDERFLOW)
+
+
+class Bernoulli(NamedTuple):
+    """Distributions on two states, which take one exponential each and no logarithm.
+
+    Choosing by the sign of the odds, unlike abs and max, keeps the right derivatives at a tie.
+    """
+
+    odds: Odds
+    ratio: Array  # of the smaller probability to the larger
+    log_total: Array  # log(1 + ratio)
+
+    @staticmethod
+    def of(odds: Odds) -> "Bernoulli":
+        ratio = jnp.exp(jnp.where(odds > 0, -odds, odds))
+        return Bernoulli(odds, ratio, _small_log1p(ratio))
+
+    def power_sum(self, first: Array, second: Array, weight: Array) -> Array:
+        """The power sum of the entries that gave these odds."""
+        return jnp.where(self.odds > 0, second, first) + weight * self.log_total
+
+    def log_probabilities(self) -> Float[Array, "2 ..."]:
+        odds = self.odds
+        return jnp.stack([jnp.where(odds > 0, -odds, 0.0), jnp.where(odds > 0, 0.0, odds)]) - self.log_total
+
+    def scaled(self, mass: Array) -> tuple[Array, Array, Array]:
+        """The first state's probability, the second's and the entropy, each times the mass."""
+        odds = self.odds
+        likely = mass / (1 + self.ratio)
+        other = likely * self.ratio
+        entropy = mass * self.log_total - other * jnp.where(odds > 0, -odds, odds)
+        return jnp.where(odds > 0, other, likely), jnp.where(odds > 0, likely, other), entropy
 
 
 class Paired(eqx.Module):
@@ -64,18 +102,10 @@ class Paired(eqx.Module):
 
     def reduce(self, entries: ByEntry, weight: ByRow) -> tuple[ByRow, Odds]:
         first, second = jnp.split(entries, 2)
-        odds = jnp.where(self.has_second, second - first, 0.0) / weight
-        odds = jnp.where(self.has_second, jnp.clip(odds, UNDERFLOW, -UNDERFLOW), UNDERFLOW)
-        # Unlike abs and max, these choices keep the right derivatives at a tie.
-        top = jnp.where(odds > 0, second, first)
-        low = jnp.where(odds > 0, -odds, odds)
-        return top + weight * small_log1p(jnp.exp(low)), odds
+        odds = log_odds(first, jnp.where(self.has_second, second, first), weight)
+        odds = jnp.where(self.has_second, odds, UNDERFLOW)
+        return Bernoulli.of(odds).power_sum(first, second, weight), odds
 
     def condition(self, odds: Odds, mass: ByRow) -> tuple[ByEntry, ByRow]:
-        low = jnp.where(odds > 0, -odds, odds)
-        ratio = jnp.exp(low)
-        mass = jnp.where(self.used, mass, 0.0)
-        likely = mass / (1 + ratio)
-        other = likely * ratio
-        belief = jnp.concatenate([jnp.where(odds > 0, other, likely), jnp.where(odds > 0, likely, other)])
-        return belief, mass * small_log1p(ratio) - other * low
+        *beliefs, entropy = Bernoulli.of(odds).scaled(jnp.where(self.used, mass, 0.0))
+        return jnp.concatenate(beliefs), entropy
