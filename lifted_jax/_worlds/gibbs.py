@@ -1,4 +1,4 @@
-"""Samples from Gibbs chains on the ground graph. This loads JAX."""
+"""Samples from Gibbs chains on the ground graph."""
 
 import contextlib
 import math
@@ -11,7 +11,7 @@ from lifted_jax._ground.graph import Graph
 from lifted_jax._ground.scoring import ground_terms
 from lifted_jax._methods.mean_field.feasibility import Infeasible, SatSearch
 from lifted_jax._methods.mean_field.monomials import ground_monomials
-from lifted_jax._methods.search.annealing import Annealer
+from lifted_jax._methods.search.sampler import Sampler
 from lifted_jax._program.logs import drawn, softmax
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.beliefs import Beliefs
@@ -25,7 +25,7 @@ _SURELY_MOVED = 20  # samples that should have had another state
 
 
 def _first_states(work: Workspace, marginals: Floats, count: int, clock: Clock) -> Ints:
-    """Draws from the marginals, each moved to a world near it that keeps the hard constraints."""
+    """Draws from the marginals, and moves each draw to a world near it that keeps the hard constraints."""
     graph, rng = work.graph(clock), work.rng()
     potentials = work.potentials(graph)
     monomials = ground_monomials(graph, potentials) if (potentials == -np.inf).any() else None
@@ -45,7 +45,7 @@ def _first_states(work: Workspace, marginals: Floats, count: int, clock: Clock) 
 
 
 def _by_state(work: Workspace, marginals: Beliefs, clock: Clock) -> Floats:
-    """Marginals from any run, for each state of the ground graph. They are even where the model has no name."""
+    """Lays out the marginals of any run by state of the ground graph. They are even for a variable with no name."""
     graph = work.graph(clock)
     found = np.repeat(1 / graph.sizes, graph.sizes)
     end = work.atoms.end_key if work.atoms else len(work.model.domain_sizes)  # pyright: ignore
@@ -58,18 +58,17 @@ def _by_state(work: Workspace, marginals: Beliefs, clock: Clock) -> Floats:
 
 
 class _Chains:
-    """Sweeps `width` chains at once."""
+    """A sampler at temperature 1, which sweeps `width` chains at once."""
 
     def __init__(self, work: Workspace, count: int, clock: Clock) -> None:
         self._graph, self._clock, self._rng = work.graph(clock), clock, work.rng(1)
         self._potentials = work.potentials(self._graph)
-        self._annealer = Annealer(work, clock)
+        self._sampler = Sampler(self._graph, self._potentials, clock, may_load_jax=True)
         self.constrained = not np.isfinite(self._potentials).all()
-        self.width = min(max(BATCH_ENTRIES // self._annealer.sweep.work, _LEAST_CHAINS), count)
+        self.width = min(max(BATCH_ENTRIES // self._sampler.work, _LEAST_CHAINS), count)
 
     def swept(self, chains: Ints, sweeps: int) -> Ints:
-        padded = np.vstack([chains, 0 * chains[:1]])
-        after = self._annealer.run(padded, (1.0, 1.0), sweeps, self._rng, self._clock)[0][:-1]
+        after = self._sampler.sweep(chains, np.ones(sweeps), self._rng, self._clock).states
         if not self.constrained:
             return after
         # A conditional is rounded to float32, which might once let through a state that is forbidden.
@@ -78,20 +77,20 @@ class _Chains:
 
     def affordable(self, chains: Ints) -> float:
         """How many sweeps fit in the time left."""
-        self.swept(chains, 1)  # which compiles
+        self.swept(chains, 1)  # which lays out the graph, and may compile
         begin = self._clock.elapsed
         self.swept(chains, 2)
         return 2 * self._clock.remaining / (self._clock.elapsed - begin + 1e-6)
 
 
 def _at_most(wanted: int, affordable: float) -> int:
-    """A power of two, so that a busy machine seldom changes what a seed gives."""
+    """Rounds what is affordable down to a power of two, so that a busy machine seldom changes what a seed gives."""
     return min(wanted, 2 ** int(math.log2(max(affordable, 1))))
 
 
 def refreshed(work: Workspace, samples: Ints, clock: Clock) -> Ints:
-    """Each sample after some sweeps of its own, as far as time allows. That parts those with a common past."""
-    if not Annealer.suits(work.graph(clock)):
+    """Gives each sample some sweeps of its own, as far as time allows. That parts those with a common past."""
+    if not Sampler.suits(work.graph(clock)):
         return samples
     count, samples = samples.shape[1], samples.copy()
     with contextlib.suppress(OutOfTime):
@@ -105,7 +104,7 @@ def refreshed(work: Workspace, samples: Ints, clock: Clock) -> Ints:
 
 
 def gibbs_samples(work: Workspace, count: int, marginals: Beliefs, clock: Clock) -> Ints:
-    """By variable of the ground graph, from a few chains that are burnt in and thinned.
+    """Draws samples, by variable of the ground graph, from a few chains that are burnt in and thinned.
 
     They start from the marginals. From a random start, a large model's chain may stay in a phase of no weight.
     """
@@ -119,8 +118,8 @@ def gibbs_samples(work: Workspace, count: int, marginals: Beliefs, clock: Clock)
 
 
 def _warn_if_stuck(graph: Graph, moved: Bools, marginals: Floats, count: int) -> None:
-    doubt = 1 - np.maximum.reduceat(marginals, graph.first_state[:-1])
-    if stuck := int((~moved & (doubt * count > _SURELY_MOVED)).sum()):
+    elsewhere = 1 - np.maximum.reduceat(marginals, graph.first_state[:-1])
+    if stuck := int((~moved & (elsewhere * count > _SURELY_MOVED)).sum()):
         cause = f"hard constraints kept Gibbs sampling from changing {stuck:,} variables"
         warn(f"{cause}; a beam may move them, if you raise {argument('time_limit')}", "the samples")
 
@@ -132,8 +131,10 @@ def _thinned(work: Workspace, count: int, marginals: Floats, clock: Clock) -> In
         unary[runs(0, graph.sizes)[::-1]] = work.potentials(graph)[graph.unary]
         shares, rng = softmax(unary), work.rng()
         return np.column_stack([drawn(shares, rng).astype(state_type(graph.sizes)) for _ in range(count)])
-    if not Annealer.suits(graph):
-        raise LimitError("Gibbs sampling cannot take a wide clause on variables with many states")
+    if not Sampler.suits(graph):
+        raise LimitError(
+            "Gibbs sampling cannot take a wide clause, or very unequal tables, with variables of many states"
+        )
     chains = _Chains(work, count, clock)
     states = first = _first_states(work, marginals, chains.width, clock)
     rounds, affordable = math.ceil(count / chains.width), chains.affordable(states)

@@ -30,7 +30,7 @@ class Tied:
 
     @staticmethod
     def of(graph: Graph, potentials: Floats) -> "Tied | None":
-        """None if no variables are tied, or if the graph has a wide factor."""
+        """Ties a graph's variables, or returns None if no variables are tied, or if the graph has a wide factor."""
         ends, crossing = [np.zeros((0, 2), np.int64)], []
         for block in (block for block in graph.blocks if block.shape == (2, 2)):
             zeros = (potentials[block.templates] == -np.inf).reshape(-1, 4)[block.template]
@@ -66,5 +66,5 @@ class Tied:
         return by_state[runs(self.graph.first_state[self.leaders], self.graph.sizes[self.leaders])[1]]
 
     def spread(self, states: Ints) -> Ints:
-        """By variable of the graph, from states by class."""
+        """Gives each variable of the graph its state, from the states of the classes."""
         return states[self.label] ^ self.flipped[:, None]

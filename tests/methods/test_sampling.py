@@ -7,8 +7,7 @@ from solvers import CLOCK, steps, workspace
 
 import lifted_jax as lj
 from lifted_jax._methods.belief_propagation.method import Propagation
-from lifted_jax._methods.search.annealing import Annealer
-from lifted_jax._methods.search.gibbs import Gibbs
+from lifted_jax._methods.search.gibbs import Gibbs, Rounds
 from lifted_jax._solve.marginals import Marginals
 
 
@@ -20,8 +19,7 @@ def test_a_cutset_lifts_the_lower_bound_of_a_sparse_model():
 
 
 def sampled(model):
-    work = workspace(model)
-    return Annealer.of(work, CLOCK).sample(0, np.ones(len(work.graph(CLOCK).unary)), None, CLOCK)[0]
+    return Rounds().with_round(None, workspace(model), CLOCK).mean
 
 
 def test_gibbs_marginals():

@@ -9,8 +9,9 @@ from lifted_jax._arrays import Bools, Floats, runs
 from lifted_jax._errors import unsatisfiable
 from lifted_jax._methods.mean_field.family import Family
 from lifted_jax._methods.mean_field.feasibility import Infeasible
-from lifted_jax._methods.search.annealing import Annealer
 from lifted_jax._methods.search.conditioning import conditioned_value, cutset_value
+from lifted_jax._methods.search.cooling import reheated
+from lifted_jax._methods.search.gibbs import sampler_of
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs
 from lifted_jax._solve.bounds import Bounds, merge
@@ -58,20 +59,21 @@ def restart(state: Restarts, hint: Beliefs | None, work: Workspace, clock: Clock
         state = _ascend(state, start, _COOLING if fresh else _COOLING[-1:], budget, work, clock)
     state = replace(state, starts=state.starts + (hint is None and state.steps > 0), steps=state.steps + 1)
 
-    annealer = None
+    sampler = None
     if state.starts > _FIXED_STARTS and state.best and not family.tied and work.task != "mmap":
         states = family.states(family.rounded(*state.best))
         if work.task == "sum":
             cutset = Bounds.below(*cutset_value(work, states, clock), "cutset")
             state = replace(state, bounds=merge(state.bounds, cutset))
-        if annealer := Annealer.of(work, clock):
-            worlds = annealer.improve(states, state.starts - _FIXED_STARTS - 1, clock)
+        if sampler := sampler_of(work, clock):
+            round = state.starts - _FIXED_STARTS - 1
+            worlds = list(reheated(sampler, states, round, work.rng(round), clock).T)
             state = _from_best_world(state, worlds, budget, work, clock)
 
     lower = state.bounds.lower
     improved = lower > before + 1e-7 + 1e-12 * abs(lower)
-    fruitless = 0 if improved else state.fruitless + (annealer is not None)
-    exhausted = annealer is None or fruitless >= _FRUITLESS[work.task]
+    fruitless = 0 if improved else state.fruitless + (sampler is not None)
+    exhausted = sampler is None or fruitless >= _FRUITLESS[work.task]
     finished = state.starts > _FIXED_STARTS and not improved and exhausted
     return replace(state, fruitless=fruitless, finished=finished)
 

@@ -6,51 +6,51 @@ from typing import ClassVar
 
 import numpy as np
 
-from lifted_jax._arrays import Floats, Ints
+from lifted_jax._arrays import Floats, Ints, runs
 from lifted_jax._errors import LimitError
-from lifted_jax._methods.search.annealing import Annealer
+from lifted_jax._methods.search.cooling import typical_field
+from lifted_jax._methods.search.sampler import CHAINS, Sampler, Swept
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Trust
 from lifted_jax._solve.bounds import FAIRLY_SETTLED, Bounds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
-_ROUNDS = 12
+_MOST_WORK = 5e6  # in one chain's sweep. More would leave time for too few sweeps
+_ROUND_WORK, _MOST_SWEEPS = 3e7, 2000  # make a round a fraction of a second
+_BURN_IN = 30  # sweeps are the fewest that forget a random start
+_ROUNDS = 12  # where sampling only shares a run with the bounds
 _LEAST_ROUNDS = 3  # from which an error is measured
 
 
-def _annealer(work: Workspace, clock: Clock) -> Annealer:
-    annealer = Annealer.of(work, clock) if np.isfinite(work.potentials(work.graph(clock))).all() else None
-    if annealer is None:
-        raise LimitError("single moves may not cross this model's hard constraints, or would be slow")
-    return annealer
+def sampler_of(work: Workspace, clock: Clock) -> Sampler | None:
+    """The workspace's sampler, or None if the ground graph does not suit one or its sweeps would be slow."""
+    graph = work.graph(clock)
+    if not Sampler.suits(graph) or (graph.degrees.sum() + len(graph.sizes)) * graph.sizes.max() > _MOST_WORK:
+        return None
+    return work.once(
+        "sampler", lambda: Sampler(graph, work.potentials(graph), clock, may_load_jax=True), shared=False
+    )
 
 
-@dataclass(frozen=True, eq=False)
-class Samples:
-    rounds: int = 0
-    total: Floats | float = 0.0  # of each round's marginals
-    chains: Ints | None = None
+def _round(
+    sampler: Sampler, guess: Floats, chains: Ints | None, rng: np.random.Generator, clock: Clock
+) -> Swept:
+    """Marginals from fresh chains, which are cooled to temperature 1 before they count.
 
-
-@dataclass(frozen=True, kw_only=True)
-class Gibbs(Solver[Samples]):
-    role: ClassVar[Role] = Role.ESTIMATE
-    name: str = "gibbs"
-
-    def init(self, work: Workspace, clock: Clock) -> Samples:
-        return Samples()
-
-    def step(self, state: Samples, work: Workspace, progress: Progress, clock: Clock) -> Step[Samples]:
-        if progress.guess is None:
-            raise LimitError("belief propagation has left nothing to improve")
-        graph, annealer = work.graph(clock), _annealer(work, clock)
-        guess = np.nan_to_num(progress.guess.by_state(graph))
-        sampled, chains = annealer.sample(state.rounds, guess, state.chains, clock)
-        state = Samples(state.rounds + 1, state.total + sampled, chains)
-        mean = np.divide(state.total, state.rounds)
-        bounds = Bounds(marginals=Beliefs(work.layout(graph, clock), mean, self.name, Trust.ESTIMATE))
-        return Step(state, bounds, "estimate", done=state.rounds >= _ROUNDS, hint=progress.guess)
+    A round can be too short to forget a random start. Then the `chains` of the last round carry on, and
+    the first are drawn from a `guess` at the marginals.
+    """
+    sizes = sampler.graph.sizes
+    count = sampler.affordable(min(_ROUND_WORK / (CHAINS * sampler.work), _MOST_SWEEPS), CHAINS, clock)
+    is_short = count < _BURN_IN
+    if not is_short or chains is None:
+        logits = np.full((len(sizes), sizes.max(), 1), -np.inf)
+        logits[runs(0, sizes)] = np.log(np.maximum(guess, 1e-30))[:, None] if is_short else 0.0
+        drawn = (logits + rng.gumbel(size=(*logits.shape[:2], CHAINS))).argmax(1)
+        hottest = 1.0 if is_short else max(typical_field(sampler.graph, sampler.potentials, rng), 1.0)
+        chains = sampler.sweep(drawn, np.geomspace(hottest, 1.0, count), rng, clock).states
+    return sampler.sweep(chains, np.ones(count), rng, clock, marginals=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,33 +64,58 @@ class Rounds:
 
     @property
     def error(self) -> float:
+        """The root mean square of the marginals' standard errors."""
         return max(math.sqrt(self.squares / (self.count * (self.count - 1))), 1e-12)
 
-    def with_round(self, marginals: Floats, chains: Ints) -> "Rounds":
+    def with_round(self, guess: Beliefs | None, work: Workspace, clock: Clock) -> "Rounds":
+        graph = work.graph(clock)
+        sampler = sampler_of(work, clock) if np.isfinite(work.potentials(graph)).all() else None
+        if sampler is None:
+            raise LimitError("single moves may not cross this model's hard constraints, or would be slow")
+        start = np.nan_to_num(guess.by_state(graph)) if guess else np.ones(len(graph.unary))
+        chains, _, marginals = _round(sampler, start, self.chains, work.rng(self.count), clock)
+        assert marginals is not None
         mean = self.mean + (marginals - self.mean) / (self.count + 1)
         squares = self.squares + float(np.mean((marginals - self.mean) * (marginals - mean)))
         return Rounds(self.count + 1, mean, squares, chains)
 
 
 @dataclass(frozen=True, kw_only=True)
-class MeasuredGibbs(Solver[Rounds]):
-    """Samples until its rounds agree. It gives up once that looks like taking more than `most_rounds`."""
+class Gibbs(Solver[Rounds]):
+    """Samples for a few rounds, to improve on a guess that belief propagation could not settle."""
 
     role: ClassVar[Role] = Role.ESTIMATE
     name: str = "gibbs"
-    most_rounds: float = math.inf
 
     def init(self, work: Workspace, clock: Clock) -> Rounds:
         return Rounds()
 
     def step(self, state: Rounds, work: Workspace, progress: Progress, clock: Clock) -> Step[Rounds]:
-        graph, annealer = work.graph(clock), _annealer(work, clock)
-        guess = np.nan_to_num(progress.guess.by_state(graph)) if progress.guess else np.ones(len(graph.unary))
-        state = state.with_round(*annealer.sample(state.count, guess, state.chains, clock))
-        marginals = Beliefs(work.layout(graph, clock), np.asarray(state.mean), self.name, Trust.MEAN_FIELD)
+        if progress.guess is None:
+            raise LimitError("belief propagation has left nothing to improve")
+        state = state.with_round(progress.guess, work, clock)
+        bounds = Bounds(marginals=self._beliefs(state, work, clock))
+        return Step(state, bounds, "estimate", done=state.count >= _ROUNDS, hint=progress.guess)
+
+    def _beliefs(self, state: Rounds, work: Workspace, clock: Clock) -> Beliefs:
+        return Beliefs(
+            work.layout(work.graph(clock), clock), np.asarray(state.mean), self.name, Trust.ESTIMATE
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasuredGibbs(Gibbs):
+    """Samples until its rounds agree. It gives up once that looks like taking more than `most_rounds`."""
+
+    most_rounds: float = math.inf
+
+    def step(self, state: Rounds, work: Workspace, progress: Progress, clock: Clock) -> Step[Rounds]:
+        state = state.with_round(progress.guess, work, clock)
+        marginals = self._beliefs(state, work, clock)
         if state.count < _LEAST_ROUNDS:  # too few to displace an estimate
-            return Step(state, Bounds(marginals=marginals), "estimate", hint=progress.guess)
-        bounds = Bounds(marginals=replace(marginals, trust=Trust.ESTIMATE, error=state.error))
+            bounds = Bounds(marginals=replace(marginals, trust=Trust.MEAN_FIELD))
+            return Step(state, bounds, "estimate", hint=progress.guess)
+        bounds = Bounds(marginals=replace(marginals, error=state.error))
         settled = state.error <= FAIRLY_SETTLED
         done = settled or state.count * (state.error / FAIRLY_SETTLED) ** 2 > self.most_rounds
         return Step(state, bounds, "estimate", done=done, hint=progress.guess, settled=settled)

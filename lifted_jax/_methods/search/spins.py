@@ -22,7 +22,9 @@ _PATIENCE = 6  # fruitless rounds
 
 
 @dataclass(frozen=True, eq=False)
-class Chains:
+class Annealed:
+    """The best world so far, and how to cool the next ones."""
+
     cooling: Cooling
     schedule: Schedule
     best: Ints  # as a column
@@ -31,13 +33,13 @@ class Chains:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BinaryAnnealing(Solver[Chains]):
+class BinaryAnnealing(Solver[Annealed]):
     """Each round cools fresh chains more slowly, and fuses the best of them with the best world so far."""
 
     role: ClassVar[Role] = Role.SEARCH
     name: str = "annealing"
 
-    def init(self, work: Workspace, clock: Clock) -> Chains:
+    def init(self, work: Workspace, clock: Clock) -> Annealed:
         graph = work.graph(clock)
         suits = (
             graph.cost <= _MOST_ENTRIES and (graph.sizes == 2).all() and not any(b.wide for b in graph.blocks)
@@ -45,11 +47,11 @@ class BinaryAnnealing(Solver[Chains]):
         cooling = Cooling.of(graph, work.potentials(graph), work.rng(), clock) if suits else None
         if cooling is None:
             raise LimitError("annealing alone is for binary models with small tables and no zeros")
-        return Chains(
+        return Annealed(
             cooling, Schedule(), work.potentials(graph)[graph.unary].reshape(-1, 2).argmax(1)[:, None]
         )
 
-    def step(self, state: Chains, work: Workspace, progress: Progress, clock: Clock) -> Step[Chains]:
+    def step(self, state: Annealed, work: Workspace, progress: Progress, clock: Clock) -> Step[Annealed]:
         graph, best = work.graph(clock), state.best
         potentials = work.potentials(graph)
         with clock.timing("optimise"):
@@ -59,5 +61,5 @@ class BinaryAnnealing(Solver[Chains]):
         score, rounding = total(ground_terms(graph, potentials, best[:, 0]))
         bounds = Bounds.below(score, rounding, self.name, work.assignment(best[:, 0], self.name, clock))
         fruitless = 0 if score > state.score + rounding else state.fruitless + 1
-        state = Chains(state.cooling, schedule, best, score, fruitless)
+        state = Annealed(state.cooling, schedule, best, score, fruitless)
         return Step(state, bounds, "search", graph.cost, done=fruitless >= _PATIENCE)

@@ -1,0 +1,166 @@
+"""The one sampler: chromatic Gibbs sweeps of a population of chains, each at its own temperature.
+
+This module loads JAX only for sweeps that are compiled.
+"""
+
+import itertools
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lifted_jax._arrays import Floats, Ints, runs, starts
+from lifted_jax._ground.graph import Graph
+from lifted_jax._methods.search import conditionals
+from lifted_jax._methods.search.colouring import colours
+from lifted_jax._methods.search.conditionals import Conditionals, Edges, conditionals_of
+from lifted_jax._runtime import pace
+from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.placement import prefers_compiled
+
+CHAINS = 8  # fill a CPU's vector of float32
+_MOST_ENTRIES = 3e7  # in the rows of all tables once they are padded, unless padding is the lesser part
+_LITTLE_WORK = 30_000  # for a colour takes NumPy less time than its calls do, so a compiled loop is quicker
+
+
+class Swept(NamedTuple):
+    """What some sweeps gave.
+
+    Attributes:
+        states: By variable and chain, after the last sweep.
+        residual: For each chain, the share of its variables that did not end where they began.
+        marginals: For each state of the graph, its conditional probability averaged over sweeps and chains. It is
+            None unless it was asked for.
+    """
+
+    states: Ints
+    residual: Floats
+    marginals: Floats | None
+
+
+class Sampler:
+    """A ground graph laid out for Gibbs sampling. A chain that keeps the hard constraints goes on keeping them.
+
+    Its sweeps are compiled where that is preferred, or where it `may_load_jax` and the colours are small.
+    """
+
+    def __init__(self, graph: Graph, potentials: Floats, clock: Clock, may_load_jax: bool = False) -> None:
+        colour = colours(graph, clock)
+        self.graph, self.potentials, self._may_load_jax = graph, potentials, may_load_jax
+        self._variables = np.argsort(colour, kind="stable")  # by place
+        self._places = np.argsort(self._variables)
+        self._bounds = starts(np.bincount(colour))
+        self._whole, self._rows = conditionals_of(graph, potentials, self._places)
+
+    @staticmethod
+    def suits(graph: Graph) -> bool:
+        """Whether there are factors, the wide ones are on binary variables, and the padded rows are not too many."""
+        if not graph.blocks or any(
+            (graph.sizes[block.scopes] != 2).any() for block in graph.blocks if block.wide
+        ):
+            return False
+        axes = [
+            (block.templates.size, size) for block in graph.blocks if not block.wide for size in block.shape
+        ]
+        padded = (len(graph.sizes) + sum(entries / size for entries, size in axes)) * graph.sizes.max()
+        return padded <= max(_MOST_ENTRIES, 2 * (len(graph.unary) + sum(entries for entries, _ in axes)))
+
+    @property
+    def is_ising(self) -> bool:
+        """Whether a sweep is just matrix products, which makes many chains cheap."""
+        return self._whole.edges is None
+
+    @cached_property
+    def work(self) -> int:
+        """The operations in one sweep by one chain."""
+        entries = (self._whole.weights.nnz + 4 * len(self._places)) * int(self.graph.sizes.max())
+        return 100 * len(self._bounds) + entries
+
+    def affordable(self, wanted: float, chains: int, clock: Clock) -> int:
+        """How many of the wanted sweeps surely fit in the time left. It is at least one."""
+        return int(pace.affordable(clock, "gibbs", chains * self.work, wanted))
+
+    def sweep(
+        self,
+        states: Ints,
+        temperatures: Floats,
+        rng: np.random.Generator,
+        clock: Clock,
+        marginals: bool = False,
+    ) -> Swept:
+        """Sweeps the columns of `states` once for each row of `temperatures`: one number, or one for each chain."""
+        temperatures = np.asarray(temperatures, self._whole.unary.dtype).reshape(len(temperatures), -1)
+        work = self.work * states.shape[1]
+        compiles = prefers_compiled() or (
+            self._may_load_jax and work < _LITTLE_WORK * (len(self._bounds) - 1)
+        )
+        with clock.timing("structure"):
+            run = self._on_device.run if compiles else self._on_host
+        with pace.measuring(clock, "gibbs", work * len(temperatures)), clock.timing("optimise"):
+            chains, total = run(self._chains(states), temperatures, marginals, rng, clock)
+        after, mean = chains[self._places].astype(np.int64), None
+        if marginals:
+            variable, state = runs(0, self.graph.sizes)
+            mean = total[state, self._places[variable]] / total.sum(0)[self._places[variable]]
+        return Swept(after, (after != states).mean(0), mean)
+
+    def _chains(self, states: Ints) -> np.ndarray:
+        """The states by place, with the counts that they give."""
+        _, weights, edges = self._whole
+        reader = weights if edges is None else edges.strides
+        chains = np.zeros((reader.shape[1], states.shape[1]), reader.dtype)
+        chains[: len(states)] = states[self._variables]
+        if edges and edges.sign is not None:
+            np.add.at(chains, edges.counter, edges.sign * chains[edges.owner])
+        return chains
+
+    @cached_property
+    def _classes(self) -> list[tuple[slice, Conditionals]]:
+        """The places of each colour, and their conditionals."""
+        found = []
+        for first, end in itertools.pairwise(self._bounds.tolist()):
+            unary, weights, edges = (
+                self._whole.unary[first:end],
+                self._whole.weights[first:end],
+                self._whole.edges,
+            )
+            if edges:
+                own = slice(*self._whole.weights.indptr[[first, end]])
+                edges, weights = Edges(*(a if a is None else a[own] for a in edges)), weights[:, own]
+                edges = edges if edges.owner is None else edges._replace(owner=edges.owner - first)
+            is_dense = weights.nnz > conditionals.DENSE * math.prod(weights.shape)
+            found.append(
+                (slice(first, end), Conditionals(unary, weights.toarray() if is_dense else weights, edges))
+            )
+        return found
+
+    def _on_host(
+        self,
+        chains: np.ndarray,
+        temperatures: Floats,
+        marginals: bool,
+        rng: np.random.Generator,
+        clock: Clock,
+    ) -> tuple[np.ndarray, Floats]:
+        shape, is_binary = (len(self._places), chains.shape[1]), self._whole.unary.ndim == 2
+        total = np.zeros((2 if is_binary else self._whole.unary.shape[2], shape[0]))
+        for temperature in temperatures:
+            clock.check()
+            bits = rng.bit_generator.random_raw(math.prod(shape) // 2 + 1).view(np.uint32)
+            noise = conditionals.noise(bits[: math.prod(shape)].reshape(shape), is_binary, temperature, np)
+            for own, part in self._classes:
+                scores = conditionals.log_conditionals(part, self._rows, chains)
+                new = conditionals.drawn_states(scores, noise[own], temperature, np)
+                if (edges := part.edges) and edges.sign is not None:
+                    chains[edges.counter] += edges.sign * (new - chains[own])[edges.owner]
+                chains[own] = new
+                if marginals:
+                    total[:, own] += conditionals.probabilities(scores, temperature, np)
+        return chains, total
+
+    @cached_property
+    def _on_device(self) -> Any:
+        from lifted_jax._methods.search.compiled_sweeps import CompiledSweeps  # loads JAX
+
+        return CompiledSweeps(self._whole, self._rows, self._bounds)

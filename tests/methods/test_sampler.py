@@ -1,0 +1,127 @@
+"""The one sampler against enumeration, on the host and compiled."""
+
+import itertools
+
+import numpy as np
+import pytest
+from oracle import grid_graph
+from scipy.special import softmax
+from solvers import CLOCK, workspace
+
+import lifted_jax as lj
+from lifted_jax._arrays import join
+from lifted_jax._ground.scoring import ground_terms
+from lifted_jax._methods.search.colouring import colours
+from lifted_jax._methods.search.sampler import Sampler
+
+
+@pytest.fixture(params=["auto", "always"])
+def placement(request, monkeypatch):
+    monkeypatch.setenv("LIFTED_JAX_COMPILE", request.param)
+    return request.param
+
+
+def tables_on(sizes, scopes, zeros=False):
+    rng = np.random.default_rng(0)
+    tables = [rng.normal(size=[sizes[v] for v in scope]) for scope in scopes]
+    for table in tables if zeros else []:
+        table.flat[-1] = -np.inf
+    return lj.FactorGraph(sizes, [lj.Factors([s], t) for s, t in zip(scopes, tables, strict=True)])
+
+
+MIXED = [(0,), (3,), (0, 1), (1, 2, 3), (3, 4), (0, 2, 4, 5), (1, 5)]
+CANCELLING = [lj.Factors([[0, 1]], [[0, 0], [1e9, 1e9 + 1]]), lj.Factors([[0, 2]], [[1e9, 1e9 - 1], [0, 0]])]
+MODELS = {
+    "ising": lambda: lj.FactorGraph([2] * 9, [lj.Factors(*grid_graph(3, 0.7))]),
+    "complete": lambda: tables_on([2] * 5, list(itertools.combinations(range(5), 2))),
+    "binary": lambda: tables_on([2] * 7, MIXED),
+    "binary with zeros": lambda: tables_on([2] * 6, MIXED, zeros=True),
+    "unequal": lambda: tables_on([2, 3, 4, 2, 3, 2], MIXED),
+    "unequal with zeros": lambda: tables_on([2, 3, 4, 2, 3, 2], MIXED, zeros=True),
+    "many states": lambda: tables_on([40, 3, 2], [(0, 1), (1, 2), (0, 2)]),
+    "cancelling": lambda: lj.FactorGraph([2] * 3, CANCELLING),
+    "cancelling rows": lambda: lj.FactorGraph([2, 2, 2, 3], CANCELLING),
+}
+
+
+def sampler_for(model):
+    work = workspace(model)
+    return Sampler(work.graph(CLOCK), work.potentials(work.graph(CLOCK)), CLOCK)
+
+
+def scores_of(sampler, worlds):
+    return np.array([join(ground_terms(sampler.graph, sampler.potentials, w), float).sum() for w in worlds.T])
+
+
+def frequencies(sizes, worlds, weights):
+    return join((np.bincount(row, weights, size) for row, size in zip(worlds, sizes, strict=True)), float)
+
+
+def enumerated(sampler, temperature=1.0):
+    worlds = np.array(list(itertools.product(*map(range, sampler.graph.sizes)))).T
+    return frequencies(sampler.graph.sizes, worlds, softmax(scores_of(sampler, worlds) / temperature))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_marginals_and_samples_follow_the_model(name, placement):
+    sampler, rng = sampler_for(MODELS[name]()), np.random.default_rng(0)
+    sizes, right = sampler.graph.sizes, enumerated(sampler)
+    states = sampler.sweep(np.zeros((len(sizes), 2000), int), np.ones(60), rng, CLOCK).states
+    states, _, marginals = sampler.sweep(states, np.ones(100), rng, CLOCK, marginals=True)
+    np.testing.assert_allclose(marginals, right, atol=0.01)
+    np.testing.assert_allclose(frequencies(sizes, states, np.full(2000, 1 / 2000)), right, atol=0.045)
+    assert np.isfinite(scores_of(sampler, states)).all() and not marginals[right == 0].round(20).any()
+
+
+@pytest.mark.parametrize("name", ["ising", "unequal"])
+def test_each_chain_has_its_own_temperature(name, placement):
+    sampler, ladder = sampler_for(MODELS[name]()), [0.7, 3.0]
+    sizes, temperatures = sampler.graph.sizes, np.tile(np.repeat(ladder, 1000), (600, 1))
+    states = sampler.sweep(
+        np.zeros((len(sizes), 2000), int), temperatures, np.random.default_rng(0), CLOCK
+    ).states
+    for temperature, own in zip(ladder, np.split(states, 2, 1), strict=True):
+        found = frequencies(sizes, own, np.full(1000, 1e-3))
+        np.testing.assert_allclose(found, enumerated(sampler, temperature), atol=0.06)
+
+
+def test_the_residual_vanishes_where_no_single_move_gains(placement):
+    sampler, rng = sampler_for(MODELS["ising"]()), np.random.default_rng(0)
+    start = rng.integers(2, size=(9, 2000))
+    states, residual, _ = sampler.sweep(start, np.full(20, 1e-9), rng, CLOCK)
+    np.testing.assert_array_equal(residual, (states != start).mean(0))
+    assert residual.any() and not sampler.sweep(states, [1e-9], rng, CLOCK).residual.any()
+
+
+@pytest.mark.parametrize("extra", ["", "k = {A, B, C}\nK(k!)\n0.5 K(A) ^ B"])
+def test_wide_clauses_are_counted(extra, placement):
+    own = np.random.default_rng(0).normal(-3, 1, 40)
+    text = f"p = {{1, ..., 40}}\nA(p)\nB\n2 !B v EXIST x A(x)\n1 EXIST x !A(x)\n{extra}"
+    model = lj.MLN.parse(text).with_soft_evidence("A", own)
+    sampler, rng, right = sampler_for(model), np.random.default_rng(0), lj.infer(model, lj.Exact()).marginals
+    assert any(block.wide for block in sampler.graph.blocks)
+    states = rng.integers(2, size=(len(sampler.graph.sizes), 500))
+    states = sampler.sweep(states, np.ones(20), rng, CLOCK).states
+    found = sampler.sweep(states, np.ones(60), rng, CLOCK, marginals=True).marginals
+    np.testing.assert_allclose(found[1:82:2], np.append(right["A"], right["B"]), atol=0.01)
+
+
+def test_a_hub_and_its_leaves_share_a_padded_shape(placement):
+    """The hub's row is cut into pieces, and so is the colour of the leaves."""
+    tables = np.random.default_rng(0).normal(0, 0.1, (300, 2, 2))
+    edges = np.r_[np.c_[np.zeros(100, int), 1:101], np.c_[101:301, 102:302]]
+    model = lj.FactorGraph([2] * 302, [lj.Factors(edges, tables)])
+    swept = sampler_for(model).sweep(
+        np.zeros((302, 50), int), np.ones(200), np.random.default_rng(0), CLOCK, True
+    )
+    right = lj.infer(model, lj.Exact()).marginals
+    np.testing.assert_allclose(swept.marginals, np.concatenate([right[v] for v in range(302)]), atol=0.02)
+
+
+@pytest.mark.parametrize("count", [50, 25_000])
+def test_no_factor_has_two_variables_of_one_colour(count):
+    scopes = (np.arange(count)[:, None] * 7 + [0, 3, 11]) % count
+    graph = workspace(
+        lj.FactorGraph([2] * count, [lj.Factors(scopes, np.arange(8.0).reshape(2, 2, 2) ** 2)])
+    ).graph(CLOCK)
+    assert np.diff(np.sort(colours(graph, CLOCK)[scopes], 1)).all()
