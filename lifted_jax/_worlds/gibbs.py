@@ -11,7 +11,7 @@ from lifted_jax._ground.graph import Graph
 from lifted_jax._ground.scoring import ground_terms
 from lifted_jax._methods.mean_field.feasibility import Infeasible, SatSearch
 from lifted_jax._methods.mean_field.monomials import ground_monomials
-from lifted_jax._methods.search.sampler import Sampler
+from lifted_jax._methods.search.sampler import KINDS, Sampler
 from lifted_jax._program.logs import drawn, softmax
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.beliefs import Beliefs
@@ -22,6 +22,13 @@ from lifted_jax._worlds.ties import Tied
 _BURN_IN, _THINNING = 64, 16  # sweeps, if time allows
 _LEAST_CHAINS = 4
 _SURELY_MOVED = 20  # samples that should have had another state
+
+
+def _graph(work: Workspace, clock: Clock) -> Graph:
+    """The graph to sweep, whose variables are the ground graph's first. It keeps counts whole if that adds none."""
+    graph = work.graph(clock, KINDS)
+    is_stated = len(graph.sizes) == len(work.stated(clock).sizes)
+    return graph if is_stated and Sampler.suits(graph) else work.graph(clock)
 
 
 def _first_states(work: Workspace, marginals: Floats, count: int, clock: Clock) -> Ints:
@@ -61,7 +68,7 @@ class _Chains:
     """A sampler at temperature 1, which sweeps `width` chains at once."""
 
     def __init__(self, work: Workspace, count: int, clock: Clock) -> None:
-        self._graph, self._clock, self._rng = work.graph(clock), clock, work.rng(1)
+        self._graph, self._clock, self._rng = _graph(work, clock), clock, work.rng(1)
         self._potentials = work.potentials(self._graph)
         self._sampler = Sampler(self._graph, self._potentials, clock, may_load_jax=True)
         self.constrained = not np.isfinite(self._potentials).all()
@@ -90,9 +97,9 @@ def _at_most(wanted: int, affordable: float) -> int:
 
 def refreshed(work: Workspace, samples: Ints, clock: Clock) -> Ints:
     """Gives each sample some sweeps of its own, as far as time allows. That parts those with a common past."""
-    if not Sampler.suits(work.graph(clock)):
+    if not Sampler.suits(graph := _graph(work, clock)):
         return samples
-    count, samples = samples.shape[1], samples.copy()
+    count, samples = samples.shape[1], samples[: len(graph.sizes)].copy()
     with contextlib.suppress(OutOfTime):
         chains = _Chains(work, count, clock)
         sweeps = _at_most(_THINNING, chains.affordable(samples[:, : chains.width]) * chains.width / count / 2)
@@ -108,7 +115,7 @@ def gibbs_samples(work: Workspace, count: int, marginals: Beliefs, clock: Clock)
 
     They start from the marginals. From a random start, a large model's chain may stay in a phase of no weight.
     """
-    graph = work.graph(clock)
+    graph = _graph(work, clock)
     estimates = _by_state(work, marginals, clock)
     tied = Tied.of(graph, work.potentials(graph))
     if tied is None:
@@ -125,7 +132,7 @@ def _warn_if_stuck(graph: Graph, moved: Bools, marginals: Floats, count: int) ->
 
 
 def _thinned(work: Workspace, count: int, marginals: Floats, clock: Clock) -> Ints:
-    graph = work.graph(clock)
+    graph = _graph(work, clock)
     if not graph.blocks:  # the ties were all that joined the variables
         unary = np.full((graph.sizes.max(), len(graph.sizes)), -np.inf)
         unary[runs(0, graph.sizes)[::-1]] = work.potentials(graph)[graph.unary]
@@ -136,7 +143,7 @@ def _thinned(work: Workspace, count: int, marginals: Floats, clock: Clock) -> In
             "Gibbs sampling cannot take a wide clause, or very unequal tables, with variables of many states"
         )
     chains = _Chains(work, count, clock)
-    states = first = _first_states(work, marginals, chains.width, clock)
+    states = first = _first_states(work, marginals, chains.width, clock)[: len(graph.sizes)]
     rounds, affordable = math.ceil(count / chains.width), chains.affordable(states)
     if rounds > 0.7 * affordable:
         cause = f"Gibbs sampling has time for about {0.7 * max(affordable, 0) * chains.width:,.0f} samples"
@@ -148,5 +155,5 @@ def _thinned(work: Workspace, count: int, marginals: Floats, clock: Clock) -> In
         clock.check()
         found[:, round] = states = chains.swept(states, thinning)
     if chains.constrained:
-        _warn_if_stuck(graph, (found != first[:, None]).any((1, 2)), marginals, count)
+        _warn_if_stuck(graph, (found != first[:, None]).any((1, 2)), marginals[: len(graph.unary)], count)
     return found.reshape(len(found), -1)[:, :count]

@@ -10,9 +10,10 @@ from solvers import CLOCK, workspace
 
 import lifted_jax as lj
 from lifted_jax._arrays import join
+from lifted_jax._ground.graph import COUNTS
 from lifted_jax._ground.scoring import ground_terms
 from lifted_jax._methods.search.colouring import colours
-from lifted_jax._methods.search.sampler import Sampler
+from lifted_jax._methods.search.sampler import KINDS, Sampler
 
 
 @pytest.fixture(params=["auto", "always"])
@@ -46,7 +47,8 @@ MODELS = {
 
 def sampler_for(model):
     work = workspace(model)
-    return Sampler(work.graph(CLOCK), work.potentials(work.graph(CLOCK)), CLOCK)
+    graph = work.graph(CLOCK, KINDS)
+    return Sampler(graph, work.potentials(graph), CLOCK)
 
 
 def scores_of(sampler, worlds):
@@ -104,6 +106,16 @@ def test_wide_clauses_are_counted(extra, placement):
     states = sampler.sweep(states, np.ones(20), rng, CLOCK).states
     found = sampler.sweep(states, np.ones(60), rng, CLOCK, marginals=True).marginals
     np.testing.assert_allclose(found[1:82:2], np.append(right["A"], right["B"]), atol=0.01)
+
+
+@pytest.mark.parametrize("rule", ["2 #x[A(x)] <= 8", "2 B <=> #x[A(x)] <= 8"])
+def test_counts_are_swept_whole(rule, placement):
+    model = lj.MLN.parse(f"p = {{1, ..., 30}}\nA(p)\nB\n-0.7 A(x)\n{rule}")
+    sampler, rng = sampler_for(model), np.random.default_rng(0)
+    states = sampler.sweep(np.zeros((len(sampler.graph.sizes), 300), int), np.ones(30), rng, CLOCK).states
+    found = sampler.sweep(states, np.ones(100), rng, CLOCK, marginals=True).marginals
+    assert sampler.graph.has(COUNTS)
+    np.testing.assert_allclose(found[1:60:2], lj.infer(model, lj.Exact()).marginals["A"], atol=0.01)
 
 
 def test_a_hub_and_its_leaves_share_a_padded_shape(placement):

@@ -7,8 +7,10 @@ from solvers import CLOCK, steps, workspace
 
 import lifted_jax as lj
 from lifted_jax._methods.belief_propagation.method import Propagation
-from lifted_jax._methods.search.gibbs import Gibbs, Rounds
+from lifted_jax._methods.search.gibbs import Gibbs, MeasuredGibbs, Rounds
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.marginals import Marginals
+from lifted_jax._worlds.gibbs import gibbs_samples
 
 
 def test_a_cutset_lifts_the_lower_bound_of_a_sparse_model():
@@ -48,3 +50,15 @@ def test_gibbs_marginals_keep_their_names_after_a_lifted_guess():
     drawn = steps(Gibbs(), work, 1, guess=guess)[0].bounds.marginals
     found, expected = (Marginals(work.model, work.atoms, beliefs)["V"] for beliefs in (drawn, guess))
     np.testing.assert_allclose(found, expected, atol=0.02)
+
+
+def test_gibbs_moves_through_a_count():
+    rng = np.random.default_rng(0)
+    count = lj.Cardinality(range(30), -0.1 * (np.arange(31) - 6.0) ** 2)
+    model = lj.FactorGraph([2] * 30, [lj.Factors(np.arange(30)[:, None], rng.normal(size=(30, 2))), count])
+    exact = lj.infer(model, lj.Exact()).marginals
+    right = [exact[v][1] for v in range(30)]
+    work = workspace(model)
+    beliefs = steps(MeasuredGibbs(), work, 1)[0].bounds.marginals
+    np.testing.assert_allclose(beliefs.probabilities[1::2], right, atol=0.02)
+    np.testing.assert_allclose(gibbs_samples(work, 2000, beliefs, Clock(60)).mean(1), right, atol=0.05)

@@ -65,7 +65,7 @@ def restart(state: Restarts, hint: Beliefs | None, work: Workspace, clock: Clock
         if work.task == "sum":
             cutset = Bounds.below(*cutset_value(work, states, clock), "cutset")
             state = replace(state, bounds=merge(state.bounds, cutset))
-        if sampler := sampler_of(work, clock):
+        if sampler := sampler_of(work.graph(clock), work, clock):
             round = state.starts - _FIXED_STARTS - 1
             worlds = list(reheated(sampler, states, round, work.rng(round), clock).T)
             state = _from_best_world(state, worlds, budget, work, clock)

@@ -99,8 +99,8 @@ def sweeps(
             is_real = first + jnp.arange(members)[:, None] < bounds[index + 1]
             new = jnp.where(is_real, conditionals.drawn_states(scores, own_noise, temperature, jnp), old)
             chains = lax.dynamic_update_slice_in_dim(chains, new, first, 0)
-            if (edges := part.edges) and edges.sign is not None:
-                chains = chains.at[edges.counter].add(edges.sign * (new - old)[edges.owner])
+            if (edges := part.edges) and edges.step is not None:
+                chains = chains.at[edges.counter].add(edges.step * (new - old)[edges.owner])
             # The next class overwrites the scores of this one's padding.
             return chains, lax.dynamic_update_slice_in_dim(seen, scores, first, seen.ndim - 2)
 

@@ -5,6 +5,7 @@ and then a running count for each wide factor. An *edge* is one factor's axis on
 once for NumPy and jax.numpy, as `xp`. This module loads no JAX.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from lifted_jax._arrays import Floats, Ints, join, runs, starts
-from lifted_jax._ground.graph import Block, Graph
+from lifted_jax._ground.graph import Block, Graph, Kind
 from lifted_jax._numerics import LOG_ZERO
 
 DENSE = 0.04  # of a matrix is filled, from where a dense product is quicker than a sparse one
@@ -25,15 +26,15 @@ _FEW_STATES = 32  # are accumulated sooner by a triangular matrix than one after
 class Edges(NamedTuple):
     """The edges of some variables, in their order. Each picks the row `first + strides @ chains` of one table.
 
-    When an edge's `owner` changes, the count at the place `counter` changes by `sign` times as much. Those three
-    are None in a graph with no wide factor. An edge of a table has the sign 0.
+    When an edge's `owner` changes, the count at the place `counter` changes by `step` times as much. Those three
+    are None in a graph with no wide factor. An edge of a table has the step 0.
     """
 
     first: Any
     strides: Any
     owner: Any = None
     counter: Any = None
-    sign: Any = None
+    step: Any = None
 
 
 class Conditionals(NamedTuple):
@@ -105,7 +106,7 @@ class _Axis(NamedTuple):
     read: Ints
     strides: Ints
     counter: Ints
-    sign: Ints
+    step: Ints
 
 
 def _table_lookups(block: Block, potentials: Floats, places: Ints) -> Iterator[_Axis]:
@@ -119,16 +120,19 @@ def _table_lookups(block: Block, potentials: Floats, places: Ints) -> Iterator[_
 
 
 def _count_lookups(block: Block, potentials: Floats, places: Ints, counters: Ints) -> _Axis:
-    """A row for each role, and each number of a wide factor's other variables that differ from their roles."""
-    arity, roles = places.shape[1], block.roles[block.template]
-    tables = np.pad(potentials[block.templates].reshape(-1, 1), ((0, 0), (0, arity)))
-    pairs = np.stack([tables[:, :-1], tables[:, 1:]], -1)
-    rows = np.stack([pairs, pairs[..., ::-1]], 1).reshape(-1, 2)
-    # A counter holds the sum of the signed states, which lacks only the sum of the roles.
-    first = (2 * block.template[:, None] + roles) * arity + roles.sum(1, keepdims=True) - roles
-    owner, counter, sign = places.ravel(), counters.repeat(arity), 1 - 2 * roles.ravel()
-    read, strides = np.c_[counter, owner], np.c_[np.ones_like(sign), -sign]
-    return _Axis(rows, owner, first.ravel(), read, strides, counter, sign)
+    """The edges of wide factors. Each has a short table, in which a counter keeps its place as the states change."""
+    arity, tables = places.shape[1], potentials[block.templates].reshape(len(block.templates), -1)
+    if block.kind is Kind.CONJUNCTION:  # is a table over how many variables differ from their roles
+        roles, tables = block.roles[block.template], np.pad(tables, ((0, 0), (0, arity)))
+        start, step = roles.sum(1), 1 - 2 * roles
+    else:
+        start, step = 0, np.ones_like(places)
+        step[:, : block.shape[0] - 1] = math.prod(block.shape[1:])
+    steps, kind = np.unique(step.ravel(), return_inverse=True)
+    rows = np.concatenate([np.c_[tables.ravel(), np.roll(tables, -own)] for own in steps])
+    first = kind * tables.size + (block.template * tables.shape[1] + start).repeat(arity)
+    owner, counter, step = places.ravel(), counters.repeat(arity), step.ravel()
+    return _Axis(rows, owner, first, np.c_[counter, owner], np.c_[np.ones_like(step), -step], counter, step)
 
 
 def _lowered(rows: Floats) -> Floats:
@@ -203,11 +207,11 @@ def conditionals_of(graph: Graph, potentials: Floats, place: Ints) -> tuple[Cond
 def _sorted_edges(axes: list[_Axis], places: int) -> Edges:
     offsets = starts(np.array([len(axis.rows) for axis in axes]))
     first = join((axis.first + offset for axis, offset in zip(axes, offsets, strict=False)), np.int32)
-    owner, read, strides, counter, sign = (
+    owner, read, strides, counter, step = (
         join((getattr(axis, name) for axis in axes), np.int32)
-        for name in ("owner", "read", "strides", "counter", "sign")
+        for name in ("owner", "read", "strides", "counter", "step")
     )
     lengths = join(np.full(len(axis.read), axis.read.shape[1]) for axis in axes)
     matrix = sparse.csr_array((strides, read, starts(lengths)), (len(owner), places))
     order = np.argsort(owner, kind="stable")
-    return Edges(first[order, None], matrix[order], owner[order], counter[order], sign[order, None])
+    return Edges(first[order, None], matrix[order], owner[order], counter[order], step[order, None])

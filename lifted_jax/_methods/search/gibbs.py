@@ -7,9 +7,11 @@ from typing import ClassVar
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, runs
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal
+from lifted_jax._ground.graph import COUNTS, Graph
+from lifted_jax._methods.search.conditionals import has_zeros
 from lifted_jax._methods.search.cooling import typical_field
-from lifted_jax._methods.search.sampler import CHAINS, Sampler, Swept
+from lifted_jax._methods.search.sampler import CHAINS, KINDS, Sampler, Swept
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Trust
 from lifted_jax._solve.bounds import FAIRLY_SETTLED, Bounds
@@ -23,14 +25,12 @@ _ROUNDS = 12  # where sampling only shares a run with the bounds
 _LEAST_ROUNDS = 3  # from which an error is measured
 
 
-def sampler_of(work: Workspace, clock: Clock) -> Sampler | None:
-    """The workspace's sampler, or None if the ground graph does not suit one or its sweeps would be slow."""
-    graph = work.graph(clock)
+def sampler_of(graph: Graph, work: Workspace, clock: Clock) -> Sampler | None:
+    """The sampler of one of the workspace's graphs, unless that does not suit one or its sweeps would be slow."""
     if not Sampler.suits(graph) or (graph.degrees.sum() + len(graph.sizes)) * graph.sizes.max() > _MOST_WORK:
         return None
-    return work.once(
-        "sampler", lambda: Sampler(graph, work.potentials(graph), clock, may_load_jax=True), shared=False
-    )
+    name = "sampler of counts" if graph.has(COUNTS) else "sampler"
+    return work.once(name, lambda: Sampler(graph, work.potentials(graph), clock, True), shared=False)
 
 
 def _round(
@@ -67,11 +67,12 @@ class Rounds:
         """The root mean square of the marginals' standard errors."""
         return max(math.sqrt(self.squares / (self.count * (self.count - 1))), 1e-12)
 
-    def with_round(self, guess: Beliefs | None, work: Workspace, clock: Clock) -> "Rounds":
-        graph = work.graph(clock)
-        sampler = sampler_of(work, clock) if np.isfinite(work.potentials(graph)).all() else None
-        if sampler is None:
-            raise LimitError("single moves may not cross this model's hard constraints, or would be slow")
+    def with_round(self, guess: Beliefs | None, work: Workspace, clock: Clock) -> "Rounds | Refusal":
+        graph = work.graph(clock, KINDS)
+        if has_zeros(graph, work.potentials(graph)):
+            return Refusal("single moves may not cross the model's hard constraints")
+        if (sampler := sampler_of(graph, work, clock)) is None:
+            return Refusal("its sweeps would be slow")
         start = np.nan_to_num(guess.by_state(graph)) if guess else np.ones(len(graph.unary))
         chains, _, marginals = _round(sampler, start, self.chains, work.rng(self.count), clock)
         assert marginals is not None
@@ -90,16 +91,20 @@ class Gibbs(Solver[Rounds]):
     def init(self, work: Workspace, clock: Clock) -> Rounds:
         return Rounds()
 
-    def step(self, state: Rounds, work: Workspace, progress: Progress, clock: Clock) -> Step[Rounds]:
+    def step(
+        self, state: Rounds, work: Workspace, progress: Progress, clock: Clock
+    ) -> Step[Rounds] | Refusal:
         if progress.guess is None:
-            raise LimitError("belief propagation has left nothing to improve")
-        state = state.with_round(progress.guess, work, clock)
+            return Refusal("belief propagation has left nothing to improve")
+        if isinstance(after := state.with_round(progress.guess, work, clock), Refusal):
+            return after
+        state = after
         bounds = Bounds(marginals=self._beliefs(state, work, clock))
         return Step(state, bounds, "estimate", done=state.count >= _ROUNDS, hint=progress.guess)
 
     def _beliefs(self, state: Rounds, work: Workspace, clock: Clock) -> Beliefs:
         return Beliefs(
-            work.layout(work.graph(clock), clock), np.asarray(state.mean), self.name, Trust.ESTIMATE
+            work.layout(work.graph(clock, KINDS), clock), np.asarray(state.mean), self.name, Trust.ESTIMATE
         )
 
 
@@ -109,8 +114,12 @@ class MeasuredGibbs(Gibbs):
 
     most_rounds: float = math.inf
 
-    def step(self, state: Rounds, work: Workspace, progress: Progress, clock: Clock) -> Step[Rounds]:
-        state = state.with_round(progress.guess, work, clock)
+    def step(
+        self, state: Rounds, work: Workspace, progress: Progress, clock: Clock
+    ) -> Step[Rounds] | Refusal:
+        if isinstance(after := state.with_round(progress.guess, work, clock), Refusal):
+            return after
+        state = after
         marginals = self._beliefs(state, work, clock)
         if state.count < _LEAST_ROUNDS:  # too few to displace an estimate
             bounds = Bounds(marginals=replace(marginals, trust=Trust.MEAN_FIELD))

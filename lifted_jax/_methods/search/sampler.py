@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, runs, starts
-from lifted_jax._ground.graph import Graph
+from lifted_jax._ground.graph import CLAUSAL, COUNTS, Graph
 from lifted_jax._methods.search import conditionals
 from lifted_jax._methods.search.colouring import colours
 from lifted_jax._methods.search.conditionals import Conditionals, Edges, conditionals_of
@@ -19,6 +19,9 @@ from lifted_jax._runtime import pace
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.placement import prefers_compiled
 
+KINDS = (
+    CLAUSAL | COUNTS
+)  # of block. Single moves could not cross the hard tables that otherwise stand for a count
 CHAINS = 8  # fill a CPU's vector of float32
 _MOST_ENTRIES = 3e7  # in the rows of all tables once they are padded, unless padding is the lesser part
 _LITTLE_WORK = 30_000  # for a colour takes NumPy less time than its calls do, so a compiled loop is quicker
@@ -111,8 +114,8 @@ class Sampler:
         reader = weights if edges is None else edges.strides
         chains = np.zeros((reader.shape[1], states.shape[1]), reader.dtype)
         chains[: len(states)] = states[self._variables]
-        if edges and edges.sign is not None:
-            np.add.at(chains, edges.counter, edges.sign * chains[edges.owner])
+        if edges and edges.step is not None:
+            np.add.at(chains, edges.counter, edges.step * chains[edges.owner])
         return chains
 
     @cached_property
@@ -152,8 +155,8 @@ class Sampler:
             for own, part in self._classes:
                 scores = conditionals.log_conditionals(part, self._rows, chains)
                 new = conditionals.drawn_states(scores, noise[own], temperature, np)
-                if (edges := part.edges) and edges.sign is not None:
-                    chains[edges.counter] += edges.sign * (new - chains[own])[edges.owner]
+                if (edges := part.edges) and edges.step is not None:
+                    chains[edges.counter] += edges.step * (new - chains[own])[edges.owner]
                 chains[own] = new
                 if marginals:
                     total[:, own] += conditionals.probabilities(scores, temperature, np)

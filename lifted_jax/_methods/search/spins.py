@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from lifted_jax._arrays import Ints
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal
 from lifted_jax._ground.scoring import ground_scores, ground_terms, total
 from lifted_jax._methods.search.cooling import Cooling, Schedule
 from lifted_jax._methods.search.fusion import fused
@@ -39,14 +39,14 @@ class BinaryAnnealing(Solver[Annealed]):
     role: ClassVar[Role] = Role.SEARCH
     name: str = "annealing"
 
-    def init(self, work: Workspace, clock: Clock) -> Annealed:
+    def init(self, work: Workspace, clock: Clock) -> Annealed | Refusal:
         graph = work.graph(clock)
         suits = (
             graph.cost <= _MOST_ENTRIES and (graph.sizes == 2).all() and not any(b.wide for b in graph.blocks)
         )
         cooling = Cooling.of(graph, work.potentials(graph), work.rng(), clock) if suits else None
         if cooling is None:
-            raise LimitError("annealing alone is for binary models with small tables and no zeros")
+            return Refusal("annealing alone is for binary models with small tables and no zeros")
         return Annealed(
             cooling, Schedule(), work.potentials(graph)[graph.unary].reshape(-1, 2).argmax(1)[:, None]
         )
