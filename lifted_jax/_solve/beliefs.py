@@ -74,11 +74,17 @@ def more_accurate(new: Beliefs, old: Beliefs) -> Beliefs:
     """Of equals, the new. Samples with a measured error are a yardstick for any other marginals on their graph."""
     sampled, other = (new, old) if new.error else (old, new)
     comparable = sampled.layout.names is other.layout.names and Trust.GUESS < other.trust < Trust.EXACT
-    if not (sampled.error and comparable) or other.error:
+    # A sampler's own first rounds, which have no error yet, are no independent estimate.
+    if not (sampled.error and comparable) or other.error or other.source == sampled.source:
         return max(new, old, key=lambda beliefs: (beliefs.trust, beliefs.weighs_modes, beliefs.merit))
-    graph = cast(NamedGraph, sampled.layout.names).graph
+    # A graph that keeps its counts whole lacks the last variables of one that does not.
+    common = min(len(sampled.layout.first), len(other.layout.first)) - 1
+    sizes = cast(NamedGraph, sampled.layout.names).graph.sizes[:common]
+    ours, theirs = (
+        one.probabilities[runs(one.layout.first[: len(sizes)], sizes)[1]] for one in (sampled, other)
+    )
     # The errors are independent, so their squares add up to this.
-    apart = np.mean((sampled.by_state(graph) - other.by_state(graph)) ** 2)
+    apart = np.mean((ours - theirs) ** 2)
     return other if apart < 2 * sampled.error**2 else sampled
 
 

@@ -1,5 +1,7 @@
 """Sampling, and lower bounds from conditioning."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from oracle import factor_case, spin_glass
@@ -9,6 +11,7 @@ import lifted_jax as lj
 from lifted_jax._methods.belief_propagation.method import Propagation
 from lifted_jax._methods.search.gibbs import Gibbs, MeasuredGibbs, Rounds
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve.beliefs import more_accurate
 from lifted_jax._solve.marginals import Marginals
 from lifted_jax._worlds.gibbs import gibbs_samples
 
@@ -62,3 +65,11 @@ def test_gibbs_moves_through_a_count():
     beliefs = steps(MeasuredGibbs(), work, 1)[0].bounds.marginals
     np.testing.assert_allclose(beliefs.probabilities[1::2], right, atol=0.02)
     np.testing.assert_allclose(gibbs_samples(work, 2000, beliefs, Clock(60)).mean(1), right, atol=0.05)
+
+
+def test_measured_rounds_displace_the_samplers_first_ones():
+    *_, unmeasured, measured = (
+        step.bounds.marginals for step in steps(MeasuredGibbs(), workspace(spin_glass(0).model), 3)
+    )
+    alike = replace(unmeasured, probabilities=measured.probabilities)
+    assert measured.error and not alike.error and more_accurate(measured, alike) is measured

@@ -13,11 +13,13 @@ _FEW_VARIABLES = 20_000  # are coloured one at a time, which takes fewer colours
 
 def colours(graph: Graph, clock: Clock) -> Ints:
     """A colour for each variable, numbered from 0 with no gaps."""
-    count = len(graph.sizes)
-    if count > _FEW_VARIABLES and not any(block.wide for block in graph.blocks):
+    count, is_wide = len(graph.sizes), any(block.wide for block in graph.blocks)
+    if count > _FEW_VARIABLES and not is_wide:
         ends = np.array(sparse.triu(graph.adjacency, 1).nonzero())
         return classes(independent_sets(count, ends, count, np.random.default_rng(0), clock))[1]
-    if Pairwise.suits(graph) and graph.degrees.mean() < count / 2:  # a denser graph is not bipartite
+    if (
+        Pairwise.suits(graph) and not is_wide and graph.degrees.mean() < count / 2
+    ):  # a denser graph is not bipartite
         ends = np.concatenate([block.scopes for block in graph.blocks]).T
         if (sides := two_sides(count, ends, np.ones(ends.shape[1], bool))) is not None:
             return sides.astype(np.int64)

@@ -129,7 +129,7 @@ def _count_lookups(block: Block, potentials: Floats, places: Ints, counters: Int
         start, step = 0, np.ones_like(places)
         step[:, : block.shape[0] - 1] = math.prod(block.shape[1:])
     steps, kind = np.unique(step.ravel(), return_inverse=True)
-    rows = np.concatenate([np.c_[tables.ravel(), np.roll(tables, -own)] for own in steps])
+    rows = np.concatenate([np.c_[tables.ravel(), np.roll(tables.ravel(), -own)] for own in steps])
     first = kind * tables.size + (block.template * tables.shape[1] + start).repeat(arity)
     owner, counter, step = places.ravel(), counters.repeat(arity), step.ravel()
     return _Axis(rows, owner, first, np.c_[counter, owner], np.c_[np.ones_like(step), -step], counter, step)
