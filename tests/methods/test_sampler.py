@@ -108,7 +108,7 @@ def test_wide_clauses_are_counted(extra, placement):
     np.testing.assert_allclose(found[1:82:2], np.append(right["A"], right["B"]), atol=0.01)
 
 
-@pytest.mark.parametrize("rule", ["2 #x[A(x)] <= 8", "2 B <=> #x[A(x)] <= 8"])
+@pytest.mark.parametrize("rule", ["2 #x[A(x)] <= 8", "3 #x[!A(x)] = 18"])
 def test_counts_are_swept_whole(rule, placement):
     model = lj.MLN.parse(f"p = {{1, ..., 30}}\nA(p)\nB\n-0.7 A(x)\n{rule}")
     sampler, rng = sampler_for(model), np.random.default_rng(0)

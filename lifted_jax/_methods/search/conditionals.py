@@ -5,7 +5,6 @@ and then a running count for each wide factor. An *edge* is one factor's axis on
 once for NumPy and jax.numpy, as `xp`. This module loads no JAX.
 """
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -127,7 +126,6 @@ def _count_lookups(block: Block, potentials: Floats, places: Ints, counters: Int
         start, step = roles.sum(1), 1 - 2 * roles
     else:
         start, step = 0, np.ones_like(places)
-        step[:, : block.shape[0] - 1] = math.prod(block.shape[1:])
     steps, kind = np.unique(step.ravel(), return_inverse=True)
     rows = np.concatenate([np.c_[tables.ravel(), np.roll(tables.ravel(), -own)] for own in steps])
     first = kind * tables.size + (block.template * tables.shape[1] + start).repeat(arity)

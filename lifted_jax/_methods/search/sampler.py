@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, runs, starts
-from lifted_jax._ground.graph import CLAUSAL, COUNTS, Graph
+from lifted_jax._ground.graph import CLAUSAL, Graph, Kind
 from lifted_jax._methods.search import conditionals
 from lifted_jax._methods.search.colouring import colours
 from lifted_jax._methods.search.conditionals import Conditionals, Edges, conditionals_of
@@ -19,9 +19,8 @@ from lifted_jax._runtime import pace
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.placement import prefers_compiled
 
-KINDS = (
-    CLAUSAL | COUNTS
-)  # of block. Single moves could not cross the hard tables that otherwise stand for a count
+# The kinds of block that it takes. Single moves could not cross the hard tables that otherwise stand for a count.
+KINDS = CLAUSAL | {Kind.COUNT}
 CHAINS = 8  # fill a CPU's vector of float32
 _MOST_ENTRIES = 3e7  # in the rows of all tables once they are padded, unless padding is the lesser part
 _LITTLE_WORK = 30_000  # for a colour takes NumPy less time than its calls do, so a compiled loop is quicker
