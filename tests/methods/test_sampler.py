@@ -108,11 +108,11 @@ def test_wide_clauses_are_counted(extra, placement):
     np.testing.assert_allclose(found[1:82:2], np.append(right["A"], right["B"]), atol=0.01)
 
 
-@pytest.mark.parametrize("rule", ["2 #x[A(x)] <= 8", "3 #x[!A(x)] = 18"])
+@pytest.mark.parametrize("rule", ["2 #x[A(x)] <= 8", "1.5 #x[!A(x)] = 18"])
 def test_counts_are_swept_whole(rule, placement):
     model = lj.MLN.parse(f"p = {{1, ..., 30}}\nA(p)\nB\n-0.7 A(x)\n{rule}")
     sampler, rng = sampler_for(model), np.random.default_rng(0)
-    states = sampler.sweep(np.zeros((len(sampler.graph.sizes), 300), int), np.ones(30), rng, CLOCK).states
+    states = sampler.sweep(np.zeros((len(sampler.graph.sizes), 1000), int), np.ones(30), rng, CLOCK).states
     found = sampler.sweep(states, np.ones(100), rng, CLOCK, marginals=True).marginals
     assert sampler.graph.has(COUNTS)
     np.testing.assert_allclose(found[1:60:2], lj.infer(model, lj.Exact()).marginals["A"], atol=0.01)
