@@ -1,6 +1,5 @@
 """The bounds of several models that share their weights, refined together."""
 
-import contextlib
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,18 +10,14 @@ import numpy as np
 from jax import Array
 
 from lifted_jax._arrays import Floats
-from lifted_jax._buckets.ordering import is_as_wide_as
-from lifted_jax._errors import InputError, LimitError
-from lifted_jax._ground.grounding import unknown_variables
+from lifted_jax._errors import InputError, Refusal, accepted, within_limits
 from lifted_jax._learn.curvature import PROBES, by_differences
+from lifted_jax._methods import planner
 from lifted_jax._methods.catalogue import finest
 from lifted_jax._methods.decomposition.method import GDD, WMB
 from lifted_jax._methods.decomposition.program import Capacity
 from lifted_jax._methods.decomposition.relaxation import Decomposed
-from lifted_jax._methods.decomposition.unrelaxed import EliminationCircuit
-from lifted_jax._methods.exact.counted import Counted
-from lifted_jax._methods.exact.counting import Counting
-from lifted_jax._methods.exact.method import quick_to_ground
+from lifted_jax._methods.planner import Need, Request
 from lifted_jax._models.mln import MLN
 from lifted_jax._objectives import likelihood
 from lifted_jax._objectives.decomposition import Smoothing
@@ -31,18 +26,18 @@ from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._runtime.pace import host_pace
 from lifted_jax._runtime.padding import pad, padded_length
+from lifted_jax._solve import tuning
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._solve.relaxation import times
+from lifted_jax._solve.relaxation import Relaxation, times
 from lifted_jax._solve.solver import Method, Progress
 
 _FIRST_ENTRIES, _GROWTH = 10_000, 4
-_EXACT_ENTRIES, _EXACT_VARIABLES = 2_000_000, 30_000  # in all the models, and in one that is grounded
 _PROBING = 0.1  # the share of the time left that may go to scaling the steps of many weights
 _MOST_PHASES = 40  # in fitting one structure
 
 
 def _counted(plans: Sequence[tuple], weights: Array) -> Array:
-    """The total ln Z of the models that lifted counting solves."""
+    """The total ln Z of the models whose exact plans are programs of their own, and so cannot be stacked."""
     total = jnp.zeros(())
     for plan, problem, repeats in plans:
         potentials = times(plan.forms, jnp.append(weights, problem.values[len(weights) :]))
@@ -53,27 +48,14 @@ def _counted(plans: Sequence[tuple], weights: Array) -> Array:
 _NOTHING_COUNTED = partial(_counted, ())
 
 
-def _exact(work: Workspace, most: float, clock: Clock) -> Decomposed | Counted | None:
-    """By elimination if the model is small, and else by counting."""
-    population, solvers = work.population(clock), []
-    atoms = work.atoms
-    assert atoms is not None
-    variables = sum(unknown_variables(atoms, name) for name in atoms.theory.predicates)
-    if variables <= _EXACT_VARIABLES and (population is None or population.cost(None) <= most):
-        with contextlib.suppress(LimitError):
-            is_small = work.graph(clock).cost <= most
-            # Finding an order for a dense graph takes seconds.
-            is_sparse = is_small and not is_as_wide_as(work.narrow(clock), int(most).bit_length())
-            if is_sparse and work.order(clock).entries <= most:
-                solvers.append(EliminationCircuit())
-    if variables <= _EXACT_VARIABLES or population:
-        solvers.insert(0 if population and not quick_to_ground(work, clock) else 1, Counting(signed=False))
-    for solver in solvers:
-        with contextlib.suppress(LimitError):
-            relaxation = solver.relaxation(solver.init(work, clock), work)
-            if isinstance(relaxation, Decomposed | Counted) and relaxation.cost <= most:
-                return relaxation
-    return None
+def _exact(work: Workspace, entries: float, clock: Clock) -> tuple[Relaxation, float] | None:
+    """The model's ln Z as a function, with its cost, if the planner has one within these entries."""
+    found = planner.plan(work, Request(Need.FUNCTION, entries=entries), clock)
+    if isinstance(found, Refusal):
+        return None
+    relaxation = found.solver.relaxation(found.state, work)
+    assert relaxation is not None
+    return relaxation, found.cost
 
 
 class Batch:
@@ -100,35 +82,34 @@ class Batch:
 
     def take_exact(self, clock: Clock) -> bool:
         """Gives every model an exact structure, if each has one that is cheap."""
-        left, found = _EXACT_ENTRIES, {}
+        left, found = tuning.LEARNING_ENTRIES, {}
         for i, work in enumerate(self.problems):
             clock.check()
-            if (relaxation := _exact(work, left, clock)) is None:
+            if (exact := _exact(work, left, clock)) is None:
                 return False
-            found[i], left = relaxation, left - relaxation.cost
+            found[i], left = exact[0], left - exact[1]
         self.relaxations = found
         return True
 
-    def _fit(self, work: Workspace, weights: Floats, clock: Clock, until: float) -> Decomposed | Counted:
+    def _fit(self, work: Workspace, weights: Floats, clock: Clock, until: float) -> Relaxation:
         """An exact structure if one is in the budget, and else one that is fitted to these weights."""
         assert isinstance(work.model, MLN)
         work = work.varied(model=work.model.with_weights(weights))
         solver, state = finest(self.method, work, self.budget, clock)
         relaxation = solver.relaxation(state, work)
-        if not isinstance(relaxation, Decomposed | Counted):
+        if relaxation is None or not (isinstance(relaxation, Decomposed) or relaxation.side == "exact"):
             others = " or ".join(name for name in ("wmb", "gdd") if name != self.method.name)
             raise InputError(f"the method {self.method.name} cannot learn this model; use {others}")
         if relaxation.side == "exact":
             return relaxation
         upper: Any = (self.method if isinstance(self.method, GDD | WMB) else WMB()).upper()
-        try:
-            within = work.varied(max_entries=max(self.budget, relaxation.cost))
-            state = upper.init(within, clock)
-            work = within
-        except LimitError:
-            state = upper.init(work, clock)
+        within = work.varied(max_entries=max(self.budget, relaxation.cost))
+        state = within_limits(upper.init, within, clock)
+        work, state = (
+            (work, accepted(upper.init(work, clock))) if isinstance(state, Refusal) else (within, state)
+        )
         for _ in range(_MOST_PHASES):
-            step = upper.step(state, work, Progress(), clock)
+            step = accepted(upper.step(state, work, Progress(), clock))
             state = step.state
             if step.done or clock.elapsed > until:
                 break
@@ -149,7 +130,7 @@ class Batch:
         """Stacks the bounds at one capacity, as functions of `count` weights."""
         every = list(zip(self.relaxations.values(), self.problems, self.repeats, strict=True))
         self.atoms = max(sum(repeats * relaxation.copies.sum() / 2 for relaxation, _, repeats in every), 1.0)
-        if plans := [item for item in every if isinstance(item[0], Counted)]:
+        if plans := [item for item in every if not isinstance(item[0], Decomposed)]:
             self.counted = partial(_counted, plans)
         bounded = [item for item in every if isinstance(item[0], Decomposed)]
         if not bounded:

@@ -1,234 +1,193 @@
-"""The default method: exact where that fits the time, and else search and a portfolio of bounds.
+"""The default method: the planner's exact engines where they fit the time, and else search and a portfolio of bounds.
 
-It imports the solvers that need JAX only when it comes to them.
+`_FOR_THE_GAP` and `_FOR_MARGINALS` are the whole of it. Each row is a stage, which starts when the one before is done.
 """
 
-import contextlib
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, ClassVar
+import pkgutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
 
-from lifted_jax._buckets.ordering import bandwidth
-from lifted_jax._errors import LimitError
-from lifted_jax._methods.counts.choosing import (
-    count_solvers,
-    finest_counts,
-    has_nested_counts,
-    only_counts_serve,
-)
-from lifted_jax._methods.exact.cardinality import CountingTreeSolver, has_cardinality
-from lifted_jax._methods.exact.counting import Counting
-from lifted_jax._methods.exact.elimination import ORDERED_ENTRIES, Elimination, is_quick, worth_ordering
-from lifted_jax._methods.exact.forest import Forest, is_large_forest
-from lifted_jax._methods.exact.junction import junction_if_known, junction_if_small
-from lifted_jax._methods.exact.method import quick_to_ground
-from lifted_jax._methods.exact.tensors import Contraction
-from lifted_jax._methods.exclusion.solver import Exclusion
-from lifted_jax._methods.messages.cuts import MinimumCut
+from lifted_jax._errors import Refusal
+from lifted_jax._methods import costs, planner
+from lifted_jax._methods.counts.choosing import count_bounds, finest_counts, only_counts_serve
+from lifted_jax._methods.exact.elimination import ORDERED_ENTRIES
+from lifted_jax._methods.exact.junction import junction_if_known
 from lifted_jax._methods.messages.tables import is_large
-from lifted_jax._methods.search.beams import FirstBeam, MarginalBeams
+from lifted_jax._methods.planner import Need, Plan, Request, Turn
 from lifted_jax._methods.search.method import searches
-from lifted_jax._methods.search.spins import BinaryAnnealing
 from lifted_jax._runtime.clock import Clock
-from lifted_jax._runtime.pace import table_seconds
-from lifted_jax._solve.problem import Workspace
-from lifted_jax._solve.solver import Method, Solver, Stage
+from lifted_jax._solve import tuning
+from lifted_jax._solve.problem import TASKS, Workspace
+from lifted_jax._solve.solver import Method, Skipped, Solver, Stage
 
-_LOWER_SHARE = 0.4
-_CONTRACTION_PART = 0.6  # of the time left
-_PASS_SHARE = 0.25  # of the time limit, for one pass of a search over the tables
-_MANY_VARIABLES = 10_000
-_NARROW = 24  # a bandwidth at which elimination may well fit
-_QUICK_SECONDS = 3.0  # for exact marginals, before estimates are tried
-_CHECKED_TABLES = 5000  # at most, in a model whose belief propagation is checked by sampling
-_GIBBS_ROUNDS = 25  # if beams can follow. Chains that need more are caught in modes, which they weigh wrongly
-_COUNTED_BUDGETS = 10  # an entry of a plan is this much cheaper than one of a bound, which must be optimised
+Test = Callable[[Workspace, Clock], bool]
 
 
-def _has_counts(work: Workspace) -> bool:
-    return has_cardinality(work.model) and work.task != "mmap"
+class _Condition(NamedTuple):
+    """A test of the model, and the reason that a result gives for passing a method over when it fails."""
+
+    holds: Test
+    otherwise: str
 
 
-def _counting_first(work: Workspace, clock: Clock) -> list[Solver]:
-    """A large network is grounded only if counting fails."""
-    return [] if quick_to_ground(work, clock) else [Counting(timely=True)]
+@dataclass(frozen=True)
+class _Rule:
+    """A rule offers a method for some tasks, if the model meets what it `needs`.
+
+    Attributes:
+        when: Whether this is the method's place, if it has more than one in the table.
+    """
+
+    name: str
+    solvers: Callable[[Workspace, Clock], Solver | Sequence[Solver] | Refusal | None]
+    tasks: Sequence[str] = TASKS
+    needs: Sequence[_Condition] = ()
+    when: Test | None = None
+
+    def __call__(self, work: Workspace, clock: Clock) -> Sequence[Solver | Skipped]:
+        if work.task not in self.tasks:
+            return []
+        for condition in self.needs if self.name == "counts" else (_NOT_LEFT_TO_COUNTS, *self.needs):
+            if not condition.holds(work, clock):
+                return [Skipped(self.name, Refusal(condition.otherwise))]
+        if costs.has_counts(work) != (self is _CARDINALITY) and self.name != "counts":
+            return (
+                [] if self is _CARDINALITY else [Skipped(self.name, Refusal("the model has a Cardinality"))]
+            )
+        found = self.solvers(work, clock) if self.when is None or self.when(work, clock) else None
+        if isinstance(found, Refusal):
+            return [Skipped(self.name, found)]
+        return [found] if isinstance(found, Solver) else found or []
 
 
-def _counts_first(work: Workspace, clock: Clock) -> list[Solver]:
-    return [] if _can_wait(work, clock) else count_solvers(work, clock)
+def _together(*rules: Stage) -> Stage:
+    return lambda work, clock: [each for rule in rules for each in rule(work, clock)]
 
 
-def _counts_later(work: Workspace, clock: Clock) -> list[Solver]:
-    return count_solvers(work, clock) if _can_wait(work, clock) else []
+def _not(test: Test) -> Test:
+    return lambda work, clock: not test(work, clock)
 
 
-def _can_wait(work: Workspace, clock: Clock) -> bool:
-    """Whether the exact methods that need no JAX are quick to try before counts of groups."""
-    return quick_to_ground(work, clock) and not only_counts_serve(work, clock)
-
-
-def _unless_counted(stage: Stage, work: Workspace, clock: Clock) -> Sequence[Solver]:
-    return [] if only_counts_serve(work, clock) else stage(work, clock)
-
-
-def is_slow_to_order(work: Workspace, clock: Clock) -> bool:
-    """Whether messages will give their bounds before an order could show if elimination fits."""
-    if _has_counts(work) or not is_large(work, clock) or not worth_ordering(work, clock):
-        return False
-    return len(work.folded(clock)[0].sizes) > _MANY_VARIABLES and not _is_narrow(work, clock)
-
-
-def _is_narrow(work: Workspace, clock: Clock) -> bool:
-    return work.once("band", lambda: bandwidth(work.folded(clock)[0])) <= _NARROW
-
-
-def is_quick_to_search(work: Workspace, clock: Clock) -> bool:
-    try:
-        return work.narrow(clock).tables * table_seconds(clock) <= _PASS_SHARE * clock.limit
-    except LimitError:  # the bounds may still lift it
-        return False
-
-
-def _is_slow_to_eliminate(work: Workspace, clock: Clock) -> bool:
-    """Whether exact methods will be tried although they need long, so that quicker ones should go first."""
-
-    def decide() -> bool:
-        if _has_counts(work) or is_large_forest(work, clock) or is_slow_to_order(work, clock):
-            return False
-        return worth_ordering(work, clock) and not is_quick(work, clock) and is_quick_to_search(work, clock)
-
-    return work.once("slow to eliminate", decide, shared=False)
-
-
-def _exact(work: Workspace, clock: Clock, most_seconds: float = math.inf) -> list[Solver]:
-    elimination = Elimination(timely=True, most_seconds=most_seconds)
-    if _has_counts(work):
-        return [CountingTreeSolver(), elimination]
-    if is_large_forest(work, clock):
-        return [Forest()]
-    if is_slow_to_order(work, clock):
-        return []
-    counting: list[Solver] = [Counting(timely=True)] if work.atoms and quick_to_ground(work, clock) else []
-    if not _is_slow_to_eliminate(work, clock):
-        return [elimination, *counting]
-    contraction = (
-        [Contraction(part=_CONTRACTION_PART, most_seconds=most_seconds)] if work.task == "sum" else []
-    )
-    meanwhile = [*_propagation(work, clock), FirstBeam()] if work.problem.until == "gap" else []
-    return [*counting, *meanwhile, *contraction, elimination]
-
-
-def _cut(work: Workspace, clock: Clock) -> list[Solver]:
-    return [MinimumCut()] if work.task == "map" and not _has_counts(work) and work.pairwise(clock) else []
-
-
-def _cliques(work: Workspace, clock: Clock) -> list[Solver]:
-    return [Exclusion()] if work.task == "sum" and not _has_counts(work) and work.pairwise(clock) else []
-
-
-def _cliques_first(work: Workspace, clock: Clock) -> list[Solver]:
-    return _cliques(work, clock) if work.task == "sum" and _is_slow_to_eliminate(work, clock) else []
-
-
-def _cliques_later(work: Workspace, clock: Clock) -> list[Solver]:
-    return [] if _is_slow_to_eliminate(work, clock) else _cliques(work, clock)
-
-
-def _propagation(work: Workspace, clock: Clock) -> list[Solver]:
-    """On a large pairwise model it has marginals long before a beam, whose first are those of one mode."""
-    if work.task != "sum" or not is_large(work, clock):
-        return []
+def _loaded(name: str, clock: Clock) -> Any:
+    """A solver's class, imported only now because most load JAX."""
     with clock.timing(None):
-        from lifted_jax._methods.messages.bethe import DensePropagation
-        from lifted_jax._methods.messages.modes import Weighing
-    return [Weighing(propagator=DensePropagation(brief=True))]
+        return pkgutil.resolve_name(f"{__package__}.{name}")
 
 
-def _messages(work: Workspace, clock: Clock) -> list[Solver]:
-    if _has_counts(work) or not is_large(work, clock):
-        return []
-    with clock.timing(None):
-        from lifted_jax._methods.messages.labelling import DenseStars
-        from lifted_jax._methods.messages.reweighted import Reweighted
-    propagation = [] if _is_slow_to_eliminate(work, clock) else _propagation(work, clock)
-    solvers = [DenseStars()] if work.task == "map" else [*propagation, Reweighted()]
-    postponed = [Elimination(timely=True)] if is_slow_to_order(work, clock) else []
-    return [*solvers, *postponed]
+def _plain(name: str, **options: Any) -> Callable[[Workspace, Clock], Solver]:
+    return lambda work, clock: _loaded(name, clock)(**options)
 
 
-def _searches(work: Workspace, clock: Clock) -> list[Solver]:
-    if _has_counts(work) or not work.groundable(clock):
-        return []
-    if is_quick_to_search(work, clock):
-        return searches(work, clock)
-    return [BinaryAnnealing()] if work.task == "map" else []
+def _propagation(clock: Clock, is_dense: bool, **options: Any) -> Solver:
+    form = "messages.bethe:DensePropagation" if is_dense else "belief_propagation.method:Propagation"
+    return _loaded("messages.modes:Weighing", clock)(propagator=_loaded(form, clock)(brief=True, **options))
 
 
-def _bounds(work: Workspace, clock: Clock) -> list[Solver]:
-    with clock.timing(None):
-        from lifted_jax._methods.belief_propagation.method import Propagation
-        from lifted_jax._methods.decomposition.method import WMB
-        from lifted_jax._methods.hierarchy.cardinality import CardinalityHierarchy
-        from lifted_jax._methods.hierarchy.solver import HierarchySolver
-        from lifted_jax._methods.mean_field.solver import MeanFieldSolver
-        from lifted_jax._methods.messages.modes import Weighing
-        from lifted_jax._methods.search.gibbs import Gibbs
-        from lifted_jax._methods.spectral.solver import SpectralSolver
+def _checked_propagation(work: Workspace, clock: Clock) -> Solver:
+    """Belief propagation can settle on a wrong answer, so samples must confirm it where they are cheap."""
+    is_checked = costs.is_quick_to_search(work, clock) and work.narrow(clock).tables <= tuning.CHECKED_TABLES
+    return _propagation(clock, is_large(work, clock), trusted=not is_checked)
 
-    if _has_counts(work):
-        return [CardinalityHierarchy(required=True)]
+
+def _measured_gibbs(work: Workspace, clock: Clock) -> Solver:
+    rounds = tuning.GIBBS_ROUNDS if costs.is_quick_to_search(work, clock) else math.inf
+    return _loaded("search.gibbs:MeasuredGibbs", clock)(most_rounds=rounds)
+
+
+def _mini_buckets(work: Workspace, clock: Clock) -> list[Solver]:
+    method = _loaded("decomposition.method:WMB", clock)()
     # A large pairwise model has had its star updates.
-    solvers: list[Solver] = [WMB().upper()] if is_large(work, clock) else WMB().uppers(work, clock)
-    if work.task != "mmap":
-        solvers.append(SpectralSolver())
-    if work.task == "map" and work.groundable(clock) and work.graph(clock).cost <= ORDERED_ENTRIES:
-        solvers.append(HierarchySolver())
-    if work.task == "sum" and work.groundable(clock):
-        solvers += [Weighing(propagator=Propagation(brief=True)), Gibbs()]
-    return [*solvers, MeanFieldSolver(share=_LOWER_SHARE, gives_marginals=True, even_if_constrained=False)]
+    return [method.upper()] if is_large(work, clock) else method.uppers(work, clock)
 
 
-def _quickly_exact(work: Workspace, clock: Clock) -> list[Solver]:
-    """A large network that is not narrow takes longer to order than its messages take to settle."""
-    is_loopy = not _has_counts(work) and is_large(work, clock) and not is_large_forest(work, clock)
-    return [] if is_loopy and not _is_narrow(work, clock) else _exact(work, clock, _QUICK_SECONDS)
+_NOT_LEFT_TO_COUNTS = _Condition(_not(only_counts_serve), "its groups are too large to ground")
+_GROUNDABLE = _Condition(Workspace.groundable, "the model is too large to ground")
+_PAIRWISE = _Condition(lambda work, clock: bool(work.pairwise(clock)), "the model is not pairwise")
+_LARGE_PAIRWISE = _Condition(is_large, "the model is not a large pairwise one")
+_SEARCHABLE = _Condition(costs.is_quick_to_search, "a pass over the ground tables would take too long")
+_SMALL = _Condition(
+    lambda work, clock: work.graph(clock).cost <= ORDERED_ENTRIES, "the ground model is too large"
+)
+
+_SUM, _MAP = ["sum"], ["map"]
+_COUNTS = _Rule("counts", count_bounds, _SUM + _MAP)
+_CLIQUES = _Rule("cliques", _plain("exclusion.solver:Exclusion"), _SUM, [_PAIRWISE])
+# It has marginals long before a beam, whose first are those of one mode.
+_DENSE_BP = _Rule("bp", lambda work, clock: _propagation(clock, True), _SUM, [_LARGE_PAIRWISE])
+_CARDINALITY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy", required=True))
+_MEAN_FIELD = _plain(
+    "mean_field.solver:MeanFieldSolver",
+    share=tuning.MEAN_FIELD_SHARE,
+    gives_marginals=True,
+    even_if_constrained=False,
+)
+_BOUNDS = _together(
+    _CARDINALITY,
+    _Rule("wmb", _mini_buckets),
+    _Rule("spectral", _plain("spectral.solver:SpectralSolver"), _SUM + _MAP),
+    _Rule("hierarchy", _plain("hierarchy.solver:HierarchySolver"), _MAP, [_GROUNDABLE, _SMALL]),
+    _Rule("bp", lambda work, clock: _propagation(clock, False), _SUM, [_GROUNDABLE]),
+    _Rule("gibbs", _plain("search.gibbs:Gibbs"), _SUM, [_GROUNDABLE]),
+    _Rule("mean-field", _MEAN_FIELD),
+)
 
 
-def _estimates(work: Workspace, clock: Clock) -> list[Solver]:
-    """Belief propagation can settle on a wrong answer, so samples check it where they are cheap."""
-    if _has_counts(work) or not work.groundable(clock):
-        return []
-    with clock.timing(None):
-        from lifted_jax._methods.belief_propagation.method import Propagation
-        from lifted_jax._methods.messages.bethe import DensePropagation
-        from lifted_jax._methods.messages.modes import Weighing
-        from lifted_jax._methods.search.gibbs import MeasuredGibbs
-    searched = is_quick_to_search(work, clock)
-    trusted = not searched or work.narrow(clock).tables > _CHECKED_TABLES
-    propagation = DensePropagation if is_large(work, clock) else Propagation
-    gibbs = MeasuredGibbs(most_rounds=_GIBBS_ROUNDS if searched else math.inf)
-    return [Weighing(propagator=propagation(brief=True, trusted=trusted)), gibbs]
+def _exact(*turns: Turn, seconds: float = math.inf) -> list[Stage]:
+    return planner.stages(Request(Need.VALUE, timely=True, seconds=seconds), *turns)
 
 
-def _nested_counts(work: Workspace, clock: Clock) -> list[Solver]:
-    return count_solvers(work, clock) if has_nested_counts(work, clock) else []
+_FOR_THE_GAP = [
+    *_exact(Turn.FIRST),
+    replace(_COUNTS, when=_not(costs.grounds_first)),
+    _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
+    *_exact(Turn.QUICK),
+    # These give an interval and marginals while a slow exact engine works.
+    replace(_CLIQUES, when=costs.is_slow_to_eliminate),
+    replace(_DENSE_BP, when=costs.is_slow_to_eliminate),
+    _Rule("beam", _plain("search.beams:FirstBeam"), when=costs.is_slow_to_eliminate),
+    *_exact(Turn.SLOW),
+    replace(_COUNTS, when=costs.grounds_first),
+    replace(_CLIQUES, when=_not(costs.is_slow_to_eliminate)),
+    _together(
+        replace(_DENSE_BP, when=_not(costs.is_slow_to_eliminate)),
+        _Rule("trw", _plain("messages.reweighted:Reweighted"), _SUM, [_LARGE_PAIRWISE]),
+        _Rule("stars", _plain("messages.labelling:DenseStars"), _MAP, [_LARGE_PAIRWISE]),
+        *_exact(Turn.LATE),
+    ),
+    _together(
+        _Rule("search", searches, needs=[_GROUNDABLE, _SEARCHABLE]),
+        _Rule(
+            "annealing", _plain("search.spins:BinaryAnnealing"), _MAP, [_GROUNDABLE], _not(_SEARCHABLE.holds)
+        ),
+    ),
+    _BOUNDS,
+]
 
 
-def _beams(work: Workspace, clock: Clock) -> list[Solver]:
-    suits = not _has_counts(work) and work.groundable(clock) and is_quick_to_search(work, clock)
-    return [MarginalBeams()] if suits else []
+def _counts_or_bounds(work: Workspace, clock: Clock) -> Sequence[Solver | Skipped]:
+    counts = _COUNTS(work, clock)
+    return counts if any(isinstance(each, Solver) for each in counts) else [*counts, *_BOUNDS(work, clock)]
 
 
-def _last_resort(work: Workspace, clock: Clock) -> Sequence[Solver]:
-    """The marginals of bounds."""
-    counts = [] if has_nested_counts(work, clock) else count_solvers(work, clock)
-    return counts or _unless_counted(_bounds, work, clock)
+# Each stage is reached only if the marginals of those before it have not settled.
+_FOR_MARGINALS = [
+    *_exact(Turn.FIRST),
+    *_exact(Turn.QUICK, Turn.SLOW, seconds=tuning.QUICK_MARGINALS_SECONDS),
+    _CLIQUES,
+    _together(
+        _Rule("bp", _checked_propagation, needs=[_GROUNDABLE]),
+        _Rule("gibbs", _measured_gibbs, needs=[_GROUNDABLE]),
+    ),
+    *_exact(Turn.QUICK, Turn.SLOW),
+    _Rule("beam", _plain("search.beams:MarginalBeams"), needs=[_GROUNDABLE, _SEARCHABLE]),
+    _counts_or_bounds,
+]
 
 
 def _exact_budget(work: Workspace, budget: int, clock: Clock) -> int:
-    """Raised for a model whose tables already pass it, if elimination takes little more than they do."""
+    """The budget, raised for a model whose tables already pass it if elimination takes little more than they do."""
     if work.problem.max_entries or work.population(clock):
         return budget
     cost = work.graph(clock).cost
@@ -238,6 +197,8 @@ def _exact_budget(work: Workspace, budget: int, clock: Clock) -> int:
 
 @dataclass(frozen=True)
 class Auto(Method):
+    """The default method, whose rules are the tables above."""
+
     name: ClassVar[str] = "auto"
     guesses: ClassVar[bool] = True
 
@@ -245,33 +206,25 @@ class Auto(Method):
         return [junction_if_known]
 
     def stages(self) -> list[Stage]:
-        exact = [partial(_unless_counted, stage) for stage in (_cut, _cliques_first, _exact)]
-        bounding = [
-            partial(_unless_counted, stage) for stage in (_cliques_later, _messages, _searches, _bounds)
-        ]
-        return [junction_if_small, _counting_first, _counts_first, *exact, _counts_later, *bounding]
+        return _FOR_THE_GAP
 
     def stages_for_marginals(self) -> list[Stage]:
-        """Each stage is reached only if the marginals of those before it have not settled."""
-        ground = _quickly_exact, _cliques, _estimates, _exact, _beams
-        return [
-            junction_if_small,
-            _counting_first,
-            _nested_counts,
-            *(partial(_unless_counted, stage) for stage in ground),
-            _last_resort,
-        ]
+        return _FOR_MARGINALS
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
-        from lifted_jax._methods.decomposition.method import WMB
-
+        """A lifted plan, a bound on counts, a ground plan or a mini-bucket tree: the first that suits."""
+        lifted = Request(Need.FUNCTION, entries=tuning.LIFTED_BUDGETS * budget)
+        found = planner.plan(work, lifted, clock, [Turn.FIRST])
+        if isinstance(found, Plan):
+            return found.solver, found.state
+        # Bounds on counts each need a program of their own.
+        if counts := None if work.problem.stacked else finest_counts(work, clock):
+            return counts
         # Unless the weights are known, nothing shows whether signed terms will cancel.
-        counting = Counting(signed=work.problem.ties != "none")
-        with contextlib.suppress(LimitError):
-            if not quick_to_ground(work, clock):
-                plan = counting.init(work, clock)
-                if plan.program.cost <= _COUNTED_BUDGETS * budget:
-                    return counting, plan
-        # Structures on counts each need a program of their own.
-        counts = None if work.problem.stacked else finest_counts(work, clock)
-        return counts or WMB().finest(work, _exact_budget(work, budget, clock), clock)
+        budget, signed = _exact_budget(work, budget, clock), work.problem.ties != "none"
+        found = planner.plan(
+            work, Request(Need.FUNCTION, entries=budget, signed=signed), clock, [Turn.QUICK, Turn.SLOW]
+        )
+        if isinstance(found, Plan):
+            return found.solver, found.state
+        return _loaded("decomposition.method:WMB", clock)().finest(work, budget, clock)

@@ -10,7 +10,7 @@ from lifted_jax._arrays import Bools, Ints, classes
 from lifted_jax._choosers import Random
 from lifted_jax._errors import InputError, LimitError, check_number, require
 from lifted_jax._formats.mln.query import as_text, parse_atom
-from lifted_jax._methods.auto import is_quick_to_search
+from lifted_jax._methods.costs import is_quick_to_search
 from lifted_jax._models.atoms import OWN_STATE, Atoms
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.logic import Atom
@@ -169,7 +169,7 @@ def _worlds(model: Model, count: int, runs: Runs) -> tuple[Worlds, str]:
         alone = runs.marginals(model)._beliefs
         return independent_samples(work, alone, count), "exact" if alone.trust == Trust.EXACT else "marginals"
     check_size(count, len(work.graph(clock).sizes))
-    searches = runs.method.name == "search" or (work.groundable(clock) and is_quick_to_search(work, clock))
+    searches = runs.method.name == "search" or is_quick_to_search(work, clock)
     states, is_exact = (searches and beam_samples(work, count, clock)) or (None, False)
     if states is not None and is_exact:
         return named(work.ground(clock), states, chooser), "exact"

@@ -12,16 +12,15 @@ from lifted_jax._buckets.networks import GraphNetwork
 from lifted_jax._buckets.plans import Plan, Solution, by_buckets, by_contracting
 from lifted_jax._buckets.simplified import Simplified
 from lifted_jax._choosers import Chooser, Deviating, Random
-from lifted_jax._errors import LimitError, all_refused, unsatisfiable
+from lifted_jax._errors import LimitError, accepted, all_refused, unsatisfiable
 from lifted_jax._lift.counting.decoding import World
 from lifted_jax._lift.counting.evaluation import evaluate
 from lifted_jax._lift.counting.plans import plan
 from lifted_jax._lift.counting.program import Program
-from lifted_jax._methods.auto import is_slow_to_order
-from lifted_jax._methods.counts.choosing import exact_counts, only_counts_serve
+from lifted_jax._methods.costs import grounds_first, is_slow_to_order
+from lifted_jax._methods.counts.choosing import has_nested_counts
 from lifted_jax._methods.exact.elimination import fits, worth_ordering
 from lifted_jax._methods.exact.forest import is_large_forest
-from lifted_jax._methods.exact.method import quick_to_ground
 from lifted_jax._methods.exact.tensors import plan_of
 from lifted_jax._numerics import SHARP
 from lifted_jax._program.semirings import TOLERATED_LOSS
@@ -134,7 +133,7 @@ def _by_counting(work: Workspace, count: int, clock: Clock) -> Decoder:
     assert work.atoms is not None
     patience = clock.remaining / 2 / host_pace(clock)
     given = work.atoms.theory, len(work.values), work.task, None, clock
-    program = plan(*given, signed=False, patience=patience, exhaustive=True)
+    program = accepted(plan(*given, signed=False, patience=patience, exhaustive=True))
     if program.cost > patience:
         raise LimitError("counting would take too long")
     found = evaluate(program, work.values, clock)
@@ -142,7 +141,7 @@ def _by_counting(work: Workspace, count: int, clock: Clock) -> Decoder:
 
 
 def _by_groups(work: Workspace, count: int, clock: Clock) -> Decoder:
-    if not exact_counts(work, clock):
+    if not has_nested_counts(work, clock):
         raise LimitError("nested groups are not all that joins the variables")
     from lifted_jax._worlds.groups import Groups  # needs JAX
 
@@ -152,8 +151,7 @@ def _by_groups(work: Workspace, count: int, clock: Clock) -> Decoder:
 def exact_decoder(work: Workspace, count: int, clock: Clock) -> Decoder:
     """For `count` worlds at once, by the first exact method that fits. If none does, it raises a LimitError."""
     ways: list[Callable[..., Decoder]] = [_by_counting] * bool(work.atoms) + [_by_groups]
-    ground_first = quick_to_ground(work, clock) and not only_counts_serve(work, clock)
-    ways.insert(0 if ground_first else len(ways), _by_contraction)
+    ways.insert(0 if grounds_first(work, clock) else len(ways), _by_contraction)
     ways.append(_by_tensors)
     refusals = []
     for way in ways:

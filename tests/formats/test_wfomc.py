@@ -11,7 +11,7 @@ import pytest
 from scipy.special import logsumexp
 
 import lifted_jax as lj
-from lifted_jax._errors import Contradiction, LimitError
+from lifted_jax._errors import Contradiction, LimitError, accepted
 from lifted_jax._lift.counting.evaluation import evaluate
 from lifted_jax._lift.counting.plans import plan
 from lifted_jax._runtime.clock import Clock
@@ -112,7 +112,7 @@ class Drawn:
 def counted(model, task="sum"):
     """By the lifted engine alone."""
     values, clock = np.concatenate([*map(np.ravel, model._parts()), [-np.inf]], dtype=float), Clock(np.inf)
-    return evaluate(plan(model._theory, len(values), task, None, clock), values, clock).value
+    return evaluate(accepted(plan(model._theory, len(values), task, None, clock)), values, clock).value
 
 
 @pytest.mark.parametrize("seed", range(40))

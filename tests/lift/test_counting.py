@@ -19,7 +19,7 @@ from scipy.special import expit, gammaln, logsumexp
 from scipy.stats import binom
 
 import lifted_jax as lj
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import LimitError, accepted
 from lifted_jax._lift.counting.evaluation import evaluate
 from lifted_jax._lift.counting.histograms import log_multinomial
 from lifted_jax._lift.counting.operations import NUMPY, AtLeastOne, Backend, Computed, LogSum
@@ -48,7 +48,7 @@ def choose(n):
 
 
 def planned(model, task="sum", **options):
-    return plan(model._theory, len(model_values(model)), task, None, Clock(60), **options)
+    return accepted(plan(model._theory, len(model_values(model)), task, None, Clock(60), **options))
 
 
 def evaluated(model, task="sum"):
@@ -278,8 +278,8 @@ def test_a_counting_constraint_on_a_million_watches_the_clock():
 
 def test_too_many_formulas_are_refused_before_any_is_lifted():
     theory = population(2, "S(p)\n1 S(x)")._theory
-    with pytest.raises(LimitError, match="formulas"):
-        plan(replace(theory, formulas=theory.formulas * 24_000), 24_001, "sum", None, Clock(0))
+    refusal = plan(replace(theory, formulas=theory.formulas * 24_000), 24_001, "sum", None, Clock(0))
+    assert "formulas" in refusal.reason
 
 
 def test_planning_and_evaluating_load_no_jax():

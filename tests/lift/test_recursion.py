@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 from two_variables import two_variable_case
 
 import lifted_jax as lj
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal
 from lifted_jax._lift.counting.evaluation import evaluate
 from lifted_jax._lift.counting.plans import plan
 from lifted_jax._methods.exact.counting import best_world
@@ -62,11 +62,10 @@ def assert_agrees(case, program, task):
 def test_recursions_agree_with_enumeration(task, seed):
     for attempt in itertools.count(50 * seed):
         case = two_variable_case(attempt, task == "mmap")
-        try:
-            program = plan(
-                case.model._theory, len(model_values(case.model)), task, 10**6, Clock(60), signed=False
-            )
-        except LimitError:
+        program = plan(
+            case.model._theory, len(model_values(case.model)), task, 10**6, Clock(60), signed=False
+        )
+        if isinstance(program, Refusal):
             continue
         assert_agrees(case, program, task)
         if program.planner.recursions and len(case.scores):

@@ -1,9 +1,8 @@
 """The ways to plan a lifted elimination, in the order that they are tried."""
 
-import contextlib
 import math
 
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import LimitError, Refusal, within_limits
 from lifted_jax._lift.counting.definitions import Definitions
 from lifted_jax._lift.counting.planner import MOST_FACTORS
 from lifted_jax._lift.counting.program import Program
@@ -19,6 +18,10 @@ _QUICK_ENTRIES = 20_000_000  # a longer recursion waits until Skolemisation has 
 _MOST_FORMULAS = 5000  # each takes about a millisecond to lift
 
 
+class LongRecursion(Refusal):
+    """The refusal of a domain recursion, which more patience may overcome."""
+
+
 def plan(
     theory: Theory,
     value_count: int,
@@ -29,7 +32,7 @@ def plan(
     signed: bool = True,
     patience: float = math.inf,
     exhaustive: bool = False,
-) -> Program:
+) -> Program | Refusal:
     """A lifted elimination of the theory, with only positive terms if there is a quick plan of that kind.
 
     Args:
@@ -41,37 +44,36 @@ def plan(
         signed: Whether to fall back on Skolemisation, whose negative terms may cancel.
         patience: A further limit on the entries of a domain recursion, which are slow even to plan.
         exhaustive: Whether every world must be decodable, as for samples.
-
-    Raises:
-        LimitError: There is no plan within the limits.
     """
     if len(theory.formulas) > _MOST_FORMULAS or len(theory.predicates) > MOST_FACTORS:
-        raise LimitError(f"counting takes at most {_MOST_FORMULAS:,} formulas and {MOST_FACTORS} predicates")
+        return Refusal(f"counting takes at most {_MOST_FORMULAS:,} formulas and {MOST_FACTORS} predicates")
 
-    def program(definitions: Definitions, patience: float) -> Program:
+    def program(theory: Theory, skolemise: bool, patience: float) -> Program | Refusal:
         tape = Tape(max_entries or _TABLE_ENTRIES, max_entries or _TOTAL_ENTRIES, clock)
-        return Program(theory, definitions, value_count, task, tape, patience, exhaustive)
+        try:  # A limit shows only when the tape, deep in the planning, reaches it.
+            return Program(
+                theory, Definitions(theory, skolemise), value_count, task, tape, patience, exhaustive
+            )
+        except LimitError as error:
+            return (LongRecursion if isinstance(error, TooLong) else Refusal)(str(error))
 
-    def positive(patience: float) -> Program:
-        refusal = None
+    def positive(patience: float) -> Program | Refusal:
         for rewritten in rewritings(theory):
-            try:
-                return program(Definitions(rewritten, skolemise=False), patience)
-            except TooLong:  # a rewriting would only come to the same recursion
-                raise
-            except LimitError as error:
-                refusal = error.with_traceback(None)
-        assert refusal is not None
-        raise refusal
+            found = program(rewritten, False, patience)
+            if isinstance(
+                found, Program | LongRecursion
+            ):  # a rewriting would only come to the same recursion
+                break
+        return found  # pyright: ignore
 
-    skolemised = Definitions(theory, skolemise=True)
+    skolemised = within_limits(Definitions, theory, skolemise=True)
+    if isinstance(skolemised, Refusal):
+        return skolemised
     if not (signed and task == "sum" and skolemised.negative):
         return positive(patience)
-    try:
-        return positive(min(patience, _QUICK_ENTRIES))
-    except LimitError as refusal:
-        with contextlib.suppress(LimitError):
-            return program(skolemised, 0)
-        if not isinstance(refusal, TooLong) or patience <= _QUICK_ENTRIES:
-            raise
-    return positive(patience)
+    quick = positive(min(patience, _QUICK_ENTRIES))
+    if isinstance(quick, Program):
+        return quick
+    if isinstance(with_signs := program(theory, True, 0), Program):
+        return with_signs
+    return positive(patience) if isinstance(quick, LongRecursion) and patience > _QUICK_ENTRIES else quick

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from lifted_jax._arrays import Floats
 from lifted_jax._choosers import Chooser
-from lifted_jax._errors import LimitError, unsatisfiable
+from lifted_jax._errors import Refusal, unsatisfiable
 from lifted_jax._lift.counting.decoding import World
 from lifted_jax._lift.counting.evaluation import evaluate
-from lifted_jax._lift.counting.plans import plan
+from lifted_jax._lift.counting.plans import LongRecursion, plan
 from lifted_jax._lift.counting.program import Program
-from lifted_jax._lift.counting.recursion import TooLong
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._runtime.pace import host_pace
 from lifted_jax._solve.beliefs import Beliefs, unlisted_assignment
 from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
+from lifted_jax._solve.tuning import EXACT_SHARE
 
 if TYPE_CHECKING:
     from lifted_jax._solve.relaxation import Relaxation
@@ -27,58 +27,65 @@ _ENTRIES_A_STEP = 200_000  # take as long to eliminate as one step of a plan tak
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class LiftedPlan:
+    """A lifted elimination. Once it is `evaluated`, only its marginals are left."""
+
     program: Program
-    evaluated: bool = False  # then only its marginals are left
+    evaluated: bool = False
 
     def seconds(self, clock: Clock) -> float:
-        """For the marginals, compiling included."""
+        """The time that its marginals take, compiling included."""
         return (self.program.cost + _ENTRIES_A_STEP * self.program.steps) * host_pace(clock)
 
 
-def _program(work: Workspace, signed: bool, patience: float, clock: Clock) -> Program:
-    """Planning a recursion is most of its work, so the workspace keeps each plan and each refusal."""
-    assert work.atoms is not None
-    limit = work.problem.max_entries
-    attempts: list[tuple[float, Program | str]] = work.once(f"counting {signed} {limit}", list)
-    if not attempts or (isinstance(attempts[-1][1], str) and attempts[-1][0] < patience):
-        try:
-            arguments = work.atoms.theory, len(work.values), work.task, limit, clock
-            attempts.append((patience, plan(*arguments, signed=signed, patience=patience)))
-        except LimitError as refusal:
-            attempts.append((patience if isinstance(refusal, TooLong) else math.inf, str(refusal)))
-    found = attempts[-1][1]
-    if isinstance(found, str):
-        raise LimitError(found)
-    return found
-
-
 def best_world(program: Program, tables: dict[Any, Floats]) -> Beliefs:
-    """From the tables of a plan that maximises."""
+    """The best world, read from the tables of a plan that maximises."""
     widest = max(family.states for family in (*program.atoms.families.values(), *program.relations.values()))
     return unlisted_assignment(World(program, tables, Chooser()).states, widest, "exact")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Counting(Solver[Plan]):
-    """If `timely`, it may take half the time left. Only if `signed` may its plan have terms that cancel."""
+class Counting(Solver[LiftedPlan]):
+    """Lifted elimination by inversion and counting.
+
+    Attributes:
+        timely: Whether it may take only an exact engine's share of the time left.
+        most_entries: A limit on a domain recursion, which is slow even to plan.
+        signed: Whether its plan may have terms that cancel.
+        exhaustive: Whether every world must be decodable from its plan.
+    """
 
     role: ClassVar[Role] = Role.ALONE
     name: str = "exact"
     timely: bool = False
+    most_entries: float = math.inf
     signed: bool = True
+    exhaustive: bool = False
 
-    def init(self, work: Workspace, clock: Clock) -> Plan:
-        patience = clock.remaining / 2 / host_pace(clock) if self.timely else math.inf
-        program = _program(work, self.signed, patience, clock)
-        if self.timely and program.cost * host_pace(clock) > clock.remaining / 2:
-            raise LimitError("counting would take too long")
-        return Plan(program)
+    def init(self, work: Workspace, clock: Clock) -> LiftedPlan | Refusal:
+        affordable = EXACT_SHARE * clock.remaining / host_pace(clock) if self.timely else math.inf
+        program = self._program(work, min(affordable, self.most_entries), clock)
+        if isinstance(program, Refusal):
+            return program
+        return LiftedPlan(program) if program.cost <= affordable else Refusal("counting would take too long")
 
-    def step(self, state: Plan, work: Workspace, progress: Progress, clock: Clock) -> Step[Plan]:
+    def _program(self, work: Workspace, patience: float, clock: Clock) -> Program | Refusal:
+        """Planning a recursion is most of its work, so the workspace keeps each plan and each refusal."""
+        assert work.atoms is not None
+        limit = work.problem.max_entries
+        attempts = work.once(f"counting {self.signed} {self.exhaustive} {limit}", list)
+        if not attempts or (isinstance(attempts[-1][1], LongRecursion) and attempts[-1][0] < patience):
+            given = work.atoms.theory, len(work.values), work.task, limit, clock
+            found = plan(*given, signed=self.signed, patience=patience, exhaustive=self.exhaustive)
+            attempts.append((patience, found))
+        return attempts[-1][1]
+
+    def step(
+        self, state: LiftedPlan, work: Workspace, progress: Progress, clock: Clock
+    ) -> Step[LiftedPlan] | Refusal:
         program = state.program
         if state.evaluated:
-            return Step(state, self._marginals(state, work, clock), "count", program.cost, done=True)
+            return self._marginals(state, work, clock)
         with clock.timing("optimise"):
             found = evaluate(program, work.values, clock)
         if found.value == -math.inf:
@@ -88,18 +95,20 @@ class Counting(Solver[Plan]):
         bounds = merge(above, Bounds.below(found.value, found.below, self.name, witness))
         if program.signed and not (found.sharp and bounds.meet):
             # Its terms have cancelled, so a slower plan with no negative ones is worth its time.
-            with contextlib.suppress(LimitError, OutOfTime), clock.timing("structure"):
-                return Step(replace(self, signed=False).init(work, clock), bounds, "count", program.cost)
+            with contextlib.suppress(OutOfTime), clock.timing("structure"):
+                if isinstance(positive := replace(self, signed=False).init(work, clock), LiftedPlan):
+                    return Step(positive, bounds, "count", program.cost)
         return Step(replace(state, evaluated=True), bounds, "count", program.cost, done=not found.sharp)
 
-    def _marginals(self, state: Plan, work: Workspace, clock: Clock) -> Bounds:
+    def _marginals(self, state: LiftedPlan, work: Workspace, clock: Clock) -> Step[LiftedPlan] | Refusal:
         if self.timely and state.seconds(clock) > clock.remaining + 0.1 * clock.limit:
-            raise LimitError("the marginals would take too long to compile")
+            return Refusal("the marginals would take too long to compile")
         with clock.timing(None):
             from lifted_jax._methods.exact.counted import marginals
-        return Bounds(marginals=marginals(state.program, work.values, clock))
+        bounds = Bounds(marginals=marginals(state.program, work.values, clock))
+        return Step(state, bounds, "count", state.program.cost, done=True)
 
-    def relaxation(self, state: Plan, work: Workspace) -> "Relaxation":
+    def relaxation(self, state: LiftedPlan, work: Workspace) -> "Relaxation":
         from lifted_jax._methods.exact.counted import Counted
 
         return Counted(state.program)

@@ -1,0 +1,84 @@
+"""What is cheap or slow for a model, as far as that can be told before a solver runs."""
+
+import math
+
+from lifted_jax._buckets.ordering import bandwidth, is_as_wide_as
+from lifted_jax._errors import Refusal, within_limits
+from lifted_jax._methods.counts.choosing import only_counts_serve
+from lifted_jax._methods.exact.cardinality import has_cardinality
+from lifted_jax._methods.exact.counting import Counting
+from lifted_jax._methods.exact.elimination import is_quick, seconds_needed, worth_ordering
+from lifted_jax._methods.exact.forest import is_large_forest
+from lifted_jax._methods.messages.tables import is_large
+from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.pace import table_seconds
+from lifted_jax._solve import tuning
+from lifted_jax._solve.problem import Workspace
+
+
+def has_counts(work: Workspace) -> bool:
+    """Whether the model has cardinality factors, which most methods see only as adders."""
+    return has_cardinality(work.model) and work.task != "mmap"
+
+
+def is_quick_to_ground(work: Workspace, clock: Clock) -> bool:
+    """Whether grounding and eliminating is quicker than compiling a lifted plan."""
+    if work.atoms is None:
+        return True
+    theory = work.atoms.theory
+    if sum(theory.assignments(formula) for formula in theory.formulas) > tuning.FEW_GROUNDINGS:
+        return False
+    # If either way is closed, their order does not matter.
+    seconds = within_limits(seconds_needed, work, clock)
+    if isinstance(seconds, Refusal) or seconds < tuning.LOADING_SECONDS:
+        return True
+    lifted = Counting().init(work, clock)
+    return isinstance(lifted, Refusal) or seconds < lifted.seconds(clock)
+
+
+def grounds_first(work: Workspace, clock: Clock) -> bool:
+    """Whether the ground engines, which need no JAX, are quick to try before counts of groups."""
+    return is_quick_to_ground(work, clock) and not only_counts_serve(work, clock)
+
+
+def may_eliminate_within(work: Workspace, entries: float, clock: Clock) -> bool:
+    """Whether elimination keeps to these entries. The tests that need no grounding and no order come first."""
+    if entries == math.inf:
+        return True
+    population = work.population(clock)
+    if (population and population.cost(None) > entries) or work.graph(clock).cost > entries:
+        return False
+    is_dense = is_as_wide_as(work.narrow(clock), int(entries).bit_length())
+    return not is_dense and work.order(clock).entries <= entries
+
+
+def is_wide_and_loopy(work: Workspace, clock: Clock) -> bool:
+    """Whether the model is a large pairwise one, with nothing but an order to show if elimination fits."""
+    if has_counts(work) or not is_large(work, clock) or is_large_forest(work, clock):
+        return False
+    return work.once("band", lambda: bandwidth(work.folded(clock)[0])) > tuning.NARROW_BAND
+
+
+def is_slow_to_order(work: Workspace, clock: Clock) -> bool:
+    """Whether messages will give their bounds before an order could show if elimination fits."""
+    if has_counts(work) or not is_large(work, clock) or not worth_ordering(work, clock):
+        return False
+    return len(work.folded(clock)[0].sizes) > tuning.MANY_VARIABLES and is_wide_and_loopy(work, clock)
+
+
+def is_quick_to_search(work: Workspace, clock: Clock) -> bool:
+    """Whether the ground model can be listed, and the time limit allows several passes over its tables."""
+    if not work.groundable(clock) or isinstance(graph := within_limits(work.narrow, clock), Refusal):
+        return False
+    return graph.tables * table_seconds(clock) <= tuning.SEARCH_PASS_SHARE * clock.limit
+
+
+def is_slow_to_eliminate(work: Workspace, clock: Clock) -> bool:
+    """Whether exact engines are worth trying although they need long, so that quicker methods should go first."""
+
+    def decide() -> bool:
+        if has_counts(work) or is_large_forest(work, clock) or is_slow_to_order(work, clock):
+            return False
+        return worth_ordering(work, clock) and not is_quick(work, clock) and is_quick_to_search(work, clock)
+
+    return work.once("slow to eliminate", decide, shared=False)
