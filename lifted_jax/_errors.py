@@ -143,19 +143,15 @@ def too_many_entries(cost: float, limit: int) -> LimitError:
 
 def reasons(refusals: Iterable[Refusal]) -> str:
     """The distinct reasons of some refusals, without their advice."""
-    return "; and ".join(dict.fromkeys(str(refusal).partition("; ")[0] for refusal in refusals))
+    return "; and ".join(dict.fromkeys(refusal.reason.partition("; ")[0] for refusal in refusals))
 
 
 def combined(refusals: Sequence[Refusal], method: str = "exact") -> Refusal:
     """One refusal for all the solvers of a method, with advice that is not to use that method."""
-    advised = filter(None, (str(refusal).partition("; ")[2] for refusal in refusals))
+    advised = filter(None, (refusal.reason.partition("; ")[2] for refusal in refusals))
     own = next(advised, "use smaller domains or more evidence")
     advice = own if method in ("auto", "wmb") else f"use {argument('method', 'wmb')} for bounds"
     return Refusal(f"{reasons(refusals)}; {advice}")
-
-
-def all_refused(refusals: Sequence[Any], method: str = "exact") -> LimitError:
-    return combined(refusals, method).error()
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -17,7 +17,7 @@ from lifted_jax._methods.catalogue import finest
 from lifted_jax._methods.decomposition.method import GDD, WMB
 from lifted_jax._methods.decomposition.program import Capacity
 from lifted_jax._methods.decomposition.relaxation import Decomposed
-from lifted_jax._methods.planner import Need, Request
+from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._models.mln import MLN
 from lifted_jax._objectives import likelihood
 from lifted_jax._objectives.decomposition import Smoothing
@@ -50,7 +50,7 @@ _NOTHING_COUNTED = partial(_counted, ())
 
 def _exact(work: Workspace, entries: float, clock: Clock) -> tuple[Relaxation, float] | None:
     """The model's ln Z as a function, with its cost, if the planner has one within these entries."""
-    found = planner.plan(work, Request(Need.FUNCTION, entries=entries), clock)
+    found = planner.plan(work, Request(need=Need.FUNCTION, most_entries=entries, signed=False), clock)
     if isinstance(found, Refusal):
         return None
     relaxation = found.solver.relaxation(found.state, work)

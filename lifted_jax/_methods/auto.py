@@ -4,18 +4,18 @@
 """
 
 import math
-import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 from lifted_jax._errors import Refusal
 from lifted_jax._methods import costs, planner
 from lifted_jax._methods.counts.choosing import count_bounds, finest_counts, only_counts_serve
-from lifted_jax._methods.exact.elimination import ORDERED_ENTRIES
-from lifted_jax._methods.exact.junction import junction_if_known
+from lifted_jax._methods.exact.engine import Need, Request
+from lifted_jax._methods.exact.small_graph import known_small_graph
 from lifted_jax._methods.messages.tables import is_large
-from lifted_jax._methods.planner import Need, Plan, Request, Turn
+from lifted_jax._methods.planner import Plan, Turn, loaded
 from lifted_jax._methods.search.method import searches
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -63,6 +63,7 @@ class _Rule:
 
 
 def _together(*rules: Stage) -> Stage:
+    """One stage of several rules, whose solvers then share the time."""
     return lambda work, clock: [each for rule in rules for each in rule(work, clock)]
 
 
@@ -70,19 +71,13 @@ def _not(test: Test) -> Test:
     return lambda work, clock: not test(work, clock)
 
 
-def _loaded(name: str, clock: Clock) -> Any:
-    """A solver's class, imported only now because most load JAX."""
-    with clock.timing(None):
-        return pkgutil.resolve_name(f"{__package__}.{name}")
-
-
 def _plain(name: str, **options: Any) -> Callable[[Workspace, Clock], Solver]:
-    return lambda work, clock: _loaded(name, clock)(**options)
+    return lambda work, clock: loaded(name, clock)(**options)
 
 
 def _propagation(clock: Clock, is_dense: bool, **options: Any) -> Solver:
     form = "messages.bethe:DensePropagation" if is_dense else "belief_propagation.method:Propagation"
-    return _loaded("messages.modes:Weighing", clock)(propagator=_loaded(form, clock)(brief=True, **options))
+    return loaded("messages.modes:Weighing", clock)(propagator=loaded(form, clock)(brief=True, **options))
 
 
 def _checked_propagation(work: Workspace, clock: Clock) -> Solver:
@@ -93,11 +88,11 @@ def _checked_propagation(work: Workspace, clock: Clock) -> Solver:
 
 def _measured_gibbs(work: Workspace, clock: Clock) -> Solver:
     rounds = tuning.GIBBS_ROUNDS if costs.is_quick_to_search(work, clock) else math.inf
-    return _loaded("search.gibbs:MeasuredGibbs", clock)(most_rounds=rounds)
+    return loaded("search.gibbs:MeasuredGibbs", clock)(most_rounds=rounds)
 
 
 def _mini_buckets(work: Workspace, clock: Clock) -> list[Solver]:
-    method = _loaded("decomposition.method:WMB", clock)()
+    method = loaded("decomposition.method:WMB", clock)()
     # A large pairwise model has had its star updates.
     return [method.upper()] if is_large(work, clock) else method.uppers(work, clock)
 
@@ -108,7 +103,7 @@ _PAIRWISE = _Condition(lambda work, clock: bool(work.pairwise(clock)), "the mode
 _LARGE_PAIRWISE = _Condition(is_large, "the model is not a large pairwise one")
 _SEARCHABLE = _Condition(costs.is_quick_to_search, "a pass over the ground tables would take too long")
 _SMALL = _Condition(
-    lambda work, clock: work.graph(clock).cost <= ORDERED_ENTRIES, "the ground model is too large"
+    lambda work, clock: work.graph(clock).cost <= tuning.ORDERED_ENTRIES, "the ground model is too large"
 )
 
 _SUM, _MAP = ["sum"], ["map"]
@@ -135,7 +130,7 @@ _BOUNDS = _together(
 
 
 def _exact(*turns: Turn, seconds: float = math.inf) -> list[Stage]:
-    return planner.stages(Request(Need.VALUE, timely=True, seconds=seconds), *turns)
+    return planner.stages(Request(timely=True, most_seconds=seconds), *turns)
 
 
 _FOR_THE_GAP = [
@@ -186,12 +181,17 @@ _FOR_MARGINALS = [
 ]
 
 
+def _stage(for_marginals: bool, row: int, work: Workspace, clock: Clock) -> Sequence[Solver | Skipped]:
+    """A run holds its stages by their row, so that its result can be pickled."""
+    return (_FOR_MARGINALS if for_marginals else _FOR_THE_GAP)[row](work, clock)
+
+
 def _exact_budget(work: Workspace, budget: int, clock: Clock) -> int:
     """The budget, raised for a model whose tables already pass it if elimination takes little more than they do."""
     if work.problem.max_entries or work.population(clock):
         return budget
     cost = work.graph(clock).cost
-    is_near = budget < cost <= ORDERED_ENTRIES and work.order(clock).entries <= 2 * cost
+    is_near = budget < cost <= tuning.ORDERED_ENTRIES and work.order(clock).entries <= 2 * cost
     return 2 * cost if is_near else budget
 
 
@@ -203,28 +203,26 @@ class Auto(Method):
     guesses: ClassVar[bool] = True
 
     def warm_stages(self) -> list[Stage]:
-        return [junction_if_known]
+        return [known_small_graph]
 
     def stages(self) -> list[Stage]:
-        return _FOR_THE_GAP
+        return [partial(_stage, False, row) for row in range(len(_FOR_THE_GAP))]
 
     def stages_for_marginals(self) -> list[Stage]:
-        return _FOR_MARGINALS
+        return [partial(_stage, True, row) for row in range(len(_FOR_MARGINALS))]
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
         """A lifted plan, a bound on counts, a ground plan or a mini-bucket tree: the first that suits."""
-        lifted = Request(Need.FUNCTION, entries=tuning.LIFTED_BUDGETS * budget)
-        found = planner.plan(work, lifted, clock, [Turn.FIRST])
-        if isinstance(found, Plan):
+        # Unless the weights are known, nothing shows whether signed terms will cancel.
+        request = Request(need=Need.FUNCTION, signed=work.problem.ties != "none")
+        lifted = replace(request, most_entries=tuning.LIFTED_BUDGETS * budget)
+        if isinstance(found := planner.plan(work, lifted, clock, [Turn.FIRST]), Plan):
             return found.solver, found.state
         # Bounds on counts each need a program of their own.
         if counts := None if work.problem.stacked else finest_counts(work, clock):
             return counts
-        # Unless the weights are known, nothing shows whether signed terms will cancel.
-        budget, signed = _exact_budget(work, budget, clock), work.problem.ties != "none"
-        found = planner.plan(
-            work, Request(Need.FUNCTION, entries=budget, signed=signed), clock, [Turn.QUICK, Turn.SLOW]
-        )
-        if isinstance(found, Plan):
+        budget = _exact_budget(work, budget, clock)
+        ground = replace(request, most_entries=budget)
+        if isinstance(found := planner.plan(work, ground, clock, [Turn.QUICK, Turn.SLOW]), Plan):
             return found.solver, found.state
-        return _loaded("decomposition.method:WMB", clock)().finest(work, budget, clock)
+        return loaded("decomposition.method:WMB", clock)().finest(work, budget, clock)

@@ -4,6 +4,7 @@ import math
 
 from lifted_jax._buckets.ordering import bandwidth, is_as_wide_as
 from lifted_jax._errors import Refusal, within_limits
+from lifted_jax._ground.grounding import unknown_variables
 from lifted_jax._methods.counts.choosing import only_counts_serve
 from lifted_jax._methods.exact.cardinality import has_cardinality
 from lifted_jax._methods.exact.counting import Counting
@@ -39,6 +40,13 @@ def is_quick_to_ground(work: Workspace, clock: Clock) -> bool:
 def grounds_first(work: Workspace, clock: Clock) -> bool:
     """Whether the ground engines, which need no JAX, are quick to try before counts of groups."""
     return is_quick_to_ground(work, clock) and not only_counts_serve(work, clock)
+
+
+def has_many_atoms(work: Workspace) -> bool:
+    """Whether a network has so many unknown atoms that learning should not look for a ground plan."""
+    atoms = work.atoms
+    names = atoms.theory.predicates if atoms else ()
+    return sum(unknown_variables(atoms, name) for name in names if atoms) > tuning.LEARNING_VARIABLES
 
 
 def may_eliminate_within(work: Workspace, entries: float, clock: Clock) -> bool:

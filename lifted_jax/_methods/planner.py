@@ -6,22 +6,22 @@ JAX is loaded only for an engine that needs it.
 """
 
 import math
+import pkgutil
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from lifted_jax._errors import Refusal, combined, within_limits
-from lifted_jax._ground.grounding import unknown_variables
 from lifted_jax._methods import costs
 from lifted_jax._methods.counts.choosing import has_nested_counts, only_counts_serve
 from lifted_jax._methods.exact.cardinality import CountingTreeSolver
 from lifted_jax._methods.exact.counting import Counting
-from lifted_jax._methods.exact.elimination import Elimination, is_quick
+from lifted_jax._methods.exact.elimination import Elimination, is_quick, worth_ordering
+from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.forest import Forest, is_large_forest
-from lifted_jax._methods.exact.junction import junction_if_small
-from lifted_jax._methods.exact.tensors import Contraction, ContractionStructure
+from lifted_jax._methods.exact.small_graph import SmallGraph, is_small_graph
+from lifted_jax._methods.exact.tensors import Contraction, UnsimplifiedContraction
 from lifted_jax._methods.messages.tables import is_asymmetric
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -29,32 +29,6 @@ from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Skipped, Solver, Stage
 
 T = TypeVar("T")
-
-
-class Need(Enum):
-    """What a front door reads from a run."""
-
-    VALUE = auto()  # the task's value, with the marginals or a best world
-    WORLDS = auto()  # tables from which any world can be decoded, for samples and the best few
-    FUNCTION = auto()  # ln Z as a traced function of the model's numbers, which is evaluated many times
-
-
-@dataclass(frozen=True)
-class Request:
-    """A request is a need and a budget. With no budget, an engine is held only by its limit on memory.
-
-    Attributes:
-        timely: Whether an engine must fit in its share of the time left, because other methods can follow.
-        seconds: A further limit on the time of a ground engine.
-        entries: A limit on the plan's cost.
-        signed: Whether a function may have terms that cancel, and so lose its precision at other weights.
-    """
-
-    need: Need
-    timely: bool = False
-    seconds: float = math.inf
-    entries: float = math.inf
-    signed: bool = False
 
 
 class Plan(NamedTuple):
@@ -80,83 +54,81 @@ class Turn(Enum):
     LATE = auto()  # after messages, since even finding an order takes long
 
 
-# The engines. Each gives its solver for a request, or None if it does not apply.
+def loaded(name: str, clock: Clock) -> Any:
+    """A solver's class, which is imported only now because most load JAX."""
+    with clock.timing(None):
+        return pkgutil.resolve_name(f"{__package__}.{name}")
+
+
+# The engines. Each gives its solver for a request, or None if it does not apply to the model.
 
 
 def _small_graph(work: Workspace, request: Request, clock: Clock) -> Solver | None:
-    return next(iter(junction_if_small(work, clock)), None) if request.need is Need.VALUE else None
+    return SmallGraph() if is_small_graph(work, clock) else None
 
 
-def _counting(work: Workspace, request: Request, clock: Clock, signed: bool = False) -> Solver | None:
-    if not work.atoms or (_has_too_many_atoms(work, request) and not work.population(clock)):
+def _counting(work: Workspace, request: Request, clock: Clock) -> Solver | None:
+    """Only a value can be checked for cancelled terms, so other needs get positive ones first."""
+    if not work.atoms or (_is_large_database(work, request) and not work.population(clock)):
         return None
-    signed, exhaustive = signed or request.need is Need.VALUE, request.need is Need.WORLDS
-    return Counting(timely=request.timely, most_entries=request.entries, signed=signed, exhaustive=exhaustive)
+    return Counting(**vars(request) | {"signed": request.need is Need.VALUE})
 
 
 def _signed_counting(work: Workspace, request: Request, clock: Clock) -> Solver | None:
-    return _counting(work, request, clock, signed=True) if request.signed else None
+    return Counting(**vars(request)) if work.atoms and request.signed else None
 
 
 def _groups(work: Workspace, request: Request, clock: Clock) -> Solver | None:
     if not has_nested_counts(work, clock):
         return None
-    with clock.timing(None):
-        from lifted_jax._methods.counts.nested import NestedCounts
-    return NestedCounts(exactly=not request.timely)
+    return loaded("counts.nested:NestedCounts", clock)(exactly=not request.timely)
 
 
 def _counting_tree(work: Workspace, request: Request, clock: Clock) -> Solver | None:
-    suits = request.need is Need.VALUE and request.timely and costs.has_counts(work)
-    return CountingTreeSolver() if suits else None
+    return CountingTreeSolver() if request.timely and costs.has_counts(work) else None
 
 
 def _lifted_forest(work: Workspace, request: Request, clock: Clock) -> Solver | None:
-    if request.timely or request.entries < math.inf or work.task != "sum":
+    """Finding a forest's equal subtrees loads JAX, so it is for a request with no budget."""
+    if request.timely or request.most_entries < math.inf or work.task != "sum":
         return None
     if len(work.graph(clock).sizes) <= tuning.LARGE_FOREST:
         return None
-    if request.need is Need.VALUE and is_asymmetric(work, clock) and is_large_forest(work, clock):
+    if is_asymmetric(work, clock) and is_large_forest(work, clock):
         return None
-    with clock.timing(None):
-        from lifted_jax._methods.decomposition.unrelaxed import LiftedForest
-    return LiftedForest()
+    return loaded("decomposition.unrelaxed:LiftedForest", clock)()
 
 
 def _forest(work: Workspace, request: Request, clock: Clock) -> Solver | None:
-    suits = request.need is not Need.FUNCTION and not costs.has_counts(work) and is_large_forest(work, clock)
-    return Forest() if suits else None
+    if work.problem.stacked or costs.has_counts(work) or not is_large_forest(work, clock):
+        return None
+    return Forest() if work.graph(clock).cost <= request.most_entries else None
 
 
 def _elimination(work: Workspace, request: Request, clock: Clock) -> Solver | Refusal:
-    if request.need is not Need.FUNCTION:
-        return Elimination(timely=request.timely, most_seconds=request.seconds)
-    if _has_too_many_atoms(work, request) or not costs.may_eliminate_within(work, request.entries, clock):
-        return Refusal(f"exact elimination needs over {request.entries:,.0f} table entries")
-    if not work.problem.stacked:
-        return Elimination()
-    with clock.timing(None):
-        from lifted_jax._methods.decomposition.unrelaxed import EliminationCircuit
-    return EliminationCircuit()
+    """Stacked models take it as a circuit, whose shape is data, so that they share one compiled program."""
+    if _is_large_database(work, request) or not costs.may_eliminate_within(work, request.most_entries, clock):
+        return Refusal(f"exact elimination needs over {request.most_entries:,.0f} table entries")
+    if work.problem.stacked:
+        return loaded("decomposition.unrelaxed:EliminationCircuit", clock)()
+    return Elimination(**vars(request))
 
 
 def _contraction(work: Workspace, request: Request, clock: Clock) -> Solver | None:
-    if request.need is Need.FUNCTION:
-        return ContractionStructure()
-    if request.need is not Need.VALUE or work.task != "sum":
+    if work.task != "sum":
         return None
-    return Contraction(part=tuning.CONTRACTION_SHARE if request.timely else 1.0, most_seconds=request.seconds)
+    return (UnsimplifiedContraction if request.need is Need.FUNCTION else Contraction)(**vars(request))
 
 
-def _has_too_many_atoms(work: Workspace, request: Request) -> bool:
-    """Whether a training database is too large to look for a cheap plan in, unless it lifts."""
-    atoms = work.atoms
-    if atoms is None or not work.problem.stacked or request.entries == math.inf:
-        return False
-    return sum(unknown_variables(atoms, name) for name in atoms.theory.predicates) > tuning.LEARNING_VARIABLES
+def _no_order(work: Workspace, request: Request, clock: Clock) -> Refusal:
+    return Refusal("even finding an elimination order would take too long")
 
 
-# When each kind of engine has its turn.
+def _is_large_database(work: Workspace, request: Request) -> bool:
+    return work.problem.stacked and request.most_entries < math.inf and costs.has_many_atoms(work)
+
+
+# The turn of each kind of engine, which follows its cost on the model. With None it has no turn.
 
 
 def _counting_turn(work: Workspace, request: Request, clock: Clock) -> Turn:
@@ -166,39 +138,44 @@ def _counting_turn(work: Workspace, request: Request, clock: Clock) -> Turn:
 
 
 def _groups_turn(work: Workspace, request: Request, clock: Clock) -> Turn:
-    """A function is compiled anyway, so groups go first, but for stacked models, which share one circuit."""
-    if request.need is Need.FUNCTION and not work.problem.stacked:
+    """Groups load JAX, so they follow the ground engines of a small model, unless it is compiled anyway."""
+    if (request.need is Need.FUNCTION and not work.problem.stacked) or not costs.grounds_first(work, clock):
         return Turn.FIRST
-    return Turn.SLOW if costs.grounds_first(work, clock) else Turn.FIRST
+    return Turn.SLOW if request.need is Need.VALUE and work.problem.until == "gap" else Turn.QUICK
 
 
-def _forest_turn(work: Workspace, request: Request, clock: Clock) -> Turn | None:
-    return None if _leaves_to_counts(work, request, clock) else Turn.QUICK
+def _ground_turn(work: Workspace, request: Request, clock: Clock) -> Turn | None:
+    return None if request.timely and only_counts_serve(work, clock) else Turn.QUICK
 
 
 def _elimination_turn(work: Workspace, request: Request, clock: Clock) -> Turn | None:
-    if work.problem.stacked or request.entries < math.inf:
+    """In the slow turn, elimination follows contraction."""
+    if work.problem.stacked or request.most_entries < math.inf:
         return Turn.QUICK
     if not request.timely:
         return Turn.QUICK if is_quick(work, clock) else Turn.SLOW
-    if _leaves_to_counts(work, request, clock):
+    if _ground_turn(work, request, clock) is None:
         return None
-    if costs.is_slow_to_order(work, clock):
+    is_hurried = request.most_seconds < math.inf
+    if costs.is_slow_to_order(work, clock) or (is_hurried and costs.is_wide_and_loopy(work, clock)):
         return Turn.LATE
-    if request.seconds < math.inf and costs.is_wide_and_loopy(work, clock):
-        return Turn.LATE  # its messages settle sooner than it is ordered
-    return Turn.SLOW if costs.is_slow_to_eliminate(work, clock) else Turn.QUICK
+    return Turn.SLOW if request.need is Need.VALUE and costs.is_slow_to_eliminate(work, clock) else Turn.QUICK
 
 
-def _leaves_to_counts(work: Workspace, request: Request, clock: Clock) -> bool:
-    return request.timely and only_counts_serve(work, clock)
+def _contraction_turn(work: Workspace, request: Request, clock: Clock) -> Turn | None:
+    """Worlds are quicker to read from buckets, so for them contraction is the last resort."""
+    turn = _elimination_turn(work, request, clock)
+    if request.need is Need.WORLDS and turn is Turn.QUICK and worth_ordering(work, clock):
+        return Turn.SLOW
+    return turn
 
 
 class _Row(NamedTuple):
-    """An engine is tried in this `turn` if `when` names it."""
+    """An engine is tried in this `turn`, for these `needs`, if that is the turn which `when` gives it."""
 
     turn: Turn
     engine: Callable[[Workspace, Request, Clock], Solver | Refusal | None]
+    needs: Collection[Need]
     when: Callable[[Workspace, Request, Clock], Turn | None] | None = None
 
     def offer(self, work: Workspace, request: Request, clock: Clock) -> Solver | Refusal | None:
@@ -206,34 +183,40 @@ class _Row(NamedTuple):
             is_due = self.when is None or self.when(work, request, clock) is self.turn
             return self.engine(work, request, clock) if is_due else None
 
-        return within_limits(offered)
+        return within_limits(offered) if request.need in self.needs else None
 
 
+_VALUE, _WORLDS, _JOINT, _FUNCTION = Need
+_MOST = _VALUE, _WORLDS, _FUNCTION
 _ORDER = (
-    _Row(Turn.FIRST, _small_graph),
-    _Row(Turn.FIRST, _counting, _counting_turn),
-    _Row(Turn.FIRST, _groups, _groups_turn),
-    _Row(Turn.QUICK, _counting_tree, _forest_turn),
-    _Row(Turn.QUICK, _lifted_forest, _forest_turn),
-    _Row(Turn.QUICK, _forest, _forest_turn),
-    _Row(Turn.QUICK, _elimination, _elimination_turn),
-    _Row(Turn.QUICK, _counting, _counting_turn),
-    _Row(Turn.SLOW, _contraction, _elimination_turn),
-    _Row(Turn.SLOW, _elimination, _elimination_turn),
-    _Row(Turn.SLOW, _groups, _groups_turn),
-    _Row(Turn.SLOW, _signed_counting),
-    _Row(Turn.LATE, _elimination, _elimination_turn),
+    _Row(Turn.FIRST, _small_graph, [_VALUE]),
+    _Row(Turn.FIRST, _counting, _MOST, _counting_turn),
+    _Row(Turn.FIRST, _groups, _MOST, _groups_turn),
+    _Row(Turn.QUICK, _counting_tree, [_VALUE], _ground_turn),
+    _Row(Turn.QUICK, _lifted_forest, [_VALUE, _FUNCTION], _ground_turn),
+    _Row(Turn.QUICK, _forest, _MOST, _ground_turn),
+    _Row(Turn.QUICK, _elimination, [*_MOST, _JOINT], _elimination_turn),
+    _Row(Turn.QUICK, _counting, _MOST, _counting_turn),
+    _Row(Turn.QUICK, _groups, _MOST, _groups_turn),
+    _Row(Turn.SLOW, _contraction, _MOST, _contraction_turn),
+    _Row(Turn.SLOW, _elimination, _MOST, _elimination_turn),
+    _Row(Turn.SLOW, _groups, _MOST, _groups_turn),
+    _Row(Turn.SLOW, _signed_counting, [_FUNCTION]),
+    _Row(Turn.LATE, _elimination, [_VALUE], _elimination_turn),
+    _Row(Turn.LATE, _no_order, [_WORLDS, _JOINT], _elimination_turn),
 )
 
 
+def _stage(row: _Row, request: Request, work: Workspace, clock: Clock) -> list[Solver | Skipped]:
+    offered = row.offer(work, request, clock)
+    return [Skipped("exact", offered)] if isinstance(offered, Refusal) else [offered] if offered else []
+
+
 def stages(request: Request, *turns: Turn) -> list[Stage]:
-    """The engines of some turns as stages of a run, which goes on to the next if one leaves a gap."""
-
-    def stage(row: _Row, work: Workspace, clock: Clock) -> list[Solver | Skipped]:
-        offered = row.offer(work, request, clock)
-        return [Skipped("exact", offered)] if isinstance(offered, Refusal) else [offered] if offered else []
-
-    return [partial(stage, row) for row in _ORDER if row.turn in turns]
+    """The engines of some turns as the stages of a run, which goes on to the next if one leaves a gap."""
+    return [
+        partial(_stage, row, request) for row in _ORDER if row.turn in turns and request.need in row.needs
+    ]
 
 
 def plans(
@@ -241,29 +224,27 @@ def plans(
 ) -> Iterator[Plan | Refusal]:
     """The answer of each engine that applies, in order. Each is planned only when it is asked for."""
     for row in _ORDER:
-        solver = row.offer(work, request, clock) if row.turn in turns else None
-        if isinstance(solver, Solver):
-            yield _planned(solver, work, request, clock)
-        elif solver is not None:
-            yield solver
+        offered = row.offer(work, request, clock) if row.turn in turns else None
+        if offered is not None:
+            yield offered if isinstance(offered, Refusal) else _planned(offered, work, request, clock)
 
 
 def _planned(solver: Solver, work: Workspace, request: Request, clock: Clock) -> Plan | Refusal:
     state = within_limits(solver.init, work, clock)
     if isinstance(state, Refusal):
         return state
-    side, cost = "exact", 0.0
     if solver.name == "counts":
         (schedule,) = state.model.schedules
         side = "exact" if state.direct == len(schedule.levels) else "interval"
         cost = schedule.cost(state.direct) / tuning.TERMS_PER_ENTRY
-    elif isinstance(solver, Counting):
-        cost = state.program.cost
-    elif work.problem.stacked:
-        cost = state.cost
-    if cost > request.entries:
+    else:
+        side, cost = (
+            "exact",
+            state.entries if isinstance(solver, SmallGraph | CountingTreeSolver) else state.cost,
+        )
+    if cost > request.most_entries:
         return Refusal(
-            f"an exact plan has {cost:,.0f} table entries, and the budget is {request.entries:,.0f}"
+            f"an exact plan has {cost:,.0f} table entries, and the budget is {request.most_entries:,.0f}"
         )
     return Plan(solver, state, side, cost)
 

@@ -9,18 +9,15 @@ import numpy as np
 
 from lifted_jax import _limits
 from lifted_jax._arrays import Floats, grid, ravel
-from lifted_jax._buckets.networks import GraphNetwork
-from lifted_jax._buckets.ordering import best_orders
-from lifted_jax._errors import Contradiction, InputError, LimitError, unsatisfiable
+from lifted_jax._errors import Contradiction, InputError, LimitError, Refusal, unsatisfiable
 from lifted_jax._formats.mln.query import as_text, items, parse_atom
-from lifted_jax._methods.exact.elimination import DEFAULT_ENTRIES
+from lifted_jax._methods import planner
+from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.logic import Atom, Not
 from lifted_jax._models.model import Model
 from lifted_jax._models.queried import instances
-from lifted_jax._program.elimination import eliminate
-from lifted_jax._program.host import Pass
 from lifted_jax._program.logs import softmax
 from lifted_jax._queries.components import split
 from lifted_jax._queries.estimates import marginals_of, sample_count
@@ -30,10 +27,8 @@ from lifted_jax._queries.probability import check_satisfiable, given_model
 from lifted_jax._queries.runs import Runs, in_time, without_masks
 from lifted_jax._queries.samples import drawn
 from lifted_jax._runtime.clock import Clock, OutOfTime
-from lifted_jax._runtime.pace import host_pace
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.marginals import Marginals
-from lifted_jax._worlds.exact import can_eliminate
 
 Axis = list[Atom | Not]  # a literal for each state. Just one of them holds
 
@@ -124,8 +119,9 @@ def _by_state(axis: Axis, of_atoms: Floats) -> Floats:
 
 def _table(model: Model, axes: list[Axis], runs: Runs) -> Joint:
     if runs.method.name in ("auto", "exact"):
-        with contextlib.suppress(LimitError, OutOfTime):
-            return _by_elimination(model, axes, runs.part(0.7).clock)
+        with contextlib.suppress(OutOfTime):
+            if isinstance(table := _by_elimination(model, axes, runs.part(0.7).clock), Joint):
+                return table
     first = runs.part(1 / min(_runs_needed(axes), _FEW_RUNS))
     marginals = first.marginals(model)
     if _runs_needed(axes) > max(_FEW_RUNS, runs.clock.remaining / max(first.clock.elapsed, 1e-9)):
@@ -133,32 +129,26 @@ def _table(model: Model, axes: list[Axis], runs: Runs) -> Joint:
     return _by_chain_rule(model, axes, marginals, runs)
 
 
-def _by_elimination(model: Model, axes: list[Axis], clock: Clock) -> Joint:
+def _by_elimination(model: Model, axes: list[Axis], clock: Clock) -> Joint | Refusal:
     """The table's variables are not eliminated, so the last step holds it."""
     truths = known_truths(model, [atom for axis in axes for atom in _atoms(axis)])
     work = focused(model, [atom for atom, truth in truths.items() if isinstance(truth, Atom)])
-    if not can_eliminate(work, clock):
-        raise LimitError("exact elimination would take too long")
-    graph = work.narrow(clock)
-    late = work.maximised(graph)
-    order = best_orders(graph, late, work.problem.seed, min(0.05 * clock.limit, 1.0), clock)[0]
-    if order.entries > DEFAULT_ENTRIES or order.entries * host_pace(clock) > clock.remaining:
-        raise LimitError("exact elimination would take too long")
-    factors, variables, first = GraphNetwork.of(graph), np.argsort(order.rank), int((~late).sum())
-    program = eliminate(factors.network, variables, clock, kept=int(late.sum()))
-    assert program is not None
-    run = Pass(program, factors.inputs(work.potentials(graph)), clock)
+    found = planner.plan(work, Request(need=Need.JOINT, timely=True), clock)
+    if isinstance(found, Refusal):
+        return found
+    plan, graph, kept = found.state.plan, found.state.graph, found.state.kept.tolist()
+    run = plan.on_host(work.potentials(graph), clock).run
     value, _, sharp = run.value
     if value == -math.inf:
         raise unsatisfiable()
-    scores = run.logs(len(program.counts) - 1, 0).ravel() if late.any() else np.zeros(1)
-    states = grid(graph.sizes[variables[first:]].tolist())
+    scores = run.logs(len(plan.program.counts) - 1, 0).ravel() if kept else np.zeros(1)
+    states = grid(graph.sizes[kept].tolist())
 
     def holds(atom: Atom) -> Floats:
         if isinstance(truths[atom], bool):
             return np.full(len(states), truths[atom])
         variable, state = located(work, atom, clock)
-        return states[:, order.rank[variable] - first] == state
+        return states[:, kept.index(variable)] == state
 
     return Joint.of(_histogram(axes, holds, softmax(scores)), "exact" if sharp else "rounded", sharp)
 

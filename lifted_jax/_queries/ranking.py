@@ -6,7 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lifted_jax import _limits
-from lifted_jax._errors import Contradiction, LimitError, argument, check_number
+from lifted_jax._errors import (
+    Contradiction,
+    LimitError,
+    Refusal,
+    accepted,
+    argument,
+    check_number,
+    within_limits,
+)
 from lifted_jax._methods.exact.elimination import is_quick
 from lifted_jax._models.masks import harden
 from lifted_jax._models.model import Model
@@ -52,21 +60,21 @@ def top_k(
         raise LimitError(f"k is {k:,}, and the limit is {_limits.RANKED_WORLDS:,}")
     work = Workspace(Problem(model, "map", seed=runs.seed))
     try:
-        try:
-            return _exactly(work, int(k), runs.clock)
-        except LimitError:
-            if runs.method.name == "exact":
-                raise
-        return _nearby(work, int(k), runs)
+        found = _exactly(work, int(k), runs.clock)
+        if isinstance(found, Refusal) and runs.method.name != "exact":
+            return _nearby(work, int(k), runs)
+        return accepted(found)
     except OutOfTime:
         raise LimitError(
             f"the worlds were not ready in time; lower k, or raise {argument('time_limit')}"
         ) from None
 
 
-def _exactly(work: Workspace, k: int, clock: Clock) -> list[RankedWorld]:
-    def best(own: Workspace, offset: float) -> list[RankedWorld]:
+def _exactly(work: Workspace, k: int, clock: Clock) -> list[RankedWorld] | Refusal:
+    def best(own: Workspace, offset: float) -> list[RankedWorld] | Refusal:
         decoder = exact_decoder(own, 1, clock)
+        if isinstance(decoder, Refusal):
+            return decoder
         return [
             RankedWorld(score + offset, assignment_of(work.model, work.atoms, world, "exact"), decoder.exact)
             for score, world in ranked(decoder, k, clock)
@@ -76,7 +84,7 @@ def _exactly(work: Workspace, k: int, clock: Clock) -> list[RankedWorld]:
     if hardened := harden(work.model):
         with contextlib.suppress(Contradiction):
             found = best(Workspace(Problem(hardened.model, "map", seed=work.problem.seed)), hardened.offset)
-            if len(found) == k:
+            if isinstance(found, Refusal) or len(found) == k:
                 return found
     return best(work, 0.0)
 
@@ -93,19 +101,20 @@ def _nearby(work: Workspace, k: int, runs: Runs) -> list[RankedWorld]:
     if k > 1:
         vicinity = Vicinity(work, result.assignment, k, clock)
         freed = _widest(vicinity, clock)
-        found = [(world.score, _released(work, world.assignment)) for world in _exactly(freed, k, clock)]
+        nearest = accepted(_exactly(freed, k, clock))
+        found = [(world.score, _released(work, world.assignment)) for world in nearest]
     return [RankedWorld(score, world, score >= result.upper - precision(score)) for score, world in found]
 
 
 def _widest(vicinity: Vicinity, clock: Clock) -> Workspace:
-    """With as many variables freed as elimination takes quickly."""
+    """The model with as many variables freed as elimination takes quickly."""
     count, widest = 1, Workspace(Problem(vicinity.freed(1), "map"))
-    with contextlib.suppress(LimitError):
-        while count < min(len(vicinity.keys), _MOST_FREED):
-            count *= 2
-            if not is_quick(wider := Workspace(Problem(vicinity.freed(count), "map")), clock):
-                break
-            widest = wider
+    while count < min(len(vicinity.keys), _MOST_FREED):
+        count *= 2
+        wider = Workspace(Problem(vicinity.freed(count), "map"))
+        if isinstance(quick := within_limits(is_quick, wider, clock), Refusal) or not quick:
+            break
+        widest = wider
     return widest
 
 

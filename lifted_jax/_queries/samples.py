@@ -8,7 +8,7 @@ import numpy as np
 
 from lifted_jax._arrays import Bools, Ints, classes
 from lifted_jax._choosers import Random
-from lifted_jax._errors import InputError, LimitError, check_number, require
+from lifted_jax._errors import InputError, Refusal, check_number, require
 from lifted_jax._formats.mln.query import as_text, parse_atom
 from lifted_jax._methods.costs import is_quick_to_search
 from lifted_jax._models.atoms import OWN_STATE, Atoms
@@ -155,13 +155,12 @@ def drawn(model: Model, count: int, runs: Runs) -> Samples:
 
 def _worlds(model: Model, count: int, runs: Runs) -> tuple[Worlds, str]:
     work, clock, chooser = Workspace(Problem(model, seed=runs.seed)), runs.clock, Random((runs.seed,))
-    try:
-        if runs.method.name != "search":
-            decoder = exact_decoder(work, count, clock)
+    if runs.method.name != "search":
+        decoder = exact_decoder(work, count, clock)
+        if not isinstance(decoder, Refusal):
             return decoder.worlds(chooser, count), "exact" if decoder.exact else "rounded"
-    except LimitError:
         if runs.method.name == "exact":
-            raise
+            raise decoder.error()
     # Draws from the marginals would break a hard formula, so then the model is grounded if it can be at all.
     if not (work.groundable(clock) or has_constraints(model)):
         return independent_samples(work, runs.marginals(model)._beliefs, count), "marginals"

@@ -8,6 +8,9 @@ during the run (`_runtime/pace.py`).
 
 EXACT_SHARE = 0.5  # Of the time left, so that bounds still have time if an exact engine disappoints.
 CONTRACTION_SHARE = 0.6  # Contraction gets more, since it is the last hope of an exact answer.
+CONTRACTED_WORLDS_SHARE = 1 / 3  # For samples, each slice is run for its weight and again for its worlds.
+QUICK_SECONDS = 0.7  # Elimination that takes no longer is over before a search for a contraction could pay.
+ORDERED_ENTRIES = 1_000_000  # A loopy ground model with more is seldom narrow, and is slow to order.
 LOADING_SECONDS = 1.5  # Importing JAX and compiling take at least this, so quicker NumPy work goes first.
 FEW_GROUNDINGS = 5000  # These are listed sooner than a lifted plan is compiled.
 MANY_VARIABLES = 10_000  # Messages bound a pairwise model this large before it could be ordered.
@@ -18,6 +21,14 @@ TERMS_PER_ENTRY = 6  # This many terms of a convolution, with its gradient, take
 # Structures, layers and learning, whose functions are compiled once and evaluated many times.
 
 LIFTED_BUDGETS = 10  # An exact plan may pass a structure's budget by this factor, as it needs no optimiser.
+LAYER_SWEEPS = 30  # Of belief propagation, by default. Elimination that reads no more entries is preferred.
+LAYER_ENTRIES = 1_000_000  # Eliminating these for one example is cheap beside a step of a neural network.
+LAYER_STEPS = 100  # A program with more steps takes some seconds to compile.
+LAYER_EXACT_ENTRIES = 100_000_000  # If the method is `Exact`. Their gradients take gigabytes.
+SMALL_POPULATION = (
+    100_000  # A layer tries these ground entries before a lifted plan, which each label changes.
+)
+GROUNDED_POPULATION = 4_000_000  # A layer never grounds more entries than these.
 LEARNING_ENTRIES = 2_000_000  # In all the databases. A thousand evaluations then take about a minute.
 LEARNING_VARIABLES = 30_000  # A database with more unknown atoms is too slow to order.
 

@@ -6,7 +6,7 @@ from oracle import grid_graph, people
 
 import lifted_jax as lj
 from lifted_jax._buckets import small_graphs
-from lifted_jax._methods.exact import elimination
+from lifted_jax._methods.exact import ground
 
 
 def test_exact_refuses_before_it_allocates():
@@ -25,7 +25,7 @@ def test_a_long_elimination_gives_bounds_before_its_marginals(monkeypatch):
     model = lj.examples.grid(5, 1.0)
     expected = lj.infer(model, lj.Exact())
     monkeypatch.setattr(small_graphs, "_MOST_TABLES", 0)
-    monkeypatch.setattr(elimination, "_LATE_MARGINALS", 0.0)
+    monkeypatch.setattr(ground, "_LATE_MARGINALS", 0.0)
     *_, early, last = lj.anytime(model)
     assert early.exact and early.marginals is None and early.stop is None
     for result in (last, lj.infer(model, resume=early)):

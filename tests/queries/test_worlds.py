@@ -8,7 +8,7 @@ from oracle import factor_case, grid_graph, random_case, tangle
 from scipy.special import expit, softmax
 
 import lifted_jax as lj
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -22,7 +22,7 @@ def nothing_exact(monkeypatch):
 
         def decoder(*arguments):
             if not next(calls):
-                raise LimitError("too hard")
+                return Refusal("too hard")
             return real(*arguments)
 
         monkeypatch.setattr(module, "exact_decoder", decoder)

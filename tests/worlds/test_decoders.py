@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,10 +11,13 @@ from oracle import factor_case, random_case
 from scipy.special import softmax
 from two_variables import two_variable_case
 
-from lifted_jax._buckets.plans import by_contracting
 from lifted_jax._choosers import Random
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import LimitError, accepted
 from lifted_jax._methods.counts.model import CountModel
+from lifted_jax._methods.exact.counting import Counting
+from lifted_jax._methods.exact.elimination import Elimination
+from lifted_jax._methods.exact.engine import Need
+from lifted_jax._methods.exact.forest import Forest
 from lifted_jax._queries.samples import Samples
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Problem, Workspace
@@ -33,11 +37,9 @@ def tree_case(seed):
     return factor_case(sizes, [([edge], rng.normal(size=sizes[list(edge)])) for edge in edges])
 
 
-def by_contraction(work, count, clock):
-    graph = work.graph(clock)
-    return exact._decoder(
-        by_contracting(graph, work.task == "map", clock), work.potentials(graph), work, clock
-    )
+def by(engine, work, count, clock):
+    plan = accepted(engine(need=Need.WORLDS, signed=False).init(work, clock))
+    return accepted(exact.decoder_of(plan, work, count, clock))
 
 
 def by_groups(work, count, clock):
@@ -47,16 +49,16 @@ def by_groups(work, count, clock):
 
 
 def by_counting(work, count, clock, needs=""):
-    decoder = exact._by_counting(work, count, clock)
+    decoder = by(Counting, work, count, clock)
     if decoder.program.steps > 250 or (needs and not getattr(decoder.program.planner, needs)):
         raise LimitError("slow, or not of this kind")
     return decoder
 
 
 WAYS = {
-    "buckets of a graph": (lambda seed: random_case("graph", seed), exact._by_buckets, 20_000),
-    "buckets of a network": (lambda seed: random_case("counting", seed), exact._by_buckets, 2000),
-    "contraction": (tree_case, by_contraction, 20_000),
+    "buckets of a graph": (lambda seed: random_case("graph", seed), partial(by, Elimination), 20_000),
+    "buckets of a network": (lambda seed: random_case("counting", seed), partial(by, Elimination), 2000),
+    "contraction": (tree_case, partial(by, Forest), 20_000),
     "groups": (random_crowd, by_groups, 20_000),
     "counting": (lambda seed: random_case("mln", seed), by_counting, 150),
     "tallies": (lambda seed: random_case("counting", seed), lambda *a: by_counting(*a, "tallied"), 150),

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from lifted_jax._arrays import Floats
 from lifted_jax._choosers import Chooser
@@ -12,13 +12,13 @@ from lifted_jax._lift.counting.decoding import World
 from lifted_jax._lift.counting.evaluation import evaluate
 from lifted_jax._lift.counting.plans import LongRecursion, plan
 from lifted_jax._lift.counting.program import Program
+from lifted_jax._methods.exact.engine import Engine, Need
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._runtime.pace import host_pace
 from lifted_jax._solve.beliefs import Beliefs, unlisted_assignment
 from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._solve.solver import Progress, Role, Solver, Step
-from lifted_jax._solve.tuning import EXACT_SHARE
+from lifted_jax._solve.solver import Progress, Step
 
 if TYPE_CHECKING:
     from lifted_jax._solve.relaxation import Relaxation
@@ -33,6 +33,10 @@ class LiftedPlan:
     program: Program
     evaluated: bool = False
 
+    @property
+    def cost(self) -> float:
+        return self.program.cost
+
     def seconds(self, clock: Clock) -> float:
         """The time that its marginals take, compiling included."""
         return (self.program.cost + _ENTRIES_A_STEP * self.program.steps) * host_pace(clock)
@@ -45,25 +49,11 @@ def best_world(program: Program, tables: dict[Any, Floats]) -> Beliefs:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Counting(Solver[LiftedPlan]):
-    """Lifted elimination by inversion and counting.
-
-    Attributes:
-        timely: Whether it may take only an exact engine's share of the time left.
-        most_entries: A limit on a domain recursion, which is slow even to plan.
-        signed: Whether its plan may have terms that cancel.
-        exhaustive: Whether every world must be decodable from its plan.
-    """
-
-    role: ClassVar[Role] = Role.ALONE
-    name: str = "exact"
-    timely: bool = False
-    most_entries: float = math.inf
-    signed: bool = True
-    exhaustive: bool = False
+class Counting(Engine[LiftedPlan]):
+    """Lifted elimination by inversion and counting."""
 
     def init(self, work: Workspace, clock: Clock) -> LiftedPlan | Refusal:
-        affordable = EXACT_SHARE * clock.remaining / host_pace(clock) if self.timely else math.inf
+        affordable = self.seconds(clock) / host_pace(clock)
         program = self._program(work, min(affordable, self.most_entries), clock)
         if isinstance(program, Refusal):
             return program
@@ -72,11 +62,11 @@ class Counting(Solver[LiftedPlan]):
     def _program(self, work: Workspace, patience: float, clock: Clock) -> Program | Refusal:
         """Planning a recursion is most of its work, so the workspace keeps each plan and each refusal."""
         assert work.atoms is not None
-        limit = work.problem.max_entries
-        attempts = work.once(f"counting {self.signed} {self.exhaustive} {limit}", list)
+        limit, exhaustive = work.problem.max_entries, self.need is Need.WORLDS
+        attempts = work.once(f"counting {self.signed} {exhaustive} {limit}", list)
         if not attempts or (isinstance(attempts[-1][1], LongRecursion) and attempts[-1][0] < patience):
             given = work.atoms.theory, len(work.values), work.task, limit, clock
-            found = plan(*given, signed=self.signed, patience=patience, exhaustive=self.exhaustive)
+            found = plan(*given, signed=self.signed, patience=patience, exhaustive=exhaustive)
             attempts.append((patience, found))
         return attempts[-1][1]
 

@@ -1,16 +1,14 @@
 """Exact inference on a large pairwise forest, with no Python loop over its variables."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._buckets.plans import Plan, by_contracting
-from lifted_jax._methods.exact.elimination import answers
+from lifted_jax._buckets.plans import by_contracting
+from lifted_jax._methods.exact.ground import GroundEngine, GroundPlan
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
 _LEAST_VARIABLES = 500  # fewer are as quick one bucket at a time
 _MOST_STATES = 16  # a level's entries are the cube of this, and a bucket's only the square
@@ -18,6 +16,7 @@ _DEFAULT_ENTRIES = 100_000_000
 
 
 def is_large_forest(work: Workspace, clock: Clock) -> bool:
+    """Whether the model is a pairwise forest that is quicker to contract in rounds than bucket by bucket."""
     model = work.pairwise(clock) if work.task != "mmap" else None
     if model is None or not _LEAST_VARIABLES <= len(model.template) < model.variables:
         return False
@@ -31,19 +30,9 @@ def is_large_forest(work: Workspace, clock: Clock) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Forest(Solver[Plan]):
+class Forest(GroundEngine):
     """Tree contraction, for a model that `is_large_forest`."""
 
-    role: ClassVar[Role] = Role.ALONE
-    name: str = "exact"
-
-    def init(self, work: Workspace, clock: Clock) -> Plan:
-        return by_contracting(work.graph(clock), work.task == "map", clock)
-
-    def step(self, state: Plan, work: Workspace, progress: Progress, clock: Clock) -> Step[Plan]:
+    def init(self, work: Workspace, clock: Clock) -> GroundPlan:
         graph = work.graph(clock)
-        with clock.timing("optimise"):
-            solution = state.solve(work.potentials(graph), clock)
-        maximised = None if work.task == "sum" else work.maximised(graph)
-        bounds = answers(solution, work.layout(graph, clock), maximised, self.name, clock)
-        return Step(state, bounds, "eliminate", int(state.entries), done=True)
+        return GroundPlan(by_contracting(graph, work.task == "map", clock), graph, work.layout(graph, clock))

@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 
 from lifted_jax._errors import accepted
 from lifted_jax._methods import planner
-from lifted_jax._methods.exact.junction import junction_if_known
-from lifted_jax._methods.planner import Need, Request, Turn
+from lifted_jax._methods.exact.engine import Need, Request
+from lifted_jax._methods.exact.small_graph import known_small_graph
+from lifted_jax._methods.planner import Turn
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
@@ -19,11 +20,11 @@ class Exact(Method):
     name: ClassVar[str] = "exact"
 
     def warm_stages(self) -> list[Stage]:
-        return [junction_if_known]
+        return [known_small_graph]
 
     def stages(self) -> list[Stage]:
-        return planner.stages(Request(Need.VALUE), Turn.FIRST, Turn.QUICK, Turn.SLOW)
+        return planner.stages(Request(), Turn.FIRST, Turn.QUICK, Turn.SLOW)
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
-        found = accepted(planner.plan(work, Request(Need.FUNCTION, signed=True), clock))
+        found = accepted(planner.plan(work, Request(need=Need.FUNCTION), clock))
         return found.solver, found.state

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -11,8 +10,10 @@ from lifted_jax._buckets.plans import MOVED_ENTRY, Plan, device_share
 from lifted_jax._buckets.rotations import Annealing
 from lifted_jax._buckets.simplified import Simplified
 from lifted_jax._buckets.tensor_trees import TensorTree
-from lifted_jax._errors import LimitError, unsatisfiable
+from lifted_jax._errors import Refusal, unsatisfiable
 from lifted_jax._ground.graph import Graph
+from lifted_jax._methods.exact.engine import Engine, Need
+from lifted_jax._methods.exact.ground import GroundEngine, GroundPlan
 from lifted_jax._numerics import SHARP
 from lifted_jax._program.semirings import TOLERATED_LOSS
 from lifted_jax._runtime.clock import Clock
@@ -20,12 +21,10 @@ from lifted_jax._runtime.pace import host_pace, table_seconds
 from lifted_jax._solve.beliefs import Beliefs, Trust
 from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._solve.solver import Progress, Role, Solver, Step
+from lifted_jax._solve.solver import Progress, Step
+from lifted_jax._solve.tuning import CONTRACTED_WORLDS_SHARE, CONTRACTION_SHARE
 
-if TYPE_CHECKING:
-    from lifted_jax._solve.relaxation import Relaxation
-
-_NO_TREE = "no contraction tree was found that fits the time and the limit on entries"
+_NO_TREE = Refusal("no contraction tree was found that fits the time and the limit on entries")
 _MOST_COST = 2.0**36
 _MEMORIES = 2**24, 2**27  # entries that a slice keeps. The first is quicker, unless it takes far more slices
 _SAVINGS = 20_000, 100, 4  # the most that is hoped for: from a first order, from a few trees and from many
@@ -42,6 +41,10 @@ class Core:
     simplified: Simplified
     plan: Plan
     has_marginals: bool
+
+    @property
+    def cost(self) -> float:
+        return self.plan.entries
 
 
 def _search(graph: Graph, seconds: float, share: float, work: Workspace, clock: Clock) -> TensorTree | None:
@@ -89,30 +92,24 @@ def plan_of(graph: Graph, seconds: float, work: Workspace, clock: Clock, host: b
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contraction(Solver[Core]):
-    """It may take this `part` of the time left, and `most_seconds`."""
+class Contraction(Engine[Core]):
+    """A contraction of the simplified model. Barren nodes may leave its value in reach but not its marginals."""
 
-    role: ClassVar[Role] = Role.ALONE
-    name: str = "exact"
-    part: float = 1.0
-    most_seconds: float = math.inf
+    def init(self, work: Workspace, clock: Clock) -> Core | Refusal:
+        def planned(simplified: Simplified, has_marginals: bool) -> Core | Refusal:
+            for_worlds = self.need is Need.WORLDS
+            share = CONTRACTED_WORLDS_SHARE if for_worlds else CONTRACTION_SHARE
+            seconds = min(self.seconds(clock, share), clock.remaining)
+            plan = plan_of(simplified.graph, seconds, work, clock, host=for_worlds)
+            return Core(simplified, plan, has_marginals) if plan else _NO_TREE
 
-    def _seconds(self, clock: Clock) -> float:
-        return min(self.part * clock.remaining, self.most_seconds)
-
-    def init(self, work: Workspace, clock: Clock) -> Core:
-        seconds = self._seconds(clock)
-        whole = work.simplified(clock, keep_marginals=True)
-        if plan := plan_of(whole.graph, seconds, work, clock):
-            return Core(whole, plan, True)
-        core = work.simplified(clock) if work.problem.until == "gap" else whole
-        if (
-            core is not whole
-            and core.pruned
-            and (plan := plan_of(core.graph, self._seconds(clock), work, clock))
-        ):
-            return Core(core, plan, False)
-        raise LimitError(_NO_TREE)
+        if self.need is Need.WORLDS:
+            return planned(work.simplified(clock), False)
+        found = planned(whole := work.simplified(clock, keep_marginals=True), True)
+        if isinstance(found, Core) or work.problem.until != "gap":
+            return found
+        core = work.simplified(clock)
+        return planned(core, False) if core is not whole and core.pruned else found
 
     def step(self, state: Core, work: Workspace, progress: Progress, clock: Clock) -> Step[Core]:
         simplified = state.simplified
@@ -136,24 +133,12 @@ class Contraction(Solver[Core]):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ContractionStructure(Solver[Plan]):
-    """A contraction of the graph as it is, which serves any numbers, since it is not simplified."""
+class UnsimplifiedContraction(GroundEngine):
+    """A contraction of the graph as it is, which therefore serves any numbers."""
 
-    role: ClassVar[Role] = Role.ALONE
-    name: str = "exact"
-
-    def init(self, work: Workspace, clock: Clock) -> Plan:
-        if not work.groundable(clock) or not (
-            plan := plan_of(work.narrow(clock), _LONGEST_SEARCH, work, clock)
-        ):
-            raise LimitError(_NO_TREE)
-        return plan
-
-    def step(self, state: Plan, work: Workspace, progress: Progress, clock: Clock) -> Step[Plan]:
-        return Step(state, Bounds(), "contract", done=True)
-
-    def relaxation(self, state: Plan, work: Workspace) -> "Relaxation":
-        from lifted_jax._methods.exact.planned import Planned
-
-        graph = work.narrow(clock := Clock(math.inf))
-        return Planned(state, graph, work.layout(graph, clock))
+    def init(self, work: Workspace, clock: Clock) -> GroundPlan | Refusal:
+        if not work.groundable(clock):
+            return Refusal("the model is too large to ground")
+        graph = work.narrow(clock)
+        plan = plan_of(graph, _LONGEST_SEARCH, work, clock)
+        return GroundPlan(plan, graph, work.layout(graph, clock)) if plan else _NO_TREE

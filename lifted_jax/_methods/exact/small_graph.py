@@ -2,33 +2,34 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 from lifted_jax._arrays import starts
 from lifted_jax._buckets.plans import Plan
 from lifted_jax._buckets.small_graphs import with_evidence
-from lifted_jax._methods.exact.elimination import answers
+from lifted_jax._methods.exact.engine import Engine
+from lifted_jax._methods.exact.ground import answers
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Layout
 from lifted_jax._solve.first_interval import OwnNumbers
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._solve.solver import Progress, Role, Solver, Step
+from lifted_jax._solve.solver import Progress, Solver, Step
 
 
-def junction_if_small(work: Workspace, clock: Clock) -> list[Solver]:
+def is_small_graph(work: Workspace, clock: Clock) -> bool:
+    """Whether the model has a plan that serves any evidence, and needs no grounding."""
     plan = work.small_plan(clock) if work.task == "sum" else None
-    return [SmallGraph()] if plan and plan.entries <= work.limit else []
+    return plan is not None and plan.entries <= work.limit
 
 
-def junction_if_known(work: Workspace, clock: Clock) -> list[Solver]:
-    return junction_if_small(work, clock) if work.has("small plan") else []
+def known_small_graph(work: Workspace, clock: Clock) -> list[Solver]:
+    """The stage that runs such a plan at once, if a warm start has brought one."""
+    return [SmallGraph()] if work.has("small plan") and is_small_graph(work, clock) else []
 
 
 @dataclass(frozen=True, kw_only=True)
-class SmallGraph(Solver[Plan]):
-    role: ClassVar[Role] = Role.ALONE
-    name: str = "exact"
+class SmallGraph(Engine[Plan]):
+    """Bucket elimination of the model's tables as they are, for a model that `is_small_graph`."""
 
     def init(self, work: Workspace, clock: Clock) -> Plan:
         plan = work.small_plan(clock)
