@@ -1,8 +1,8 @@
 """A plan is a program for a ground graph, with the ways from the graph's potentials and back to its variables."""
 
 import math
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from lifted_jax._numerics import precision
 from lifted_jax._program.elimination import eliminate
 from lifted_jax._program.forests import contract_forest
 from lifted_jax._program.host import Pass
-from lifted_jax._program.loops import rolled
+from lifted_jax._program.loops import Rolled, rolled
 from lifted_jax._program.rounding import Value
 from lifted_jax._program.slicing import Contraction, SlicedPass
 from lifted_jax._program.steps import Program
@@ -101,7 +101,7 @@ class Plan:
         inputs = self.factors.inputs(potentials)
         if isinstance(program, Contraction):
             return Solution(self.factors, SlicedPass(program, inputs, clock, partial(on_device, mesh=mesh)))
-        run = DevicePass(rolled(program), inputs, self.factors.unary, clock)
+        run = DevicePass(self.rolled, inputs, self.factors.unary, clock)
         # The device does not measure how deep its tables are, so its allowance is the larger.
         is_close = run.value.sharp and run.value.allowance <= precision(run.value.value) / 2
         return (
@@ -110,11 +110,24 @@ class Plan:
             else self.on_host(potentials, clock)
         )
 
+    @cached_property
+    def maximising(self) -> "Plan":
+        """The same steps, with a maximum for every sum."""
+        return replace(self, program=self.program.maximising())
+
+    @cached_property
+    def rolled(self) -> Rolled:
+        """The layout for JAX of the program or, of a contraction, of its light steps."""
+        return rolled(self.program if isinstance(self.program, Program) else self.program.light)
+
+    @property
+    def compiled_steps(self) -> int:
+        """The steps that are written out for the device."""
+        return self.rolled.length if isinstance(self.program, Program) else len(self.program.heavy.steps)
+
     def compiling_entries(self) -> float:
         """The entries that the host eliminates in the time that this takes to compile."""
-        program = self.program
-        steps = rolled(program).length if isinstance(program, Program) else len(program.heavy.steps)
-        return _ENTRIES_TO_LOAD + _ENTRIES_A_COMPILED_STEP * steps
+        return _ENTRIES_TO_LOAD + _ENTRIES_A_COMPILED_STEP * self.compiled_steps
 
     def _is_quicker_on_device(self, clock: Clock) -> bool:
         if self.entries < _ENTRIES_TO_LOAD or self.entries < self.compiling_entries():

@@ -164,7 +164,7 @@ class Probabilities(Semiring):
     """
 
     def from_logs(self, tables: Floats) -> Scaled:
-        logs, tops, depths = _scaled_logs(tables)
+        logs, tops, depths, _ = _scaled_logs(tables)
         return Scaled(np.exp(logs).clip(FLOOR), tops, depths.clip(None, -math.log(FLOOR)))
 
     def to_logs(self, entries: Floats) -> Floats:

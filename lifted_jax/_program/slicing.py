@@ -7,7 +7,7 @@ products of probabilities, and the slices' values are summed.
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from lifted_jax._numerics import ROUNDING
 from lifted_jax._program.host import Pass, Pick, Place
 from lifted_jax._program.logs import log_sum, softmax
 from lifted_jax._program.rounding import Value
-from lifted_jax._program.semirings import PROBABILITIES
+from lifted_jax._program.semirings import LOGS, PROBABILITIES
 from lifted_jax._program.steps import Program, Shape
 from lifted_jax._runtime.clock import Clock
 
@@ -39,6 +39,7 @@ class Contraction:
     frontier: list[Place]
     sliced: Shape
     axes: list[tuple[int | None, ...]]
+    maximised: bool = False
 
     @property
     def slices(self) -> int:
@@ -58,6 +59,13 @@ class Contraction:
             by_variable = dict(zip(axes, np.array(own.strides) // own.itemsize, strict=True))
             strides.append([by_variable.get(variable, 0) for variable in range(len(self.sliced))])
         return join(first), np.repeat(np.array(strides, np.int64), list(map(len, first)), 0)
+
+    def maximising(self) -> "Contraction":
+        """The same steps, with a maximum for every sum. No matrix product does that, so it is far slower."""
+        return replace(self, light=self.light.maximising(), heavy=self.heavy.maximising(), maximised=True)
+
+    def run_slice(self, entries: Floats, clock: Clock) -> Pass:
+        return Pass(self.heavy, self.inputs(entries), clock, LOGS if self.maximised else PROBABILITIES)
 
     def slice(self, number: int) -> Ints:
         """The positions of a slice's inputs among the frontier's entries."""
@@ -87,9 +95,12 @@ Slices = Callable[[Contraction, Iterable[Floats], Clock], Iterable[Slice]]
 
 def on_host(contraction: Contraction, slices: Iterable[Floats], clock: Clock) -> Iterator[Slice]:
     for entries in slices:
-        run = Pass(contraction.heavy, contraction.inputs(entries), clock, PROBABILITIES)
-        beliefs, loss = run.backward(range(len(contraction.frontier)), clock)
-        yield Slice(run.value, join(beliefs, float), loss)
+        run = contraction.run_slice(entries, clock)
+        if contraction.maximised:
+            yield Slice(run.value, np.zeros(len(entries)), 0.0)
+        else:
+            beliefs, loss = run.backward(range(len(contraction.frontier)), clock)
+            yield Slice(run.value, join(beliefs, float), loss)
 
 
 class SlicedPass:
@@ -113,8 +124,8 @@ class SlicedPass:
                 self._beliefs[contraction.slice(number)] += share * beliefs
                 self._loss = before * self._loss + share * loss
                 rounding, sharp = max(rounding, own.allowance), sharp and own.sharp
-        top = max(self._values)
-        if top > -math.inf:
+        total = top = max(self._values)
+        if top > -math.inf and not contraction.maximised:
             total = top + math.log(math.fsum(math.exp(value - top) for value in self._values))
             rounding += _ROUNDINGS * ROUNDING * (abs(total) + 2 * math.log(contraction.slices) + 1)
         self.value = Value(total, rounding + self._light.value.allowance, sharp).plus(self._light.value.value)
@@ -132,8 +143,7 @@ class SlicedPass:
         chosen = np.broadcast_to(chosen, worlds.shape)
         entries = [np.zeros((len(shape), len(worlds)), np.int64) for shape in contraction.shapes]
         for own in groups(chosen):
-            inputs = contraction.inputs(self._entries[contraction.slice(chosen[own[0]])])
-            run = Pass(contraction.heavy, inputs, clock, PROBABILITIES)
+            run = contraction.run_slice(self._entries[contraction.slice(chosen[own[0]])], clock)
             found = run.decode(
                 range(len(entries)), worlds[own], lambda at, *rest: pick(steps + at, *rest), clock
             )

@@ -134,6 +134,13 @@ class Program:
         """The number of each source's first table, when all the tables are numbered in one sequence."""
         return starts(np.array(self.counts))
 
+    def maximising(self) -> "Program":
+        """The same steps, with a maximum for every sum."""
+        kernels = {
+            k: Kernel(k.shape, k.eliminated, True, k.views) for k in {step.kernel for step in self.steps}
+        }
+        return Program(self.inputs, [step._replace(kernel=kernels[step.kernel]) for step in self.steps])
+
     def numbers(self, step: Step, operand: int) -> Ints:
         """The number of the table that each of a step's items reads as this operand."""
         found = np.empty(step.count, np.int64)

@@ -16,7 +16,7 @@ from lifted_jax._buckets import tensor_trees
 from lifted_jax._buckets.rotations import Annealing
 from lifted_jax._choosers import Random
 from lifted_jax._ground.scoring import ground_scores
-from lifted_jax._methods.exact.planned import Planned
+from lifted_jax._methods.exact import planned
 from lifted_jax._methods.exact.tensors import Contraction
 from lifted_jax._runtime.clock import Clock
 
@@ -74,15 +74,22 @@ def test_slices_on_a_mesh_add_up(all_heavy):
     assert_exact(case, simplified, replace(tree, sliced=(0, 1)), mesh)
 
 
-def test_slices_have_gradients(all_heavy, float64):
+@pytest.mark.parametrize("most_steps", [0, 1000], ids=["called back", "traced"])
+def test_slices_have_gradients_and_worlds(most_steps, all_heavy, float64, unoptimised, monkeypatch):
+    monkeypatch.setattr(planned, "_MANY_STEPS", most_steps)
     case = tangle(0, states=2)
     work = workspace(case.model)
-    graph = work.graph(CLOCK)
+    graph, potentials = work.graph(CLOCK), work.potentials(work.graph(CLOCK))
     tree = replace(Annealing(graph, np.arange(len(graph.sizes))).tree(), sliced=(0, 1))
-    structure = Planned(tree.plan(graph, CLOCK), graph, work.layout(graph, CLOCK))
-    value, _, marginals = jax.jit(structure.evaluate)(structure.start, work.potentials(graph))
+    structure = planned.Planned(tree.plan(graph, CLOCK), graph, work.layout(graph, CLOCK))
+    value, by_form, marginals = jax.jit(structure.evaluate)(structure.start, potentials)
     assert value == pytest.approx(case.value(), abs=1e-10)
     np.testing.assert_allclose(marginals, np.concatenate(list(case.marginals().values())), atol=1e-10)
+    moved = tree.plan(graph, CLOCK).on_host(potentials + (step := 1e-7 * np.arange(len(potentials))), CLOCK)
+    assert moved.value.value - value == pytest.approx(by_form @ step, rel=1e-3)
+    best, drawn = (jax.jit(structure.world)(potentials, key) for key in (None, jax.random.key(0)))
+    scores = ground_scores(graph, potentials, np.c_[best, drawn])
+    assert scores[0] == pytest.approx(case.value("map")) and np.isfinite(scores[1])
 
 
 def test_annealing_mends_a_bad_tree():

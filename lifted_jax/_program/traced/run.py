@@ -27,7 +27,8 @@ class Trace:
     """A trace is every table of a program, and the tops whose sum is its value.
 
     Args:
-        inputs: The finite log tables of each input, by row; or None for one that no step reads.
+        inputs: The tables of each input by row, or None for one that no step reads. Logs must be finite. Probabilities
+            must be scaled already, and their tops are the caller's.
         counted: For each input, which of its factors count, or None if all do.
         key: With one, the gradient of the value is a random world.
         quick: Whether to leave unscaled what seldom needs it: each variable's own field, and a tiny program's messages.
@@ -54,7 +55,9 @@ class Trace:
         for source, (table, flags) in enumerate(zip(inputs, counted or [None] * len(inputs), strict=True)):
             if table is not None and self.program.counts[source]:
                 is_field = table.ndim == 2 and 1 < len(table) == self.program.counts[source]
-                self._add_input(source, table, flags, scaled=not (quick and is_field))
+                self._add_input(
+                    source, table, flags, scaled=isinstance(semiring, Logs) and not (quick and is_field)
+                )
         self._add_pool([self.program.unit], lambda numbers, _: jnp.zeros(len(numbers), zero.dtype))
         if rolled.windowed:
             self._run_windows(rolled.windowed)
@@ -91,13 +94,12 @@ class Trace:
         self._key, key = jax.random.split(self._key)
         return jax.random.gumbel(key, shape, self.zero.dtype)
 
-    def _add_input(self, source: int, logs: Array, counted: Array | None, scaled: bool) -> None:
+    def _add_input(self, source: int, table: Array, counted: Array | None, scaled: bool) -> None:
         rows, first = self.program.inputs[source].rows, self.program.first[source]
         if scaled:
-            logs, tops = LOGS.scaled(logs)
+            table, tops = LOGS.scaled(table)
             tops = jnp.broadcast_to(tops, rows.shape) if len(tops) == 1 else take(tops, rows)
             self.tops.append((self._numbers(source), _masked(tops, counted)))
-        table = self.semiring.from_logs(logs)
         self._inputs[source] = table, counted
 
         def pool(numbers: Ints, _: Shape) -> Array:

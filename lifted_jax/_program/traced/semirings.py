@@ -32,9 +32,6 @@ class Semiring(abc.ABC):
     def scaled(self, tables: Array) -> tuple[Array, Array]:
         """Tables along the first axis with a largest entry of one, and their tops. Only a scalar's has a gradient."""
 
-    def from_logs(self, tables: Array) -> Array:
-        return tables
-
 
 def _scaled_logs(tables: Array) -> tuple[Array, Array]:
     tops = tables if tables.ndim == 1 else lax.stop_gradient(tables).max(range(1, tables.ndim), keepdims=True)
@@ -102,9 +99,6 @@ class Probabilities(Semiring):
     """
 
     floor: Array
-
-    def from_logs(self, tables: Array) -> Array:
-        return jnp.exp(tables) + self.floor
 
     def scaled(self, tables: Array) -> tuple[Array, Array]:
         if tables.ndim == 1:

@@ -1,11 +1,13 @@
 """A contraction's value in JAX, in float64."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lifted_jax._arrays import grid
+from lifted_jax._arrays import grid, starts
 from lifted_jax._program.loops import Rolled, rolled
 from lifted_jax._program.semirings import FLOOR
 from lifted_jax._program.slicing import Contraction
@@ -16,8 +18,18 @@ from lifted_jax._program.traced.semirings import Probabilities
 
 def trace_slice(contraction: Contraction, own: Array, floor: Array) -> Trace:
     """The heavy program on one slice's entries."""
-    inputs = contraction.inputs(own)  # pyright: ignore
-    return Trace(rolled(contraction.heavy, windows=False), inputs, 0 * floor, Probabilities(floor))  # pyright: ignore
+    heavy, sizes = contraction.heavy, np.array([math.prod(each.shape) for each in contraction.heavy.inputs])
+    # The inputs are many, so they are scaled all at once.
+    owner = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    tops = jax.ops.segment_max(lax.stop_gradient(own), owner, len(sizes), indices_are_sorted=True)
+    parts = jnp.split(jnp.exp(own - tops[owner]) + floor, starts(sizes)[1:-1].tolist())
+    inputs = [part.reshape(1, *each.shape) for part, each in zip(parts, heavy.inputs, strict=True)]
+    run = Trace(rolled(heavy, windows=False), inputs, jnp.zeros_like(floor), Probabilities(floor))
+    is_scalar = [not each.shape for each in heavy.inputs]
+    run.tops.append(
+        (np.arange(len(sizes)), jnp.where(np.array(is_scalar), entries(own, starts(sizes)[:-1]), tops))
+    )
+    return run
 
 
 def contracted(
