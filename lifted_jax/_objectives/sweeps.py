@@ -1,4 +1,4 @@
-"""Updates of one class of variables at a time: descent on stars, and Gibbs sampling."""
+"""Updates of one class of variables at a time, for descent on stars."""
 
 from typing import Any
 
@@ -75,42 +75,3 @@ def descend(
     start = shifts, *_dual(shifts, unary, tables, classes, stars)[1:], unary
     shifts, *_, beliefs = lax.fori_loop(jnp.int32(0), 2 * steps * sweeps, update, start)
     return shifts, _dual(shifts, unary, tables, classes, stars)[0], beliefs
-
-
-def gibbs(
-    seed: Scalar,
-    states: Int[Array, "variables chains"],
-    positions: Int[Array, "factors chains"],
-    unary: Unary,
-    templates: Tables,
-    classes: Classes,
-    temperatures: Float[Array, " 2"],
-    sweeps: Scalar,
-) -> tuple[Int[Array, "variables chains"], Unary]:
-    """Gibbs chains, cooled geometrically. `positions` has each factor's present entry among the templates.
-
-    Returns their last states, and the sum over sweeps and chains of each variable's conditional.
-    """
-    steps = len(classes.owner)
-    choices = jnp.arange(unary.shape[1], dtype=states.dtype)[:, None]
-    key = jax.random.key(seed, impl="rbg")
-
-    def update(count: Array, carry: tuple) -> tuple:
-        states, positions, total = carry
-        row = jax.tree.map(lambda rows: rows[count % steps], classes)
-        old = states[row.variables]
-        offsets = row.stride[:, None, None] * (choices - old[row.owner][:, None])
-        scores = templates.at[positions[row.factor][:, None] + offsets].get(mode="clip")
-        field = unary[row.variables][..., None] + segment_sum(scores, row.owner, row.variables.size)
-        temperature = temperatures[0] * (temperatures[1] / temperatures[0]) ** (count / (steps * sweeps))
-        mass = jnp.exp(((field - field.max(1, keepdims=True)) / temperature).astype(jnp.float32))
-        cdf = jnp.einsum("vsc,ts->vtc", mass, jnp.tri(len(choices), dtype=mass.dtype), precision="highest")
-        draw = jax.random.uniform(jax.random.fold_in(key, count), old.shape, mass.dtype) * cdf[:, -1]
-        new = (cdf <= draw[:, None]).sum(1, dtype=states.dtype)
-        positions = positions.at[row.factor].add(row.stride[:, None] * (new - old)[row.owner])
-        total = total.at[row.variables].add((mass / cdf[:, -1:]).sum(2))
-        return states.at[row.variables].set(new), positions, total
-
-    start = states, positions, jnp.zeros_like(unary)
-    states, _, total = lax.fori_loop(jnp.int32(0), steps * sweeps, update, start)
-    return states, total

@@ -23,7 +23,7 @@ from lifted_jax._runtime.placement import prefers_compiled
 KINDS = CLAUSAL | {Kind.COUNT}
 CHAINS = 8  # fill a CPU's vector of float32
 _MOST_ENTRIES = 3e7  # in the rows of all tables once they are padded, unless padding is the lesser part
-_LITTLE_WORK = 30_000  # for a colour takes NumPy less time than its calls do, so a compiled loop is quicker
+_LITTLE_WORK = 15_000  # for a colour takes NumPy less time than its calls do, so a compiled loop is quicker
 
 
 class Swept(NamedTuple):

@@ -109,13 +109,6 @@ class Sweep:
     def classes(self) -> Classes:
         return self._layout[0]
 
-    @property
-    def work(self) -> int:
-        """The operations in one sweep by one chain."""
-        steps, edges = self.classes.owner.shape
-        members = self.classes.variables.shape[1]
-        return steps * (100 + (edges + 4 * members) * int(self.graph.sizes.max(initial=1)))
-
     def templates(self, potentials: Floats) -> Floats:
         """The distinct tables, end to end."""
         flat = []
@@ -131,14 +124,6 @@ class Sweep:
         table[runs(0, graph.sizes)] = potentials[graph.unary]
         table[-1, 0] = 0.0
         return table
-
-    def positions(self, states: Ints) -> Ints:
-        """Each factor's entry among the templates, under an assignment."""
-        factor, variable, _ = self.graph.incidence
-        first, _, stride = self._factors
-        offset = np.bincount(factor, stride * states[variable], len(first)).astype(np.int64)
-        end = sum(len(block.templates) * _table_size(block) for block in self.graph.blocks)
-        return np.append(first + offset, end).astype(np.int32)
 
     def stars(self, potentials: Floats) -> tuple[Stars, Floats]:
         """The stars round the variables, and every factor's own table."""
