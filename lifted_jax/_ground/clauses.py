@@ -7,12 +7,13 @@ import numpy as np
 
 from lifted_jax._arrays import grid, join, ravel
 from lifted_jax._errors import Contradiction, argument
-from lifted_jax._ground.conditioning import Bindings, Conditioner
+from lifted_jax._ground.conditioning import Conditioner
 from lifted_jax._ground.functions import Rule, as_rule, functions_of, observed_states
 from lifted_jax._ground.schemas import MEMBER, Schema, schemas
 from lifted_jax._ground.tallies import CountEncoder
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import OWN_STATE, Relation
+from lifted_jax._models.bindings import Bindings
 from lifted_jax._models.logic import Atom, Count, Exists, Tree
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Formula
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, classes, groups, join, ravel, runs, starts
-from lifted_jax._ground.conditioning import Bindings
 from lifted_jax._ground.graph import Kind
 from lifted_jax._ground.terms import NOTHING, Terms, check_entries, collapse, count_terms
 from lifted_jax._ground.tseitin import Encoder, Literals
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms, Relation
+from lifted_jax._models.bindings import Bindings
 from lifted_jax._models.logic import Atom, Count, Tree
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN
 from lifted_jax._runtime.clock import Clock

@@ -9,10 +9,11 @@ import math
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, classes, columns, groups, join, matches, ravel, runs, starts
-from lifted_jax._ground.conditioning import Bindings, Conditioner
+from lifted_jax._ground.conditioning import Conditioner
 from lifted_jax._ground.terms import NOTHING, Conjunctions, Terms, check_entries, collapse
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import OWN_STATE, Atoms
+from lifted_jax._models.bindings import Bindings
 from lifted_jax._models.logic import Atom, Iff, Not, Or, Tree
 from lifted_jax._runtime.clock import Clock
 

@@ -18,7 +18,7 @@ from scipy import sparse
 from lifted_jax._arrays import Ints, Sparse, classes, columns, find, find_rows, runs, starts
 from lifted_jax._errors import LimitError
 from lifted_jax._ground.clauses import Grounder
-from lifted_jax._ground.conditioning import Bindings, Conditioner, Join
+from lifted_jax._ground.conditioning import Conditioner, exceptions_of
 from lifted_jax._ground.graph import CLAUSAL, Block, Graph, canonical_blocks
 from lifted_jax._ground.grounding import evidence_terms, listed_keys, theory_graph, weight_positions
 from lifted_jax._ground.narrowing import narrow
@@ -28,6 +28,7 @@ from lifted_jax._lift.parfactors import Lifter, Parfactors, Slot, base_clusters,
 from lifted_jax._lift.partition import Constants, Partition, distinct
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import OWN_STATE, Atoms, Family, Relation
+from lifted_jax._models.bindings import Bindings
 from lifted_jax._models.logic import Atom
 from lifted_jax._models.theory import UNKNOWN, Formula
 from lifted_jax._runtime.clock import Clock
@@ -213,11 +214,10 @@ class _Builder:
         types = self._types(parfactors)
         sizes = {str(v): len(self.atoms.theory.domains[kind]) for v, kind in enumerate(types)}
         conditioner, names = Conditioner({}, sizes, "", self.clock), list(sizes)
-        start = Bindings({}, np.ones(1, np.int64))
         groundings = [np.zeros((0, len(types)), np.int64)]
         for slot in self._excepted(parfactors):
             if slot[0] not in self.tied:
-                rows, _ = Join.of(start, Population.slot_atom(slot), self.observed[slot[0]]).apply(start)
+                rows, _ = exceptions_of(Population.slot_atom(slot), self.observed[slot[0]])
                 groundings.append(conditioner.expand([rows], names).table(names))
         rows = np.concatenate(groundings) + self.constants.offsets(types)
         rows = rows[classes(rows)[0]]
