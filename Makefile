@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
+SHARED ?= ../shared
 BIN := $(VENV)/bin
 # The manual's programs, and the tests that lean most on what the libraries do.
 QUICK := tests/test_docs.py tests/front_doors tests/autodiff tests/methods/test_hierarchy.py \
   tests/methods/test_messages.py tests/methods/test_feasibility.py tests/models
 
-.PHONY: demo test quick newest oldest lint wheel benchmark
+.PHONY: demo test quick newest oldest device lint wheel benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/lifted-jax infer examples/smokers.mln -e examples/smokers.db -q Smokes,Cancer
@@ -27,6 +28,14 @@ oldest: $(VENV)/installed
 	$(BIN)/uv pip install -q --python .venv-oldest --resolution lowest-direct -e ".[test]"
 	.venv-oldest/bin/pytest -q -n 2 $(QUICK)
 
+# The tests whose numbers a device works out, and then its times beside the host's.
+ON_DEVICE := tests/program tests/buckets/test_tensors.py tests/runtime/test_placement.py \
+  tests/autodiff tests/layers tests/methods/test_messages.py tests/methods/test_templates.py \
+  tests/methods/test_belief_propagation.py tests/methods/test_sampling.py tests/methods/test_spectral.py
+device: $(VENV)/installed
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -q -n auto --maxprocesses 12 $(ON_DEVICE)
+	$(BIN)/python benchmarks/run.py $(SHARED) device.times
+
 lint: $(VENV)/installed
 	$(BIN)/pip install -q -e ".[lint]"
 	$(BIN)/ruff check .
@@ -37,7 +46,6 @@ lint: $(VENV)/installed
 wheel:
 	PYTHON=$(PYTHON) tests/install.sh
 
-SHARED ?= ../shared
 benchmark: $(VENV)/installed
 	$(BIN)/pip install -q -e ".[peers]"
 	$(BIN)/python benchmarks/run.py $(SHARED) $(CASES)

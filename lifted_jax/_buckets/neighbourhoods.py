@@ -17,6 +17,7 @@ from lifted_jax._program.host import Pass
 from lifted_jax._program.network import Group, Network
 from lifted_jax._program.semirings import SCORES
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.placement import quicker_side
 
 
 def neighbourhood(
@@ -94,7 +95,6 @@ def solve(
     worlds: Ints,
     clock: Clock,
     noise: Floats | float = 0.0,
-    compiled: bool = False,
 ) -> tuple[Ints, Floats]:
     """The best worlds that differ from these columns only in the ordered variables, and their values.
 
@@ -110,17 +110,23 @@ def solve(
         for own in members
     ]
     network = Network(sizes, [Group(scopes, np.arange(len(scopes))) for scopes, _ in unary + tables])
-    program = eliminate(network, np.arange(len(free)), clock, maximised=maximised[free], batched=0)
+    with clock.timing("structure"):
+        program = eliminate(network, np.arange(len(free)), clock, maximised=maximised[free], batched=0)
     assert program is not None
     inputs = [own for _, own in unary + tables]
-    if compiled and order:
-        from lifted_jax._program.traced.device import best_worlds
+    work = program.entries * worlds.shape[1]
+    # A device gains only on large tables, so the two sides are compared for each size of table.
+    with quicker_side(
+        clock, f"neighbourhood {(work // max(len(order), 1)).bit_length() // 2}", work
+    ) as compiled:
+        if compiled and order:
+            from lifted_jax._program.traced.device import best_worlds
 
-        states, rest = best_worlds(program, inputs, len(unary), clock)
-    else:
-        run = Pass(program, inputs, clock, SCORES)
-        entries = run.decode(range(len(unary)), np.arange(worlds.shape[1]), Chooser().pick, clock)
-        states, rest = [own[0] for own in entries], run.values()
+            states, rest = best_worlds(program, inputs, len(unary), clock)
+        else:
+            run = Pass(program, inputs, clock, SCORES)
+            entries = run.decode(range(len(unary)), np.arange(worlds.shape[1]), Chooser().pick, clock)
+            states, rest = [own[0] for own in entries], run.values()
     improved = worlds.copy()
     for own, found in zip(members, states, strict=True):
         improved[free[own]] = found

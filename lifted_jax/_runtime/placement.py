@@ -5,9 +5,12 @@ This module loads no JAX.
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 from lifted_jax._errors import InputError, shown
+from lifted_jax._runtime.clock import Clock
 
 _VARIABLE = "LIFTED_JAX_COMPILE"
 
@@ -32,3 +35,13 @@ def has_accelerator() -> bool:
     from lifted_jax._runtime import engine
 
     return engine.platform() != "cpu"
+
+
+@contextmanager
+def quicker_side(clock: Clock, kernel: str, work: float) -> Iterator[bool]:
+    """Whether one of many like pieces of work should be compiled. Both sides are timed, and the quicker wins."""
+    on_host, on_device = (clock.paces.get(f"{kernel} {side}", 0.0) for side in (False, True))
+    is_open = prefers_compiled() and not clock.compiling_is_over
+    compiled, begin = is_open and (always_compiles() or on_device < on_host), clock.busy
+    yield compiled
+    clock.paces[f"{kernel} {compiled}"] = (clock.busy - begin) / max(work, 1.0)

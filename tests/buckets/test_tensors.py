@@ -86,7 +86,7 @@ def test_slices_have_gradients_and_worlds(most_steps, all_heavy, float64, unopti
     assert value == pytest.approx(case.value(), abs=1e-10)
     np.testing.assert_allclose(marginals, np.concatenate(list(case.marginals().values())), atol=1e-10)
     moved = tree.plan(graph, CLOCK).on_host(potentials + (step := 1e-7 * np.arange(len(potentials))), CLOCK)
-    assert moved.value.value - value == pytest.approx(by_form @ step, rel=1e-3)
+    assert moved.value.value - float(value) == pytest.approx(float(by_form @ step), rel=1e-3)
     best, drawn = (jax.jit(structure.world)(potentials, key) for key in (None, jax.random.key(0)))
     scores = ground_scores(graph, potentials, np.c_[best, drawn])
     assert scores[0] == pytest.approx(case.value("map")) and np.isfinite(scores[1])

@@ -102,7 +102,8 @@ def best_worlds(
 
     The program is data, so all of about one size share one compiled loop.
     """
-    memory = lay_out(program, range(program.unit + 1, len(program.counts)), common=True)
+    with clock.timing("structure"):
+        memory = lay_out(program, range(program.unit + 1, len(program.counts)), common=True)
     batch = max(own.shape[-1] for own in inputs)
     flat, values, end = np.zeros((memory.input_slots, batch)), np.zeros(batch), 0
     for own, tables in zip(program.inputs, inputs, strict=True):
