@@ -48,11 +48,11 @@ def plan(
     if len(theory.formulas) > _MOST_FORMULAS or len(theory.predicates) > MOST_FACTORS:
         return Refusal(f"counting takes at most {_MOST_FORMULAS:,} formulas and {MOST_FACTORS} predicates")
 
-    def program(theory: Theory, skolemise: bool, patience: float) -> Program | Refusal:
+    def program(rewritten: Theory, skolemise: bool, patience: float) -> Program | Refusal:
         tape = Tape(max_entries or _TABLE_ENTRIES, max_entries or _TOTAL_ENTRIES, clock)
         try:  # A limit shows only when the tape, deep in the planning, reaches it.
             return Program(
-                theory, Definitions(theory, skolemise), value_count, task, tape, patience, exhaustive
+                theory, Definitions(rewritten, skolemise), value_count, task, tape, patience, exhaustive
             )
         except LimitError as error:
             return (LongRecursion if isinstance(error, TooLong) else Refusal)(str(error))
