@@ -7,13 +7,14 @@ Their derivative is one symmetric Hessian.
 
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from lifted_jax._arrays import Sparse
 from lifted_jax._autodiff.precision import narrowed, outward, sealed
 from lifted_jax._numerics import is_log_zero
 from lifted_jax._objectives.summation import accurate_products
@@ -30,6 +31,34 @@ def _last_derivative(arrays: tuple) -> tuple:
 @_last_derivative.defjvp
 def _(primals: tuple, tangents: tuple) -> tuple:
     raise NotImplementedError("log_partition has two derivatives, and marginals and objective have one")
+
+
+def accurate_potentials(forms: Sparse, values: Array) -> Array:
+    """The potentials of a model's values, each accurate to its own size, whatever weights cancel in it."""
+    values = jnp.append(values.astype(jnp.float64), -jnp.inf)
+    potentials = times(forms, values)
+    rows = np.flatnonzero(np.diff(forms.indptr) > 1)
+    if not len(rows):
+        return potentials
+    terms = forms[rows].tocoo()
+    finite = jnp.nan_to_num(values, neginf=0.0)
+    accurate = accurate_products(
+        jnp.asarray(terms.data), finite[terms.col], jnp.asarray(terms.row), len(rows)
+    )
+    return potentials.at[rows].set(jnp.where(potentials[rows] == -jnp.inf, -jnp.inf, accurate))
+
+
+class Solution(NamedTuple):
+    """What solving a relaxation gives.
+
+    Attributes:
+        answer: The value, or its gradient in the model's values and then the probes.
+        remainder: What the user's float type rounded away from an exact value or an estimate. It has no derivative.
+    """
+
+    answer: Array
+    remainder: Array
+    parameters: Array
 
 
 class Solved:
@@ -53,19 +82,7 @@ class Solved:
         return sealed(function, jax.default_backend() == "cpu" and self.relaxation.cost > _TINY)
 
     def _potentials(self, inputs: Array, low: Array) -> Array:
-        """The potentials, each accurate to its own size, however large the weights that cancel in it."""
-        forms = self.relaxation.forms
-        values = jnp.append(inputs[: self.count].astype(jnp.float64) + low, -jnp.inf)
-        potentials = times(forms, values)
-        rows = np.flatnonzero(np.diff(forms.indptr) > 1)
-        if not len(rows):
-            return potentials
-        terms = forms[rows].tocoo()
-        finite = jnp.nan_to_num(values, neginf=0.0)
-        accurate = accurate_products(
-            jnp.asarray(terms.data), finite[terms.col], jnp.asarray(terms.row), len(rows)
-        )
-        return potentials.at[rows].set(jnp.where(potentials[rows] == -jnp.inf, -jnp.inf, accurate))
+        return accurate_potentials(self.relaxation.forms, inputs[: self.count].astype(jnp.float64) + low)
 
     def _gradient(self, by_form: Array, by_probe: Array, dtype: Any) -> Array:
         return jnp.append(times(self.relaxation.forms.T, by_form)[:-1], by_probe).astype(dtype)
@@ -77,8 +94,8 @@ class Solved:
             value += self.sign * self.relaxation.allowance(parameters, potentials, value)
         return outward(jnp.where(possible, value, -jnp.inf), self.sign, dtype)
 
-    def _solver(self, steps: int) -> Callable[..., tuple[Array, Array]]:
-        """A function that gives the value or its gradient, by `order`, and the parameters that it reached."""
+    def _solver(self, steps: int) -> Callable[..., Solution]:
+        """A function whose answer is the value or its gradient, by `order`."""
         relaxation = self.relaxation
 
         @self._sealed
@@ -87,10 +104,11 @@ class Solved:
             parameters = relaxation.solve(start.astype(jnp.float64), potentials, steps)
             value, by_form, by_probe = relaxation.evaluate(parameters, potentials)
             dtype = inputs.dtype
-            value = self._narrow(value, parameters, potentials, dtype)
+            rounded = self._narrow(value, parameters, potentials, dtype)
             narrow = narrowed(parameters, dtype)
             return (
-                value,
+                rounded,
+                jnp.where(jnp.isfinite(rounded) & (self.sign == 0), value - rounded, 0).astype(dtype),
                 self._gradient(by_form, by_probe, dtype),
                 narrow,
                 (parameters - narrow).astype(dtype),
@@ -118,12 +136,15 @@ class Solved:
                 differentiable_gradient(primals[0], *primals[2:]) * tangents[0]
             )
 
-        def solved(inputs: Array, low: Array, start: Array, order: int) -> tuple[Array, Array]:
-            value, gradient, *parameters = solve(*lax.stop_gradient((inputs, low, start)))
+        def solved(inputs: Array, low: Array, start: Array, order: int) -> Solution:
+            value, remainder, gradient, *parameters = solve(*lax.stop_gradient((inputs, low, start)))
             rest = gradient, low, *parameters
-            if order:
-                return differentiable_gradient(inputs, *rest), parameters[0]
-            return differentiable_value(inputs, value, *rest), parameters[0]
+            answer = (
+                differentiable_gradient(inputs, *rest)
+                if order
+                else differentiable_value(inputs, value, *rest)
+            )
+            return Solution(answer, remainder, parameters[0])
 
         return solved
 

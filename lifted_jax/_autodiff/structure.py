@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from lifted_jax._autodiff.derivatives import Solved
+from lifted_jax._autodiff.derivatives import Solution, Solved
 from lifted_jax._autodiff.precision import split_values
 from lifted_jax._errors import InputError, check_number
 from lifted_jax._methods.catalogue import check_method, finest, make_method
@@ -120,13 +120,14 @@ def _solve(
     model: Model, structure: Structure, steps: int | None, state: Any, order: int
 ) -> tuple[Array, Array]:
     """The solved bound for order 0, or its gradient for order 1, and the parameters."""
-    return solve_values(structure, *_arguments(model, structure, state), steps, order)
+    solution = solve_values(structure, *_arguments(model, structure, state), steps, order)
+    return solution.answer, solution.parameters
 
 
 def solve_values(
     structure: Structure, values: Array, low: Array, start: Array, steps: int | None, order: int
-) -> tuple[Array, Array]:
-    """`_solve`, from the model's values and what their type rounded away."""
+) -> Solution:
+    """The solution for a model's values, and what their type rounded away."""
     steps = _DEFAULT_STEPS if steps is None else steps
     check_number("steps", steps, 0, numbers.Integral)
     probes = jnp.zeros(len(structure._solved.relaxation.copies), values.dtype)

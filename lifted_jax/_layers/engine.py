@@ -35,17 +35,17 @@ def _(size: int, mapped: list[bool], flag: Array) -> tuple[Array, bool]:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _either(first: Callable, second: Callable, is_first: Array, example: Example) -> Array:
+def _either(first: Callable, second: Callable, is_first: Array, argument: Any) -> Array:
     """A `cond` whose branches each work out their gradient. Otherwise one would fill in all that the other keeps."""
-    return lax.cond(is_first, first, second, example)
+    return lax.cond(is_first, first, second, argument)
 
 
 @partial(_either.defjvp, symbolic_zeros=True)
 @_lenient()
 def _(first: Callable, second: Callable, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    is_first, example = primals
+    is_first, argument = primals
     is_moving = jax.tree.map(lambda tangent: not isinstance(tangent, SymbolicZero), tangents[1])
-    moving, held = eqx.partition(example, is_moving)
+    moving, held = eqx.partition(argument, is_moving)
     branches = (jax.value_and_grad(lambda own, f=f: f(eqx.combine(own, held))) for f in (first, second))
     value, slopes = lax.cond(is_first, *branches, moving)
     products = jax.tree.map(
@@ -122,17 +122,33 @@ class Engine(abc.ABC):
         )
 
     def log_prob(self, example: Example, labelled: Example) -> Array:
-        whole, part = self.log_partition(example), self._labelled_log_partition(labelled)
-        is_possible = (part > -jnp.inf) & (whole > -jnp.inf)
-        return jnp.where(is_possible | jnp.isnan(part + whole), part - whole, -jnp.inf)
+        whole, remainder = self.rounded_log_partition(example)
+        is_possible = whole > -jnp.inf
+        level = lax.stop_gradient(jnp.where(is_possible, whole, 0))
+        value = self._labelled_excess(labelled, level) - (whole - level) - remainder
+        if self.side == "exact":  # only rounding could take it above 0
+            value = value - lax.stop_gradient(jnp.maximum(value, 0))
+        return jnp.where((is_possible & (value != -jnp.inf)) | jnp.isnan(whole), value, -jnp.inf)
 
-    def _labelled_log_partition(self, example: Example) -> Array:
-        """Complete labels leave one world, whose score is exact and needs no inference."""
+    def rounded_log_partition(self, example: Example) -> tuple[Array, Array | float]:
+        """ln Z and what rounding took from it, but for any constant that `score` leaves out too."""
+        return self.log_partition(example), 0.0
+
+    def _labelled_excess(self, example: Example, level: Array) -> Array:
+        """How far ln Z is above a level. Complete labels leave one world, whose score needs no inference."""
+
+        def inferred(pair: tuple[Example, Array]) -> Array:
+            value, remainder = self.rounded_log_partition(pair[0])
+            return (value - pair[1]) + remainder
+
+        def scored(pair: tuple[Example, Array]) -> Array:
+            return self._only_world(pair[0]) - pair[1]
+
         labels = self.held(example)
         if not (self.can_score and labels and labels.keys() == self.parts.states.keys()):
-            return self.log_partition(example)
+            return inferred((example, level))
         is_complete = jnp.array([(own >= 0).all() for own in labels.values()]).all()
-        return _either(self._only_world, self.log_partition, _in_every_example(is_complete), example)
+        return _either(scored, inferred, _in_every_example(is_complete), (example, level))
 
     def _only_world(self, example: Example) -> Array:
         labels, sizes = self.held(example), self.parts.states

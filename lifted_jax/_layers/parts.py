@@ -132,19 +132,22 @@ class Predicates(Parts):
         order = np.argsort([*family.axes, *family.predicate.exclusive])
         return by_state.reshape(family.key_shape + family.state_shape).transpose(*order)
 
+    def observed(self, name: Name) -> Ints:
+        """The state that the model's evidence gives each of a predicate's variables, as a label."""
+        family, relation = self.families[name], self.atoms.relations[str(name)]
+        status = np.full(math.prod(family.shape), relation.default)
+        status[relation.flat] = relation.status
+        if not family.predicate.exclusive:
+            return np.where(status <= TRUE, status, UNOBSERVED).astype(np.int32)
+        true = np.asarray(self.by_state(name, status.reshape(family.shape) == TRUE))
+        return np.where(true.any(1), true.argmax(1), UNOBSERVED).astype(np.int32)
+
     def evidence(self) -> dict[Name, States]:
-        found = {}
-        for name, family in self.families.items():
-            relation = self.atoms.relations[str(name)]
-            if self.atoms.unknown_count(str(name)) < math.prod(family.shape):
-                status = np.full(math.prod(family.shape), relation.default)
-                status[relation.flat] = relation.status
-                labels = np.where(status <= TRUE, status, UNOBSERVED)
-                if family.predicate.exclusive:
-                    true = self.by_state(name, labels.reshape(family.shape) == TRUE)
-                    labels = np.where(true.any(1), true.argmax(1), UNOBSERVED)
-                found[name] = labels.astype(np.int32)
-        return found
+        return {
+            name: self.observed(name)  # pyright: ignore
+            for name, family in self.families.items()
+            if self.atoms.unknown_count(str(name)) < math.prod(family.shape)
+        }
 
     def labels(self, vector: Any, named: Mapping[str, Any]) -> dict[Name, States]:
         if vector is not None:

@@ -1,9 +1,9 @@
-"""The engine for any other method, and for populations: a `Structure`, to which labels are soft evidence."""
+"""The engine for any other method, and for populations: a `Structure`, to which labels are zeros in unary tables."""
 
 import abc
-import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,34 +11,36 @@ import numpy as np
 from jax import Array, lax
 
 from lifted_jax import _limits
+from lifted_jax._arrays import Ints
+from lifted_jax._autodiff.derivatives import Solution
 from lifted_jax._autodiff.structure import Structure, TracedMarginals, solve_values, structure
+from lifted_jax._errors import LimitError, Refusal
+from lifted_jax._layers import worlds
 from lifted_jax._layers.engine import Engine
 from lifted_jax._layers.parts import ByState, Example, Name, Parts, Predicates, States, Variables
+from lifted_jax._layers.penalties import Penalised, with_state_scores
+from lifted_jax._layers.sources import GraphSource, NetworkSource
+from lifted_jax._layers.worlds import Decoder
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph, Factors
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
-from lifted_jax._objectives.summation import ulp
+from lifted_jax._models.theory import FALSE, TRUE
 from lifted_jax._queries.score import score
+from lifted_jax._solve.beliefs import Layout
 
-_FORBIDDEN = -1e20  # log odds under this are taken for -inf
 _STEPS = 50  # of the optimiser, by default
 
 
-class _Values(NamedTuple):
-    """The model's values are `scores + masks`. A world that meets a mask scores under `least`."""
-
-    structure: Structure
-    scores: Array
-    masks: Array
-    least: Any
-
-
 class Structured(Engine):
-    """Labels break ties, so each set of labelled parts has a structure of its own, built when it is first needed."""
+    """Labels break ties, so each set of labelled parts has a structure of its own, built when it is first needed.
+
+    A structure sees each table less its largest entry. So a huge number reaches it only as a penalty, and swamps
+    nothing in the worlds that avoid it.
+    """
 
     def __init__(self, parts: Parts, method: Any, steps: int | None, evidence: dict, inputs: tuple) -> None:
         super().__init__(parts, evidence)
-        self._method, self._structures = method, {}
+        self._method, self._structures, self._decoders = method, {}, {}
         first = self._structure(frozenset([*evidence, *inputs]))
         self.side = first.side
         self._steps = None if first.side == "exact" else _STEPS if steps is None else steps
@@ -50,10 +52,26 @@ class Structured(Engine):
         """The model with room for a unary table on each variable of these parts."""
 
     @abc.abstractmethod
-    def _values(self, example: Example) -> _Values: ...
+    def _centred(self, example: Example) -> tuple[Example, Array]:
+        """The example with each table less its largest entry, and the sum of those."""
+
+    @abc.abstractmethod
+    def _values(self, example: Example) -> Array:
+        """The values of the variant for this example's inputs and labels."""
 
     @abc.abstractmethod
     def _by_part(self, marginals: TracedMarginals, example: Example) -> dict[Name, ByState]: ...
+
+    @abc.abstractmethod
+    def _variables(self, layout: Layout) -> dict[Name, Ints]:
+        """The layout's variable for each variable of the parts that a world lists."""
+
+    @abc.abstractmethod
+    def _other_decoders(self, names: frozenset, is_random: bool) -> Iterator[Decoder | Refusal]:
+        """The ways to get a world where the structure for these parts has no decoding, the best first."""
+
+    def _varied(self, example: Example) -> frozenset:
+        return frozenset([*example.inputs, *self.held(example)])
 
     def _structure(self, names: frozenset) -> Structure:
         if names not in self._structures:
@@ -61,31 +79,43 @@ class Structured(Engine):
                 self._structures[names] = structure(self._variant(names), self._method)
         return self._structures[names]
 
-    def _solved(self, values: _Values, order: int) -> Array:
-        # Beside a mask a score would be rounded away, so it goes in as the low part, which is added in float64.
-        held, is_masked = lax.stop_gradient(values.scores), values.masks != 0
-        high = jnp.where(is_masked, values.masks + (values.scores - held), values.scores)
-        start = values.structure.parameters.astype(high.dtype)
-        return solve_values(values.structure, high, jnp.where(is_masked, held, 0), start, self._steps, order)[
-            0
-        ]
+    def _solved(self, example: Example, order: int) -> Solution:
+        own, values = self._structure(self._varied(example)), self._values(example)
+        start = own.parameters.astype(values.dtype)
+        return solve_values(own, values, jnp.zeros_like(values), start, self._steps, order)
+
+    def rounded_log_partition(self, example: Example) -> tuple[Array, Array]:
+        centred, constant = self._centred(example)
+        value, remainder, _ = self._solved(centred, 0)
+        # This is Knuth's exact sum. The barrier keeps XLA from simplifying it.
+        total = lax.optimization_barrier(value + constant)
+        part = total - value
+        lost = jnp.where(jnp.isfinite(total), (value - (total - part)) + (constant - part), 0)
+        return total, remainder + lax.stop_gradient(lost)
 
     def log_partition(self, example: Example) -> Array:
-        value = self._solved(values := self._values(example), 0)
-        return jnp.where(value < values.least, -jnp.inf, value)
+        return self.rounded_log_partition(example)[0]
+
+    def log_prob(self, example: Example, labelled: Example) -> Array:
+        """What centring takes out is the same with the labels as without."""
+        centred = self._centred(example)[0]
+        return super().log_prob(centred, centred._replace(labels=labelled.labels))
 
     def entropy(self, example: Example) -> Array:
-        values = self._values(example)
-        mean = self._solved(values, 1)[: len(values.scores)] @ values.scores
-        value = self.log_partition(example)
+        centred = self._centred(example)[0]
+        values, value = self._values(centred), self._solved(centred, 0).answer
+        mean = self._solved(centred, 1).answer[: len(values)] @ jnp.where(values == -jnp.inf, 0, values)
         return jnp.where(value == -jnp.inf, 0, value - mean)
 
     def marginals(self, example: Example) -> dict[Name, ByState]:
-        values = self._values(example)
-        return self._by_part(TracedMarginals.of(values.structure, self._solved(values, 1)), example)
+        gradient = self._solved(self._centred(example)[0], 1).answer
+        return self._by_part(TracedMarginals.of(self._structure(self._varied(example)), gradient), example)
 
     def choices(self, example: Example, key: Array | None) -> dict[Name, ByState]:
-        """Each variable by its own marginal."""
+        """An exact structure's worlds are exact. Any other takes each variable by its own marginal."""
+        if self.side == "exact":
+            states = self._states(self._centred(example)[0], key)
+            return {name: jax.nn.one_hot(own, self.parts.states[name]) for name, own in states.items()}
         marginals = self.marginals(example)
         if key is None:
             return marginals
@@ -94,20 +124,50 @@ class Structured(Engine):
             for (name, p), own in zip(marginals.items(), jax.random.split(key, len(marginals)), strict=True)
         }
 
+    def _states(self, example: Example, key: Array | None) -> Mapping[Name, States]:
+        kind = self._varied(example), key is not None
+        if kind not in self._decoders:
+            with jax.ensure_compile_time_eval():
+                self._decoders[kind] = self._decoder(*kind)
+        return self._decoders[kind](example, self._values(example), key)
+
+    def _decoder(self, names: frozenset, is_random: bool) -> Decoder:
+        relaxation = self._structure(names)._solved.relaxation
+        if relaxation.decodes:
+            return worlds.by_relaxation(relaxation, self._variables(relaxation.layout), self.parts)
+        reasons = []
+        for decoder in self._other_decoders(names, is_random):
+            if not isinstance(decoder, Refusal):
+                return decoder
+            reasons.append(decoder.reason)
+        advice = "use lifted_jax.sample, or infer with the task map"
+        raise LimitError(f"this layer has no exact way to a world ({'; '.join(reasons)}); {advice}")
+
 
 def _flat(arrays: list[Any], dtype: Any) -> Array:
     return jnp.concatenate([jnp.asarray(array, dtype).ravel() for array in (np.zeros(0), *arrays)])
 
 
-def _denied(labels: States, states: int) -> Array:
-    return (labels[:, None] >= 0) & (labels[:, None] != np.arange(states)[None])
+def _labelled(scores: ByState, labels: Any) -> ByState:
+    """The scores, with -inf for each state that the labels rule out."""
+    is_denied = (labels[:, None] >= 0) & (labels[:, None] != np.arange(scores.shape[1])[None])
+    return jnp.where(is_denied, -jnp.inf, scores)
+
+
+def _tops(tables: Array, axes: int) -> Array:
+    """The largest entry over so many last axes, or 0 where all are -inf."""
+    tops = lax.stop_gradient(tables).max(range(tables.ndim - axes, tables.ndim), keepdims=True)
+    return jnp.where(tops == -jnp.inf, 0, tops)
 
 
 class StructuredGraph(Structured):
+    """A factor graph's engine. Its own evidence is labels that every example starts with."""
+
     can_score = True
 
     def __init__(self, graph: FactorGraph, parts: Variables, method: Any, steps: int | None) -> None:
         self._graph, self._members = FactorGraph(graph.domain_sizes, graph.factors), parts.members
+        self._eliminated = cache(partial(worlds.by_elimination, parts, partial(GraphSource, graph, parts)))
         super().__init__(parts, method, steps, parts.evidence(), ())
 
     def _tables(self, tables: Any, present: Array | None, xp: Any) -> list[Any]:
@@ -116,8 +176,7 @@ class StructuredGraph(Structured):
         for factors, table in zip(self._graph.factors, tables, strict=True):
             if isinstance(factors, Factors):
                 table = xp.broadcast_to(table, (len(factors.scopes), *factors._shape))
-            counted = True if present is None else present[factors._scopes.array.astype(np.int32)].all(-1)
-            found.append(xp.where(counted, table.T, 0).T)
+            found.append(xp.where(_is_counted(factors, present), table.T, 0).T)
         return found
 
     def _variant(self, names: frozenset) -> Model:
@@ -129,14 +188,23 @@ class StructuredGraph(Structured):
         unary = [Factors(each[:, None], np.zeros((len(each), int(n)))) for n, each in self._members.items()]
         return FactorGraph(graph.domain_sizes, own + unary)
 
-    def _values(self, example: Example) -> _Values:
-        labels, tables = self.held(example), example.weights
+    def _centred(self, example: Example) -> tuple[Example, Array]:
+        tables, constant = [], jnp.zeros((), example.dtype)
+        for factors, table in zip(self._graph.factors, example.weights, strict=True):
+            tops = _tops(table, len(factors._shape) if isinstance(factors, Factors) else 1)
+            tables.append(table - tops)
+            each = jnp.broadcast_to(tops.ravel(), factors._count)
+            constant += each.sum(where=_is_counted(factors, example.present))
+        return example._replace(weights=tuple(tables)), constant
+
+    def _values(self, example: Example) -> Array:
+        labels, tables, parts = self.held(example), example.weights, self.parts
         if labels:
-            masks = [jnp.where(_denied(labels[name], int(name)), -jnp.inf, 0) for name in self._members]
-            tables = self._tables(tables, example.present, jnp) + masks
-        values = _flat(tables, example.dtype)
-        scores, masks = jnp.where(values == -jnp.inf, 0, values), jnp.where(values == -jnp.inf, values, 0)
-        return _Values(self._structure(frozenset(labels)), scores, lax.stop_gradient(masks), -jnp.inf)
+            unary = [
+                _labelled(jnp.zeros((parts.counts[n], parts.states[n])), labels[n]) for n in self._members
+            ]
+            tables = self._tables(tables, example.present, jnp) + unary
+        return _flat(tables, example.dtype)
 
     def _by_part(self, marginals: TracedMarginals, example: Example) -> dict[Name, ByState]:
         index = marginals._structure._index
@@ -145,6 +213,12 @@ class StructuredGraph(Structured):
             for n, own in self._members.items()
         }
 
+    def _variables(self, layout: Layout) -> dict[Name, Ints]:
+        return {name: layout.names.variables(None, own) for name, own in self._members.items()}
+
+    def _other_decoders(self, names: frozenset, is_random: bool) -> Iterator[Decoder | Refusal]:
+        yield self._eliminated()
+
     def score(self, example: Example, states: Mapping[Name, States]) -> Array:
         model: Any = self._variant(frozenset(states))
         unary = [jnp.zeros(table.shape, example.dtype) for table in model.tables[len(example.weights) :]]
@@ -152,78 +226,98 @@ class StructuredGraph(Structured):
         return score(model, self.parts.world(states)).astype(example.dtype)
 
 
+def _is_counted(factors: Factors | Cardinality, present: Array | None) -> Any:
+    return True if present is None else present[factors._scopes.array.astype(np.int32)].all(-1)
+
+
 class StructuredNetwork(Structured):
-    """The model has no soft evidence on the `inputs`. Its own evidence stays in it."""
+    """A network's engine. The model has no soft evidence on the `inputs`, and its own evidence stays in it."""
 
     def __init__(
         self, model: MLN, parts: Predicates, inputs: tuple[str, ...], method: Any, steps: int | None
     ) -> None:
-        self._model, self._predicates = model, parts
-        theory = model._theory
+        self._penalised, self._predicates, self._inputs = Penalised(model), parts, frozenset(inputs)
+        self._model, theory = self._penalised.model, model._theory
+        self._eliminated = cache(partial(worlds.by_elimination, parts, partial(NetworkSource, model, parts)))
         self.can_score = all(theory.assignments(formula) <= _limits.GROUNDINGS for formula in theory.formulas)
+        # An answer lists only these, since another predicate may have too many atoms.
+        wanted = {*inputs, *(atom.predicate for atom in theory.reported)}
+        self._listed = [name for name in parts.states if name in wanted]
         super().__init__(parts, method, steps, {}, inputs)
 
     def _variant(self, names: frozenset) -> MLN:
         model = self._model
         for name in sorted(names):
-            model = model.with_soft_evidence(name, np.zeros(model._theory.shape(name)))
+            model = with_state_scores(model, name)
         return model
 
-    def _log_odds(self, name: Name, example: Example) -> Array:
-        """By atom: the input, or else the model's own soft evidence."""
+    def _scores(self, name: Name, example: Example) -> ByState:
+        """The input or else the model's own soft evidence, with -inf for the states that are ruled out."""
+        parts, theory, own = self._predicates, self._model._theory, str(name)
         if name in example.inputs:
-            return self._predicates.by_atom(name, example.inputs[name])
-        theory, own = self._model._theory, str(name)
-        found = np.zeros(theory.shape(own))
-        if own in theory.soft_atoms:
-            found[tuple(theory.soft_atoms[own].T)] = self._model._log_odds[own]
-        return jnp.asarray(found, example.dtype)
+            scores = example.inputs[name]
+        else:
+            by_truth = np.zeros((2, *theory.shape(own)))
+            if own in theory.soft_atoms:
+                truths = np.where(theory.soft_negated.get(own, False), FALSE, TRUE)
+                by_truth[truths, *theory.soft_atoms[own].T] = self._model._log_odds[own]
+            scores = parts.by_state(name, *jnp.asarray(by_truth[::-1], example.dtype))
+        if parts.atoms.unknown_count(own) < theory.size(own):
+            scores = _labelled(scores, parts.observed(name))
+        return _labelled(scores, example.labels[name]) if name in example.labels else scores
 
-    def _values(self, example: Example) -> _Values:
-        parts, model, dtype = self._predicates, self._model._with(weights=example.weights), example.dtype
-        varied = {name: self._log_odds(name, example) for name in {*example.inputs, *example.labels}}
-        log_odds = {name: jnp.asarray(own, dtype) for name, own in (model._log_odds | varied).items()}
-        signs = {name: -(own < _FORBIDDEN).astype(dtype) for name, own in log_odds.items()}
-        constant, is_possible = jnp.zeros((), dtype), jnp.array(True)
-        for name, labels in example.labels.items():
-            denied = _denied(labels, parts.states[name])
-            signs[name] = jnp.where(parts.by_atom(name, denied), -1, signs[name])
-            is_possible &= ~denied.all(1).any()
-            if not parts.families[name].predicate.exclusive:
-                # A true atom gains the mask, which the constant takes back.
-                true = (labels == 1).reshape(signs[name].shape)
-                signs[name] = jnp.where(true & (signs[name] == 0), 1, signs[name])
-                constant -= true.sum().astype(dtype)
-        weights, *_, offset = model._parts()
-        names = sorted(log_odds)
-        scores = _flat(
-            [weights, *(jnp.where(log_odds[n] < _FORBIDDEN, 0, log_odds[n]) for n in names), offset], dtype
-        )
-        mask = self._mask(scores, len(weights))
-        masks = mask * _flat([np.zeros(len(weights)), *(signs[name] for name in names), constant], dtype)
-        least = jnp.where(is_possible, -mask / 2, jnp.inf)
-        return _Values(self._structure(frozenset(varied)), scores, lax.stop_gradient(masks), least)
+    def _centred(self, example: Example) -> tuple[Example, Array]:
+        scores = {name: self._scores(name, example) for name in example.inputs}
+        tops = {name: _tops(own, 1) for name, own in scores.items()}
+        constant = sum((own.sum() for own in tops.values()), jnp.zeros((), example.dtype))
+        return example._replace(inputs={name: scores[name] - tops[name] for name in scores}), constant
 
-    def _mask(self, scores: Array, weights: int) -> Array:
-        """A power of two, so that its multiples are exact, which is more than the scores can make up."""
-        theory, parts = self._model._theory, self.parts
-        times = np.ones(len(scores))
-        times[:weights] = [
-            float(theory.groundings(formula)) for formula in theory.formulas if not formula.hard
-        ]
-        entropy = sum(count * math.log(parts.states[name]) for name, count in parts.counts.items())
-        reach = jnp.abs(lax.stop_gradient(scores)) @ times.astype(scores.dtype) + entropy + 50
-        return ulp(reach) * 2.0 ** (jnp.finfo(reach.dtype).nmant + 3)
+    def _values(self, example: Example) -> Array:
+        parts, soft = self._predicates, dict(self._model._log_odds)
+        for name in self._varied(example):
+            scores = self._scores(name, example)
+            soft[name] = parts.by_atom(name, scores) if parts.families[name].predicate.exclusive else scores
+        weights = self._penalised.weights(example.weights)[0]
+        return _flat([weights, *(soft[name] for name in sorted(soft)), 0], example.dtype)
+
+    def log_partition(self, example: Example) -> Array:
+        return super().log_partition(example) + self._penalised.weights(example.weights)[1]
 
     def _by_part(self, marginals: TracedMarginals, example: Example) -> dict[Name, ByState]:
-        """Of the queried predicates and the inputs, since another may have too many atoms to list."""
-        wanted = {*example.inputs, *(atom.predicate for atom in self._model._theory.reported)}
-        found = {name: marginals[name] for name in self.parts.states if name in wanted}
+        found = {name: marginals[name] for name in self._listed}
         return {name: self._predicates.by_state(name, own, 1 - own) for name, own in found.items()}
+
+    def _variables(self, layout: Layout) -> dict[Name, Ints]:
+        found = {}
+        for name in self._listed:
+            family, unknown = (
+                self._predicates.families[name],
+                np.flatnonzero(self._predicates.observed(name) < 0),
+            )
+            found[name] = np.zeros(family.count, np.int64)
+            found[name][unknown] = layout.names.variables(str(name), family.first_key + unknown)
+        return found
+
+    def _other_decoders(self, names: frozenset, is_random: bool) -> Iterator[Decoder | Refusal]:
+        yield worlds.by_counting(self._variant(names), self._listed, is_random)
+        if self._structure(names).side != "exact":  # the labels have broken the symmetry that made it so
+            values_of: Callable[[Example], Array] = lambda example: self._values(example._replace(labels={}))  # noqa: E731
+            model = self._variant(self._inputs)
+            yield worlds.by_counting_on_host(model, self._predicates, self._listed, values_of, is_random)
+        yield self._eliminated()
+
+    def _states(self, example: Example, key: Array | None) -> Mapping[Name, States]:
+        for name in self._listed:
+            if (count := self.parts.counts[name]) > _limits.LISTED_ATOMS:
+                cause = f"{name} has {count:,} atoms, and at most {_limits.LISTED_ATOMS:,} can be listed"
+                raise LimitError(f"{cause}; query other predicates")
+        states, known = super()._states(example, key), {n: self._predicates.observed(n) for n in self._listed}
+        return {name: jnp.where(own < 0, states[name], own) for name, own in known.items()}
 
     def score(self, example: Example, states: Mapping[Name, States]) -> Array:
         parts = self._predicates
         chosen = {name: jax.nn.one_hot(own, parts.states[name], dtype=bool) for name, own in states.items()}
         truths = {name: parts.by_atom(name, own) for name, own in chosen.items()}
-        value = score(self._model._with(weights=example.weights), truths).astype(example.dtype)
+        model = self._model._with(weights=self._penalised.weights(example.weights)[0])
+        value = score(model, truths).astype(example.dtype)
         return sum((own.sum(where=chosen[name]) for name, own in example.inputs.items()), value)

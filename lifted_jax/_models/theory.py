@@ -137,10 +137,10 @@ class Theory:
     predicates: Mapping[str, Predicate]
     formulas: tuple[Formula, ...]
     facts: Mapping[str, Facts] = field(default_factory=dict)
-    soft_atoms: Mapping[str, Ints] = field(default_factory=dict)  # distinct
+    soft_atoms: Mapping[str, Ints] = field(default_factory=dict)  # distinct, but for `soft_negated`
     # `w !P(A)` scores w - w·P(A). These are the sums of those constants.
     soft_offsets: Mapping[str, float] = field(default_factory=dict)
-    # Which log-odds are scored when their atom is false. Only a model whose masks were hardened has any.
+    # Which log-odds are scored when their atom is false. Only the models that stand in for a user's have any.
     soft_negated: Mapping[str, Bools] = field(default_factory=dict)
     query: tuple[Atom, ...] | None = None
     declared_open: frozenset[str] = frozenset()

@@ -15,12 +15,14 @@ from lifted_jax._numerics import LOG_ZERO
 Arcs = Any  # source, target, label and windows
 
 
-def path_sums(weights: Array, arcs: Arcs, nodes: int, width: int) -> Array:
+def path_sums(weights: Array, arcs: Arcs, nodes: int, width: int, maximising: bool) -> Array:
     """For each node and each column of the labels' log weights, the log of the total weight of its paths.
 
     Paths end at node 0, and node 1 has none. A window is its first arc and its length, which is at most `width`.
-    It holds whole nodes, whose targets are in earlier windows.
+    It holds whole nodes, whose targets are in earlier windows. If `maximising`, it gives the best path's weight.
     """
+    if maximising:
+        return _forward(weights, arcs, nodes, width, maximising)[0]
     return _path_sums(weights, tuple(arcs), nodes, width)
 
 
@@ -31,7 +33,9 @@ def _window(arcs: Arcs, window: Array, width: int) -> tuple[Array, Array, Array,
     return jnp.where(inside, source, source[0]), target, label, inside[:, None]
 
 
-def _shares(weights: Array, values: Array, window: tuple[Array, ...]) -> tuple[Array, Array]:
+def _shares(
+    weights: Array, values: Array, window: tuple[Array, ...], maximising: bool = False
+) -> tuple[Array, Array]:
     """Each arc's share of its source, and the value of each of the window's nodes."""
     source, target, label, inside = window
     owner = source - source[0]
@@ -39,14 +43,19 @@ def _shares(weights: Array, values: Array, window: tuple[Array, ...]) -> tuple[A
     top = jax.ops.segment_max(lax.stop_gradient(terms), owner, len(owner))
     scaled = jnp.exp(terms - top[owner])
     totals = jnp.maximum(jax.ops.segment_sum(scaled, owner, len(owner)), 0.5)  # a real node's is at least 1
-    return scaled / totals[owner], jnp.where(top > -jnp.inf, top, 0.0) + jnp.log(totals)
+    return scaled / totals[owner], jnp.where(top > -jnp.inf, top, 0.0) + (
+        0.0 if maximising else jnp.log(totals)
+    )
 
 
-def _forward(weights: Array, arcs: Arcs, nodes: int, width: int) -> tuple[Array, tuple]:
+def _forward(
+    weights: Array, arcs: Arcs, nodes: int, width: int, maximising: bool = False
+) -> tuple[Array, tuple]:
     def fill(values: Array, window: Array) -> tuple[Array, None]:
         read = _window(arcs, window, width)
         # What spills past the window's nodes is overwritten by later windows.
-        return lax.dynamic_update_slice_in_dim(values, _shares(weights, values, read)[1], read[0][0], 0), None
+        found = _shares(weights, values, read, maximising)[1]
+        return lax.dynamic_update_slice_in_dim(values, found, read[0][0], 0), None
 
     start = jnp.zeros((nodes + width, weights.shape[1]), weights.dtype).at[1].set(LOG_ZERO)
     values = lax.scan(fill, start, arcs[3])[0]

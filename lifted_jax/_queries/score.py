@@ -235,7 +235,9 @@ def _score_traced(model: MLN, atoms: Atoms, arrays: dict[str, Any]) -> Array:
         possible &= truth.all() | (not formula.hard)
         counts += [truth.sum()[None]] * (not formula.hard)
     for name, rows in sorted(theory.soft_atoms.items()):
-        counts.append(truths[name].ravel()[ravel(rows, theory.shape(name))].astype(int))
+        listed = truths[name].ravel()[ravel(rows, theory.shape(name))]
+        counts.append((listed != theory.soft_negated.get(name, False)).astype(int))
     values, low = split_values(model)
-    total = jnp.sum(jnp.append(jnp.concatenate(counts), 1).astype(values.dtype) * (values + low))
+    times = jnp.append(jnp.concatenate(counts), 1).astype(values.dtype)
+    total = jnp.sum(times * jnp.where(times == 0, 0, values + low))
     return jnp.where(possible, total, -jnp.inf)

@@ -47,6 +47,7 @@ class Moves:
         group: Of each type.
         counts: Of each type.
         pending: Which types have yet to take their turn.
+        turns: Those types, in the order of their turns.
         settled: Which types a constant may have at the end.
         periods: Of each tally, or 0.
         wrapped: What each type becomes after a turn, when a count that has reached its period goes back to 0.
@@ -96,14 +97,14 @@ class Moves:
         self.wrapped = self.type_of(self.group, np.where(self.counts == self.periods, 0, self.counts))
         # Any order would do. This one keeps the types with high counts nearly empty, so it reaches few histograms.
         types = np.flatnonzero(self.pending)
-        self._turns = types[np.lexsort((-self.counts[types].sum(1), ~singles[self.group[types]]))]
+        self.turns = types[np.lexsort((-self.counts[types].sum(1), ~singles[self.group[types]]))]
 
     def type_of(self, group: Ints, counts: Ints) -> Ints:
         return self.first[group] + (self._strides[group] * counts).sum(-1)
 
     def next_type(self, histograms: Ints) -> Ints:
         """The type whose turn it is."""
-        return self._turns[(histograms[..., self._turns] > 0).argmax(-1)]
+        return self.turns[(histograms[..., self.turns] > 0).argmax(-1)]
 
     def are_related(self, own: int, other: int) -> bool:
         return self._tables.on(self._cell(own), self._cell(other)) is not self._tables.empty

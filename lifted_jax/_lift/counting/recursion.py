@@ -6,6 +6,7 @@ Every term is positive. Which subproblems arise depends on no weight, so they ar
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,7 @@ class Recursion:
 
     Attributes:
         factor: The result, on the context and on the histograms that give the cells their sizes.
+        options, values: The weight of each entry of each move, and that of each node's paths.
     """
 
     def __init__(
@@ -96,33 +98,34 @@ class Recursion:
 
         self._tables = Tables(model, tape, support)
         singles = np.array([clusters[cell].single for cell in cells])
-        self._moves = Moves(model, self._tables, cells, singles, population)
+        self.moves = Moves(model, self._tables, cells, singles, population)
         budget = _Budget(tape, limit, population, self._columns)
-        unrolled = Unrolling(self._moves, given[:, : len(cells)], given[:, len(cells) :], budget.charge)
-        self._trellis, nodes, self._labels = Trellis.of(unrolled.levels)
+        unrolled = Unrolling(self.moves, given[:, : len(cells)], given[:, len(cells) :], budget.charge)
+        self.trellis, nodes, self.labels = Trellis.of(unrolled.levels)
         initial = np.full(possible.shape, DEAD)
         initial[possible.values] = nodes[unrolled.initial]
         self.initial = Known(possible.axes, initial)
 
-        self._options, self._weights = self._label_weights()
-        node_count = max(int(self._trellis.source.max()), DEAD) + 1
-        width = int(self._trellis.windows[:, 1].max(initial=1))
-        self._paths = PathSum(node_count, width, len(unrolled.levels), model.maximising)
-        values = tape.path_sums(self._paths, self._weights, self._trellis, (_LABEL, _CONTEXT))
+        self.options, self._weights = self._label_weights()
+        node_count = max(int(self.trellis.source.max()), DEAD) + 1
+        width = int(self.trellis.windows[:, 1].max(initial=1))
+        self.paths = PathSum(node_count, width, len(unrolled.levels), model.maximising)
+        self.values = values = tape.path_sums(self.paths, self._weights, self.trellis, (_LABEL, _CONTEXT))
+        tape.decisive.add(values.step)
         column = Known(tuple(self.context), np.arange(self._columns).reshape(tuple(self.context.values())))
         place = tape.compute(lambda node, column: node * self._columns + column, self.initial, column)
         self.factor = tape.take(values, values.axes[0], place)
 
     def _label_weights(self) -> tuple[Tensor, Tensor]:
         """The weight of each entry of each move, and that of each label."""
-        tape, moves = self._tape, self._moves.all
+        tape, moves = self._tape, self.moves.all
         options = np.full((len(moves), max(len(move.rows) for move in moves)), ZERO)
         for number, move in enumerate(moves):
             options[number, : len(move.rows)] = move.table.entries[move.rows]
         entries = tape.concatenate(self._tables.tensors, self.context, (_ENTRY, _CONTEXT))
         by_option = tape.take(entries, _ENTRY, Known((_MOVE, _OPTION), options))
         by_move = tape.eliminate(by_option, [_OPTION], self.model.maximising)
-        move, rest, among, chosen = self._labels.T
+        move, rest, among, chosen = self.labels.T
         parts = [
             tape.scale(tape.take(by_move, _MOVE, Known((_LABEL,), made)), Known((_LABEL,), 1.0 * times))
             for made, times in ((move, chosen), (rest, among - chosen))
@@ -133,6 +136,12 @@ class Recursion:
         weights = tape.add(parts)
         tape.decisive.add(weights.step)
         return by_option, weights
+
+    def in_context(self, tables: Mapping[int, Any], column: Any) -> tuple[Any, Any, Any]:
+        """The weights of the labels, of the moves' entries and of the nodes, in one column of the context."""
+        weights = tables[self._weights.step].take(column, self._weights.axes.index(_CONTEXT))
+        values = tables[self.values.step].reshape(-1, self._columns)[:, column]
+        return weights, tables[self.options.step][:, :, column], values
 
     def states(
         self,
@@ -147,10 +156,7 @@ class Recursion:
             np.array([[context[axis] for axis in self.context]], np.int64), [*self.context.values()]
         )[0]
         stream = self._weights.step
-        weights = tables[stream].take(column, self._weights.axes.index(_CONTEXT))
-        if (stream, column) not in tables:  # other worlds will need the same values
-            tables[stream, column] = self._paths.values(self._trellis, weights)
-        options = tables[self._options.step][:, :, column]
+        weights, options, values = self.in_context(tables, column)
         made_so_far = 0
 
         def numbers(count: int) -> Ints:
@@ -165,24 +171,24 @@ class Recursion:
         slots: list[Any] = list(self.model.local)
         arities = {slot.name: len(slot.arguments) for slot in slots}
         states = {name: np.full((count,) * arity, UNDECIDED, np.int16) for name, arity in arities.items()}
-        queues: list[list[int]] = [[] for _ in self._moves.group]
-        for first, begin, size in zip(self._moves.first, starts(np.array(sizes)), sizes, strict=False):
+        queues: list[list[int]] = [[] for _ in self.moves.group]
+        for first, begin, size in zip(self.moves.first, starts(np.array(sizes)), sizes, strict=False):
             queues[first] = list(range(begin, begin + size))
 
         own = None
-        for label in self._trellis.path(weights, tables[stream, column], node, lambda arcs: pick(arcs, 1)[0]):
-            made, rest, among, chosen = self._labels[label].tolist()
+        for label in self.trellis.path(weights, values, node, lambda arcs: pick(arcs, 1)[0]):
+            made, rest, among, chosen = self.labels[label].tolist()
             if 0 < chosen < among:
-                queue = queues[self._moves.all[made].source]
+                queue = queues[self.moves.all[made].source]
                 queue[:among] = chooser.taken_first(
                     stream, numbers(1)[0], np.array(queue[:among]), chosen
                 ).tolist()
             for number, times in ((made, chosen), (rest, among - chosen)):
                 if number == NONE or not times:
                     continue
-                move: Move = self._moves.all[number]
+                move: Move = self.moves.all[number]
                 if own is None and move.own:
-                    own = queues[self._moves.next_type(np.array([len(queue) for queue in queues]))].pop()
+                    own = queues[self.moves.next_type(np.array([len(queue) for queue in queues]))].pop()
                 others = []
                 if move.source != NO_TYPE:
                     others = queues[move.source][:times]

@@ -149,7 +149,7 @@ def _none_one_or_all(tape: Tape, slot: Slot, false: Tensor, true: Tensor, size: 
     falses = tape.compute(np.subtract, size, trues)
     possible = tape.compute(lambda index, size: _log_indicator(index <= size), index, size)
     tensor = tape.add([tape.scale(false, falses), tape.scale(true, trues), tape.constant(possible)])
-    return _Weights(tensor, lambda _, count: {slot: (np.where(count == 2, _ALL, count), tensor.step)})
+    return _Weights(tensor, lambda _, count: {slot: (count + (count == 2) * (_ALL - 2), tensor.step)})
 
 
 def _with_last(tape: Tape, others: Tensor, last: Tensor, cap: int) -> Tensor:

@@ -107,7 +107,9 @@ class PathSum:
     def apply(self, backend: Backend, weights: Computed, *arrays: Computed) -> Computed:
         trellis = Trellis(*(array.value for array in arrays))
         if backend.path_sums:
-            return Computed(backend.path_sums(weights.value, trellis, self.nodes, self.width).ravel())
+            return Computed(
+                backend.path_sums(weights.value, trellis, self.nodes, self.width, self.maximising).ravel()
+            )
         wide, errors = self._sweep(trellis, weights.value, weights.error)
         values = wide.astype(np.float64)
         if weights.error is None:
@@ -118,10 +120,6 @@ class PathSum:
         # The marginals come from a sweep in float64.
         doubts = errors + 2 * self.depth * ROUNDING * abs(values) + weights.doubt.max(0)
         return Computed(values.ravel(), errors.ravel(), np.minimum(doubts, 1e20).ravel())
-
-    def values(self, trellis: Trellis, weights: Floats) -> Floats:
-        """Of each node, for one column of weights."""
-        return self._sweep(trellis, weights[:, None], None)[0][:, 0]
 
     def _sweep(self, trellis: Trellis, weights: Floats, weight_errors: Any) -> tuple[Floats, Floats]:
         """The values in wide floats and, if the weights have errors, theirs.

@@ -13,6 +13,7 @@ from lifted_jax._methods.counts.model import CountModel
 from lifted_jax._methods.counts.relaxation import NestedRelaxation
 from lifted_jax._methods.counts.worlds import even_draws, scored
 from lifted_jax._numerics import ROUNDING, SHARP, is_log_zero, potentials_of, precision
+from lifted_jax._objectives.counts.nested import FROZEN
 from lifted_jax._objectives.counts.programs import both_sides
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
@@ -25,7 +26,6 @@ from lifted_jax._solve.solver import Progress, Role, Solver, Step
 _TERMS_AN_ENTRY = 6  # of a direct sum, with its gradient, take as long as one entry of host elimination
 _FIRST_TERMS = 1200  # for each variable: enough for groups of 2,000
 _EXACT_TERMS = 4e9  # by default
-FROZEN = 1e30  # an inverse temperature at which no entropy is left
 _LEGIBLE = 1e13  # a scaled score up to which rounding leaves the marginals near 0 and 1
 _NUDGE = 30.0  # between the scaled fields of variables that would tie
 

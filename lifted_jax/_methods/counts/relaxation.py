@@ -12,7 +12,9 @@ from lifted_jax._errors import LimitError
 from lifted_jax._methods.counts.model import CountModel
 from lifted_jax._methods.counts.names import CountNames
 from lifted_jax._numerics import ROUNDING
+from lifted_jax._objectives.choosing import TracedChooser
 from lifted_jax._objectives.counts import nested
+from lifted_jax._objectives.counts.decoding import Tables, decode
 from lifted_jax._objectives.counts.forest import ABOVE
 from lifted_jax._objectives.counts.network import Numbers
 from lifted_jax._objectives.counts.programs import Above
@@ -57,6 +59,7 @@ class NestedRelaxation(_OfCounts):
         (schedule,) = model.schedules
         self.forest = schedule.forest(direct)
         self.side = "upper" if self.forest.tilted else "exact"
+        self.decodes = not self.forest.tilted
         self.cost = schedule.cost(direct)
         self.start = np.zeros(1)
 
@@ -67,6 +70,14 @@ class NestedRelaxation(_OfCounts):
     def allowance(self, parameters: Array, potentials: Array, value: Array) -> Array:
         probes = jnp.zeros(len(self.copies))
         return self.rounding * Numbers.of(_opaque(self.model.network), potentials, probes).magnitude
+
+    def world(self, potentials: Array, key: Array | None) -> Array:
+        network, forest = self.model.network, self.forest
+        potentials = potentials * (nested.FROZEN if key is None else 1.0)
+        *_, fields, joined = nested.tables(*_opaque((network, forest)), potentials)
+        return decode(network, forest, Tables(potentials, fields, joined), TracedChooser(key).pick, 1, jnp)[
+            :, 0
+        ]
 
     def solve(self, parameters: Array, potentials: Array, steps: int) -> Array:
         return parameters

@@ -20,14 +20,14 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust
 from lifted_jax._solve.relaxation import Relaxation
 
-_JAX = Backend(jnp, jax.lax.stop_gradient, path_sums)
+JAX = Backend(jnp, jax.lax.stop_gradient, path_sums)
 
 
 def marginals(program: Program, values: Floats, clock: Clock) -> Beliefs:
     """Each variable's distribution. Use it only if the evaluation is sharp."""
 
     def log_partition(probes: Array, potentials: Array, constants: Sequence[Array]) -> Array:
-        return program.run(_JAX, Computed(program.vector(jnp, potentials, probes)), constants).value.real
+        return program.run(JAX, Computed(program.vector(jnp, potentials, probes)), constants).value.real
 
     probes = np.zeros(len(program.copies))
     potentials = potentials_of(program.forms, values)
@@ -55,9 +55,9 @@ class Counted(Relaxation):
         vector = program.vector(jnp, potentials, self._probes.planned(jnp.asarray(probes)))
         constants: list[Any] = [jnp.asarray(constant) for constant in program.tape.constants]
         if not program.signed:
-            return program.run(_JAX, Computed(vector), constants).value
+            return program.run(JAX, Computed(vector), constants).value
         errors = 4 * ROUNDING * abs(jax.lax.stop_gradient(vector))
-        result = program.run(_JAX, Computed(vector, errors), constants)
+        result = program.run(JAX, Computed(vector, errors), constants)
         value = result.value.real
         trusted = (result.error < SHARP) | is_log_zero(value + result.error)
         # Multiplying spoils the gradient too, where adding would not.

@@ -29,13 +29,17 @@ def _direct(short: Table, long: Table) -> Table:
     def window(table: Table, shift: Array) -> Table:
         return lax.dynamic_slice_in_dim(table, shift, len(long))
 
+    def with_window(table: Table, shift: Array, new: Table) -> Table:
+        # Under vmap, JAX lowers this outside our float64 scope, and warns of an int64.
+        return lax.dynamic_update_slice_in_dim(table, new, jnp.int32(shift), 0)
+
     def raise_top(shift: Array, top: Table) -> Table:
         terms, known = short[shift] + long, window(top, shift)
-        return lax.dynamic_update_slice_in_dim(top, jnp.where(terms > known, terms, known), shift, 0)
+        return with_window(top, shift, jnp.where(terms > known, terms, known))
 
     def add_terms(shift: Array, total: Table) -> Table:
         added = window(total, shift) + relative(short[shift] + long, window(top, shift))
-        return lax.dynamic_update_slice_in_dim(total, added, shift, 0)
+        return with_window(total, shift, added)
 
     nothing = jnp.zeros((len(short) + len(long) - 1, long.shape[1]))
     top = lax.fori_loop(0, len(short), raise_top, nothing + LOG_ZERO)

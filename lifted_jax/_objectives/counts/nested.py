@@ -11,6 +11,8 @@ from lifted_jax._objectives.counts.levels import Entries, Forest
 from lifted_jax._objectives.counts.network import Network, Numbers
 from lifted_jax._objectives.summation import accurate_sum
 
+FROZEN = 1e30  # an inverse temperature at which no entropy is left, so that a sum of scores is their maximum
+
 
 def _entries(network: Network, numbers: Numbers) -> Entries:
     count, group = network.entry_count, network.entry_group
