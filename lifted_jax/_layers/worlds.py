@@ -69,7 +69,7 @@ def by_relaxation(relaxation: Relaxation, variables: Mapping[Name, Ints], parts:
 
 def _plan(model: MLN, is_random: bool) -> Program | Refusal:
     given = model._theory, value_count(model), "sum" if is_random else "map", None, Clock(math.inf)
-    return within_limits(plan, *given, signed=False, exhaustive=is_random)
+    return plan(*given, signed=False, exhaustive=is_random)
 
 
 def by_counting(model: MLN, names: list[Any], is_random: bool) -> Decoder | Refusal:
