@@ -24,6 +24,7 @@ class Outcome(NamedTuple):
     Attributes:
         extras: What the objective gave at its last evaluation.
         residual: The fall that the last direction promised, gᵀH⁻¹g. Near a minimum it is twice what is left to gain.
+        initial: The value at the start.
     """
 
     best: Data
@@ -31,11 +32,17 @@ class Outcome(NamedTuple):
     evaluations: Data
     extras: Any
     residual: Data
+    initial: Data
+
+    def is_within(self, tolerance: Data) -> Data:
+        """Whether the residual is at most this share of what has been gained."""
+        return abs(self.residual) <= tolerance * (self.initial - self.value)
 
     def after(self, point: Data, value: Data, extras: Any, xp: Any) -> "Outcome":
-        better = value < self.value
+        """The outcome with one more evaluation."""
+        better, initial = value < self.value, xp.where(self.evaluations == 0, value, self.initial)
         best, value = xp.where(better, point, self.best), xp.where(better, value, self.value)
-        return Outcome(best, value, self.evaluations + 1, extras, self.residual)
+        return Outcome(best, value, self.evaluations + 1, extras, self.residual, initial)
 
 
 class Iterate(NamedTuple):
@@ -71,7 +78,7 @@ def dot(one: Data, other: Data, xp: Any = np) -> Data:
 def begin(start: Data, extras: Any, xp: Any = np) -> Iterate:
     """The state before any evaluation. A search from it along the zero direction evaluates the start."""
     unknown = xp.full((), np.inf, start.dtype)
-    outcome = Outcome(start, unknown, xp.int32(0), extras, unknown)
+    outcome = Outcome(start, unknown, xp.int32(0), extras, unknown, unknown)
     return Iterate(outcome, start, unknown, xp.zeros_like(start), xp.ones((), bool))
 
 

@@ -21,9 +21,17 @@ MEMORY = 10  # of L-BFGS, in steps: Optax's and SciPy's default
 
 
 def minimise(
-    objective: Objective, start: Point, extras: Any, budget: Array, optimizer: Optimizer = None
+    objective: Objective,
+    start: Point,
+    extras: Any,
+    budget: Array,
+    optimizer: Optimizer = None,
+    tolerance: Array | float = 0.0,
 ) -> Outcome:
-    """The best of at most `budget` evaluations, the first at `start`. `extras` gives only shapes."""
+    """The best of at most `budget` evaluations, the first at `start`. `extras` gives only shapes.
+
+    L-BFGS stops sooner once its residual is within the `tolerance`, as a share of what it has gained.
+    """
     if optimizer is not None:
         return _optax_steps(objective, begin(start, extras, jnp).outcome, budget, optimizer)
 
@@ -34,7 +42,8 @@ def minimise(
         return heading(found, direction, jnp), direction, memory
 
     def goes_on(carry: tuple) -> Array:
-        return carry[0].accepted & (carry[0].outcome.evaluations < budget)
+        outcome = carry[0].outcome
+        return carry[0].accepted & (outcome.evaluations < budget) & ~outcome.is_within(tolerance)
 
     carry = begin(start, extras, jnp), jnp.zeros_like(start), lbfgs_memory(start)
     return lax.while_loop(goes_on, iterate, carry)[0].outcome

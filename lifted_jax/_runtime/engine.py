@@ -12,7 +12,7 @@ import jax.core
 import numpy as np
 
 from lifted_jax._runtime.clock import Clock, OutOfTime
-from lifted_jax._runtime.lowering import compiled, noticing_damage
+from lifted_jax._runtime.lowering import compiled
 from lifted_jax._runtime.pace import host_pace
 
 _KEPT_PROGRAMS = 64
@@ -96,7 +96,7 @@ def _program(
             clock.compiling_is_over = True
             raise OutOfTime
         begin, patience = clock.now(), clock.remaining + 0.05 * clock.limit + _GRACE
-        with clock.timing("compile"), noticing_damage():
+        with clock.timing("compile"):
             _pending[key] = _pending.get(key) or _start_compiling(function, arguments, static)
             wait([_pending[key]], min(patience, TIMEOUT_MAX))
         # The clock decides, since the processes of a mesh share it and must all decide alike.
@@ -111,15 +111,27 @@ def _program(
     return _programs[key]
 
 
-def run(clock: Clock, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
-    """The function's results as NumPy arrays. It is compiled for these shapes, and for the `static` options."""
+def _key(function: Callable[..., Any], arguments: tuple, static: dict[str, Any]) -> Hashable:
+    """All that a compiled program depends on."""
     leaves, tree = jax.tree.flatten(arguments)
     shapes = tuple((leaf.shape, leaf.dtype, getattr(leaf, "sharding", None)) for leaf in leaves)
-    key = function, tuple(static.items()), tree, shapes, jax.default_device.value
+    return function, tuple(static.items()), tree, shapes, jax.default_device.value
+
+
+def prepare(function: Callable[..., Any], *arguments: Any, **static: Hashable) -> None:
+    """Starts compiling for a later `run` on arguments of these shapes, and returns at once."""
+    key = _key(function, arguments, static)
+    if key not in _programs and key not in _pending:
+        _pending[key] = _start_compiling(function, arguments, static)
+
+
+def run(clock: Clock, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
+    """The function's results as NumPy arrays. It is compiled for these shapes, and for the `static` options."""
+    key = _key(function, arguments, static)
     with _own_settings():
         program = _program(key, function, arguments, static, clock)
         with clock.timing("optimise"):
-            found = program(*leaves)
+            found = program(*jax.tree.leaves(arguments))
             clock.device = next(iter(jax.tree.leaves(found)[0].devices())).platform
             return jax.tree.map(np.asarray, found)
 

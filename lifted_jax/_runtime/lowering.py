@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -17,7 +17,9 @@ from lifted_jax._files import replacing
 from lifted_jax._runtime.cache import PREFIX, evict
 from lifted_jax._runtime.code import code_digest
 
-_DAMAGED = "Error reading persistent compilation cache"  # how JAX's warning begins
+_DAMAGED = (
+    f"Error reading persistent compilation cache entry for 'jit_{PREFIX}"  # JAX's warning, for ours alone
+)
 # On a CPU these nearly halve the time of compiling, and slow a small program down by little.
 _QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 11):
@@ -63,14 +65,6 @@ def _compile(program: Callable[..., Any], leaves: list, options: dict[str, Any])
         return _compile(program, leaves, {})
 
 
-@contextlib.contextmanager
-def noticing_damage() -> Iterator[None]:
-    """Lets `compiled` replace a damaged entry of the cache. Threads share warning filters, so the waiter sets it."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", _DAMAGED)
-        yield
-
-
 def compiled(
     function: Callable[..., Any], arguments: tuple, static: dict[str, Any], platform: str
 ) -> Callable[..., Any]:
@@ -96,6 +90,8 @@ def compiled(
 
     program.__name__ = PREFIX + name
     options = _QUICK if platform == "cpu" and sum(leaf.size for leaf in leaves) < _SMALL else {}
+    # Threads share their warning filters, so this one is left in place.
+    warnings.filterwarnings("error", _DAMAGED)
     with contextlib.suppress(UserWarning):
         return _compile(program, leaves, options)
     # JAX never replaces an entry that a killed process left cut short, and does not say which it is.

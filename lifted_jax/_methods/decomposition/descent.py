@@ -38,11 +38,14 @@ def phase(
     structure: Decomposition,
     smoothing: Smoothing,
     budget: Array,
+    tolerance: Array | float,
     optimizer: Optimizer,
     axis: str | None = None,
 ) -> tuple:
-    """The best parameters, their bound and weights, and the last evaluation's gradients and odds.
+    """One phase of the minimiser on the bound.
 
+    It gives the best parameters, their bound, the number of evaluations with whether the residual came within the
+    tolerance, the weights, and the last evaluation's gradients and odds.
     Along a mesh's `axis`, each device has part of the circuit and all the parameters.
     """
     floor = smoothing.weight_floor
@@ -62,20 +65,26 @@ def phase(
 
     odds = jnp.zeros(structure.circuit.odds_length)
     zeros = jax.tree.map(jnp.zeros_like, (parameters, floor, tables[:believed], odds))
-    outcome = minimise(objective, zeros[0], zeros, budget, optimizer)
+    outcome = minimise(objective, zeros[0], zeros, budget, optimizer, tolerance)
     best = parameters + step(outcome.best)
     weights = decomposition.weights(best, structure, floor)
     slopes, by_entry = outcome.extras[:2], outcome.extras[2:]
     if axis:
         best, weights = lax.pmax((best, weights), axis)  # every host must go on from the same last bits
         slopes, by_entry = lax.psum(slopes, axis), lax.all_gather(by_entry, axis, tiled=True)
-    return best, outcome.value, outcome.evaluations, weights, (*slopes, *by_entry)
+    return (
+        best,
+        outcome.value,
+        (outcome.evaluations, outcome.is_within(tolerance)),
+        weights,
+        (*slopes, *by_entry),
+    )
 
 
 def sharded_phase(*arguments: Any, optimizer: Optimizer, mesh: Mesh) -> tuple:
     """`phase`, with the circuit spread over a mesh."""
     on_shard = partial(phase, optimizer=optimizer, axis=sharding.AXIS)
-    specs = sharding.WHOLE, sharding.SPLIT, _SPECS, sharding.WHOLE, sharding.WHOLE
+    specs = sharding.WHOLE, sharding.SPLIT, _SPECS, *[sharding.WHOLE] * 3
     sharded = jax.shard_map(on_shard, mesh=mesh, in_specs=specs, out_specs=sharding.WHOLE, check_vma=False)
     return sharded(*arguments)
 
@@ -94,6 +103,7 @@ class Descent:
     work: float  # of one evaluation
     value: float = np.inf
     floor_cost: float = 0.0  # about what the bound would gain from a weight floor of 0
+    converged: bool = False  # whether the last phase met its tolerance
     mismatch: Floats = None  # pyright: ignore
     beliefs: Floats = None  # pyright: ignore
     odds: Floats = None  # pyright: ignore
@@ -124,7 +134,14 @@ class Descent:
     def log_conditional(self) -> Floats:
         return self.packed.log_conditional(self.odds, self.program.shards)
 
-    def improve(self, budget: int, temperature: Floats | float, weight_floor: float, clock: Clock) -> Descent:
+    def improve(
+        self,
+        budget: int,
+        temperature: Floats | float,
+        weight_floor: float,
+        clock: Clock,
+        tolerance: float = 0.0,
+    ) -> Descent:
         """After up to `budget` evaluations, or as many as there is time for. One leaves the point as it is."""
         capacity, program = self.capacity, self.program
         temperature = np.broadcast_to(temperature, len(program.weighting.regular))
@@ -137,7 +154,7 @@ class Descent:
             structure = replace(structure, shift_mass=sharding.place(masses, sharding.WHOLE, self.mesh))
 
         def run(point: Floats, budget: int) -> tuple:
-            arguments = point, self.tables, structure, smoothing, np.int32(budget)
+            arguments = point, self.tables, structure, smoothing, np.int32(budget), np.float64(tolerance)
             if self.mesh:
                 return engine.run(clock, sharded_phase, *arguments, optimizer=self.optimizer, mesh=self.mesh)
             return engine.run(clock, phase, *arguments, optimizer=self.optimizer)
@@ -145,9 +162,9 @@ class Descent:
         point = self.parameters.pack(program, capacity, weight_floor)
         spent = clock.seconds["optimise"]
         budget = int(pace.affordable(clock, "descent", self.work, budget))
-        evaluations = 0
+        evaluations, converged = 0, False
         if budget > 1:
-            point, _, evaluations, *_ = run(point, budget)
+            point, _, (evaluations, converged), *_ = run(point, budget)
         point, value, _, (univariate, region), (gradient, slope, beliefs, odds) = run(point, 1)
         pace.note_pace(clock, "descent", self.work * (evaluations + 1), clock.seconds["optimise"] - spent)
         shifts = len(program.shift_weight)
@@ -157,6 +174,7 @@ class Descent:
             parameters=Parameters(point[:shifts], univariate, region[: len(program.weighting.even)]),
             value=float(value),
             floor_cost=float(slope * weight_floor),
+            converged=bool(converged) and self.optimizer is None,
             mismatch=gradient[:shifts],
             beliefs=beliefs[self.packed.slot],
             odds=odds,

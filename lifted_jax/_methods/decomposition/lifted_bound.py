@@ -32,6 +32,8 @@ _FIRST_FLOOR, _LEAST_FLOOR = 0.02, 1e-12  # under the Hölder weights
 _UNFITTED_FLOOR = 1e-3
 _COLD = 1e-13  # the temperature at which a maximum is reported
 _WORTH_A_PHASE = 0.25  # of what the first phase on a structure gained
+# The residual, as a share of a phase's gain, at which a structure is optimised well enough to be split.
+_TOLERANCE = 3e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,7 +219,8 @@ def optimise(bound: LiftedBound, work: Workspace, source: str, clock: Clock) -> 
     longer = min(2**annealing.phases, 4) if bound.finest else 1
     budget = int(np.clip(5e6 / bound.descent.work, 30, 100)) * longer if annealing.steps else 1
     floor = annealing.weight_floor
-    warm = bound.descent.improve(budget, bound.temperatures(annealing.temperature), floor, clock)
+    tolerance = 0.0 if bound.finest else _TOLERANCE
+    warm = bound.descent.improve(budget, bound.temperatures(annealing.temperature), floor, clock, tolerance)
     cold = warm.improve(1, bound.temperatures(_COLD), floor, clock) if bound.maximised.any() else warm
     if is_log_zero(cold.value):
         raise unsatisfiable()
@@ -227,6 +230,9 @@ def optimise(bound: LiftedBound, work: Workspace, source: str, clock: Clock) -> 
     before = bound.upper
     bound = replace(bound, descent=warm, upper=min(before, cold.value), finest=bound.finest or bound.exact)
     bound = _annealed(bound, warm.value - cold.value, before - bound.upper)
+    if warm.converged and not bound.finest and bound.annealing.phases == 1:
+        # A second phase would only show that there is no more to gain.
+        bound = _annealed(bound, warm.value - cold.value, 0.0)
     if bound.exact and (work.task == "sum" or annealing.temperature < 0.01):
         bound = replace(bound, finished=True)
 

@@ -76,7 +76,7 @@ class Decomposed(Relaxation):
         def improve(carry: tuple) -> tuple:
             point, before, spent, _ = carry
             budget = jnp.minimum(_PHASE, steps + 1 - spent)
-            point, value, evaluations, *_ = phase(point, *arguments, budget, None)
+            point, value, (evaluations, _), *_ = phase(point, *arguments, budget, 0.0, None)
             return point, value, spent + evaluations, before - value > 1e-13 + 4e-16 * jnp.abs(value)
 
         # A root of 0 would never move.
