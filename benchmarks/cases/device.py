@@ -46,14 +46,13 @@ def _contraction() -> Callable[[], Any]:
 
 
 def _elimination() -> Callable[[], Any]:
-    """Elimination: MAP on a 7×9 grid with 6 states"""
-    from lifted_jax._methods.exact.elimination import plan_of
-    from lifted_jax._runtime.clock import Clock
-    from lifted_jax._solve.problem import Problem, Workspace
+    """Elimination: MAP on a 12×7 grid with 6 states"""
+    from lifted_jax._buckets.networks import GraphNetwork
+    from lifted_jax._buckets.plans import by_buckets
 
-    work, clock = Workspace(Problem(_grid(9, 7, 6), "map")), Clock(60)
-    plan, potentials = plan_of(work, clock), work.potentials(work.folded(clock)[0])
-    return lambda: plan.solve(potentials, Clock(math.inf)).best(Clock(math.inf))
+    graph, potentials, clock = _ground(_grid(12, 7, 6), "map")
+    plan = by_buckets(GraphNetwork.of(graph), np.arange(84), np.ones(84, bool), clock)
+    return lambda: plan.solve(potentials, clock).best(clock)
 
 
 def _neighbourhoods() -> Callable[[], Any]:

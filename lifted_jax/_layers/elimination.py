@@ -24,6 +24,7 @@ from lifted_jax._program.traced.semirings import Logs
 from lifted_jax._runtime.clock import Clock
 
 _MANY_VARIABLES = 5000  # for which a greedy order is slow to find
+_SHORT_CHAINS = 100_000  # entries, past which a tree of convolutions is worth its longer compilation
 
 
 class Elimination(Algorithm):
@@ -96,15 +97,24 @@ def _orders(network: Network) -> Iterator[Ints]:
         )
 
 
+def _forms(network: Network) -> Iterator[Network]:
+    """Counts as trees of convolutions where they can be, and as chains, which are one scan but have more entries."""
+    is_apart = are_counts_apart(network, Clock(math.inf))
+    if is_apart:
+        yield network
+    if not is_apart or (any(group.counts for group in network.groups) and network.entries <= _SHORT_CHAINS):
+        yield network.with_counters()
+
+
 def elimination_of(network: Network, most: float) -> Elimination | None:
     """The best that is found with at most this many entries."""
-    clock, best = Clock(math.inf), None
-    network = network if are_counts_apart(network, clock) else network.with_counters()
-    for order in _orders(network):
-        limit = most if best is None else min(most, best.whole.cost)
-        if program := eliminate(network, order, clock, most=limit, batched=math.inf):
-            found = Elimination(network, order, rolled(program))
-            best = found if best is None or found.whole.cost < best.whole.cost else best
-            if program.entries <= 2 * network.entries and not network.functions:
-                break  # no order can be much better
+    best = None
+    for form in _forms(network):
+        for order in _orders(form):
+            limit = most if best is None else min(most, best.whole.cost)
+            if program := eliminate(form, order, Clock(math.inf), most=limit, batched=math.inf):
+                found = Elimination(form, order, rolled(program))
+                best = found if best is None or found.whole.cost < best.whole.cost else best
+                if program.entries <= 2 * network.entries and not network.functions:
+                    break  # no order can be much better
     return best
