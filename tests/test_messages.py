@@ -10,7 +10,7 @@ import lifted_jax as lj
 from lifted_jax import _limits
 from lifted_jax._errors import Refusal, combined, shown
 
-TRIANGLES = "p = {1, ..., 6}\nK(p, p)\n0.1 K(x, y) ^ K(y, z) ^ x < z => K(x, z)"
+TRIANGLES = "p = {1, ..., 16}\nK(p, p)\n0.1 K(x, y) ^ K(y, z) ^ x < z => K(x, z)"
 
 
 @pytest.mark.parametrize(

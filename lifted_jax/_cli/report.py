@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 import numpy as np
 
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import has_constraints
 from lifted_jax._solve.result import Result
@@ -50,7 +50,7 @@ def summary(result: Result) -> str:
         lines.append("The messages had not converged.")
     if isinstance(model, MLN) and model.closed:
         lines.append(f"Closed predicates: {', '.join(model.closed)}")
-    return "\n".join([*lines, *_missing(result), *_listing(result)])
+    return "\n".join([*lines, *_why_not_exact(result), *_missing(result), *_listing(result)])
 
 
 def _guesses(result: Result) -> Iterator[str]:
@@ -60,15 +60,20 @@ def _guesses(result: Result) -> Iterator[str]:
         yield "With probability 0.99 it is in [{:.6f}, {:.6f}]".format(*result.confidence_interval or ())
 
 
+def _why_not_exact(result: Result) -> Iterator[str]:
+    """The one reason that a user can act on. The JSON has the others."""
+    if not result.exact and "exact" in result.passed_over:
+        yield f"No exact method ran: {result.passed_over['exact']}"
+
+
 def _listing(result: Result) -> Iterator[str]:
     """The first few marginals, or the start of the assignment."""
     answers = result.marginals if result.task == "sum" else result.assignment
     if answers is None:
         return
-    try:
-        count = len(answers)
-    except LimitError as error:
-        yield f"Nothing is listed: {error}"
+    count = within_limits(len, answers)
+    if isinstance(count, Refusal):
+        yield f"Nothing is listed: {count}"
         return
     title = f"Marginals from {result.marginals_from}" if result.task == "sum" else "Assignment"
     more = f", the first {_SHOWN} of {count:,} (--json or -r writes all)" if count > _SHOWN else ""

@@ -1,6 +1,5 @@
 """The engine for a model and a method. By default it is exact where a step is cheap."""
 
-import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,7 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 from lifted_jax import _limits
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import LimitError, Refusal, within_limits
 from lifted_jax._layers.elimination import elimination_of
 from lifted_jax._layers.engine import Engine
 from lifted_jax._layers.ground import Ground
@@ -16,19 +15,14 @@ from lifted_jax._layers.parts import Parts, Predicates, Variables
 from lifted_jax._layers.propagation import Propagation
 from lifted_jax._layers.sources import GraphSource, NetworkSource, Source
 from lifted_jax._layers.structured import StructuredGraph, StructuredNetwork
+from lifted_jax._methods import planner
 from lifted_jax._methods.catalogue import check_method
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve import tuning
 from lifted_jax._solve.problem import Problem, Workspace
-
-_SWEEPS = 30  # of belief propagation, by default
-_CHEAP = 1_000_000  # entries in one example's elimination, or as many as the sweeps would read
-_SHORT = 100  # steps in its program, which take some seconds to compile
-_MOST_EXACT = 100_000_000  # entries, if the method is `Exact`
-_SMALL_POPULATION = 100_000  # ground entries, up to which elimination is tried before a lifted structure
-_MOST_GROUND = 4_000_000  # entries of a population that is grounded at all
 
 
 def _without_soft_evidence(model: MLN, names: tuple[str, ...]) -> MLN:
@@ -46,14 +40,26 @@ def _lifted_cost(model: Model) -> float:
     return population.cost(None) if population else 0
 
 
-def _eliminated(parts: Parts, source: Source, name: str) -> Engine | None:
-    network = source.network
-    if name == "exact":
-        plan = elimination_of(network, _MOST_EXACT)
-    elif plan := elimination_of(network, max(_CHEAP, _SWEEPS * network.entries)):
-        # Sweeps lose much of what a function says, so those are worth a long program.
-        plan = plan if plan.whole.length <= _SHORT or network.functions else None
-    return plan and Ground(parts, source, plan)
+def _eliminated(parts: Parts, source: Callable[[], Source], name: str) -> Engine | Refusal:
+    """Elimination of the layer's own network, in which a rule that fixes a value is a lookup."""
+    network = source().network
+    cheap = max(tuning.LAYER_ENTRIES, tuning.LAYER_SWEEPS * network.entries)
+    most = tuning.LAYER_EXACT_ENTRIES if name == "exact" else cheap
+    found = elimination_of(network, most)
+    if found is None:
+        return Refusal(f"exact elimination needs over {most:,.0f} table entries")
+    # Sweeps lose much of what a function says, so those are worth a long program.
+    if name != "exact" and found.whole.length > tuning.LAYER_STEPS and not network.functions:
+        return Refusal("exact elimination would take too long to compile")
+    return Ground(parts, source(), found)
+
+
+def _propagated(parts: Parts, source: Callable[[], Source], sweeps: int) -> Engine:
+    return Ground(parts, source(), Propagation(source().network.with_counters(), sweeps))
+
+
+def _if_exact(structured: Callable[[], Engine]) -> Engine | Refusal:
+    return structured() if structured().side == "exact" else Refusal("the planner has no exact structure")
 
 
 def _engines(
@@ -63,15 +69,16 @@ def _engines(
     sweeps: int,
     source: Callable[[], Source],
     structured: Callable[[], Engine],
-) -> Iterator[Callable[[], Engine | None]]:
-    """The ways to build one, the best first. Each may give none, or meet a limit."""
+) -> Iterator[Engine | Refusal]:
+    """The engines that may go before the method's own structure, the best first."""
     cost = _lifted_cost(model) if name in ("auto", "exact", "bp") else math.inf
-    if cost <= _MOST_GROUND and name != "bp":
-        yield lambda: _eliminated(parts, source(), name) if cost <= _SMALL_POPULATION else None
-        yield lambda: structured() if cost and structured().side == "exact" else None
-        yield lambda: _eliminated(parts, source(), name) if cost > _SMALL_POPULATION else None
-    if cost <= _MOST_GROUND and name != "exact":
-        yield lambda: Ground(parts, source(), Propagation(source().network.with_counters(), sweeps))
+    if cost > tuning.GROUNDED_POPULATION:
+        return
+    if name != "bp":
+        exact = [partial(_eliminated, parts, source, name), *[partial(_if_exact, structured)] * bool(cost)]
+        yield from map(within_limits, exact if cost <= tuning.SMALL_POPULATION else reversed(exact))
+    if name != "exact":
+        yield within_limits(_propagated, parts, source, sweeps)
 
 
 def _check_size(count: float, what: str, limit: int) -> None:
@@ -93,9 +100,6 @@ def engine_for(model: Model, method: Any, inputs: tuple[str, ...], steps: int | 
         parts = Variables(model)
         source = partial(GraphSource, model, parts)
         structured = cache(partial(StructuredGraph, model, parts, method, steps))
-    name, sweeps = check_method(method, "sum").name, _SWEEPS if steps is None else steps
-    for build in _engines(model, parts, name, sweeps, cache(source), structured):
-        with contextlib.suppress(LimitError):
-            if engine := build():
-                return engine
-    return structured()
+    name, sweeps = check_method(method, "sum").name, tuning.LAYER_SWEEPS if steps is None else steps
+    found = planner.first(_engines(model, parts, name, sweeps, cache(source), structured))
+    return structured() if isinstance(found, Refusal) else found

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from lifted_jax._arrays import Ints, find, join, starts
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._ground.clauses import Grounder
 from lifted_jax._learn.changes import links
 from lifted_jax._learn.errors import Linked, linked_in_databases, linked_in_pairs
@@ -24,11 +24,8 @@ def dependence(training: Training, keys: list[Ints], clock: Clock) -> Linked:
 
     Two are linked if they share a grounding. Where those cannot be listed, any two of one database may be.
     """
-    try:
-        pairs = _pairs(training, keys, clock)
-    except LimitError:
-        pairs = None
-    if pairs is None:
+    pairs = within_limits(_pairs, training, keys, clock)
+    if pairs is None or isinstance(pairs, Refusal):
         return linked_in_databases(_databases(training, keys))
     return linked_in_pairs(*pairs, sum(map(len, keys)))
 

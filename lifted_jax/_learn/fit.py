@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._arrays import Floats
-from lifted_jax._errors import InputError, LimitError, argument, check_number
+from lifted_jax._errors import InputError, LimitError, Refusal, argument, check_number, within_limits
 from lifted_jax._formats.mln.query import items
 from lifted_jax._formats.tables import is_frame
 from lifted_jax._learn.databases import scoped
@@ -219,8 +219,9 @@ def _errors(fit: Fit, clock: Clock) -> Floats | None:
     if fit.converged and fit.errors and len(fit.weights) <= MOST_CURVED:
         # A fit that stands may have been followed by a stage that used up the time.
         clock.limit = clock.elapsed + min(max(clock.remaining, 1.0), max(clock.elapsed, _FOR_ERRORS))
-        with contextlib.suppress(OutOfTime, KeyboardInterrupt, LimitError):
-            return fit.errors(clock)
+        with contextlib.suppress(OutOfTime, KeyboardInterrupt):
+            errors = within_limits(fit.errors, clock)
+            return None if isinstance(errors, Refusal) else errors
     return None
 
 

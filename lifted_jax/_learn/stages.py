@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Generator, Iterator
 
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._learn.bethe import BetheLikelihood
 from lifted_jax._learn.bound import BoundedLikelihood
 from lifted_jax._learn.problem import Fit, Training
@@ -20,17 +20,12 @@ _MOST_ENTRIES = 20_000_000  # of dense formulas, which take gigabytes to ground
 _MOST_UNSETTLED = 3  # steps in a row, after which Bethe's estimate is given up
 
 
-def _pseudo_likelihood(training: Training, is_required: bool) -> PseudoLikelihood | None:
-    try:
-        if any(example.hidden for example in training.examples):
-            raise LimitError(
-                "pseudo-likelihood cannot sum out hidden atoms; use the objective auto, bethe or bound"
-            )
-        return PseudoLikelihood(training)
-    except LimitError:
-        if is_required:
-            raise
-        return None
+def _pseudo_likelihood(training: Training) -> PseudoLikelihood | Refusal:
+    if any(example.hidden for example in training.examples):
+        return Refusal(
+            "pseudo-likelihood cannot sum out hidden atoms; use the objective auto, bethe or bound"
+        )
+    return within_limits(PseudoLikelihood, training)
 
 
 def _trusted_bethe(training: Training, start: Fit | None, share: float) -> Generator[Fit, None, bool]:
@@ -39,12 +34,14 @@ def _trusted_bethe(training: Training, start: Fit | None, share: float) -> Gener
     Returns whether the last of them should stand.
     """
     own, unsettled, stands = Clock(share * training.clock.remaining), 0, False
-    with contextlib.suppress(LimitError, OutOfTime):
+    with contextlib.suppress(OutOfTime):
         # The first database stands for all, since the search for an exact structure has already sized it.
         population = training.free[0][0].population(own)
         if population and population.cost(None) * len(training.free) > _MOST_ENTRIES:
             return False
-        bethe = BetheLikelihood(training, own)
+        bethe = within_limits(BetheLikelihood, training, own)
+        if isinstance(bethe, Refusal):
+            return False
         for step, fit in enumerate(bethe.fits(start)):
             if bethe.is_false:
                 return False
@@ -65,7 +62,11 @@ def fits(training: Training, objective: str, method: Method, optimizer: Optimize
     if objective == "bound":
         yield from BoundedLikelihood(training, method, optimizer).fits(None)
         return
-    start, pseudo = None, _pseudo_likelihood(training, objective == "pseudo")
+    start, pseudo = None, _pseudo_likelihood(training)
+    if isinstance(pseudo, Refusal):
+        if objective == "pseudo":
+            raise pseudo.error()
+        pseudo = None
     for start in pseudo.fits() if pseudo else ():
         yield start._replace(converged=start.converged and objective != "bethe")
     if objective == "bethe":

@@ -8,6 +8,7 @@ JAX is loaded only for an engine that needs it.
 import math
 import pkgutil
 from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -71,7 +72,7 @@ def _counting(work: Workspace, request: Request, clock: Clock) -> Solver | None:
     """Only a value can be checked for cancelled terms, so other needs get positive ones first."""
     if not work.atoms or (_is_large_database(work, request) and not work.population(clock)):
         return None
-    return Counting(**vars(request) | {"signed": request.need is Need.VALUE})
+    return replace(Counting(**vars(request)), signed=request.need is Need.VALUE)
 
 
 def _signed_counting(work: Workspace, request: Request, clock: Clock) -> Solver | None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lifted_jax._errors import Contradiction, LimitError
+from lifted_jax._errors import Contradiction, LimitError, Refusal, within_limits
 from lifted_jax._ground.scoring import graph_terms, network_terms, total
 from lifted_jax._methods.catalogue import make_method
 from lifted_jax._models.factor_graph import FactorGraph
@@ -50,11 +50,8 @@ def _solved(run: Run, clock: Clock) -> Result | None:
     """The exact result, if there is time for it. Its trace follows on from the run's."""
     problem, past = replace(run.problem, max_entries=None), replace(run, bounds=Bounds())
     fresh = controller.start(problem, make_method("exact"), past, saved={})
-    try:
-        result = controller.last(controller.results(fresh, clock, 0.0, lambda _: None))
-    except LimitError:
-        return None
-    return result if result.exact else None
+    result = within_limits(controller.last, controller.results(fresh, clock, 0.0, lambda _: None))
+    return result if isinstance(result, Result) and result.exact else None
 
 
 def _scored(run: Run, clock: Clock) -> Bounds:
@@ -87,9 +84,8 @@ def _same_answers(claimed: Result, truth: Result) -> bool:
     ours, true = (each.marginals if each.task == "sum" else each.assignment for each in (claimed, truth))
     if ours is None or true is None:
         return ours is None
-    try:
-        listed, right = ours.to_dict(), true.to_dict()
-    except LimitError:
+    listed, right = within_limits(ours.to_dict), within_limits(true.to_dict)
+    if isinstance(listed, Refusal) or isinstance(right, Refusal):
         return False
     if claimed.task != "sum":
         return listed == right

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from lifted_jax._arrays import Bools, Ints
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._ground.walks import Walks
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import OWN_STATE
@@ -45,10 +45,9 @@ def located(work: Workspace, atom: Atom, clock: Clock) -> tuple[int, int]:
 def neighbourhood_bounds(work: Workspace, tree: Tree, gap: float, clock: Clock) -> Interval:
     """The workspace is `focused` on the tree's atoms, which are few. It gives (0, 1) if they cannot be grounded."""
     try:
-        if not work.groundable(clock):
+        if not work.groundable(clock) or isinstance(graph := within_limits(work.narrow, clock), Refusal):
             return 0.0, 1.0
-        graph = work.narrow(clock)
-    except (LimitError, OutOfTime):
+    except OutOfTime:
         return 0.0, 1.0
     walks = Walks(graph, work.potentials(graph))
     places = {atom: located(work, atom, clock) for atom in logic.atoms(tree)}

@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 import scipy
 
-from lifted_jax._errors import Contradiction, InputError, LimitError, check_number, shown
+from lifted_jax._errors import (
+    Contradiction,
+    InputError,
+    LimitError,
+    check_number,
+    shown,
+    within_limits,
+)
+from lifted_jax._ground.graph import Graph
 from lifted_jax._methods.catalogue import make_method
 from lifted_jax._models import logic
 from lifted_jax._models.model import Model, has_constraints
@@ -118,15 +126,16 @@ def _own_part(model: Model, event: Formula, runs: Runs) -> tuple[Model, Formula]
 def check_satisfiable(model: Model, runs: Runs) -> None:
     """Looks for one possible world for a while, and raises a Contradiction if there proves to be none."""
     if has_constraints(model):
-        with contextlib.suppress(LimitError, OutOfTime):
-            replace(runs.part(0.1), method=make_method("auto")).best(model, sys.float_info.max)
+        with contextlib.suppress(OutOfTime):
+            within_limits(replace(runs.part(0.1), method=make_method("auto")).best, model, sys.float_info.max)
 
 
 def _is_large_and_sparse(work: Workspace, runs: Runs) -> bool:
     try:
-        return not work.population(runs.clock) and work.graph(runs.clock).tables > _MANY_TABLES
-    except (LimitError, OutOfTime):
+        graph = None if work.population(runs.clock) else within_limits(work.graph, runs.clock)
+    except OutOfTime:
         return False
+    return isinstance(graph, Graph) and graph.tables > _MANY_TABLES
 
 
 def _bounds(model: Model, event: Formula, gap: float, runs: Runs) -> Interval:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import scipy
 
-from lifted_jax._errors import Contradiction, LimitError, unsatisfiable
+from lifted_jax._errors import Contradiction, Refusal, unsatisfiable, within_limits
 from lifted_jax._models.masks import harden
 from lifted_jax._models.model import Model
 from lifted_jax._models.theory import Formula
@@ -31,12 +31,9 @@ def _log_partition(model: Model, event: Formula | None, gap: float, runs: Runs) 
 
 def _is_statable(model: Model, event: Formula) -> bool:
     try:
-        conditioned(model, event)
-    except LimitError:
-        return False
+        return not isinstance(within_limits(conditioned, model, event), Refusal)
     except Contradiction:
-        pass
-    return True
+        return True
 
 
 def _cases(model: Model, event: Formula) -> tuple[list[Formula], list[Formula]]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from lifted_jax import _limits
 from lifted_jax._arrays import Ints, find, join, runs, starts
-from lifted_jax._errors import InputError, LimitError
+from lifted_jax._errors import InputError, Refusal, within_limits
 from lifted_jax._files import PathLike, check_writable, replacing
 from lifted_jax._models.model import Model
 from lifted_jax._numerics import precision
@@ -83,10 +83,9 @@ class Checkpoints:
         return found
 
     def _answers(self, answers: Marginals) -> dict[str, np.ndarray]:
-        try:
-            self.queried = self._queried(answers._index) if self.queried is None else self.queried
-        except LimitError:  # no result lists this many atoms either
-            self.queried = []
+        if self.queried is None:
+            queried = within_limits(self._queried, answers._index)
+            self.queried = [] if isinstance(queried, Refusal) else queried  # no result lists so many either
         beliefs = answers._beliefs
         sizes = join(part[2] for part in self.queried)
         if beliefs.layout is not self.layout:

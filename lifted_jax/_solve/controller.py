@@ -21,7 +21,7 @@ from lifted_jax._solve.bounds import FAIRLY_SETTLED, SETTLED, BoundsCrossed, mer
 from lifted_jax._solve.first_interval import FIRST_INTERVAL, opening
 from lifted_jax._solve.marginals import Assignment, Marginals
 from lifted_jax._solve.pooling import pooled
-from lifted_jax._solve.portfolio import Failure, Portfolio, advance
+from lifted_jax._solve.portfolio import CutShort, Failure, Portfolio, advance
 from lifted_jax._solve.problem import Problem, Workspace
 from lifted_jax._solve.result import Result
 from lifted_jax._solve.run import Phase, Run
@@ -69,8 +69,9 @@ def results(run: Run, clock: Clock, gap: float, keep: Callable[[Result], None]) 
         # A phase that fails leaves the run as it was.
         try:
             if stop is None:
-                run = _phase(run, clock, earlier)
-                stop = _reason_to_stop(run, clock, gap)
+                phases, run = len(run.trace), _phase(run, clock, earlier)
+                is_cut_short = len(run.trace) == phases and not run.portfolio.finished
+                stop = "time_limit" if is_cut_short else _reason_to_stop(run, clock, gap)
         except OutOfTime:
             stop = "time_limit"
         except KeyboardInterrupt:
@@ -115,6 +116,8 @@ def _phase(run: Run, clock: Clock, earlier: float) -> Run:
         found = portfolio.progress.bounds
         if run.hardened and found.upper < run.hardened.least_score:
             raise unsatisfiable()
+    except CutShort as cut:
+        return replace(run, portfolio=cut.portfolio)
     except Contradiction:
         if run.hardened is None:
             raise
@@ -139,7 +142,8 @@ def _phase(run: Run, clock: Clock, earlier: float) -> Run:
 def _check_refusals(portfolio: Portfolio, method: Method) -> None:
     """A method refuses a model if all its own solvers do."""
     own = [member for member in portfolio.members if member.solver.name != FIRST_INTERVAL]
-    if portfolio.refusals and not any(member.last or isinstance(member.refusal, Failure) for member in own):
+    has_run = any(member.last or isinstance(member.refusal, Failure) for member in own)
+    if portfolio.refusals and not has_run:
         raise combined([refusal for _, refusal in portfolio.refusals], method.name).error()
 
 

@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, classes, find, join, runs, starts
-from lifted_jax._errors import Contradiction, LimitError, unsatisfiable
+from lifted_jax._errors import Contradiction, Refusal, unsatisfiable, within_limits
 from lifted_jax._ground.grounding import unknown_variables
 from lifted_jax._ground.scoring import graph_terms, network_terms, total
 from lifted_jax._ground.terms import check_entries
@@ -159,12 +159,12 @@ def _of_network(work: Workspace, clock: Clock) -> Bounds:
         and not any(formula.hard for formula in theory.formulas)
     ):
         return merge(bounds, Bounds.below(*side(constant + float(ranges.clip(None, 0).sum()) + least)))
+    own = Clock(min(_SCORING_SECONDS, 0.1 * clock.limit), now=clock.now)
     try:
-        return merge(
-            bounds, _sparsest_world(work, Clock(min(_SCORING_SECONDS, 0.1 * clock.limit), now=clock.now))
-        )
-    except (OutOfTime, LimitError, Contradiction):
+        scored = within_limits(_sparsest_world, work, own)
+    except (OutOfTime, Contradiction):
         return bounds
+    return bounds if isinstance(scored, Refusal) else merge(bounds, scored)
 
 
 class _Blocks:

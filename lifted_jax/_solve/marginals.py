@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._arrays import Ints, join, runs, starts
-from lifted_jax._errors import InputError, LimitError, require
+from lifted_jax._errors import InputError, Refusal, require, within_limits
 from lifted_jax._formats.mln.query import as_text, parse_atom
 from lifted_jax._models.atoms import OWN_STATE, Atoms
 from lifted_jax._models.factor_graph import FactorGraph
@@ -178,10 +178,10 @@ class Marginals(Mapping):
         return np.round(self[key], 4)
 
     def _repr_html_(self) -> str:
-        try:
-            return table(repr(self), ((name, self._shown(name)) for name in self), len(self))
-        except LimitError as error:
-            return table(repr(self), [[error]])
+        count = within_limits(len, self)
+        if isinstance(count, Refusal):
+            return table(repr(self), [[count.reason]])
+        return table(repr(self), ((name, self._shown(name)) for name in self), count)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(from {self._beliefs.source})"

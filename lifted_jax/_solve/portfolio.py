@@ -111,36 +111,45 @@ class Portfolio:
         return sum(member.seconds for member in self.members if member.solver.role in roles)
 
 
-def advance(portfolio: Portfolio, work: Workspace, clock: Clock) -> tuple[Portfolio, str | None]:
-    """The portfolio after one phase, and that phase's event. There is none if no solver was left to step.
+class CutShort(OutOfTime):
+    """The time ran out before a phase had a step to show. The portfolio has the refusals that it met on the way."""
 
-    A phase is one step of one solver and, if that is an upper bound, the steps that the lower one is due.
+    def __init__(self, portfolio: Portfolio) -> None:
+        self.portfolio = portfolio
+
+
+def advance(portfolio: Portfolio, work: Workspace, clock: Clock) -> tuple[Portfolio, str | None]:
+    """The portfolio after one phase, and that phase's event.
+
+    A phase is one step of one solver and, if that is an upper bound, the steps that the lower one is due. There is no
+    event if no solver was left to step.
     """
     while not portfolio.finished:
-        chosen = _choose(portfolio, clock)
-        if chosen is None:
-            with clock.timing("structure"):
-                listed = portfolio.stages[0](work, clock)
-            portfolio = replace(
-                portfolio,
-                stages=portfolio.stages[1:],
-                members=(*portfolio.members, *(Member(each) for each in listed if isinstance(each, Solver))),
-                skipped=(*portfolio.skipped, *(each for each in listed if isinstance(each, Skipped))),
-            )
-            continue
-        could_compile = not clock.compiling_is_over
+        chosen, could_compile = _choose(portfolio, clock), not clock.compiling_is_over
         try:
+            if chosen is None:
+                portfolio = _with_next_stage(portfolio, work, clock)
+                continue
             portfolio, step = _step(portfolio, chosen, work, clock)
         except OutOfTime:
             if could_compile and clock.compiling_is_over and portfolio.active(Role.SEARCH):
                 continue  # searches compile nothing, and can use the rest of the time
-            raise
+            raise CutShort(portfolio) from None
         if step is None:
             continue
         if portfolio.members[chosen].solver.role == Role.UPPER:
             portfolio = _follow_below(portfolio, step.event == "start", work, clock)
         return portfolio, step.event
     return portfolio, None
+
+
+def _with_next_stage(portfolio: Portfolio, work: Workspace, clock: Clock) -> Portfolio:
+    with clock.timing("structure"):
+        listed = portfolio.stages[0](work, clock)
+    joining = (Member(each) for each in listed if isinstance(each, Solver))
+    skipped = (each for each in listed if isinstance(each, Skipped))
+    members, stages = (*portfolio.members, *joining), portfolio.stages[1:]
+    return replace(portfolio, stages=stages, members=members, skipped=(*portfolio.skipped, *skipped))
 
 
 def _choose(portfolio: Portfolio, clock: Clock) -> int | None:

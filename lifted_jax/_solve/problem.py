@@ -13,7 +13,7 @@ from lifted_jax._buckets.plans import Plan
 from lifted_jax._buckets.simplified import Simplified
 from lifted_jax._buckets.simplifying import simplify
 from lifted_jax._buckets.small_graphs import small_plan
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import LimitError, Refusal, within_limits
 from lifted_jax._ground.graph import CLAUSAL, Graph, Kind
 from lifted_jax._ground.grounding import ground, variables_of
 from lifted_jax._ground.narrowing import narrow
@@ -187,9 +187,7 @@ class Workspace:
         def build() -> Pairwise | None:
             if self.population(clock) and not self.groundable(clock):
                 return None
-            try:
-                graph = self.graph(clock)
-            except LimitError:
+            if isinstance(graph := within_limits(self.graph, clock), Refusal):
                 return None
             limit = self.problem.max_entries or _PAIRWISE_ENTRIES
             states = int(graph.sizes.max(initial=0))

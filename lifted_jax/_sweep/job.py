@@ -9,7 +9,7 @@ import warnings
 from importlib.metadata import version
 from platform import python_version
 
-from lifted_jax._errors import InputError, InputWarning, LimitError, naming_keys
+from lifted_jax._errors import InputError, InputWarning, Refusal, naming_keys, within_limits
 from lifted_jax._formats.read import read
 from lifted_jax._queries.inference import results
 from lifted_jax._queries.posteriors import with_posteriors
@@ -40,10 +40,8 @@ def run(job: Settings) -> Settings:
     result = last(results(model, method_of(job), clock, **options))  # pyright: ignore
     if result.stop == "interrupted":
         raise KeyboardInterrupt
-    try:
-        listed = len(result.marginals or result.assignment or ()) <= _LISTED
-    except LimitError:
-        listed = False
+    count = within_limits(lambda: len(result.marginals or result.assignment or ()))
+    listed = not isinstance(count, Refusal) and count <= _LISTED
     result = result if listed else dataclasses.replace(result, marginals=None, assignment=None)
     return {"status": "done", "id": identity, "device": result.device, "result": result.to_dict()}
 

@@ -4,7 +4,7 @@ import contextlib
 
 from lifted_jax._arrays import Ints
 from lifted_jax._buckets.beam import search
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._methods.search.beams import Beam
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.problem import Workspace
@@ -17,16 +17,17 @@ _BEAM_ROUNDS = 5
 def beam_samples(work: Workspace, count: int, clock: Clock) -> tuple[Ints, bool] | None:
     """By variable of the ground graph, and whether they are exact, as they are if the beam dropped nothing."""
     beam, growing = Beam(), Clock(_BEAM_SHARE * clock.limit, clock.start, clock.now)
-    try:
-        state = beam.init(work, clock)
-        with contextlib.suppress(OutOfTime):
-            for round in range(_BEAM_ROUNDS):
-                step = beam.step(state, work, Progress(), growing if round else clock)
-                state = step.state
-                if step.bounds.meet:
-                    break
-    except LimitError:
+    state = within_limits(beam.init, work, clock)
+    if isinstance(state, Refusal):
         return None
+    with contextlib.suppress(OutOfTime):
+        for round in range(_BEAM_ROUNDS):
+            step = within_limits(beam.step, state, work, Progress(), growing if round else clock)
+            if isinstance(step, Refusal):
+                return None
+            state = step.state
+            if step.bounds.meet:
+                break
     if state.guide is None:
         raise OutOfTime
     tree, rng = state.guide.tree, work.rng()

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from lifted_jax import _limits
 from lifted_jax._arrays import Floats, Ints, join, unique
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import LimitError, Refusal, within_limits
 from lifted_jax._ground.graph import Graph
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.mln import MLN
@@ -66,11 +66,7 @@ def states_in(work: Workspace, world: Assignment, name: str | None, keys: Ints) 
 
 def _groundable(work: Workspace, clock: Clock) -> Workspace:
     """The workspace or, if the model is too large to ground, one for its soft evidence alone."""
-    try:
-        work.graph(clock)
-    except LimitError:
-        if not isinstance(work.model, MLN):
-            raise
+    if isinstance(work.model, MLN) and isinstance(within_limits(work.graph, clock), Refusal):
         theory = replace(work.model._theory, formulas=(), shares=())
         return Workspace(Problem(MLN(np.zeros(0), work.model._log_odds, theory)))
     return work

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from lifted_jax._errors import Refusal, accepted, within_limits
+from lifted_jax._errors import Refusal, accepted
 from lifted_jax._methods.counts.finding import Found, find_counts
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 
 def _model(work: Workspace, clock: Clock) -> "CountModel | Refusal":
     """The model as counts of groups, if one of the groups is large."""
-    found = within_limits(find_counts, work, clock)
+    found = find_counts(work, clock)
     if isinstance(found, Refusal):
         return found
     if found.roles.groups.largest < tuning.LEAST_GROUP:
         return Refusal(f"no group has {tuning.LEAST_GROUP} variables")
     with clock.timing(None):
-        from lifted_jax._methods.counts.model import CountModel
-    return within_limits(CountModel.of, work, clock)
+        from lifted_jax._methods.counts.model import count_model
+    return count_model(work, clock)
 
 
 def _ground_entries(found: Found) -> float:
@@ -46,7 +46,7 @@ def only_counts_serve(work: Workspace, clock: Clock) -> bool:
     """Whether the model has counts, and the other methods would have to ground too much or could add nothing."""
 
     def decide() -> bool:
-        found = within_limits(find_counts, work, clock)
+        found = find_counts(work, clock)
         if isinstance(found, Refusal) or _ground_entries(found) <= work.limit:
             return False
         model = _model(work, clock)
@@ -84,7 +84,7 @@ def finest_counts(work: Workspace, clock: Clock) -> tuple[Solver, Any] | None:
         from lifted_jax._methods.counts.nested import NestedCounts
 
         return NestedCounts(), accepted(NestedCounts().init(work, clock))
-    found = find_counts(work, clock)
+    found = accepted(find_counts(work, clock))
     too_wide = found.roles.groups.largest > tuning.WIDEST_JOIN and not _lifts(found)
     return (
         (solver, accepted(solver.init(work, clock))) if too_wide or only_counts_serve(work, clock) else None

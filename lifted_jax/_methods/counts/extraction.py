@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, join, runs, starts, totals
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal
 from lifted_jax._ground.conditioning import Conditioner
 from lifted_jax._ground.grounding import weight_positions
 from lifted_jax._methods.counts.blocks import DENSE
@@ -60,11 +60,11 @@ class Sorted:
     remainder: list[tuple[Formula, int]]
 
     @staticmethod
-    def of(atoms: Atoms, hard: int, clock: Clock) -> "Sorted":
-        """It looks at no fact, so a model with no counts costs little. That is refused."""
+    def of(atoms: Atoms, hard: int, clock: Clock) -> "Sorted | Refusal":
+        """It looks at no fact, so a model with no counts is quickly refused."""
         theory = atoms.theory
         if len(theory.formulas) > _MOST_FORMULAS:
-            raise LimitError(f"counts are sought in at most {_MOST_FORMULAS:,} formulas")
+            return Refusal(f"counts are sought in at most {_MOST_FORMULAS:,} formulas")
         found, many_states = Sorted(atoms, [], [], []), set(many_state_predicates(atoms))
         for formula, position in zip(theory.formulas, weight_positions(theory, hard), strict=True):
             clock.check()
@@ -75,12 +75,12 @@ class Sorted:
             elif monomials is not None and (chooses or any(_gathers(m, atoms) for m in monomials)):
                 found.quadratic.append((formula, position, monomials))
             elif chooses or _is_too_dense(formula, atoms):
-                raise LimitError("this formula is neither sparse nor a function of counts", formula.place)
+                return Refusal(f"the formula at {formula.place} is neither sparse nor a function of counts")
             else:
                 found.remainder.append((formula, position))
         gathering = any(_gathers(m, atoms) for _, _, monomials in found.quadratic for m in monomials)
         if not gathering and not found.counting:
-            raise LimitError("no formula is a function of counts")
+            return Refusal("no formula is a function of counts")
         return found
 
     def statement(self, clock: Clock) -> Statement:

@@ -1,10 +1,8 @@
 """Finds a model's counts, once for each workspace. It does not load JAX."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._ground.clauses import Grounder
 from lifted_jax._ground.graph import Graph
 from lifted_jax._ground.grounding import evidence_terms, ground_tables, listed_keys, theory_graph
@@ -18,7 +16,6 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 
 SOURCE = "counts"
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,39 +39,25 @@ class Found:
         return theory_graph(atoms, terms, listed_keys([units.keys], terms, clock), hard + 1, absent, clock)
 
 
-def _find(work: Workspace, clock: Clock) -> Found:
+def _find(work: Workspace, clock: Clock) -> Found | Refusal:
     values, atoms = len(work.values), work.atoms
     if atoms is None:
         assert isinstance(work.model, FactorGraph)
         formulas, statement, many_states = None, of_factor_graph(work.model), {}
         if not statement.tallies or (work.model.domain_sizes[work.model._observed.array < 0] != 2).any():
-            raise LimitError("counts need cardinality factors, and binary variables alone")
+            return Refusal("counts need cardinality factors, and binary variables alone")
     else:
         formulas = Sorted.of(atoms, values - 1, clock)
+        if isinstance(formulas, Refusal):
+            return formulas
         statement = formulas.statement(clock)
         many_states = {name: atoms.families[name] for name in many_state_predicates(atoms)}
-    return Found(
-        statement, Roles.of(groups_of(statement, Units.of(statement, many_states), values, clock)), formulas
-    )
+    roles = Roles.of(groups_of(statement, Units.of(statement, many_states), values, clock))
+    return roles if isinstance(roles, Refusal) else Found(statement, roles, formulas)
 
 
-def once_or_refused(work: Workspace, name: str, build: Callable[[], T]) -> T:
-    """Like `work.once`, but a refusal is kept too, since reaching it can be slow."""
-
-    def attempt() -> T | str:
-        try:
-            return build()
-        except LimitError as refusal:
-            return str(refusal)
-
-    built = work.once(name, attempt)
-    if isinstance(built, str):
-        raise LimitError(built)
-    return built
-
-
-def find_counts(work: Workspace, clock: Clock) -> Found:
-    """Raises a LimitError if the model has none, or has a part that they cannot go with."""
+def find_counts(work: Workspace, clock: Clock) -> Found | Refusal:
+    """The model's counts, or a refusal if it has none, or has a part that they cannot go with."""
     if work.task == "mmap":
-        raise LimitError("counts of groups do not bound marginal MAP")
-    return once_or_refused(work, "groups", lambda: _find(work, clock))
+        return Refusal("counts of groups do not bound marginal MAP")
+    return work.once("groups", lambda: within_limits(_find, work, clock))

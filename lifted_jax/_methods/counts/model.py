@@ -6,11 +6,11 @@ import numpy as np
 from scipy import sparse
 
 from lifted_jax._arrays import Bools, Floats, Ints, Sparse, find, join, runs, starts
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal, accepted, within_limits
 from lifted_jax._ground.graph import Graph
 from lifted_jax._ground.narrowing import narrow
 from lifted_jax._methods.counts.entries import Entries
-from lifted_jax._methods.counts.finding import Found, find_counts, once_or_refused
+from lifted_jax._methods.counts.finding import Found, find_counts
 from lifted_jax._methods.counts.forests import Schedule, nestings
 from lifted_jax._methods.counts.groups import ONE
 from lifted_jax._methods.counts.links import pendants_and_links
@@ -50,7 +50,8 @@ class CountModel:
 
     @staticmethod
     def of(work: Workspace, clock: Clock) -> "CountModel":
-        return once_or_refused(work, "count model", lambda: _build(find_counts(work, clock), work, clock))
+        """The model of a workspace that is known to have one."""
+        return accepted(count_model(work, clock))
 
     @property
     def is_nested(self) -> bool:
@@ -129,13 +130,21 @@ def _typical(found: Found) -> Floats:
     return groups.members @ (groups.units.population / np.maximum(np.bincount(owner), 2))[owner]
 
 
-def _build(found: Found, work: Workspace, clock: Clock) -> CountModel:
+def count_model(work: Workspace, clock: Clock) -> CountModel | Refusal:
+    """The workspace's model as counts of groups, which is built once."""
+    found = find_counts(work, clock)
+    if isinstance(found, Refusal):
+        return found
+    return work.once("count model", lambda: within_limits(_build, found, work, clock))
+
+
+def _build(found: Found, work: Workspace, clock: Clock) -> CountModel | Refusal:
     roles, groups, units = found.roles, found.roles.groups, found.roles.groups.units
     named = found.remainder(work, clock)
     graph = narrow(named)
     count, binary = len(graph.sizes), len(units.keys)
     if (graph.sizes != 2).any():
-        raise LimitError("the sparse part of a count model must be binary")
+        return Refusal("the sparse part of a count model must be binary")
     # From here on, units are numbered as the network's.
     unit = np.append(find(graph.keys, units.keys), count + np.arange(len(units.owner) - binary))
     shape = len(roles.coupled), count + len(unit) - binary
@@ -158,7 +167,7 @@ def _build(found: Found, work: Workspace, clock: Clock) -> CountModel:
     held[join([counted[:, :count].indices, unit[entries.gate_unit]])] = True
     pendants, links = pendants_and_links(graph, held)
     if np.isin(unit[entries.gate_unit], join(part.scopes for part in links)).any():
-        raise LimitError("an atom beside a count must have no links")
+        return Refusal("an atom beside a count must have no links")
     copies = graph.copies.copy()
     copies[join([unit[entries.gate_unit], *(part.scopes[1:] for part in pendants)])] = 0.0
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifted_jax._arrays import Bools, Ints, Sparse, classes, find, join, runs, summed
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal
 from lifted_jax._ground.terms import NOTHING, Terms, check_entries, collapse
 from lifted_jax._methods.counts.groups import ONE, Groups
 
@@ -29,14 +29,14 @@ class Roles:
     linked: Ints
 
     @staticmethod
-    def of(groups: Groups) -> "Roles":
+    def of(groups: Groups) -> "Roles | Refusal":
         left, right = groups.pairs.T
         members, count = groups.members, len(groups.units.owner)
         crossed = (right != ONE) & (left != right)
         singles = groups.single[groups.pairs].sum(1)
         products, stars = np.flatnonzero(crossed & (singles == 0)), np.flatnonzero(crossed & (singles == 1))
         if (groups.binary[left[products]] != groups.binary[right[products]]).any():
-            raise LimitError("counts of binary variables and of `!` arguments cannot be multiplied")
+            return Refusal("counts of binary variables and of `!` arguments cannot be multiplied")
         coupled = np.zeros(members.shape[0], bool)
         tabled = join(part.group for part in groups.tabled)
         coupled[join([left[(left == right) & (left != ONE)], groups.pairs[products], tabled])] = True
@@ -50,12 +50,12 @@ class Roles:
         edges = np.flatnonzero(crossed & (singles == 2))
         free[members[join([np.flatnonzero(coupled), around, groups.pairs[edges]])].indices] = False
         if not free[meetings[len(stars) :, 0]].all():
-            raise LimitError("an atom beside a counting term must meet no other count")
+            return Refusal("an atom beside a counting term must meet no other count")
         gated = free[centre]
         coupled[around[gated]] = True
         linked = np.append(edges, stars[~gated])
         if not groups.binary[groups.pairs[linked]].all():
-            raise LimitError("a link cannot join a count of a `!` argument")
+            return Refusal("a link cannot join a count of a `!` argument")
         return Roles(groups, coupled, products, stars[gated], around[gated], centre[gated], linked)
 
     def by_group(self, rows: Bools) -> Sparse:
