@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 from lifted_jax._errors import Refusal
 from lifted_jax._methods import costs, planner
 from lifted_jax._methods.counts.choosing import count_bounds, finest_counts, only_counts_serve
+from lifted_jax._methods.exact.cardinality import has_wide_counts, states_counts
 from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.small_graph import known_small_graph
 from lifted_jax._methods.messages.tables import is_large
@@ -52,10 +53,6 @@ class _Rule:
         for condition in self.needs if self.name == "counts" else (_NOT_LEFT_TO_COUNTS, *self.needs):
             if not condition.holds(work, clock):
                 return [Skipped(self.name, Refusal(condition.otherwise))]
-        if costs.has_counts(work) != (self is _CARDINALITY) and self.name != "counts":
-            return (
-                [] if self is _CARDINALITY else [Skipped(self.name, Refusal("the model has a Cardinality"))]
-            )
         found = self.solvers(work, clock) if self.when is None or self.when(work, clock) else None
         if isinstance(found, Refusal):
             return [Skipped(self.name, found)]
@@ -111,7 +108,11 @@ _COUNTS = _Rule("counts", count_bounds, _SUM + _MAP)
 _CLIQUES = _Rule("cliques", _plain("exclusion.solver:Exclusion"), _SUM, [_PAIRWISE])
 # It has marginals long before a beam, whose first are those of one mode.
 _DENSE_BP = _Rule("bp", lambda work, clock: _propagation(clock, True), _SUM, [_LARGE_PAIRWISE])
-_CARDINALITY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy", required=True))
+_LAGRANGIAN = _Rule(
+    "lagrangian",
+    lambda work, clock: loaded("lagrangian.solver:Lagrangian", clock)(stages=Auto().stages()),
+    when=states_counts,
+)
 _MEAN_FIELD = _plain(
     "mean_field.solver:MeanFieldSolver",
     share=tuning.MEAN_FIELD_SHARE,
@@ -119,7 +120,9 @@ _MEAN_FIELD = _plain(
     even_if_constrained=False,
 )
 _BOUNDS = _together(
-    _CARDINALITY,
+    _Rule(
+        "hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy"), _SUM + _MAP, when=has_wide_counts
+    ),
     _Rule("wmb", _mini_buckets),
     _Rule("spectral", _plain("spectral.solver:SpectralSolver"), _SUM + _MAP),
     _Rule("hierarchy", _plain("hierarchy.solver:HierarchySolver"), _MAP, [_GROUNDABLE, _SMALL]),
@@ -138,12 +141,20 @@ _FOR_THE_GAP = [
     replace(_COUNTS, when=_not(costs.grounds_first)),
     _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
     *_exact(Turn.QUICK),
+    # Most later methods see wide counts only as adders.
+    _LAGRANGIAN,
+    replace(
+        _COUNTS, when=lambda work, clock: costs.grounds_first(work, clock) and has_wide_counts(work, clock)
+    ),
     # These give an interval and marginals while a slow exact engine works.
     replace(_CLIQUES, when=costs.is_slow_to_eliminate),
     replace(_DENSE_BP, when=costs.is_slow_to_eliminate),
     _Rule("beam", _plain("search.beams:FirstBeam"), when=costs.is_slow_to_eliminate),
     *_exact(Turn.SLOW),
-    replace(_COUNTS, when=costs.grounds_first),
+    replace(
+        _COUNTS,
+        when=lambda work, clock: costs.grounds_first(work, clock) and not has_wide_counts(work, clock),
+    ),
     replace(_CLIQUES, when=_not(costs.is_slow_to_eliminate)),
     _together(
         replace(_DENSE_BP, when=_not(costs.is_slow_to_eliminate)),

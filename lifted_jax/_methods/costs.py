@@ -6,7 +6,7 @@ from lifted_jax._buckets.ordering import bandwidth, is_as_wide_as
 from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._ground.grounding import unknown_variables
 from lifted_jax._methods.counts.choosing import only_counts_serve
-from lifted_jax._methods.exact.cardinality import has_cardinality
+from lifted_jax._methods.exact.cardinality import states_counts
 from lifted_jax._methods.exact.counting import Counting
 from lifted_jax._methods.exact.elimination import is_quick, seconds_needed, worth_ordering
 from lifted_jax._methods.exact.forest import is_large_forest
@@ -15,11 +15,6 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import table_seconds
 from lifted_jax._solve import tuning
 from lifted_jax._solve.problem import Workspace
-
-
-def has_counts(work: Workspace) -> bool:
-    """Whether the model has cardinality factors, which most methods see only as adders."""
-    return has_cardinality(work.model) and work.task != "mmap"
 
 
 def is_quick_to_ground(work: Workspace, clock: Clock) -> bool:
@@ -62,14 +57,18 @@ def may_eliminate_within(work: Workspace, entries: float, clock: Clock) -> bool:
 
 def is_wide_and_loopy(work: Workspace, clock: Clock) -> bool:
     """Whether the model is a large pairwise one, with nothing but an order to show if elimination fits."""
-    if has_counts(work) or not is_large(work, clock) or is_large_forest(work, clock):
+    if not is_large(work, clock) or is_large_forest(work, clock):
         return False
     return work.once("band", lambda: bandwidth(work.folded(clock)[0])) > tuning.NARROW_BAND
 
 
 def is_slow_to_order(work: Workspace, clock: Clock) -> bool:
     """Whether messages will give their bounds before an order could show if elimination fits."""
-    if has_counts(work) or not is_large(work, clock) or not worth_ordering(work, clock):
+    if work.problem.until == "gap" and states_counts(
+        work, clock
+    ):  # the Lagrangian bound passes those messages
+        return len(work.stated(clock).sizes) > tuning.MANY_VARIABLES
+    if not is_large(work, clock) or not worth_ordering(work, clock):
         return False
     return len(work.folded(clock)[0].sizes) > tuning.MANY_VARIABLES and is_wide_and_loopy(work, clock)
 
@@ -85,7 +84,7 @@ def is_slow_to_eliminate(work: Workspace, clock: Clock) -> bool:
     """Whether exact engines are worth trying although they need long, so that quicker methods should go first."""
 
     def decide() -> bool:
-        if has_counts(work) or is_large_forest(work, clock) or is_slow_to_order(work, clock):
+        if is_large_forest(work, clock) or is_slow_to_order(work, clock):
             return False
         return worth_ordering(work, clock) and not is_quick(work, clock) and is_quick_to_search(work, clock)
 

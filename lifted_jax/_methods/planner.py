@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from lifted_jax._errors import Refusal, combined, within_limits
 from lifted_jax._methods import costs
 from lifted_jax._methods.counts.choosing import has_nested_counts, only_counts_serve
-from lifted_jax._methods.exact.cardinality import CountingTreeSolver
+from lifted_jax._methods.exact.cardinality import CountElimination, has_wide_counts
 from lifted_jax._methods.exact.counting import Counting
 from lifted_jax._methods.exact.elimination import Elimination, is_quick, worth_ordering
 from lifted_jax._methods.exact.engine import Need, Request
@@ -85,8 +85,9 @@ def _groups(work: Workspace, request: Request, clock: Clock) -> Solver | None:
     return loaded("counts.nested:NestedCounts", clock)(exactly=not request.timely)
 
 
-def _counting_tree(work: Workspace, request: Request, clock: Clock) -> Solver | None:
-    return CountingTreeSolver() if request.timely and costs.has_counts(work) else None
+def _count_elimination(work: Workspace, request: Request, clock: Clock) -> Solver | None:
+    suits = not work.problem.stacked and has_wide_counts(work, clock)
+    return CountElimination(**vars(request)) if suits else None
 
 
 def _lifted_forest(work: Workspace, request: Request, clock: Clock) -> Solver | None:
@@ -101,7 +102,7 @@ def _lifted_forest(work: Workspace, request: Request, clock: Clock) -> Solver | 
 
 
 def _forest(work: Workspace, request: Request, clock: Clock) -> Solver | None:
-    if work.problem.stacked or costs.has_counts(work) or not is_large_forest(work, clock):
+    if work.problem.stacked or not is_large_forest(work, clock):
         return None
     return Forest() if work.graph(clock).cost <= request.most_entries else None
 
@@ -193,7 +194,7 @@ _ORDER = (
     _Row(Turn.FIRST, _small_graph, [_VALUE]),
     _Row(Turn.FIRST, _counting, _MOST, _counting_turn),
     _Row(Turn.FIRST, _groups, _MOST, _groups_turn),
-    _Row(Turn.QUICK, _counting_tree, [_VALUE], _ground_turn),
+    _Row(Turn.QUICK, _count_elimination, _MOST, _ground_turn),
     _Row(Turn.QUICK, _lifted_forest, [_VALUE, _FUNCTION], _ground_turn),
     _Row(Turn.QUICK, _forest, _MOST, _ground_turn),
     _Row(Turn.QUICK, _elimination, [*_MOST, _JOINT], _elimination_turn),
@@ -241,7 +242,7 @@ def _planned(solver: Solver, work: Workspace, request: Request, clock: Clock) ->
     else:
         side, cost = (
             "exact",
-            state.entries if isinstance(solver, SmallGraph | CountingTreeSolver) else state.cost,
+            state.entries if isinstance(solver, SmallGraph) else state.cost,
         )
     if cost > request.most_entries:
         return Refusal(

@@ -3,9 +3,7 @@
 Nested counts that meet no other factor are convolutions. Any other count is a chain of running totals.
 """
 
-import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -15,28 +13,20 @@ from lifted_jax._buckets.ordering import greedy_order
 from lifted_jax._buckets.plans import Plan, by_buckets
 from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._ground.graph import Graph, Kind
-from lifted_jax._methods.exact.elimination import DEFAULT_ENTRIES, answers
+from lifted_jax._methods.exact.elimination import DEFAULT_ENTRIES
+from lifted_jax._methods.exact.ground import GroundEngine, GroundPlan
 from lifted_jax._models import logic
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph
-from lifted_jax._models.model import Model
 from lifted_jax._program.convolutions import are_counts_apart
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace, table_seconds
 from lifted_jax._solve.beliefs import Layout
 from lifted_jax._solve.problem import GroundModel, Workspace
-from lifted_jax._solve.solver import Progress, Role, Solver, Step
-
-if TYPE_CHECKING:
-    from lifted_jax._solve.relaxation import Relaxation
 
 _LINKED_ENTRIES = 0.1  # of the limit, since the looked-up tables of running totals each need an index as well
 _ORDERING_SHARE = (
     0.05  # of the time limit, for a pass over the variables of a model that may well be too wide
 )
-
-
-def has_cardinality(model: Model) -> bool:
-    return isinstance(model, FactorGraph) and any(isinstance(group, Cardinality) for group in model.factors)
 
 
 def _has_counting_term(tree: logic.Tree) -> bool:
@@ -69,9 +59,9 @@ def own_layout(graph: Graph, work: Workspace) -> Layout:
     return Layout(GroundModel(graph, work.atoms), graph.first_state)
 
 
-def _plan(work: Workspace, seconds: float, clock: Clock) -> Plan | None:
+def _plan(work: Workspace, seconds: float, most: float, clock: Clock) -> Plan | None:
     graph = work.graph(clock, PROGRAM_KINDS)
-    most = min(work.problem.max_entries or DEFAULT_ENTRIES, seconds / host_pace(clock))
+    most = min(most, work.problem.max_entries or DEFAULT_ENTRIES, seconds / host_pace(clock))
     # A structure must hold for other numbers too, unless it is tied by value.
     factors = GraphNetwork.of(
         graph, work.potentials(graph) == -np.inf if work.problem.ties == "value" else None
@@ -101,27 +91,11 @@ def _plan(work: Workspace, seconds: float, clock: Clock) -> Plan | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CountingTreeSolver(Solver[Plan]):
-    """Elimination with counts as they are. If `timely`, it may take half the time left."""
+class CountElimination(GroundEngine):
+    """Bucket elimination with counts as they are."""
 
-    role: ClassVar[Role] = Role.ALONE
-    name: str = "exact"
-    timely: bool = True
-
-    def init(self, work: Workspace, clock: Clock) -> Plan | Refusal:
-        plan = _plan(work, clock.remaining / 2 if self.timely else math.inf, clock)
-        return plan or Refusal("the counts are too large or too entangled to eliminate")
-
-    def step(self, state: Plan, work: Workspace, progress: Progress, clock: Clock) -> Step[Plan]:
+    def init(self, work: Workspace, clock: Clock) -> GroundPlan | Refusal:
         graph = work.graph(clock, PROGRAM_KINDS)
-        with clock.timing("optimise"):
-            solution = state.solve(work.potentials(graph), clock)
-        maximised = None if work.task == "sum" else work.maximised(graph)
-        found = answers(solution, own_layout(graph, work), maximised, self.name, clock)
-        return Step(state, found, "count", int(state.entries), done=True)
-
-    def relaxation(self, state: Plan, work: Workspace) -> "Relaxation":
-        from lifted_jax._methods.exact.planned import Planned
-
-        graph = work.graph(Clock(math.inf), PROGRAM_KINDS)
-        return Planned(state, graph, own_layout(graph, work))
+        if plan := _plan(work, self.seconds(clock), self.most_entries, clock):
+            return GroundPlan(plan, graph, own_layout(graph, work))
+        return Refusal("the counts are too large or too entangled to eliminate")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from lifted_jax._methods.exact.cardinality import CountingTreeSolver, has_wide_counts
+from lifted_jax._methods.exact.cardinality import CountElimination, has_wide_counts
 from lifted_jax._methods.exact.elimination import Elimination
 from lifted_jax._methods.hierarchy.cardinality import CardinalityHierarchy
 from lifted_jax._methods.hierarchy.solver import HierarchySolver
@@ -30,7 +30,10 @@ class Hierarchy(Method):
 
     def _bounds(self, work: Workspace, clock: Clock) -> list[Solver]:
         if has_wide_counts(work, clock):
-            return [CountingTreeSolver(name=self.name), CardinalityHierarchy(rule=self.split, required=True)]
+            return [
+                CountElimination(name=self.name, timely=True),
+                CardinalityHierarchy(rule=self.split, required=True),
+            ]
         return [HierarchySolver(rule=self.split, required=True, guides=True), MeanFieldSolver()]
 
 

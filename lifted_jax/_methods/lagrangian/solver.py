@@ -1,8 +1,8 @@
 """Bounds on a model with a few counts, from a run on its tables alone.
 
-Any count f(k) lies between two parallel lines, s k + least and s k + most. The slope s is a field on its variables, so
-the value lies between that of the tables with those fields, plus the one constant and plus the other. Where the lower line
-is far below, as it is under a hard quota, a second run holds the counted variables at a world that keeps the counts.
+Any count f(k) lies between two parallel lines, s k + least and s k + most. The slope s is a field on its
+variables, so the value is that of the tables with those fields, plus something from `least` to `most`. Where the lower
+line is far below, as under a hard quota, a second run holds the counted variables at a world that keeps the counts.
 """
 
 import math
