@@ -64,9 +64,8 @@ def is_wide_and_loopy(work: Workspace, clock: Clock) -> bool:
 
 def is_slow_to_order(work: Workspace, clock: Clock) -> bool:
     """Whether messages will give their bounds before an order could show if elimination fits."""
-    if work.problem.until == "gap" and states_counts(
-        work, clock
-    ):  # the Lagrangian bound passes those messages
+    # With counts, the Lagrangian bound passes those messages.
+    if work.problem.until == "gap" and states_counts(work, clock):
         return len(work.stated(clock).sizes) > tuning.MANY_VARIABLES
     if not is_large(work, clock) or not worth_ordering(work, clock):
         return False

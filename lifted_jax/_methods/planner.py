@@ -240,10 +240,7 @@ def _planned(solver: Solver, work: Workspace, request: Request, clock: Clock) ->
         side = "exact" if state.direct == len(schedule.levels) else "interval"
         cost = schedule.cost(state.direct) / tuning.TERMS_PER_ENTRY
     else:
-        side, cost = (
-            "exact",
-            state.entries if isinstance(solver, SmallGraph) else state.cost,
-        )
+        side, cost = "exact", state.entries if isinstance(solver, SmallGraph) else state.cost
     if cost > request.most_entries:
         return Refusal(
             f"an exact plan has {cost:,.0f} table entries, and the budget is {request.most_entries:,.0f}"

@@ -44,8 +44,10 @@ def _find(work: Workspace, clock: Clock) -> Found | Refusal:
     if atoms is None:
         assert isinstance(work.model, FactorGraph)
         formulas, statement, many_states = None, of_factor_graph(work.model), {}
-        if not statement.tallies or (work.model.domain_sizes[work.model._observed.array < 0] != 2).any():
-            return Refusal("counts need cardinality factors, and binary variables alone")
+        if not statement.tallies:
+            return Refusal("the model has no cardinality factor")
+        if (work.model.domain_sizes[work.model._observed.array < 0] != 2).any():
+            return Refusal("counts of groups need binary variables alone")
     else:
         formulas = Sorted.of(atoms, values - 1, clock)
         if isinstance(formulas, Refusal):

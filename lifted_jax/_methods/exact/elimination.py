@@ -9,7 +9,7 @@ from lifted_jax._buckets.networks import GraphNetwork
 from lifted_jax._buckets.plans import Plan, by_buckets
 from lifted_jax._errors import Refusal, argument
 from lifted_jax._methods.exact.engine import Need
-from lifted_jax._methods.exact.ground import GroundEngine, GroundPlan, answers  # noqa: F401
+from lifted_jax._methods.exact.ground import GroundEngine, GroundPlan
 from lifted_jax._program.elimination import eliminate
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace, table_seconds
