@@ -1,156 +1,122 @@
-"""A fixed number of parallel sweeps of belief propagation. The factors are the last axis of every array."""
+"""A fixed number of parallel sweeps of belief propagation, through the message kernel."""
 
-from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from dataclasses import replace
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lifted_jax._arrays import Ints, groups
+from lifted_jax._arrays import runs, starts
 from lifted_jax._layers.ground import Algorithm
 from lifted_jax._layers.sources import Tables
+from lifted_jax._objectives.factor_tables import ByPort, Counts, Table, Traced
+from lifted_jax._objectives.propagation import RATE, Block, MessageGraph, Messages, Port, bethe, sweep
 from lifted_jax._program.network import Network
-from lifted_jax._program.traced.arrays import entries, log_sum, never, take
+from lifted_jax._program.traced.arrays import never, take
 
 _NEGLIGIBLE = -700.0  # a log probability
-_OUTWEIGHS = 10
-_RATE = 0.7  # of the way to its update that a message moves
-
-Beliefs = dict[int, Array]  # by number of states: a column for each such variable
-Messages = list[list[Array]]  # to the variables: by group of factors, and by axis
+_OUTWEIGHS = 10  # times the largest entries, is how low a message may be
 
 
-def _entropies(logits: Array) -> Array:
-    logs = jax.nn.log_softmax(logits, 0)
-    return -(jnp.exp(logs) * logs.clip(_NEGLIGIBLE)).sum(0)
+def _entropy_terms(logs: Array) -> Array:
+    return -jnp.exp(logs) * logs.clip(_NEGLIGIBLE)
 
 
-class _Factors(NamedTuple):
-    table: Array
-    columns: Ints  # of the beliefs, by axis and by factor
+def _entropy(table: Table, offers: ByPort) -> Array:
+    """The total entropy of a block's beliefs."""
+    if isinstance(table, Traced):
+        axes = range(len(offers))
+        spread = (jnp.expand_dims(offers[axis], [a for a in axes if a != axis]) for axis in axes)
+        return _entropy_terms(jax.nn.log_softmax(sum(spread, table.entries), tuple(axes))).sum()
 
-    def joined(self, beliefs: Beliefs, messages: list[Array]) -> tuple[Array, list[Array]]:
-        """The factors' beliefs, and what each variable has sent them."""
-        sent = [
-            entries(beliefs[len(message)], slice(None), columns) - message
-            for columns, message in zip(self.columns, messages, strict=True)
-        ]
-        return sum(
-            (jnp.expand_dims(own, self.others(axis)) for axis, own in enumerate(sent)), self.table
-        ), sent
+    def totals(entries: Array, offers: ByPort) -> Array:
+        return replace(table, entries=entries).totals(offers, maximise=False).sum()
 
-    def others(self, axis: int) -> tuple[int, ...]:
-        return tuple(other for other in range(len(self.columns)) if other != axis)
-
-
-class _Model(NamedTuple):
-    unary: Beliefs
-    factors: list[_Factors]
-    constant: Array
-    zeros: Callable[..., Array]
-
-    def beliefs(self, messages: Messages) -> Beliefs:
-        found = dict(self.unary)
-        for factors, own in zip(self.factors, messages, strict=True):
-            for columns, message in zip(factors.columns, own, strict=True):
-                found[len(message)] = (
-                    found[len(message)].at[:, columns].add(message, mode="promise_in_bounds")
-                )
-        return found
-
-    def sweep(self, messages: Messages, least: Array, maximise: bool) -> Messages:
-        beliefs, updated = self.beliefs(messages), []
-        for factors, own in zip(self.factors, messages, strict=True):
-            sent = factors.joined(beliefs, own)[1]
-            updated.append([])
-            for axis, old in enumerate(own):
-                others = factors.others(axis)
-                joined = sum((jnp.expand_dims(sent[i], factors.others(i)) for i in others), factors.table)
-                new = joined.max(others) if maximise else log_sum(joined, others)
-                updated[-1].append(old + _RATE * (jnp.maximum(new - new.max(0), least) - old))
-        return updated
-
-    def bethe(self, messages: Messages, measure: Callable[[Array], Array]) -> Array:
-        """The measure of each factor's beliefs and each variable's, less what they count twice."""
-        beliefs = self.beliefs(messages)
-        totals = {size: measure(own) for size, own in beliefs.items()}
-        value = sum((own.sum() for own in totals.values()), jnp.zeros_like(self.constant))
-        least = jnp.min(jnp.array([jnp.zeros_like(value), *(own.min() for own in totals.values())]))
-        for factors, own in zip(self.factors, messages, strict=True):
-            terms = measure(factors.joined(beliefs, own)[0].reshape(-1, factors.columns.shape[1]))
-            least = jnp.minimum(least, terms.min())
-            for columns, message in zip(factors.columns, own, strict=True):
-                terms -= totals[len(message)][columns]
-            value += terms.sum()
-        return jnp.where(least < never(value.dtype) / 2, never(value.dtype), value)
+    # The derivative along the scores themselves is their mean.
+    log_total, mean = jax.jvp(totals, (table.entries, offers), (table.entries, offers))
+    return log_total - mean
 
 
 class Propagation(Algorithm):
+    """Loopy belief propagation on a layer's network. Its answers are differentiated through the sweeps."""
+
     side: ClassVar[str] = "estimate"
 
     def __init__(self, network: Network, steps: int) -> None:
         self.network, self.steps = network, steps
         self._allowed = [function.table() for function in network.functions]
-        self._column = np.zeros(len(network.sizes), np.int32)
-        self._counts = {}
-        for alike in groups(network.sizes):
-            self._column[alike] = np.arange(len(alike))
-            self._counts[int(network.sizes[alike[0]])] = len(alike)
+        self._first_state = starts(network.sizes).astype(np.int32)
+        self._state_variable = runs(0, network.sizes)[0].astype(np.int32)
 
     @property
     def description(self) -> str:
         return f"{self.steps} sweeps of belief propagation on {self.network.entries:,.0f} entries"
 
-    def _model(self, tables: Tables) -> _Model:
+    def _block(self, table: Array, scopes: np.ndarray) -> Block:
+        return Block(Traced(table), tuple(map(Port, table.shape[:-1], self._first_state[scopes.T])))
+
+    def _graph(self, tables: Tables) -> tuple[MessageGraph, Array]:
+        """The kernel's graph, and the constant that it leaves out."""
         dtype, constant = tables.constant.dtype, tables.constant
-        unary = {size: tables.zeros(size, count) for size, count in self._counts.items()}
-        factors = []
+        unary, blocks = tables.zeros(len(self._state_variable)), []
         for group, table, counted in zip(self.network.groups, tables.tables, tables.counted, strict=True):
             if table is None:
                 continue
             table = jnp.moveaxis(take(table, group.rows[:1] if group.is_shared else group.rows), 0, -1)
             table = table if counted is None else jnp.where(counted, table, 0)
-            columns = self._column[group.scopes.T]
-            if len(columns) > 1:
-                factors.append(_Factors(table, columns))
-            elif len(columns):
-                unary[len(table)] = unary[len(table)].at[:, columns[0]].add(table)
+            first = self._first_state[group.scopes.T]
+            if len(first) == 1:
+                unary = Port(len(table), first[0]).add(unary, table)
+            elif not len(first):
+                constant += jnp.broadcast_to(table[0] if group.counts else table, len(group.rows)).sum()
+            elif group.counts:
+                blocks.append(Block(Counts(table, np.ones((1, 1), np.int32)), (Port(2, first),)))
             else:
-                constant += jnp.broadcast_to(table, len(group.rows)).sum()
+                blocks.append(self._block(table, group.scopes))
         for function, allowed in zip(self.network.functions, self._allowed, strict=True):
             table = jnp.where(allowed[..., None], 0, jnp.array(never(dtype), dtype))
-            factors.append(_Factors(table, self._column[function.scopes.T]))
-        return _Model(unary, factors, constant, tables.zeros)
-
-    def _messages(self, model: _Model, maximise: bool = False) -> Messages:
-        dtype, tables = model.constant.dtype, [*model.unary.values(), *(own.table for own in model.factors)]
-        sizes = [jnp.abs(table).max(where=table > never(dtype) / 2, initial=0) for table in tables]
+            blocks.append(self._block(table, function.scopes))
+        every = unary, *(block.table.entries for block in blocks)
+        sizes = [jnp.abs(table).max(where=table > never(dtype) / 2, initial=0) for table in every]
         # A message is later subtracted from a sum that holds it, so it outweighs any entry but must not swamp them.
         least = -lax.stop_gradient(jnp.array(sizes)).sum() * _OUTWEIGHS - float(jnp.finfo(dtype).eps) ** -0.5
-        start = [
-            [model.zeros(n, own.columns.shape[1]) for n in own.table.shape[:-1]] for own in model.factors
-        ]
-        sweep = jax.checkpoint(
-            lambda messages, _: (model.sweep(messages, least, maximise), None), prevent_cse=False
-        )
-        return lax.scan(sweep, start, length=self.steps)[0]
+        copies = np.ones(len(self.network.sizes), dtype)
+        return MessageGraph(unary, self._state_variable, copies, tuple(blocks), least), constant
+
+    def _messages(self, tables: Tables, maximise: bool = False) -> Messages:
+        graph = self._graph(tables)[0]
+        start = [[tables.zeros(*port.shape) for port in block.ports] for block in graph.blocks]
+        step = jax.checkpoint(lambda old, _: (sweep(old, graph, RATE, maximise)[0], None), prevent_cse=False)
+        return lax.scan(step, start, length=self.steps)[0]
 
     def log_partition(self, tables: Tables) -> Array:
-        model = self._model(tables)
+        graph, constant = self._graph(tables)
         # This form of the Bethe estimate is stationary in the messages.
-        return model.constant + model.bethe(self._messages(self._model(lax.stop_gradient(tables))), log_sum)
+        value, terms, _ = bethe(self._messages(lax.stop_gradient(tables)), graph)
+        impossible = terms.min(initial=0) < never(value.dtype) / 2
+        return constant + jnp.where(impossible, never(value.dtype), value)
 
     def entropy(self, tables: Tables) -> Array:
-        model = self._model(tables)
-        return model.bethe(self._messages(model), _entropies)
+        """The entropy of each factor's beliefs and each variable's, less what they count twice."""
+        graph, messages = self._graph(tables)[0], self._messages(tables)
+        beliefs = graph.beliefs(messages)
+        beliefs -= graph.by_variable(beliefs)[self._state_variable]
+        by_state = _entropy_terms(beliefs)
+        value = by_state.sum()
+        for block, own in zip(graph.blocks, messages, strict=True):
+            value += _entropy(block.table, block.offers(beliefs, own))
+            value -= sum(port.read(by_state).sum() for port in block.ports)
+        return value
 
     def _unary_beliefs(self, tables: Tables, count: int, maximise: bool) -> list[Array]:
-        model = self._model(tables)
-        beliefs = model.beliefs(self._messages(model, maximise))
+        beliefs = self._graph(tables)[0].beliefs(self._messages(tables, maximise))
         members = (group.scopes[:, 0] for group in self.network.groups[:count])
-        return [take(beliefs[int(self.network.sizes[own[0]])].T, self._column[own]) for own in members]
+        return [
+            take(beliefs, self._first_state[own, None] + np.arange(self.network.sizes[own[0]]))
+            for own in members
+        ]
 
     def marginals(self, tables: Tables, count: int) -> list[Array]:
         return list(map(jax.nn.softmax, self._unary_beliefs(tables, count, maximise=False)))

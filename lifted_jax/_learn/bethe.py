@@ -1,34 +1,38 @@
 """The Bethe likelihood, in which belief propagation estimates each ln Z. Its messages are kept from step to step."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import optax
+from jax import Array
 from scipy import sparse
 
-from lifted_jax._arrays import Floats, join, totals
+from lifted_jax._arrays import Floats, join, starts, totals
 from lifted_jax._learn.curvature import by_differences, whitening, whole_hessian
 from lifted_jax._learn.errors import fisher_errors
 from lifted_jax._learn.problem import Fit, Training
-from lifted_jax._methods.belief_propagation.method import Propagation
-from lifted_jax._methods.belief_propagation.relaxation import side_by_side
+from lifted_jax._methods.belief_propagation.wiring import WiringPlan, stably_lifted
+from lifted_jax._methods.messages.passing import damped, propagated
 from lifted_jax._numerics import potentials_of
-from lifted_jax._objectives import bethe
-from lifted_jax._runtime import engine, pace
+from lifted_jax._objectives import propagation
+from lifted_jax._objectives.propagation import RATE, MessageGraph, Messages
+from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock, OutOfTime
+from lifted_jax._solve.minimising import LBFGS, descend
 from lifted_jax._solve.problem import Workspace
 
-_RATE, _SWEEPS = 0.6, 60  # of the messages, in one evaluation
-_SETTLED = 1e-4  # the most that a sweep may still move a message
-_TOLERANCE, _FOR_DIFFERENCES = 1e-5, 1e-12  # at which the sweeps stop early
-_MOST_STEPS, _HALVINGS = 300, 8
+_SWEEPS, _PHASE = 60, 20  # in one evaluation, and between changes of the damping
+_SETTLED = 4e-4  # a residual, which on two even states is a change of 1e-4 in a probability
+_TOLERANCE, _FOR_DIFFERENCES = 4e-5, 1e-12  # at which the sweeps stop early
+_MOST_STEPS, _TRIALS = 300, 10
 # For the standard errors: the finite difference, the residual that it needs, and the evaluations to reach that.
 _DIFFERENCE, _STILL, _PATIENCE = 1e-4, 1e-10, 20
 _LONGEST = 1.0  # the most that a step moves any weight
-_LBFGS = optax.scale_by_lbfgs(20)
+_MEMORY = 20  # steps of L-BFGS
 _SMALL_GAIN = 1e-3  # nats, which is a twentieth of a standard error
 
 
@@ -38,81 +42,61 @@ class _Loss(NamedTuple):
     weights: Floats
     value: float
     gradient: Floats
-    messages: Floats
+    messages: Any
     settled: bool
 
 
-class _Directions:
-    """Of L-BFGS. The first is the slope itself, so that step waits for no compilation."""
-
-    def __init__(self, clock: Clock) -> None:
-        self.clock = clock
-        self.first: tuple[Floats, Floats] | None = None
-        self.memory: Any = None
-
-    def ascent(self, slope: Floats, point: Floats) -> Floats:
-        if self.first is None:
-            self.first, self.memory = (slope, point), None
-            return slope
-        if self.memory is None:
-            with jax.enable_x64(True):
-                empty = jax.tree.map(np.asarray, _LBFGS.init(jax.numpy.asarray(point)))
-            self.memory = engine.run(self.clock, _LBFGS.update, self.first[0], empty, self.first[1])[1]
-        ascent, self.memory = engine.run(self.clock, _LBFGS.update, slope, self.memory, point)
-        if slope @ ascent > 0:
-            return ascent
-        self.first = None  # the estimate is not convex here, so start afresh
-        return self.ascent(slope, point)
+def _slopes(messages: Messages, forms: MessageGraph, potentials: Array) -> tuple[Array, Array]:
+    """The Bethe estimate, and its gradient in the potentials."""
+    return jax.value_and_grad(lambda at: propagation.bethe(messages, forms.filled(at))[0])(potentials)
 
 
 class _Estimate:
-    """Of the total ln Z of some models, each with its repeats. They share one network, and so one program."""
+    """The total ln Z of some models, each with its repeats. They share one graph, and so one program."""
 
     def __init__(self, models: list[tuple[Workspace, float]], clock: Clock) -> None:
-        self.parts = []
-        for work, repeats in models:
-            clock.check()
-            self.parts.append((Propagation().init(work, clock).relaxation, work.values, repeats))
-        self.network = engine.upload(side_by_side([(own.network, n) for own, _, n in self.parts]))
-        self.fresh = join((own.start for own, _, _ in self.parts), float)
+        lifted = [(stably_lifted(work, clock)[1], repeats) for work, repeats in models]
+        self.values = [work.values for work, _ in models]
+        # Only a hard constraint forbids a count, whatever the weights.
+        allowed = join(
+            (own.forms @ values > -np.inf for (own, _), values in zip(lifted, self.values, strict=True)), bool
+        )
+        self.plan = WiringPlan.of(lifted, allowed)
+        self.forms, self.graph = [own.forms for own, _ in lifted], engine.upload(self.plan.graph)
+        self.firsts = starts(np.array([forms.shape[0] for forms in self.forms]))
+        self.constants = self.firsts[:-1] + [own.constant for own, _ in lifted]
+        self.repeats = np.array([repeats for _, repeats in models], float)
+        self.fresh = self.plan.graph.uniform_messages()
 
-    def _settle(
-        self, messages: Floats, unary: Floats, tables: Floats, tolerance: float, clock: Clock
-    ) -> tuple:
-        """In several calls if one might pass the deadline."""
-        left, links = _SWEEPS, len(self.network.link_entry) + 1000
+    def _settle(self, messages: Any, potentials: Floats, tolerance: float, clock: Clock) -> tuple[Any, float]:
+        """The messages after the sweeps of one evaluation, and their residual."""
+        plan, graph = self.plan, engine.upload(self.plan.graph.filled(potentials))
+        left, rate, before = _SWEEPS, RATE, math.inf
         while True:
             clock.check()
-            budget = pace.affordable(clock, "bp", links, left)
-            given = messages, unary, tables, self.network, np.float64(_RATE), budget, np.float64(tolerance)
-            messages, residual, value, slopes = engine.run(clock, bethe.slopes, *given)
-            left -= int(budget)
+            sweeps = min(left, _PHASE)
+            messages, residual, made = propagated(messages, graph, plan.links, rate, sweeps, tolerance, clock)
+            left, rate, before = left - made, damped(rate, before, residual, plan.degree), residual
             if not (left and residual > tolerance):
-                return messages, residual, value, slopes
+                return messages, residual
 
     def at(
-        self, weights: Floats, messages: Floats, tolerance: float, clock: Clock
-    ) -> tuple[float, Floats, Floats, float]:
+        self, weights: Floats, messages: Any, tolerance: float, clock: Clock
+    ) -> tuple[float, Floats, Any, float]:
         """The estimate, the expected counts, the new messages and their residual."""
-        constant, counts, arguments = 0.0, np.zeros(len(weights)), []
-        for own, values, repeats in self.parts:
-            potentials = potentials_of(own.forms, np.append(weights, values[len(weights) :]))
-            constant += repeats * potentials[own.lifted.constant]
-            arguments.append(own.arguments(potentials, xp=np)[:2])
-        unary, tables = zip(*arguments, strict=True)
-        messages, residual, value, slopes = self._settle(
-            messages, join(unary, float), join(tables, float), tolerance, clock
+        values = (np.append(weights, own[len(weights) :]) for own in self.values)
+        exact = join(map(potentials_of, self.forms, values), float)
+        potentials = self.plan.floored(exact)
+        messages, residual = self._settle(messages, potentials, tolerance, clock)
+        value, slopes = engine.run(clock, _slopes, messages, self.graph, potentials)
+        by_model = np.split(slopes + totals(self.constants, self.repeats, len(slopes)), self.firsts[1:-1])
+        counts = ((forms.T @ own)[: len(weights)] for forms, own in zip(self.forms, by_model, strict=True))
+        return (
+            float(value + self.repeats @ exact[self.constants]),
+            sum(counts, np.zeros(len(weights))),
+            messages,
+            residual,
         )
-        by_state, by_entry = map(_split_like, slopes, (unary, tables))
-        for (own, _, repeats), *slope in zip(self.parts, by_state, by_entry, strict=True):
-            forms = np.append(own.entry_forms, own.lifted.constant)
-            by_form = totals(forms, np.append(join(slope, float), repeats), own.forms.shape[0])
-            counts += (own.forms.T @ by_form)[: len(weights)]
-        return float(value + constant), counts, messages, residual
-
-
-def _split_like(joined: Floats, parts: Sequence[Floats]) -> list[Floats]:
-    return np.split(joined, np.cumsum([len(part) for part in parts[:-1]], dtype=int))
 
 
 class BetheLikelihood:
@@ -129,7 +113,7 @@ class BetheLikelihood:
         self.estimate = _Estimate(training.free + [(work, -n) for work, n in training.hidden], clock)
         self.counts, self.offset = training.score
 
-    def _loss(self, weights: Floats, messages: Floats, tolerance: float = _TOLERANCE) -> _Loss:
+    def _loss(self, weights: Floats, messages: Any, tolerance: float = _TOLERANCE) -> _Loss:
         """The sweeps start from these messages."""
         self.steps += 1
         penalty, pull = self.training.penalty(weights)
@@ -156,7 +140,7 @@ class BetheLikelihood:
     def _errors(self, here: _Loss, clock: Clock) -> Floats:
         """From Bethe's own curvature, which is the covariance of the counts by linear response."""
 
-        def settled(weights: Floats, messages: Floats) -> tuple[Floats, Floats]:
+        def settled(weights: Floats, messages: Any) -> tuple[Floats, Any]:
             for _ in range(_PATIENCE):
                 _, expected, messages, residual = self.estimate.at(weights, messages, _STILL, clock)
                 if residual <= _STILL:
@@ -172,37 +156,35 @@ class BetheLikelihood:
     def fits(self, start: Fit | None) -> Iterator[Fit]:
         """L-BFGS, along directions in which the start's curvature is 1."""
         here, curvature = self._beginning(start)
-        here = self._confirmed(here)
-        trusted = here.value  # the start's loss, or the latest whose messages settled
+        first = here = self._confirmed(here)
+        trusted, has_jumped = here.value, False  # the start's loss, or the latest whose messages settled
         basis = whitening(curvature, self.training.movable)
         basis = basis if basis.ndim == 2 else sparse.diags_array(basis)
-        point, directions, has_jumped = np.zeros(len(here.weights)), _Directions(self.clock), False
 
-        def fit(converged: bool) -> Fit:
-            errors = partial(self._errors, here)
-            return Fit("bethe", False, here.weights, -here.value, self.steps, errors, converged)
+        def objective(point: Floats) -> tuple[float, Floats, _Loss]:
+            nonlocal has_jumped
+            # Among several fixed points, kept messages would follow one that inference does not reach.
+            messages = self.estimate.fresh if has_jumped else here.messages
+            tried = self._loss(first.weights + basis @ point, messages) if point.any() else first
+            if tried.value < here.value and (tried := self._confirmed(tried)).value >= trusted:
+                has_jumped = True
+                return np.inf, basis.T @ tried.gradient, tried
+            return tried.value, basis.T @ tried.gradient, tried
 
-        for _ in range(_MOST_STEPS):
+        iterates = descend(
+            objective,
+            np.zeros(len(first.weights)),
+            LBFGS(self.clock, _MEMORY),
+            tolerance=_SMALL_GAIN,
+            length=lambda move: np.abs(basis @ move).max() / _LONGEST,
+            backtracking=True,
+            trials=_TRIALS,
+        )
+        for iterate, converged in islice(iterates, _MOST_STEPS):
+            here = iterate.outcome.extras
             trusted = here.value if here.settled else trusted
             self.has_settled = here.settled
             self.is_false = here.settled and here.value < self.training.penalty(here.weights)[0] - _SMALL_GAIN
-            yield fit(converged=False)
-            slope = basis.T @ here.gradient
-            move = -directions.ascent(slope, point)
-            if -(slope @ move) < _SMALL_GAIN:
-                yield fit(converged=here.settled and not self.is_false)
-                return
-            move *= min(1.0, _LONGEST / np.abs(basis @ move).max())
-            for _ in range(_HALVINGS):
-                # Among several fixed points, kept messages would follow one that inference does not reach.
-                messages = self.estimate.fresh if has_jumped else here.messages
-                tried = self._loss(here.weights + basis @ move, messages)
-                if tried.value < here.value:
-                    tried = self._confirmed(tried)
-                    if tried.value < trusted:
-                        break
-                    has_jumped = True
-                move /= 4
-            else:
-                return
-            point, here = point + move, tried
+            converged = converged and here.settled and not self.is_false
+            errors = partial(self._errors, here)
+            yield Fit("bethe", False, here.weights, -here.value, self.steps, errors, converged)

@@ -101,7 +101,7 @@ def test_a_step_is_refused_if_its_messages_go_on_to_a_higher_loss(monkeypatch):
     estimate_at, visited, began_afresh, values = bethe._Estimate.at, [], [], []
 
     def jumping(self, weights, start, *arguments):
-        began_afresh.append(np.array_equal(start, self.fresh))
+        began_afresh.append(start is self.fresh)
         value, counts, messages, residual = estimate_at(self, weights, start, *arguments)
         visited.append(weights)
         if len(visited) == 2:

@@ -7,7 +7,7 @@ import pytest
 from oracle import factor_case, people
 
 import lifted_jax as lj
-from lifted_jax._methods.belief_propagation import method as propagation
+from lifted_jax._methods.messages import propagator
 
 
 def test_belief_propagation_is_exact_on_a_tree_and_lifted_on_a_clique():
@@ -27,8 +27,7 @@ def test_belief_propagation_is_exact_on_a_tree_and_lifted_on_a_clique():
 
 
 def test_belief_propagation_says_when_it_has_not_converged(cli, write, monkeypatch):
-    monkeypatch.setattr(propagation, "_RATES", (1.0, 1.0))
-    monkeypatch.setattr(propagation, "_MOST_PHASES", 4)
+    monkeypatch.setattr(propagator, "_MOST_PHASES", 1)
     pairs = np.array(list(itertools.combinations(range(40), 2)))
     rng = np.random.default_rng(1)
     couplings = rng.normal(0, 2, (len(pairs), 1, 1)) * np.eye(2)

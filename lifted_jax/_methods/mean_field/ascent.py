@@ -1,5 +1,6 @@
 """Maximising the mean-field bound from a given start, on a support that breaks no hard constraint."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from lifted_jax._arrays import Bools, Floats
 from lifted_jax._methods.mean_field.feasibility import SatSearch, grow_support
 from lifted_jax._methods.mean_field.monomials import Monomials
 from lifted_jax._numerics import ROUNDING
-from lifted_jax._objectives.mean_field import Polynomial, ascend
+from lifted_jax._objectives.mean_field import Polynomial, ascend_polynomial
 from lifted_jax._runtime import engine, pace
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.padding import pad, padded_length
@@ -39,29 +40,32 @@ class Ascent:
         terms = literals if growing or literals <= _SMALL else len(hard) + 1
         self._states = capacity(len(monomials.state_node), min(literals, _SMALL) // 4)
         self.work = literals + 4 * self._states
-        polynomial = Polynomial(
+        soft = Polynomial(
+            coefficients=pad(np.where(hard, 0.0, self.coefficients), terms, np.float64),
             literal_state=pad(monomials.states, literals),
             literal_monomial=pad(monomials.owner, literals, fill=terms - 1),
             state_node=pad(monomials.state_node, self._states, fill=self._states - 1),
             state_copies=pad(monomials.copies[monomials.state_node], self._states, np.float64),
         )
-        self._polynomial = engine.upload(polynomial)
-        self._soft = engine.upload(pad(np.where(hard, 0.0, self.coefficients), terms, np.float64))
-        penalised = np.where(hard, -_PENALTY * monomials.multiplicity, self.coefficients)
-        self._penalised = engine.upload(pad(penalised, terms, np.float64)) if self.search else self._soft
+        self._soft = self._penalised = engine.upload(soft)
+        if self.search:
+            penalised = np.where(hard, -_PENALTY * monomials.multiplicity, self.coefficients)
+            self._penalised = replace(
+                self._soft, coefficients=engine.upload(pad(penalised, terms, np.float64))
+            )
 
     def run(
         self, logits: Floats, support: Bools | None, temperature: Floats | float, budget: int, clock: Clock
     ) -> Optimum:
         """At most `budget` steps from these logits. With no support, hard constraints are only penalised."""
         count = len(logits)
-        coefficients = self._penalised if support is None else self._soft
+        polynomial = self._penalised if support is None else self._soft
         logits = pad(logits, self._states, np.float64)
         support = pad(np.ones(count, bool) if support is None else support, self._states, np.bool_)
         temperature = pad(np.broadcast_to(temperature, count), self._states, np.float64, 1)
         steps = pace.affordable(clock, "mean-field", self.work / 4, budget)
-        arguments = logits, support, coefficients, self._polynomial, temperature, steps
-        log_q, value, magnitude = engine.run(clock, ascend, *arguments)
+        arguments = logits, support, polynomial, temperature, steps
+        log_q, value, magnitude = engine.run(clock, ascend_polynomial, *arguments)
         return Optimum(log_q[:count], float(value), self.monomials.roundings * ROUNDING * float(magnitude))
 
     def support_near(self, scores: Floats, clock: Clock) -> Bools | None:

@@ -2,7 +2,6 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -31,12 +30,6 @@ class Factorised(Relaxation):
         self.support = support
         self.start = np.maximum(logits, mean_field.LEAST_LOG_PROBABILITY)
         self.copies = monomials.copies[monomials.state_node]
-        self.polynomial = mean_field.Polynomial(
-            literal_state=monomials.states,
-            literal_monomial=monomials.owner,
-            state_node=monomials.state_node,
-            state_copies=self.copies,
-        )
 
     @staticmethod
     def at(restarts: Restarts) -> "Factorised":
@@ -51,31 +44,36 @@ class Factorised(Relaxation):
             )
         return Factorised(family, support, 1e-2 * np.cos(runs(0, family.monomials.sizes)[0]))
 
-    def _coefficients(self, potentials: Array) -> Array:
-        return self.monomials.coefficients(jnp.maximum(potentials, LOG_ZERO))  # pyright: ignore
-
-    def _log_q(self, parameters: Array) -> Array:
-        return mean_field.log_probabilities(parameters, jnp.asarray(self.support), self.polynomial)
+    def _at(self, parameters: Array, potentials: Array) -> tuple[Array, mean_field.Polynomial]:
+        """The log probabilities, and the expected score."""
+        monomials = self.monomials
+        polynomial = mean_field.Polynomial(
+            state_node=jnp.asarray(monomials.state_node),
+            state_copies=jnp.asarray(self.copies),
+            coefficients=monomials.coefficients(jnp.maximum(potentials, LOG_ZERO)),  # pyright: ignore
+            literal_state=monomials.states,
+            literal_monomial=monomials.owner,
+        )
+        return mean_field.log_probabilities(parameters, jnp.asarray(self.support), polynomial), polynomial
 
     def objective(self, parameters: Array, potentials: Array, probes: Array) -> Array:
-        log_q = self._log_q(parameters)
-        score = mean_field.expected_score(log_q, self._coefficients(potentials), self.polynomial)
-        return score + mean_field.entropy(log_q, self.polynomial) + (probes * self.copies) @ jnp.exp(log_q)
+        log_q, score = self._at(parameters, potentials)
+        return (
+            score.expected(log_q) + mean_field.entropy(log_q, score) + (probes * self.copies) @ jnp.exp(log_q)
+        )
 
     def allowance(self, parameters: Array, potentials: Array, value: Array) -> Array:
         """The support was chosen before these tables. If a zero lies inside it, the bound is -inf."""
         zero = (potentials[self.monomials.form] == -jnp.inf).any()
-        log_q = self._log_q(parameters)
-        magnitude = mean_field.magnitude(log_q, self._coefficients(potentials), self.polynomial)
-        return jnp.where(zero, jnp.inf, self.monomials.roundings * ROUNDING * magnitude)
+        log_q, score = self._at(parameters, potentials)
+        return jnp.where(zero, jnp.inf, self.monomials.roundings * ROUNDING * score.magnitude(log_q))
 
     def solve(self, parameters: Array, potentials: Array, steps: int) -> Array:
-        support, polynomial = jax.tree.map(jnp.asarray, (self.support, self.polynomial))
-        arguments = support, self._coefficients(potentials), polynomial, jnp.ones_like(parameters)
+        arguments = jnp.asarray(self.support), self._at(parameters, potentials)[1], jnp.ones_like(parameters)
         return mean_field.ascend(parameters, *arguments, jnp.int32(steps + 1))[0]
 
     def curvature(self, parameters: Array, inputs: tuple, tangents: tuple) -> tuple:
-        scale = (np.maximum(self.copies, 1) * (jnp.exp(self._log_q(parameters)) + 1e-12)) ** -0.5
+        scale = (np.maximum(self.copies, 1) * (jnp.exp(self._at(parameters, inputs[0])[0]) + 1e-12)) ** -0.5
 
         def loss(step: Array, potentials: Array, probes: Array) -> Array:
             return -self.objective(parameters + step, potentials, probes)

@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lifted_jax._arrays import Floats, Ints, groups, join
+from lifted_jax._arrays import Floats, Ints, groups, join, starts
 from lifted_jax._ground.pairwise import Pairwise, independent_sets
 from lifted_jax._ground.scoring import total
 from lifted_jax._methods.messages import cuts, tables
+from lifted_jax._methods.messages.pairwise import edge_tables
 from lifted_jax._numerics import allowance
-from lifted_jax._objectives import messages
+from lifted_jax._objectives.stars import Spokes, Stars, descend, dual_bound
 from lifted_jax._runtime import engine, pace
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.bounds import Bounds, merge
@@ -22,42 +23,43 @@ _MOST_SETS = 8  # each adds to the time of compiling
 _SWEEPS = 60  # in a later phase, at least
 _MOST_PHASES = 20
 _FEW_STATES = 16  # with more, an entry of a full table takes as long as one on the host
-_DOUBT = 0.5  # of an edge's range: a label whose max-marginal is this near the best is tried in moves
-_ROUNDINGS = 64
+_NEAR = 0.5  # of an edge's range: a label whose max-marginal is this near the best is tried in moves
 
 
 @dataclass(frozen=True, eq=False)
 class Labelling:
-    """Shifts on a model with no zeros, whose independent `sets` list its variables in this `order`."""
+    """The offers on a model with no zeros, whose independent `sets` list its variables in this `order`."""
 
     model: Pairwise
     order: Ints
     sets: Any
-    shifts: Floats
+    offers: Floats
     states: Ints | None = None  # the best so far
     phases: int = 0
     upper: float = math.inf
 
 
-def _sets(model: Pairwise, colour: Ints) -> tuple[Ints, tuple[messages.Stars, ...]]:
-    """The variables by colour, and the edges into each colour, sorted by their target."""
+def _sets(model: Pairwise, colour: Ints) -> tuple[Ints, tuple[Stars, ...]]:
+    """The variables by colour, and the edges into each colour, sorted by their target within each block."""
     count = len(model.template)
     members = list(groups(colour))
     order = join(members)
-    place = np.argsort(order)
-    target = place[model.ends[::-1].ravel()]
+    target = np.argsort(order)[model.ends[::-1].ravel()]
     directed = np.argsort(target, kind="stable")
-    opposite = np.argsort(directed)[(directed + count) % (2 * count)].astype(np.int32)
+    firsts = starts(np.array([len(variables) for variables in members]))
+    by_set = []
+    for own in np.split(directed, np.searchsorted(target[directed], firsts[1:-1])):
+        blocks = edge_tables(model, model.template[own % count], own >= count)
+        by_set.append([(own[rows], table) for rows, table in blocks if len(rows)])
+    place = np.argsort(join(edges for blocks in by_set for edges, _ in blocks)).astype(np.int32)
     sets = []
-    for variables in members:
-        first = place[variables[0]]
-        own = slice(*np.searchsorted(target[directed], [first, first + len(variables)]))
-        turned, edges = np.divmod(directed[own], count)
-        local = (target[directed[own]] - first).astype(np.int32)
-        fields: Any = opposite[own], local, tables.kernel_tables(model, edges, turned == 1)
-        share: Any = 1 / np.maximum(model.degrees[variables], 1)
-        unary: Any = model.copies[variables] * model.unary[:, variables]
-        sets.append(messages.Stars(messages.Edges(*fields), unary, share))
+    for variables, first, blocks in zip(members, firsts, by_set, strict=False):
+        spokes = []
+        for edges, table in blocks:
+            opposite, local = place[(edges + count) % (2 * count)], (target[edges] - first).astype(np.int32)
+            spokes.append(Spokes(int(place[edges[0]]), table, opposite, local))
+        unary = model.copies[variables] * model.unary[:, variables]
+        sets.append(Stars(unary, 1 / np.maximum(model.degrees[variables], 1), tuple(spokes)))
     return order, tuple(sets)
 
 
@@ -65,10 +67,10 @@ def _score(model: Pairwise, states: Ints) -> float:
     return total(model.terms(states))[0]
 
 
-def _improved(model: Pairwise, states: Ints, regret: Floats, doubt: float, clock: Clock) -> Ints:
+def _improved(model: Pairwise, states: Ints, regret: Floats, margin: float, clock: Clock) -> Ints:
     """After expansion moves among the labels with at most this `regret`, until none gains or time is short."""
     score = _score(model, states)
-    candidate = regret <= doubt
+    candidate = regret <= margin
     stale = np.ones(model.states, bool)  # labels whose move may gain
     while stale.any():
         for label in np.flatnonzero(stale).tolist():
@@ -95,8 +97,8 @@ class DenseStars(Solver[Labelling]):
         model = tables.for_kernels(work, clock)
         colour = independent_sets(model.variables, model.ends, _MOST_SETS, work.rng(0), clock)
         order, sets = _sets(model, colour)
-        shifts = np.zeros((model.states, model.ends.size), tables.message_type(model))
-        return Labelling(model, order, engine.upload(sets), shifts)
+        offers = np.zeros((model.states, model.ends.size), tables.message_type(model))
+        return Labelling(model, order, engine.upload(sets), offers)
 
     def step(self, state: Labelling, work: Workspace, progress: Progress, clock: Clock) -> Step[Labelling]:
         model = state.model
@@ -104,15 +106,17 @@ class DenseStars(Solver[Labelling]):
         effort = model.cost / 8 if model.is_potts or model.states <= _FEW_STATES else model.cost
         sweeps = pace.affordable(clock, "dense stars", effort, np.clip(5e7 / model.cost, least, 300))
         with pace.measuring(clock, "dense stars", effort * float(sweeps)):
-            shifts = engine.run(clock, messages.star_sweeps, state.shifts, state.sets, sweeps)
-        marginals, by_variable, by_edge, size = engine.run(clock, messages.star_terms, shifts, state.sets)
-        value = tables.kernel_constant(model) + float(by_variable.sum() + by_edge.sum() / 2)
-        rounding = allowance(_ROUNDINGS + model.degrees.max(), model.magnitude + float(size), value, 0.0)
+            offers, residual = engine.run(clock, descend, state.offers, state.sets, sweeps)
+        value, size, regret = engine.run(clock, dual_bound, offers, state.sets)
+        value = tables.kernel_constant(model) + float(value)
+        rounding = allowance(
+            tables.ROUNDINGS + model.degrees.max(), model.magnitude + float(size), value, 0.0
+        )
 
-        regret = (marginals.max(0) - marginals)[:, np.argsort(state.order)]
-        doubt = _DOUBT * np.median(np.ptp(model.templates, (0, 1))[model.template])
+        regret = regret[:, np.argsort(state.order)]
+        margin = _NEAR * np.median(np.ptp(model.templates, (0, 1))[model.template])
         with clock.timing("optimise"):
-            states = _improved(model, regret.argmin(0), regret, doubt, clock)
+            states = _improved(model, regret.argmin(0), regret, margin, clock)
         if state.states is not None and _score(model, state.states) > _score(model, states):
             states = state.states
         score = total(tables.pairwise_of(work, clock).terms(states))
@@ -120,8 +124,8 @@ class DenseStars(Solver[Labelling]):
         witness = work.assignment(states, "search", clock) if score[0] > -math.inf else None
         bounds = merge(Bounds.above(value, rounding, self.name), Bounds.below(*score, "search", witness))
 
-        stalled = state.upper - value < 0.02 * min(bounds.width, abs(value))
+        stalled = residual == 0 or state.upper - value < 0.02 * min(bounds.width, abs(value))
         state = replace(
-            state, shifts=shifts, states=states, phases=state.phases + 1, upper=min(state.upper, value)
+            state, offers=offers, states=states, phases=state.phases + 1, upper=min(state.upper, value)
         )
         return Step(state, bounds, "stars", model.cost, done=stalled or state.phases >= _MOST_PHASES)

@@ -5,27 +5,30 @@ the mean of the distinct fixed points' beliefs, weighed by those values. Where t
 regions that do not touch, each region is weighed alone, and a few runs stand for all their combinations.
 """
 
-import abc
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Generic, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.special import logsumexp
 
-from lifted_jax._arrays import Bools, Floats, Ints, totals
+from lifted_jax._arrays import Bools, Floats, Ints, classes, runs, totals
 from lifted_jax._ground.graph import Graph
+from lifted_jax._methods.messages.passing import CONVERGED, NEARLY, Passing
+from lifted_jax._methods.messages.propagator import Propagator
 from lifted_jax._methods.messages.seeds import ordered_worlds
+from lifted_jax._objectives.propagation import RATE
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Trust
 from lifted_jax._solve.bounds import BETHE_ERROR, Bounds, Estimate
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._solve.solver import Progress, Role, Solver, State, Step
+from lifted_jax._solve.relaxation import Relaxation
+from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
 _DISTINCT = 0.05  # in some probability, between two modes
 _MOVED = 1e-3  # in some probability, of a variable that belongs to the region in which they differ
-_NEARLY, _SETTLED, _CONVERGED = 1e-2, 1e-4, 1e-8  # residuals
+_STILL = 1e-4  # the residual at which a Bethe value is good enough to weigh a mode by
 _SWEEPS = 10, 10, 20, 40, 80, 160, 320  # in the rounds of one run
 _STALLED = 0.8  # of the last round's residual
 _NEGLIGIBLE = 1e-4  # a mode's weight
@@ -37,7 +40,7 @@ _SHARE = 0.4  # of the time left, in a run that has bounds to find too
 
 
 class Point(NamedTuple):
-    """Messages, and what they give on the narrow graph.
+    """Messages, and what they give on the ground graph.
 
     Attributes:
         beliefs: By state.
@@ -50,44 +53,28 @@ class Point(NamedTuple):
     terms: Floats
 
 
-class Passing(Protocol):
-    """Belief propagation on one model, from any start.
-
-    Attributes:
-        point: Where the run from uniform messages has come to.
-        rates: The usual share of an update that is taken, and the one which that run came down to.
-        constant: Of the Bethe value.
-    """
-
-    point: Point
-    rates: tuple[float, float]
-    constant: float
-
-    def toward(self, world: Ints) -> Any:
-        """Messages that favour a state for each variable."""
-
-    def advance(self, messages: Any, rate: float, sweeps: int) -> Point: ...
+def _point(passing: Passing) -> Point:
+    """What estimated messages give on the ground graph."""
+    wiring, (_, terms, probabilities) = passing.wiring, passing.estimate
+    ground, copies = wiring.ground, np.asarray(wiring.graph.copies)
+    beliefs = probabilities[runs(wiring.first_state, ground.sizes)[1]]
+    by_node = totals(wiring.homes, terms, len(copies))[wiring.node]
+    return Point(passing.messages, passing.residual, beliefs, ground.copies * by_node / copies[wiring.node])
 
 
-@dataclass(frozen=True, kw_only=True)
-class Propagator(Solver[State]):
-    """Belief propagation from uniform messages.
-
-    Beside other solvers it is `brief`: it answers only once its messages have nearly settled, and gives up soon.
-    If it is `trusted`, marginals that have nearly settled need no check by sampling.
-    """
-
-    name: str = "bp"
-    brief: bool = False
-    trusted: bool = False
-
-    @abc.abstractmethod
-    def passing(self, state: State, work: Workspace, clock: Clock) -> Passing: ...
-
-
-def against(states: int) -> float:
-    """The log message for the states that a start does not favour."""
-    return -2.0 - math.log(states)
+def _toward(world: Ints, passing: Passing) -> Any:
+    """Messages that favour a world. Variables that share their messages follow the first of them."""
+    wiring = passing.wiring
+    first = classes(wiring.node)[0]
+    shunned = np.full(len(wiring.graph.unary), -2.0 - math.log(wiring.ground.sizes.max()))
+    shunned[wiring.first_state[first] + world[first]] = 0.0
+    return [
+        [
+            shunned[np.asarray(port.first) + port.offsets].astype(old.dtype)
+            for port, old in zip(block.ports, own, strict=True)
+        ]
+        for block, own in zip(wiring.graph.blocks, passing.messages, strict=True)
+    ]
 
 
 class Mixture(NamedTuple):
@@ -140,12 +127,22 @@ def mixture(graph: Graph, points: list[Point]) -> Mixture:
 
 @dataclass(frozen=True, eq=False)
 class _Search:
-    """It ends when the clock has only `reserve` seconds left."""
+    """A search for other fixed points than the `known` one, to which `passing` has come from uniform messages.
+
+    It ends when the clock has only `reserve` seconds left.
+    """
 
     graph: Graph
     passing: Passing
+    known: Point
     clock: Clock
     reserve: float
+
+    def _advanced(self, point: Point, rate: float, sweeps: int) -> Point:
+        # A small network can afford the many updates that a low rate needs.
+        sweeps *= np.clip(1e5 / (self.passing.wiring.links + 1000), 1, 20)
+        passing = replace(self.passing, messages=point.messages, rate=rate)
+        return _point(passing.advanced(sweeps, self.clock).estimated(self.clock))
 
     @property
     def is_late(self) -> bool:
@@ -153,11 +150,11 @@ class _Search:
 
     def settled(self, point: Point, tolerance: float, known: Point | None = None) -> Point | None:
         """Where the messages settle or stall, or None if that is at the `known` point."""
-        rate, least = self.passing.rates
+        rate, least = RATE, self.passing.rate
         for sweeps in _SWEEPS:
             if point.residual <= tolerance or self.is_late:
                 break
-            before, point = point, self.passing.advance(point.messages, rate, sweeps)
+            before, point = point, self._advanced(point, rate, sweeps)
             is_long = sweeps > 2 * _SWEEPS[0]  # before that, a start is still being forgotten
             if known and self._is_melting(before, point, known, is_long):
                 return None
@@ -170,7 +167,7 @@ class _Search:
     def _is_melting(self, before: Point, point: Point, known: Point, is_long: bool) -> bool:
         """Whether a run has reached the known point, or differs only in specks and in patches that still move."""
         differs = _distances(self.graph, point, known) > _DISTINCT
-        if not (is_long and point.residual > _SETTLED and 0 < differs.mean() < _LOCAL):
+        if not (is_long and point.residual > _STILL and 0 < differs.mean() < _LOCAL):
             return not differs.any()
         count, region = _regions(self.graph, differs)
         moving = totals(region, _distances(self.graph, point, before) > _MOVED, count) > 0
@@ -178,26 +175,26 @@ class _Search:
 
     def others(self, potentials: Floats) -> tuple[list[Point], bool]:
         """The fixed points, other than the known one, that have weight somewhere; and whether a run led to it."""
-        graph, known = self.graph, self.passing.point
+        graph, known = self.graph, self.known
         found, fruitless, is_met = [], 0, False
         for world in ordered_worlds(graph, potentials):
-            start = known._replace(messages=self.passing.toward(world), residual=math.inf)
-            point, is_telling = self.settled(start, _SETTLED, known), False
-            if point and point.residual < _NEARLY:
+            start = known._replace(messages=_toward(world, self.passing), residual=math.inf)
+            point, is_telling = self.settled(start, _STILL, known), False
+            if point and point.residual < NEARLY:
                 differs = _distances(graph, point, known) > _DISTINCT
                 counts = mixture(graph, [known, point]).weights[1, differs] > _NEGLIGIBLE
                 found += [point] * bool(counts.any())
                 is_telling = counts.sum() > _TELLING * len(counts)
             is_met = is_met or point is None
             fruitless += not is_telling
-            is_frustrated = point is not None and min(point.residual, known.residual) >= _NEARLY
+            is_frustrated = point is not None and min(point.residual, known.residual) >= NEARLY
             if fruitless >= _FRUITLESS or is_frustrated or self.is_late:
                 break
         return found, is_met
 
     def weighed(self, potentials: Floats, tolerance: float) -> Mixture | None:
         """None if there is no other mode, or if messages that do not settle cannot be ruled out."""
-        (others, is_met), known = self.others(potentials), self.passing.point
+        (others, is_met), known = self.others(potentials), self.known
         if not others:
             return None
         points = [self.settled(point, tolerance) or point for point in others]
@@ -206,15 +203,15 @@ class _Search:
             return found
         points.append(self.settled(known, tolerance) or known)
         found = mixture(self.graph, points)
-        return found if points[-1].residual < _NEARLY or found.weights[-1].max() < _NEGLIGIBLE else None
+        return found if points[-1].residual < NEARLY or found.weights[-1].max() < _NEGLIGIBLE else None
 
 
 @dataclass(frozen=True, eq=False)
-class Weighed(Generic[State]):
+class Weighed:
     """A propagator's state. Its last step is `held` back from ending anything until the modes are weighed."""
 
-    own: State
-    held: Step[State] | None = None
+    own: Passing
+    held: Step[Passing] | None = None
     searched: bool = False
 
 
@@ -239,23 +236,30 @@ class Weighing(Solver[Weighed]):
             return Step(state, Bounds(), "estimate", done=True)
         step: Step = self.propagator.step(state.own, work, progress, clock)
         is_due = step.done or (self.propagator.brief and step.bounds.estimate is not None)
-        if state.searched or not is_due or not work.narrow(clock).blocks:
+        if state.searched or not is_due or not step.state.wiring.ground.blocks:
             return replace(step, state=replace(state, own=step.state))
         return replace(step, state=Weighed(step.state, step), done=False, settled=False, unsettled=True)
 
-    def _weigh(self, held: Step, work: Workspace, clock: Clock) -> Step[Weighed]:
-        graph, propagator = work.narrow(clock), self.propagator
+    def relaxation(self, state: Weighed, work: Workspace) -> Relaxation | None:
+        """The structure is that of the messages from a uniform start."""
+        return self.propagator.relaxation(state.own, work)
+
+    def _weigh(self, held: Step[Passing], work: Workspace, clock: Clock) -> Step[Weighed]:
+        passing, propagator = held.state, self.propagator
+        graph = passing.wiring.ground
         shares_time = propagator.brief and work.problem.until == "gap"
-        passing = propagator.passing(held.state, work, clock)
-        search = _Search(graph, passing, clock, (1 - _SHARE) * clock.remaining if shares_time else 0.0)
-        found = search.weighed(work.potentials(graph), _SETTLED if propagator.brief else _CONVERGED)
+        reserve = (1 - _SHARE) * clock.remaining if shares_time else 0.0
+        search = _Search(graph, passing, _point(passing), clock, reserve)
+        found = search.weighed(work.potentials(graph), _STILL if propagator.brief else CONVERGED)
         state = Weighed(held.state, searched=True)
         if found is None:
             step = replace(held, state=state, bounds=Bounds(), event="modes")
         else:
-            layout = work.layout(graph, clock)
+            layout = replace(
+                passing.wiring.layout, first=graph.first_state[: len(passing.wiring.layout.first)]
+            )
             marginals = Beliefs(layout, found.beliefs, self.name, Trust.ESTIMATE, weighs_modes=True)
-            estimate = Estimate(passing.constant + found.value, self.name, BETHE_ERROR)
+            estimate = Estimate(passing.wiring.constant + found.value, self.name, BETHE_ERROR)
             bounds = Bounds(marginals=marginals, estimate=estimate)
             step = Step(state, bounds, "modes", held.cost, done=True, settled=propagator.trusted)
         if search.is_late and not shares_time:  # it has settled nothing, and a resumed run searches again

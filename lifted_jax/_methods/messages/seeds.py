@@ -25,7 +25,7 @@ def ordered_worlds(graph: Graph, potentials: Floats) -> Ints:
 
     def scores(world: Ints) -> Floats:
         total = totals(component, potentials[graph.unary[graph.first_state[:-1] + world]], components)
-        for block in graph.blocks:
+        for block in (block for block in graph.blocks if not block.wide):
             entries = potentials[block.templates[(block.template, *world[block.scopes].T)]]
             total += totals(component[block.scopes[:, 0]], entries, components)
         return total
@@ -45,7 +45,7 @@ def _followed(graph: Graph, potentials: Floats, count: int) -> Ints:
     """Each variable's state, for each of the first `count` states of its root in a maximum spanning forest."""
     variables = len(graph.sizes)
     own = np.minimum(np.arange(count), graph.sizes[:, None] - 1)
-    blocks = [block for block in graph.blocks if len(block.shape) == 2]
+    blocks = [block for block in graph.blocks if len(block.shape) == 2 and not block.wide]
     replies, templates, strengths, first = [], [], [], 0
     for block in blocks:
         tables = _interactions(potentials[block.templates])

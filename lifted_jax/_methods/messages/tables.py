@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lifted_jax._arrays import Bools, Floats, Ints, classes
+from lifted_jax._arrays import Floats, classes
 from lifted_jax._errors import LimitError
 from lifted_jax._ground.pairwise import Pairwise
 from lifted_jax._numerics import floored
@@ -16,8 +16,10 @@ from lifted_jax._solve.problem import Workspace
 _LEAST_EDGES = 3000  # with fewer, a compilation for these shapes alone does not pay
 _NARROW_RANGE = 1e3  # of entries that float32 messages can still resolve
 _FIRST_SWEEP = 5  # takes as long as eliminating this many times the entries
-_FLOOR_TERMS = 10
-_SWAMPING = 1e9
+_FLOOR_TERMS = 10  # whose gains a zero outweighs
+_SWAMPING = 1e9  # times the typical entry
+
+ROUNDINGS = 64  # on the way to one term of a bound, beside those of adding up a variable's messages
 
 
 def is_large(work: Workspace, clock: Clock) -> bool:
@@ -66,19 +68,8 @@ def message_type(model: Pairwise) -> type:
     return np.float32 if largest < _NARROW_RANGE else np.float64
 
 
-def kernel_tables(model: Pairwise, edges: Ints | slice, turned: Bools) -> Floats:
-    """Those of some edges, each from its first end to its second unless it is `turned`."""
-    templates = model.templates
-    if model.is_potts:
-        templates = templates[0, 0] - templates[0, 1]
-    symmetric = model.is_potts or np.array_equal(templates, templates.swapaxes(0, 1))
-    if templates.shape[-1] > 1:
-        templates = templates[..., model.template[edges]]
-    return templates if symmetric else np.where(turned, templates.swapaxes(0, 1), templates)
-
-
 def kernel_constant(model: Pairwise) -> float:
-    """The part of the score that `kernel_tables` and the unary tables leave out."""
+    """The part of the score that `edge_tables` and the unary tables leave out."""
     if not model.is_potts:
         return model.constant
     return math.fsum([model.constant, *(np.bincount(model.template) * model.templates[0, 1]).tolist()])
