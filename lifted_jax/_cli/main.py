@@ -1,5 +1,6 @@
 """The `lifted-jax` command."""
 
+import gc
 import io
 import os
 import sys
@@ -67,4 +68,5 @@ def main() -> None:
             sys.stdout.flush()
             sys.stderr.flush()
             os._exit(ending.code)
+        gc.freeze()  # Python's last collections would take half a second over JAX's modules
         raise

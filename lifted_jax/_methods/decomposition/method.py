@@ -5,7 +5,7 @@ import numbers
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from lifted_jax._errors import InputError, check_number, shown
+from lifted_jax._errors import InputError, accepted, check_number, shown
 from lifted_jax._methods.decomposition.coarse_to_fine import CoarseToFine
 from lifted_jax._methods.decomposition.split_or_join import SplitOrJoin
 from lifted_jax._methods.decomposition.splitters import VariableSplitter
@@ -94,7 +94,7 @@ class WMB(Method):
         population = work.population(clock)
         if not coarse or (population.cost(None) if population else work.graph(clock).cost) <= budget:
             if elimination.fits(work.varied(max_entries=budget), clock, width=self.ibound):
-                return EliminationCircuit(), EliminationCircuit().init(work, clock)
+                return EliminationCircuit(), accepted(EliminationCircuit().init(work, clock))
             ibound = min(self.ibound or math.inf, work.order(clock).width, math.log2(budget))
             state, _ = solver.join(replace(state, on_ground=True), int(max(ibound, 1)), work, clock, budget)
         if state.joined:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from lifted_jax._arrays import Ints, classes
 from lifted_jax._buckets.joining import join_regions
-from lifted_jax._errors import LimitError, too_many_entries
+from lifted_jax._errors import Refusal, accepted, too_many_entries, within_limits
 from lifted_jax._lift.lifting import Lifted, lift
 from lifted_jax._lift.orbits import Orbits
 from lifted_jax._methods.decomposition.coarse_to_fine import split_and_optimise
@@ -146,15 +146,12 @@ class SplitOrJoin(Solver[Schedule]):
     def relaxation(self, state: Schedule, work: Workspace) -> Relaxation:
         bounds = [bound for bound in (state.coarse, state.joined) if bound]
         if state.eliminated and (work.order(Clock(math.inf)).entries <= work.limit or not bounds):
-            return EliminationCircuit().init(work, Clock(math.inf)).relaxation()
+            return accepted(EliminationCircuit().init(work, Clock(math.inf))).relaxation()
         return min(bounds, key=lambda bound: bound.upper).relaxation()
 
 
 def _grounded_if_due(state: Schedule, work: Workspace, clock: Clock) -> Schedule:
     if state.on_ground or not state.wants_ground:
         return state
-    try:
-        work.ground(clock)
-    except LimitError:
-        return replace(state, may_ground=False)
-    return replace(state, on_ground=True)
+    refused = isinstance(within_limits(work.ground, clock), Refusal)
+    return replace(state, may_ground=False) if refused else replace(state, on_ground=True)

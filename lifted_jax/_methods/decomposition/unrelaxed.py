@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from lifted_jax._buckets.joining import join_regions
-from lifted_jax._errors import LimitError, argument
+from lifted_jax._errors import Refusal, argument
 from lifted_jax._lift.colouring import forest_colouring
 from lifted_jax._lift.lifting import lift
 from lifted_jax._methods.decomposition.coarse_to_fine import CoarseToFine
@@ -25,12 +25,12 @@ class EliminationCircuit(CoarseToFine):
     name: str = "exact"
     splitter: Splitter = VariableSplitter()  # noqa: RUF009
 
-    def init(self, work: Workspace, clock: Clock) -> LiftedBound:
+    def init(self, work: Workspace, clock: Clock) -> LiftedBound | Refusal:  # pyright: ignore
         order = work.order(clock)
         limit = work.problem.max_entries or _CIRCUIT_ENTRIES
         if order.entries > limit:
             needs = f"an exact structure needs {order.entries:,.0f} entries"
-            raise LimitError(f"{needs}, and the limit is {limit:,}; use {argument('method', 'wmb')}")
+            return Refusal(f"{needs}, and the limit is {limit:,}; use {argument('method', 'wmb')}")
         graph = work.narrow(clock)
         lifted, member = lift(graph, order.rank[work.folded(clock)[1]], copied=True)
         joined = join_regions(lifted, work.potentials(graph), int(order.width) + 1, math.inf, clock)
@@ -45,10 +45,10 @@ class LiftedForest(EliminationCircuit):
     role: ClassVar[Role] = Role.ALONE
     required: bool = False
 
-    def init(self, work: Workspace, clock: Clock) -> LiftedBound:
+    def init(self, work: Workspace, clock: Clock) -> LiftedBound | Refusal:  # pyright: ignore
         graph = work.graph(clock)
         node = forest_colouring(graph, clock)
         bound = None if node is None else begin(work, work.ground(clock), *lift(graph, node))
         if bound is None or not bound.exact or bound.cost > work.limit:
-            raise LimitError("the model is no forest with few kinds of subtree")
+            return Refusal("the model is no forest with few kinds of subtree")
         return bound

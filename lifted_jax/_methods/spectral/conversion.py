@@ -3,19 +3,20 @@
 import numpy as np
 
 from lifted_jax._arrays import Floats, groups, totals
-from lifted_jax._errors import LimitError, argument
+from lifted_jax._errors import Refusal, argument
 from lifted_jax._lift.lifting import Lifted
 from lifted_jax._methods.spectral.spins import Spins
 
-MOST_NODES = 1500
+MOST_NODES = 1500  # the factorisations are cubic in them
 
 
-def not_spins(cause: str) -> LimitError:
+def not_spins(cause: str) -> Refusal:
+    """The refusal of a model that cannot be written as spins, for this cause."""
     advice = f"use {argument('method', 'wmb')}"
-    return LimitError(f"the spectral bound needs a binary pairwise model, but {cause}; {advice}")
+    return Refusal(f"the spectral bound needs a binary pairwise model, but {cause}; {advice}")
 
 
-def as_spins(lifted: Lifted, potentials: Floats, summing: bool) -> Spins:
+def as_spins(lifted: Lifted, potentials: Floats, summing: bool) -> Spins | Refusal:
     """The model as spins, once the variables with one factor or none have been eliminated."""
     combine = np.logaddexp if summing else np.maximum
     unary = potentials[lifted.unary]
@@ -23,11 +24,11 @@ def as_spins(lifted: Lifted, potentials: Floats, summing: bool) -> Spins:
     degree = totals(lifted.separator_node, lifted.common, len(lifted.sizes))
     kept = (degree > 1) | ((degree == 1) & (lifted.members > 1))
     if lifted.counts.nnz or any(regions.wide for regions in lifted.regions):
-        raise not_spins("this one has wide clauses or irregular evidence")
+        return not_spins("this one has wide clauses or irregular evidence")
     if (lifted.sizes[kept] != 2).any() or kept.sum() > MOST_NODES:
-        raise not_spins(f"it has larger domains or over {MOST_NODES:,} classes of variables")
+        return not_spins(f"it has larger domains or over {MOST_NODES:,} classes of variables")
     if (unary == -np.inf).any():
-        raise not_spins("it has a zero")
+        return not_spins("it has a zero")
 
     number = np.cumsum(kept) - 1
     node_start = first[np.searchsorted(node, np.arange(len(kept)))]
@@ -47,7 +48,7 @@ def as_spins(lifted: Lifted, potentials: Floats, summing: bool) -> Spins:
                 leaf = unary[node_start[scopes[rows, axis], None] + np.arange(tables.shape[-1])]
                 tables = combine.reduce(tables + np.expand_dims(leaf, tuple(range(1, tables.ndim - 1))), -1)
             if is_spin.sum() > 2 or not np.isfinite(tables).all():
-                raise not_spins("it has a larger factor or a zero")
+                return not_spins("it has a larger factor or a zero")
             ends = number[scopes[rows][:, is_spin]]
             signs = np.indices(tables.shape[1:]).reshape(is_spin.sum(), tables[0].size) * 2 - 1
             flat = tables.reshape(len(rows), -1) * multiplicity[:, None] / tables[0].size

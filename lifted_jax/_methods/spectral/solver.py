@@ -10,7 +10,7 @@ from scipy.linalg import LinAlgWarning
 from threadpoolctl import ThreadpoolController
 
 from lifted_jax._arrays import Floats
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._ground.graph import Graph
 from lifted_jax._lift.lifting import lift
 from lifted_jax._lift.orbits import Orbits
@@ -56,36 +56,38 @@ class SpectralSolver(Solver[Dual]):
         potentials = work.potentials(graph)
         return floored(potentials, 1) if self.required else potentials
 
-    def _tied_spins(self, work: Workspace, population: Population) -> Spins:
+    def _tied_spins(self, work: Workspace, population: Population) -> Spins | Refusal:
         """J is constant between nodes if no evidence is on pairs, and an individual has one spin."""
         if population.graph.blocks or any(len(dense.removed) for dense in population.dense):
-            raise not_spins("this one is too large to ground and has evidence on relations")
+            return not_spins("this one is too large to ground and has evidence on relations")
         base = population.base.cluster
         orbits = Orbits(population, Partition.within(base), 0 * base, work.maximised)
         spins = as_spins(orbits.lifted[0], self._potentials(work, population.graph), work.task == "sum")
+        if isinstance(spins, Refusal):
+            return spins
         names = {orbits.names[kind] for kind in np.unique(orbits.graph.kinds[spins.kept[orbits.node]])}
         types = [population.constants.key_types(name) for name in names]
         if any(len(key) > 1 or (key and types.count(key) > 1) for key in types):
-            raise not_spins("this one is too large to ground and couples several atoms of an individual")
+            return not_spins("this one is too large to ground and couples several atoms of an individual")
         return spins
 
-    def _spins(self, work: Workspace, clock: Clock) -> Spins:
+    def _spins(self, work: Workspace, clock: Clock) -> Spins | Refusal:
         if population := work.population(clock):
-            try:
-                return self._tied_spins(work, population)
-            except LimitError:
-                if not work.groundable(clock):
-                    raise
+            tied = within_limits(self._tied_spins, work, population)
+            if isinstance(tied, Spins) or not work.groundable(clock):
+                return tied
         graph = work.graph(clock)
         if (graph.degrees > 1).sum() > MOST_NODES:
-            raise not_spins(f"it has over {MOST_NODES:,} variables that no symmetry ties")
+            return not_spins(f"it has over {MOST_NODES:,} variables that no symmetry ties")
         if (graph.sizes[graph.degrees > 1] != 2).any():  # known before a table is copied for each factor
-            raise not_spins("it has larger domains")
+            return not_spins("it has larger domains")
         lifted = lift(graph, np.arange(len(graph.sizes)))[0]
         return as_spins(lifted, self._potentials(work, graph), work.task == "sum")
 
-    def init(self, work: Workspace, clock: Clock) -> Dual:
+    def init(self, work: Workspace, clock: Clock) -> Dual | Refusal:
         spins = self._spins(work, clock)
+        if isinstance(spins, Refusal):
+            return spins
         # Q must be dominated by its diagonal, by a margin that rounding does not swallow.
         diagonal = (1 + 1e-6) * np.abs(spins.coupling) @ spins.sizes + 1
         barrier = float(spins.sizes @ diagonal) / max(len(diagonal), 1) / 20
