@@ -71,7 +71,7 @@ class _Conditionals:
         return self.features[rows] - self._means(np.exp(self.logs(weights)))[rows // self.offsets.shape[1]]
 
     def merged(self) -> tuple["_Conditionals", Ints]:
-        """With the variables that have equal features as one, and which each became. Most of a sparse relation do."""
+        """Merges variables with equal features, as most of a sparse relation's have, and says which each became."""
         count, states = self.offsets.shape
         labels = row_classes(self.features)[1].reshape(count, states)
         first, label = classes(np.hstack([labels, self.offsets.view(np.int64)]))
@@ -90,7 +90,7 @@ class _Conditionals:
 def _conditionals(
     changes: Sparse, world: MLN, free: Atoms, name: str, variables: Variables, shares: Shares | None
 ) -> _Conditionals:
-    """From the changes in the counts. A variable that is evidence even in `free` has no target."""
+    """The conditionals, from the changes in the counts. A variable that is evidence even in `free` has no target."""
     family, theory, shape = (
         free.families[name],
         world._theory,
@@ -164,7 +164,7 @@ def _conjugate_gradients(
 
 
 class PseudoLikelihood:
-    """Of examples with no hidden atoms.
+    """The pseudo-likelihood of examples with no hidden atoms.
 
     Attributes:
         exact: Whether the predicted variables are independent, which makes it the likelihood.

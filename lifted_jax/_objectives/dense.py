@@ -18,7 +18,7 @@ _FEW_STATES = 16  # up to which a reduction is written out, since XLA's CPU code
 
 
 def _reduce(combine: Callable, reduce: Callable, term: Callable[..., Array], *arrays: Entries) -> Sums:
-    """Of a term in the arrays. Written out, it is never stored whole."""
+    """Reduces a term in the arrays over their states. Written out, the term is never stored whole."""
     if len(arrays[0]) > _FEW_STATES:
         return reduce(term(*arrays), 0)
     return functools.reduce(combine, map(term, *map(jnp.unstack, arrays)))
@@ -42,7 +42,7 @@ def _exp_below_top(difference: Array) -> Array:
 
 
 def _at_least_one(total: Array) -> Array:
-    """For the same reason, the sum of those must not underflow."""
+    """Keeps a sum of such exponentials from underflowing, which the same rounding could cause."""
     return jnp.where(total < 1, 1.0, total)
 
 
@@ -103,7 +103,7 @@ def _backward(saved: tuple, cotangents: tuple) -> tuple[Entries, Array, Array]:
 def power_sum(
     entries: Entries, shift: Float[Array, "shifted regions"], weight: Float[Array, " regions"]
 ) -> tuple[Sums, Entries]:
-    """Of the entries less a shift; and their log probabilities, which have no gradient.
+    """The power sum of the entries less a shift; and their log probabilities, which have no gradient.
 
     Only the second of two states has a shift.
     """

@@ -21,14 +21,14 @@ from lifted_jax._objectives.summation import accurate_sum
 Fields = Float[Array, "states receivers"]
 
 
-class Run(eqx.Module):
+class Span(eqx.Module):
     """Consecutive indices, which need no gather."""
 
     start: int = eqx.field(static=True)
     length: int = eqx.field(static=True)
 
 
-Index = Int[Data, " items"] | Run
+Index = Int[Data, " items"] | Span
 
 
 class Delivery(eqx.Module):
@@ -46,7 +46,7 @@ class Axis(eqx.Module):
     weight: Index
 
 
-class Block(eqx.Module):
+class RegionBlock(eqx.Module):
     """Regions of one shape. If they have fewer `axes` than the shape, the last one sends a message.
 
     A *shared* table is there once, and is broadcast.
@@ -83,7 +83,7 @@ class Templates(eqx.Module):
     states: int = eqx.field(static=True)
     nodes: int = eqx.field(static=True)
     fixed: bool = eqx.field(static=True)
-    blocks: tuple[Block, ...]
+    blocks: tuple[RegionBlock, ...]
     shift_blocks: tuple[ShiftBlock, ...]
     member_node: Int[Data, " members"] | None
     member_size: Int[Data, " #members"]
@@ -108,8 +108,8 @@ class Templates(eqx.Module):
 
 
 def _take(array: Array, index: Index) -> Array:
-    """Along the last axis."""
-    if isinstance(index, Run):
+    """The items at these indices of the last axis."""
+    if isinstance(index, Span):
         return array[..., index.start : index.start + index.length]
     return array.at[..., index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -124,7 +124,7 @@ def _deliver(fields: Fields, columns: Array, first_state: int, delivery: Deliver
     )
 
 
-def _eliminate(block: Block, tables: Array, shifts: dict[int, Array], weights: Weights) -> Array:
+def _eliminate(block: RegionBlock, tables: Array, shifts: dict[int, Array], weights: Weights) -> Array:
     """What is left of each region once its shifted axes are summed: a number, or a message."""
     for axis in block.axes:
         shift = _take(shifts[len(tables)], axis.shift)

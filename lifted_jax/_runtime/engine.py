@@ -74,7 +74,7 @@ def _is_too_late_to_compile(function: Callable[..., Any], clock: Clock) -> bool:
 
 
 def _start_compiling(function: Callable[..., Any], arguments: tuple, static: dict[str, Any]) -> Future:
-    """In a thread, so that a run can end without it. Python waits for the thread, since XLA would abort."""
+    """Compiles in a thread, so that a run can go on or end meanwhile. Python waits for it, since XLA would abort."""
     device = jax.default_device.value
 
     def build() -> Callable[..., Any]:

@@ -34,7 +34,7 @@ def _code() -> bytes:
 
 
 def _folder() -> Path | None:
-    """That of JAX's persistent cache, if it is on and local."""
+    """The folder of JAX's persistent cache, if it is on and local."""
     config: Any = jax.config
     folder = config.jax_compilation_cache_dir
     on = config.jax_enable_compilation_cache and config.jax_compilation_cache_max_size != 0

@@ -19,8 +19,8 @@ def split_and_optimise(
     bound: LiftedBound, splitter: Splitter | None, work: Workspace, source: str, clock: Clock
 ) -> Step[LiftedBound]:
     """One phase, on a finer structure if optimising this one has gone stale."""
-    event = "optimise" if bound.annealing.steps else "start"
-    due = bound.annealing.stale and not bound.finest
+    event = "optimise" if bound.continuation.steps else "start"
+    due = bound.continuation.stale and not bound.finest
     if splitter and due and clock.remaining > 3 * bound.seconds_to_split:
         begin = clock.elapsed
         with clock.timing("structure"):
@@ -52,8 +52,10 @@ class CoarseToFine(Solver[LiftedBound]):
         step = split_and_optimise(state, self.splitter, work, self.name, clock)
         bound = step.state
         large = bound.cost > self.most_entries + len(bound.lifted.unary)
-        stalled = self.most_entries < math.inf and bound.finest and bound.annealing.stale
-        return replace(step, done=step.done or large or stalled or bound.annealing.steps >= self.most_steps)
+        stalled = self.most_entries < math.inf and bound.finest and bound.continuation.stale
+        return replace(
+            step, done=step.done or large or stalled or bound.continuation.steps >= self.most_steps
+        )
 
     def save(self, state: LiftedBound) -> Saved:
         return self.splitter.save(state)

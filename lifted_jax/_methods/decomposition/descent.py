@@ -117,7 +117,7 @@ class Descent:
         previous: Capacity | None,
         growth: float,
     ) -> Descent:
-        """Packed at the previous capacity if that serves, and else with room for some of the growth to come."""
+        """Packs a bound at the previous capacity if that serves, and else with room for some growth."""
         mesh = work.problem.mesh
         program = replace(assembly.program, shards=mesh.size) if mesh else assembly.program
         capacity = program.capacity(previous, max(growth, 1.0))
@@ -142,7 +142,7 @@ class Descent:
         clock: Clock,
         tolerance: float = 0.0,
     ) -> Descent:
-        """After up to `budget` evaluations, or as many as there is time for. One leaves the point as it is."""
+        """Makes up to `budget` evaluations, or as many as there is time for. One leaves the point as it is."""
         capacity, program = self.capacity, self.program
         temperature = np.broadcast_to(temperature, len(program.weighting.regular))
         smoothing = Smoothing(pad(temperature, capacity.univariates, np.float64, 1), np.float64(weight_floor))

@@ -37,7 +37,7 @@ _TOLERANCE = 3e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Annealing:
+class Continuation:
     """The smoothing of the bound, and the progress that decides when to lower it or to refine.
 
     Attributes:
@@ -84,7 +84,7 @@ class LiftedBound:
     maximised: Bools
     final_cost: float
     finest: bool
-    annealing: Annealing = Annealing()
+    continuation: Continuation = Continuation()
     upper: float = math.inf
     upper_at_refining: float = math.inf
     finished: bool = False
@@ -117,23 +117,26 @@ class LiftedBound:
 
     def regrets(self) -> Regrets:
         """What each member loses by being tied to its node."""
-        if not self.annealing.steps:
+        if not self.continuation.steps:
             return Regrets(*np.zeros((4, len(self.lifted.member_node))))
         univariate = self.descent.parameters.univariate[self.assembly.member_univariate]
-        tempered = univariate * self.temperatures(self.annealing.temperature)[self.lifted.member_node]
+        tempered = univariate * self.temperatures(self.continuation.temperature)[self.lifted.member_node]
         return Regrets.of(self.lifted, self.descent.log_conditional[self.assembly.member_entries], tempered)
 
     def relaxation(self) -> Decomposed:
         # Near 0 the floor leaves corners, where neither L-BFGS nor implicit derivatives do well.
         weighting = self.assembly.program.weighting
         relaxed = max(weighting.copies[np.unique(weighting.weight_node)].sum(), 10.0)
-        fitted = max(self.annealing.weight_floor, 1e-3 / relaxed)
-        floor = fitted if self.annealing.steps else min(_UNFITTED_FLOOR, 10 / relaxed)
+        fitted = max(self.continuation.weight_floor, 1e-3 / relaxed)
+        floor = fitted if self.continuation.steps else min(_UNFITTED_FLOOR, 10 / relaxed)
         kind = Decomposed if isinstance(self.assembly.program, CircuitProgram) else DenselyDecomposed
         return kind(self.assembly, self.magnitudes, self.layout, self.descent.parameters, floor)
 
     def save(self) -> Saved:
-        smoothing = {"weight_floor": self.annealing.weight_floor, "temperature": self.annealing.temperature}
+        smoothing = {
+            "weight_floor": self.continuation.weight_floor,
+            "temperature": self.continuation.temperature,
+        }
         return vars(self.descent.parameters) | smoothing
 
     def restored(self, saved: Saved, work: Workspace) -> "LiftedBound":
@@ -146,8 +149,8 @@ class LiftedBound:
             work.starts_warm
         ):  # the optimum has moved, and a bound that is no longer smoothed would stall on the way
             return replace(self, descent=descent)
-        annealing = Annealing(float(saved["weight_floor"]), float(saved["temperature"]))
-        return replace(self, descent=descent, annealing=annealing)
+        continuation = Continuation(float(saved["weight_floor"]), float(saved["temperature"]))
+        return replace(self, descent=descent, continuation=continuation)
 
 
 def _assembled(lifted: Lifted, finest: bool, work: Workspace) -> Assembly:
@@ -190,7 +193,7 @@ def refined(
     parameters = inherit(assembly, parent, bound.assembly, old.parameters)
     growth = 1.0 if finest else bound.final_cost / lifted.cost
     # A lower floor lets every inherited weight stay as it is.
-    floor = max(0.9 * bound.annealing.weight_floor, _LEAST_FLOOR)
+    floor = max(0.9 * bound.continuation.weight_floor, _LEAST_FLOOR)
     return replace(
         bound,
         named=named,
@@ -200,7 +203,7 @@ def refined(
         descent=Descent.at(work, assembly, parameters, old.optimizer, old.capacity, growth),
         maximised=_maximised_nodes(work, named, lifted, member),
         finest=finest,
-        annealing=replace(bound.annealing, weight_floor=floor, phases=0),
+        continuation=replace(bound.continuation, weight_floor=floor, phases=0),
         upper_at_refining=bound.upper,
     )
 
@@ -214,13 +217,15 @@ def _maximised_nodes(work: Workspace, named: NamedGraph, lifted: Lifted, member:
 
 def optimise(bound: LiftedBound, work: Workspace, source: str, clock: Clock) -> tuple[LiftedBound, Bounds]:
     """One phase. The very first only evaluates the bound. The marginals are beliefs for any task."""
-    annealing = bound.annealing
+    continuation = bound.continuation
     # A phase starts L-BFGS afresh, so those on the last structure are long.
-    longer = min(2**annealing.phases, 4) if bound.finest else 1
-    budget = int(np.clip(5e6 / bound.descent.work, 30, 100)) * longer if annealing.steps else 1
-    floor = annealing.weight_floor
+    longer = min(2**continuation.phases, 4) if bound.finest else 1
+    budget = int(np.clip(5e6 / bound.descent.work, 30, 100)) * longer if continuation.steps else 1
+    floor = continuation.weight_floor
     tolerance = 0.0 if bound.finest else _TOLERANCE
-    warm = bound.descent.improve(budget, bound.temperatures(annealing.temperature), floor, clock, tolerance)
+    warm = bound.descent.improve(
+        budget, bound.temperatures(continuation.temperature), floor, clock, tolerance
+    )
     cold = warm.improve(1, bound.temperatures(_COLD), floor, clock) if bound.maximised.any() else warm
     if is_log_zero(cold.value):
         raise unsatisfiable()
@@ -229,11 +234,11 @@ def optimise(bound: LiftedBound, work: Workspace, source: str, clock: Clock) -> 
 
     before = bound.upper
     bound = replace(bound, descent=warm, upper=min(before, cold.value), finest=bound.finest or bound.exact)
-    bound = _annealed(bound, warm.value - cold.value, before - bound.upper)
-    if warm.converged and not bound.finest and bound.annealing.phases == 1:
+    bound = _continued(bound, warm.value - cold.value, before - bound.upper)
+    if warm.converged and not bound.finest and bound.continuation.phases == 1:
         # A second phase would only show that there is no more to gain.
-        bound = _annealed(bound, warm.value - cold.value, 0.0)
-    if bound.exact and (work.task == "sum" or annealing.temperature < 0.01):
+        bound = _continued(bound, warm.value - cold.value, 0.0)
+    if bound.exact and (work.task == "sum" or continuation.temperature < 0.01):
         bound = replace(bound, finished=True)
 
     potentials = work.potentials(bound.lifted)
@@ -242,10 +247,12 @@ def optimise(bound: LiftedBound, work: Workspace, source: str, clock: Clock) -> 
     beliefs = Beliefs(bound.layout, _beliefs(bound), source, Trust.UPPER_BOUND, merit=-bound.upper)
     if bound.exact and work.task == "sum":
         assert isinstance(bound.assembly.program, CircuitProgram)
-        schedule = bound.assembly.program.schedule
+        sorted_rows = bound.assembly.program.sorted_rows
         roundings = bound.magnitudes.roundings
-        sharp = rounding < SHARP or allowance(roundings, largest_entry(schedule, potentials), 0, 0) < SHARP
-        beliefs = replace(beliefs, trust=Trust.EXACT if sharp else Trust.ESTIMATE)
+        is_precise = (
+            rounding < SHARP or allowance(roundings, largest_entry(sorted_rows, potentials), 0, 0) < SHARP
+        )
+        beliefs = replace(beliefs, trust=Trust.EXACT if is_precise else Trust.ESTIMATE)
         return bound, Bounds.around(cold.value, rounding, source, beliefs)
     return bound, Bounds.above(cold.value, rounding, source, beliefs)
 
@@ -259,15 +266,15 @@ def _beliefs(bound: LiftedBound) -> Floats:
     return beliefs
 
 
-def _annealed(bound: LiftedBound, warmth: float, cold_gain: float) -> LiftedBound:
+def _continued(bound: LiftedBound, warmth: float, cold_gain: float) -> LiftedBound:
     """Lowers the floor, and the temperature, once they cost more than optimising gains.
 
     `warmth` is what the temperature adds to the bound, and `cold_gain` what the phase gained without it.
     """
-    old = bound.annealing
+    old = bound.continuation
     descent = bound.descent
     if not old.steps:
-        return replace(bound, annealing=replace(old, steps=1, smooth=descent.value))
+        return replace(bound, continuation=replace(old, steps=1, smooth=descent.value))
     phases = old.phases + 1
     smooth_gain = old.smooth - descent.value
     smooth = min(old.smooth, descent.value)
@@ -286,5 +293,5 @@ def _annealed(bound: LiftedBound, warmth: float, cold_gain: float) -> LiftedBoun
 
     negligible = 1e-6 + 1e-14 * abs(bound.upper)
     settled = gain <= negligible and (descent.floor_cost <= negligible or floor <= _LEAST_FLOOR)
-    annealing = Annealing(floor, temperature, old.steps + 1, phases, smooth, gain, first_gain)
-    return replace(bound, annealing=annealing, finished=bound.finest and phases > 1 and settled)
+    continuation = Continuation(floor, temperature, old.steps + 1, phases, smooth, gain, first_gain)
+    return replace(bound, continuation=continuation, finished=bound.finest and phases > 1 and settled)

@@ -110,7 +110,7 @@ class Decomposed(Relaxation):
 
 
 class DenselyDecomposed(Decomposed):
-    """On templates. Each entry has a form of its own, so the model's values are gathered only once."""
+    """The bound on templates, where each entry has a form of its own, so the values are gathered only once."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

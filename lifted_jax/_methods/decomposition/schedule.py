@@ -130,13 +130,15 @@ def _rates(schedule: Schedule, ibound: int, lower: float) -> dict[str, float]:
     rates = {}
     split_gain = 0.0
     if coarse and not coarse.finished and not (schedule.on_ground and upper < coarse.upper):
-        split_gain = coarse.annealing.gain if coarse.finest else coarse.upper_at_refining - coarse.upper
-        busy = not coarse.finest and (not coarse.annealing.stale or schedule.splits < 3)
-        rates["split"] = math.inf if busy or coarse.annealing.steps < 2 else split_gain / (4 * coarse.cost)
+        split_gain = coarse.continuation.gain if coarse.finest else coarse.upper_at_refining - coarse.upper
+        busy = not coarse.finest and (not coarse.continuation.stale or schedule.splits < 3)
+        rates["split"] = math.inf if busy or coarse.continuation.steps < 2 else split_gain / (4 * coarse.cost)
     if joined and not joined.finished:
-        gain = joined.annealing.gain
+        gain = joined.continuation.gain
         promising = joined.upper - upper <= 4 * gain
-        rates["optimise"] = math.inf if joined.annealing.phases < 2 else promising * gain / (2 * joined.cost)
+        rates["optimise"] = (
+            math.inf if joined.continuation.phases < 2 else promising * gain / (2 * joined.cost)
+        )
     if ibound:
         width = min(upper - lower, abs(upper) + 1e3)
         odds = 0.2 ** (schedule.failures + (schedule.joins > 0))

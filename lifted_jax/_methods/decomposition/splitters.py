@@ -85,11 +85,13 @@ class VariableSplitter(Splitter):
         """Finer colourings to try, the boldest first."""
         graph = bound.named.graph
         # Once the structure is near the size of the ground model, more small steps only cost time.
-        if 2 * bound.cost >= graph.cost or not bound.annealing.steps:
+        if 2 * bound.cost >= graph.cost or not bound.continuation.steps:
             yield stable_colouring(graph, bound.node, clock)
         regrets = bound.regrets()
         for share in (self.share, self.share / 5):
-            leaving = split_members(bound.lifted, regrets, self.rule, share, work.rng(bound.annealing.steps))
+            leaving = split_members(
+                bound.lifted, regrets, self.rule, share, work.rng(bound.continuation.steps)
+            )
             yield subdivide(bound.node, leaving[bound.member])
 
     def split(self, bound: LiftedBound, work: Workspace, clock: Clock) -> LiftedBound | None:
@@ -144,7 +146,7 @@ class DomainSplitter(Splitter):
         regrets = bound.regrets()
         for share in (self.share, self.share / 5):
             clock.check()
-            leaving = split_constants(old, regrets, self.rule, share, work.rng(bound.annealing.steps))
+            leaving = split_constants(old, regrets, self.rule, share, work.rng(bound.continuation.steps))
             if not leaving.any():
                 return None
             orbits = old.cut(leaving, work.maximised, work.limit)

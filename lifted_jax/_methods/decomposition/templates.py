@@ -9,7 +9,7 @@ from lifted_jax._lift.lifting import Lifted, Regions
 from lifted_jax._methods.decomposition.assembly import Assembly
 from lifted_jax._methods.decomposition.program import Capacity, Packed, Program
 from lifted_jax._methods.decomposition.separators import Separators
-from lifted_jax._objectives.templates import Axis, Block, Delivery, Index, Run, ShiftBlock, Templates
+from lifted_jax._objectives.templates import Axis, Delivery, Index, RegionBlock, ShiftBlock, Span, Templates
 
 # Templates are compiled for one structure, where a circuit has room for the next few.
 _LEAST_ENTRIES = 50_000
@@ -38,7 +38,7 @@ def suits(lifted: Lifted, finest: bool) -> bool:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TemplateProgram(Program):
-    """It has one capacity, with no padding, and its entries are numbered as its tables are."""
+    """A bound as templates. It has one capacity, with no padding, and numbers its entries as its tables do."""
 
     templates: Templates
     forms: Ints
@@ -63,7 +63,7 @@ class TemplateProgram(Program):
 
 
 def _index(indices: Ints) -> Index:
-    return Run(int(indices[0]), len(indices)) if (np.diff(indices) == 1).all() else indices.astype(np.int32)
+    return Span(int(indices[0]), len(indices)) if (np.diff(indices) == 1).all() else indices.astype(np.int32)
 
 
 def _broadcast(numbers: Floats) -> Floats:
@@ -99,14 +99,14 @@ class _Layout(Separators):
         size = int(self.size[separators[0]])
         return ShiftBlock(size, len(separators), _index(entries), *self._deliveries(separators))
 
-    def _block(self, regions: Regions, univariates: int) -> tuple[Block, Ints]:
-        """Of regions that all send a message, or that all do not; and its forms."""
+    def _block(self, regions: Regions, univariates: int) -> tuple[RegionBlock, Ints]:
+        """The block of some regions that all send a message, or that all do not; and its forms."""
         sends = bool(self.message[regions.separators[0, -1]])
         shifted = regions.separators.T[:-1] if sends else regions.separators.T
         axes = tuple(Axis(_index(self.column[s]), _index(univariates + self.weight[s])) for s in shifted)
         shared = bool((regions.tables == regions.tables[0]).all())
         deliveries = self._deliveries(regions.separators[:, -1]) if sends else (None, None)
-        block = Block(regions.tables.shape[1:], shared, axes, regions.multiplicity, *deliveries)
+        block = RegionBlock(regions.tables.shape[1:], shared, axes, regions.multiplicity, *deliveries)
         return block, regions.tables[0] if shared else np.moveaxis(regions.tables, 0, -1)
 
     def _reception(self) -> tuple[Ints, Ints, Sparse]:

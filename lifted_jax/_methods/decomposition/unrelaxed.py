@@ -40,7 +40,7 @@ class EliminationCircuit(CoarseToFine):
 
 @dataclass(frozen=True, kw_only=True)
 class LiftedForest(EliminationCircuit):
-    """In a forest, equal subtrees send equal messages."""
+    """Elimination on a lifted forest, where equal subtrees send equal messages."""
 
     role: ClassVar[Role] = Role.ALONE
     required: bool = False

@@ -14,7 +14,7 @@ from lifted_jax._runtime.clock import Clock
 
 
 class OnHost:
-    """Where the device is the CPU, SciPy calls the same LAPACK as JAX would, with nothing to compile."""
+    """The factorisations in SciPy, which on a CPU calls the same LAPACK as JAX would, with nothing to compile."""
 
     def solve(self, matrix: Floats, vector: Floats) -> Floats:
         return np.linalg.solve(matrix, vector)

@@ -128,11 +128,11 @@ class _Assembler(Separators):
             (self._add_conjunctions if regions.wide else self._add_tables)(regions)
         horizontal = self._add_tree(lifted.tree) if lifted.tree else (join([]),) * 3
         receivers, node_state, reception = self._deliver(member_entries)
-        schedule = self.wiring.schedule()
+        sorted_rows = self.wiring.sorted_rows()
         weight, multiplicity, size = horizontal
         fields = map(np.append, self.shift_fields(), (weight, multiplicity, np.full(len(size), -1), 2 / size))
-        program = CircuitProgram(weighting, *fields, schedule=schedule)
-        places = schedule.place[receivers], node_state, reception, self.tree_entries
+        program = CircuitProgram(weighting, *fields, sorted_rows=sorted_rows)
+        places = sorted_rows.place[receivers], node_state, reception, self.tree_entries
         return Assembly(lifted, program, self.weight, self.first_shift, univariate, *places)
 
 

@@ -33,7 +33,7 @@ def decode(assembly: Assembly, log_conditional: Floats, univariate: Floats, regi
             row = 0
             for later in tree.scopes[number][1:]:
                 row = row * sizes[later] + states[later]
-            entry = assembly.program.schedule.place[assembly.tree_entries[number] + row * sizes[node]]
+            entry = assembly.program.sorted_rows.place[assembly.tree_entries[number] + row * sizes[node]]
             scores += weight[number] * log_conditional[entry:][: sizes[node]]
         states[node] = int(scores.argmax())
     return 1.0 * (state == np.array(states, np.int64)[lifted.member_node[member]])

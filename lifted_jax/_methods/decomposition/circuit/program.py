@@ -9,7 +9,7 @@ from scipy import sparse
 
 from lifted_jax._arrays import Floats, Ints, Sparse, runs, totals
 from lifted_jax._methods.decomposition.circuit.sizes import cancelled
-from lifted_jax._methods.decomposition.circuit.wiring import Schedule
+from lifted_jax._methods.decomposition.circuit.wiring import SortedRows
 from lifted_jax._methods.decomposition.program import Capacity, Packed, Program
 from lifted_jax._objectives.circuit import Circuit
 from lifted_jax._runtime.padding import pad, padded_length
@@ -32,7 +32,7 @@ _FAR = 16
 class CircuitProgram(Program):
     """A row's weight i is univariate weight i, and -1 - i is region weight i."""
 
-    schedule: Schedule
+    sorted_rows: SortedRows
 
     @property
     def joined(self) -> bool:
@@ -41,11 +41,11 @@ class CircuitProgram(Program):
 
     @cached_property
     def _shift_links(self) -> Sparse:
-        schedule = self.schedule
-        shifted = schedule.source < 0
-        ends = -1 - schedule.source[shifted], schedule.target[shifted]
-        shape = len(self.shift_weight), len(schedule.forms)
-        return sparse.csr_array((np.abs(schedule.gain[shifted]), ends), shape)
+        sorted_rows = self.sorted_rows
+        shifted = sorted_rows.source < 0
+        ends = -1 - sorted_rows.source[shifted], sorted_rows.target[shifted]
+        shape = len(self.shift_weight), len(sorted_rows.forms)
+        return sparse.csr_array((np.abs(sorted_rows.gain[shifted]), ends), shape)
 
     def masses(self, beliefs: Floats) -> Floats:
         """The curvature of each shift, as a share of what it is at a belief of one half."""
@@ -53,12 +53,12 @@ class CircuitProgram(Program):
         return both * (2 - both) + _LEAST_MASS * self.shift_mass
 
     @cached_property
-    def _parts(self) -> list[Schedule]:
-        return self.schedule.shards(self.shards)
+    def _parts(self) -> list[SortedRows]:
+        return self.sorted_rows.shards(self.shards)
 
     @property
     def paired(self) -> bool:
-        return self.schedule.lengths.max() <= 2
+        return self.sorted_rows.lengths.max() <= 2
 
     def work(self, width: int, growth: float = 1.0) -> float:
         return max(part.work(width, growth) for part in self._parts)
@@ -71,13 +71,15 @@ class CircuitProgram(Program):
         return Capacity(width, *np.max(lengths, 0).tolist(), *self.parameter_counts)
 
     def rounding(self, forms: int) -> tuple[int, Floats]:
-        schedule = self.schedule
-        fan_in = np.bincount(schedule.target, minlength=len(schedule.forms))
-        by_level = np.maximum.reduceat(fan_in, schedule.row_start[schedule.level_start[:-1]])
-        return int((by_level + _ROUNDINGS_A_LEVEL).sum()), totals(schedule.forms, cancelled(schedule), forms)
+        sorted_rows = self.sorted_rows
+        fan_in = np.bincount(sorted_rows.target, minlength=len(sorted_rows.forms))
+        by_level = np.maximum.reduceat(fan_in, sorted_rows.row_start[sorted_rows.level_start[:-1]])
+        return int((by_level + _ROUNDINGS_A_LEVEL).sum()), totals(
+            sorted_rows.forms, cancelled(sorted_rows), forms
+        )
 
     def tight_capacity(self) -> Capacity:
-        widths = 16, 64, *_WIDTHS, padded_length(self.schedule.lengths.max(), _WIDTHS[-1])
+        widths = 16, 64, *_WIDTHS, padded_length(self.sorted_rows.lengths.max(), _WIDTHS[-1])
         return Capacity(*(max(length, 1) for length in self.needs(min(widths, key=self.work))))
 
     def _first_capacity(self, final_entries: float) -> Capacity:
@@ -86,9 +88,9 @@ class CircuitProgram(Program):
         return _ROOMY if final_entries > _FAR * _FLOOR.entries else _FLOOR
 
     def capacity(self, previous: Capacity | None = None, growth: float = 1.0) -> Capacity:
-        entries = len(self.schedule.forms)
+        entries = len(self.sorted_rows.forms)
         old = previous or self._first_capacity(entries * growth)
-        widths = *_WIDTHS, padded_length(self.schedule.lengths.max(), _WIDTHS[-1])
+        widths = *_WIDTHS, padded_length(self.sorted_rows.lengths.max(), _WIDTHS[-1])
         fast = self.work(old.width) <= max(2 * min(map(self.work, widths)), 30_000)
         if fast and all(np.less_equal(self.needs(old.width), old)):
             return old
@@ -105,36 +107,36 @@ class CircuitProgram(Program):
         paired = self.paired and not ragged
         circuits, slots = zip(*(_circuit(part, capacity, paired) for part in self._parts), strict=True)
         size = 2 * capacity.rows if paired else capacity.entries
-        slot = np.empty(len(self.schedule.forms), np.int32)
+        slot = np.empty(len(self.sorted_rows.forms), np.int32)
         for shard, part in enumerate(self._parts):
             slot[part.place] = shard * size + slots[shard]
         forms = np.zeros(self.shards * size, np.int32)
-        forms[slot] = self.schedule.forms
+        forms[slot] = self.sorted_rows.forms
         circuit = jax.tree.map(lambda *parts: np.hstack(parts), *circuits) if self.shards > 1 else circuits[0]
         return Packed(self.around(circuit, capacity), forms, slot)
 
 
-def _circuit(schedule: Schedule, capacity: Capacity, paired: bool) -> tuple[Circuit, Ints]:
+def _circuit(sorted_rows: SortedRows, capacity: Capacity, paired: bool) -> tuple[Circuit, Ints]:
     """The padded circuit, and where it keeps each entry."""
-    row_start = schedule.windows(capacity.width)
-    entry_start = schedule.row_start[row_start]
-    row, state = runs(0, schedule.lengths)
+    row_start = sorted_rows.windows(capacity.width)
+    entry_start = sorted_rows.row_start[row_start]
+    row, state = runs(0, sorted_rows.lengths)
     local_row = (np.arange(row_start[-1]) - np.repeat(row_start[:-1], np.diff(row_start)))[row]
     slot = state * capacity.rows + row if paired else np.arange(len(row))
     position = state * (capacity.width // 2) + local_row if paired else runs(0, np.diff(entry_start))[1]
-    weight, source = schedule.row_weight, schedule.source
+    weight, source = sorted_rows.row_weight, sorted_rows.source
     circuit = Circuit(
         positions=np.arange(capacity.width, dtype=np.int32),
         windows=np.int32(len(row_start) - 1),
         entry_start=pad(row_start if paired else entry_start, capacity.windows),
         row_start=pad(row_start, capacity.windows),
-        link_start=pad(np.searchsorted(schedule.target, entry_start), capacity.windows),
+        link_start=pad(np.searchsorted(sorted_rows.target, entry_start), capacity.windows),
         entry_row=None if paired else pad(local_row, capacity.entries),
-        has_second=pad(schedule.lengths == 2, capacity.rows, np.bool_) if paired else None,
+        has_second=pad(sorted_rows.lengths == 2, capacity.rows, np.bool_) if paired else None,
         row_weight=pad(np.where(weight < 0, capacity.univariates - 1 - weight, weight), capacity.rows),
-        multiplicity=pad(schedule.multiplicity, capacity.rows, np.float64),
+        multiplicity=pad(sorted_rows.multiplicity, capacity.rows, np.float64),
         source=pad(np.where(source < 0, capacity.rows - 1 - source, source), capacity.links),
-        target=pad(position[schedule.target], capacity.links),
-        gain=pad(schedule.gain, capacity.links, np.float64),
+        target=pad(position[sorted_rows.target], capacity.links),
+        gain=pad(sorted_rows.gain, capacity.links, np.float64),
     )
     return circuit, slot

@@ -13,7 +13,7 @@ _WINDOW_OVERHEAD = 250
 
 
 @dataclass(frozen=True, eq=False)
-class Schedule:
+class SortedRows:
     """Rows sorted by depth, with their entries and links in the same order."""
 
     level_start: Ints
@@ -58,7 +58,7 @@ class Schedule:
                 first.append(row)
         return np.array(first)
 
-    def shards(self, count: int) -> "list[Schedule]":
+    def shards(self, count: int) -> "list[SortedRows]":
         """Parts of about equal size that no link crosses. A part's `place` gives its entries here."""
         if count == 1:
             return [replace(self, place=np.arange(len(self.forms), dtype=np.int32))]
@@ -78,7 +78,7 @@ class Schedule:
             by_row = self.lengths[owned], self.row_weight[owned], self.multiplicity[owned]
             by_link = np.where(source < 0, source, row_place[source.clip(0)]), starts(kept)[target], gain
             levels = np.unique(row_place[self.level_start])
-            parts.append(Schedule(levels, *by_row, self.forms[kept], *by_link, np.flatnonzero(kept)))
+            parts.append(SortedRows(levels, *by_row, self.forms[kept], *by_link, np.flatnonzero(kept)))
         return parts
 
 
@@ -112,7 +112,7 @@ class Wiring:
         """Adds multiples of rows to entries. A source of -1 - i is shift i."""
         self._links.append(tuple(np.broadcast_arrays(entries, sources, gain)))  # pyright: ignore
 
-    def schedule(self) -> Schedule:
+    def sorted_rows(self) -> SortedRows:
         lengths, weight = (join(rows[i] for rows in self._rows) for i in range(2))
         multiplicity = join((rows[2] for rows in self._rows), np.float64)
         target, source = (join((links[i] for links in self._links), np.int32) for i in range(2))
@@ -130,7 +130,7 @@ class Wiring:
         level_start = starts(np.array([len(level) for level in levels]))
         by_row = lengths[order], weight[order], multiplicity[order]
         by_link = source[links], target[links], gain[links]
-        return Schedule(level_start, *by_row, join(self._forms)[entries], *by_link, place)
+        return SortedRows(level_start, *by_row, join(self._forms)[entries], *by_link, place)
 
 
 def _levels(source: Ints, target: Ints, count: int) -> list[Ints]:
