@@ -5,31 +5,30 @@ ln Z it thins by Fearnhead and Clifford's (2003) resampling, which also gives an
 """
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from lifted_jax._arrays import Floats, Ints, scramble
+from lifted_jax._arrays import Ints
+from lifted_jax._buckets.beam_steps import (
+    UNDERFLOW,
+    Arcs,
+    Nodes,
+    Ragged,
+    Stepped,
+    maximising_step,
+    summing_step,
+)
 from lifted_jax._buckets.levels import Level
 from lifted_jax._buckets.tree import BucketTree
 from lifted_jax._numerics import ROUNDING
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.placement import always_compiles, prefers_compiled, quicker_side
 
-_UNDERFLOW = 1e-300  # more than any weight that rounds to 0, where the largest is 1
+_WIDE = 2**14  # nodes take the host a millisecond or two, which is more than a call to a device
+_COMPILING_SECONDS = 5.0  # must be left, since a step is slow to compile and a compilation cannot be stopped
 _ROUNDINGS = 8  # in a level, beside one for each table and each term of a merge
-
-
-class _Arcs(NamedTuple):
-    """How one level's nodes came from the last level's. Parents with one context left form a group."""
-
-    place: int
-    order: Ints  # of the parents, by group
-    first: Ints  # of each group in that order, and the end
-    shares: Floats  # by state and by parent in that order: of its group's weight
-    state: Ints  # of each node
-    group: Ints
-    chance: Floats | None  # that each node had of being kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,47 +52,51 @@ class Searched:
     variance: float = math.inf
 
 
-def _grouped(contexts: np.ndarray, freed: list[int]) -> tuple[Ints, Ints]:
-    """Clears the freed columns. Returns the rows with equal ones together, and where each group begins."""
-    count = len(contexts)
-    if not freed:
-        return np.arange(count), np.arange(count + 1)
-    contexts[:, freed] = 0
-    words = contexts.view(np.uint64)
-    hashes = np.zeros(count, np.uint64)
-    for column in words.T:
-        hashes = scramble(hashes + column)
-    # Sorting the row numbers within the hashes is several times quicker than an argsort.
-    low = np.uint64(2 ** count.bit_length() - 1)
-    order = (np.sort(hashes & ~low | np.arange(count, dtype=np.uint64)) & low).astype(np.intp)
-    ordered = words.take(order, 0)
-    new = np.ones(count + 1, bool)
-    new[1:-1] = False
-    for column in ordered.T:
-        new[1:-1] |= column[1:] != column[:-1]
-    return order, np.flatnonzero(new)
-
-
-def _children(contexts: np.ndarray, level: Level, arcs: _Arcs) -> np.ndarray:
-    children = contexts.take(arcs.order[arcs.first[arcs.group]], 0)
-    children[:, level.column] = arcs.state
-    return children
-
-
 def _root(tree: BucketTree, levels: list[Level]) -> np.ndarray:
     return np.zeros((1, len(levels[0].strides)), np.min_scalar_type(max(tree.sizes)))
 
 
-def _paths(trail: list[_Arcs], nodes: Ints, states: Ints, rng: np.random.Generator) -> float:
+def _descent(
+    nodes: Nodes, levels: list[Level], width: int, number: Callable[[], float], clock: Clock
+) -> Iterator[tuple[Stepped, int]]:
+    """Each level's step, with how many nodes it expanded. `number` gives each its random number or least score.
+
+    Once a wide beam has filled, its steps are compiled. The host goes on meanwhile, and then the quicker side does.
+    """
+    step, compiled = maximising_step if nodes.covered is None else summing_step, None
+    compiles = (
+        width >= _WIDE and prefers_compiled() and (always_compiles() or clock.remaining > _COMPILING_SECONDS)
+    )
+    if compiles:
+        width -= width % 2 ** (width.bit_length() - 2)  # so that beams of like widths share a program
+    for index, level in enumerate(levels):
+        clock.check()
+        own, found, expanded = number(), None, level.size * len(nodes.values)
+        if compiles and 2 * len(nodes.values) > width:
+            from lifted_jax._buckets.compiled_beam import CompiledLevels  # loads JAX
+
+            compiled = compiled or CompiledLevels(levels, width, nodes)
+            if always_compiles() or compiled.is_ready():
+                with quicker_side(clock, "beam", expanded) as on_device:
+                    found = compiled.step(nodes, index, own, clock) if on_device else None
+                    found = found or step(nodes, level, own, width, Ragged())
+        found = found or step(nodes, level, own, width, Ragged())
+        yield found, expanded
+        nodes = found.nodes
+
+
+def _paths(
+    levels: list[Level], trail: list[Arcs], nodes: Ints, states: Ints, rng: np.random.Generator
+) -> float:
     """Fills in the states along a random path to each of some last nodes. Returns the variance that thinning added."""
     variance, count = 0.0, len(nodes)
-    for arcs in reversed(trail):
-        if arcs.chance is not None and count > 1:
+    for level, arcs in zip(reversed(levels), reversed(trail), strict=True):
+        if arcs.chance is not None and count > 1 and arcs.chance.min() < 1:
             visits = np.bincount(nodes, minlength=len(arcs.chance))
             # A level at which no two paths met has a small variance, but not none.
             variance += float(1 + visits * (visits - 1.0) @ (1 - arcs.chance)) / (count * (count - 1))
         state, group = arcs.state[nodes], arcs.group[nodes]
-        states[arcs.place] = state
+        states[level.place] = state
         chosen = arcs.first[group].astype(np.intp)
         several = np.flatnonzero(arcs.first[group + 1] - chosen > 1)
         if len(several):
@@ -107,19 +110,8 @@ def _paths(trail: list[_Arcs], nodes: Ints, states: Ints, rng: np.random.Generat
     return variance
 
 
-def _chances(weights: Floats, width: int) -> Floats:
-    """Of keeping each node: proportional to its weight but at most 1, and `width` in all."""
-    ordered = np.sort(weights)
-    thresholds = ordered.cumsum()[-width:] / np.arange(1, width + 1)
-    return np.minimum(weights / thresholds.min(), 1.0)
-
-
-def _compact(*arrays: Ints) -> list[Ints]:
-    return [array.astype(np.int32) for array in arrays]
-
-
 def _rounding(levels: list[Level], width: int, fall: float) -> float:
-    """For a path whose heuristic falls this far. No entry on it is further down than that and the offsets."""
+    """The allowance for a path whose heuristic falls this far. No entry on it is below that and the offsets."""
     size = 40 + fall + sum(abs(level.offset) + math.log(level.size) for level in levels)
     roundings = sum(_ROUNDINGS + 2 * (len(level.tables) + len(level.sent)) for level in levels)
     return ROUNDING * (roundings * size + len(levels) * width)
@@ -128,51 +120,23 @@ def _rounding(levels: list[Level], width: int, fall: float) -> float:
 def _sum_component(
     tree: BucketTree, levels: list[Level], width: int, states: Ints, rng: np.random.Generator, clock: Clock
 ) -> Searched:
-    """Its values are relative to the tree's."""
-    contexts, weights, covered = _root(tree, levels), np.ones(1), np.ones(1)
-    scale, dropped, nodes, trail = 0.0, -math.inf, 0, []
-    for level in levels:
-        clock.check()
-        gains = level.gains(contexts)
-        nodes += gains.size
-        order, first = _grouped(contexts, level.freed)
-        if (top := gains.max()) == -np.inf:
-            return Searched(-math.inf, dropped, _rounding(levels, width, -scale), None, nodes)
-        scale += top
-        gains = np.exp(gains.take(order, 1) - top)
-        shares, covered = gains * weights[order], gains * covered[order]
-        weights = shares
-        if len(first) <= len(order):
-            weights, covered = (np.add.reduceat(part, first[:-1], 1) for part in (shares, covered))
-            shares = shares / np.repeat(np.maximum(weights, _UNDERFLOW), np.diff(first), 1)
-        weights, covered = weights.ravel(), covered.ravel()
-        kept, chance = np.flatnonzero(weights > _UNDERFLOW), None
-        lost = _UNDERFLOW * gains.size
-        if not len(kept):
-            upper = float(np.logaddexp(dropped, scale + math.log(lost)))
-            return Searched(-math.inf, upper, _rounding(levels, width, -scale), None, nodes)
-        if len(kept) > width:
-            chance = _chances(weights[kept], width)
-            ticks = np.floor(np.append(0.0, chance.cumsum()) + rng.random())
-            stays = (ticks[1:] > ticks[:-1]) | (chance == 1)
-            lost += covered[kept[~stays]].sum()
-            kept, chance = kept[stays], chance[stays]
-        dropped = float(np.logaddexp(dropped, scale + math.log(lost)))
-        weights, covered = weights[kept] / (1.0 if chance is None else chance), covered[kept]
-        top = weights.max()
-        scale += math.log(top)
-        weights, covered = weights / top, covered / top
-        order, first, state, group = _compact(order, first, *np.divmod(kept, len(first) - 1))
-        shares = shares.astype(np.float32) if len(first) <= len(order) else np.zeros(0)
-        trail.append(_Arcs(level.place, order, first, shares, state, group, chance))
-        contexts = _children(contexts, level, trail[-1])
-    variance = _paths(
-        trail, rng.choice(len(weights), states.shape[1], p=weights / weights.sum()), states, rng
-    )
-    lower = scale + math.log(covered.sum()) if covered.sum() > _UNDERFLOW else -math.inf
-    upper, estimate = float(np.logaddexp(lower, dropped)), scale + math.log(weights.sum())
+    """Bounds and estimates one component's ln Z, relative to the tree's value."""
+    nodes = Nodes(_root(tree, levels), np.ones(1), np.ones(1))
+    scale, dropped, expanded, trail = 0.0, -math.inf, 0, []
+    for step, count in _descent(nodes, levels, width, rng.random, clock):
+        dropped, expanded = float(np.logaddexp(dropped, scale + step.dropped)), expanded + count
+        if not step.count:
+            fall = -scale if step.scale == -math.inf else -(scale + step.scale)
+            return Searched(-math.inf, dropped, _rounding(levels, width, fall), None, expanded)
+        nodes, scale = step.nodes, scale + float(step.scale)
+        trail.append(step.arcs)
+    weight, covered = nodes.values.sum(), nodes.covered.sum()
+    last = rng.choice(len(nodes.values), states.shape[1], p=nodes.values / weight)
+    variance = _paths(levels, trail, last, states, rng)
+    lower = scale + math.log(covered) if covered > UNDERFLOW else -math.inf
+    upper, estimate = float(np.logaddexp(lower, dropped)), scale + math.log(weight)
     rounding = _rounding(levels, width, -(lower if lower > -math.inf else scale))
-    return Searched(lower, upper, rounding, states, nodes, estimate, variance)
+    return Searched(lower, upper, rounding, states, expanded, estimate, variance)
 
 
 def _max_component(
@@ -184,37 +148,18 @@ def _max_component(
     rng: np.random.Generator,
     clock: Clock,
 ) -> Searched:
-    """Its values are relative to the tree's. Nodes that cannot beat `least` are dropped too."""
-    contexts, scores = _root(tree, levels), np.zeros(1)
-    dropped, nodes, trail = -math.inf, 0, []
-    for level in levels:
-        clock.check()
-        reached = level.gains(contexts) + scores
-        nodes += reached.size
-        order, first = _grouped(contexts, level.freed)
-        scores = reached = reached.take(order, 1)
-        is_best = np.zeros(0, bool)
-        if len(first) <= len(order):
-            scores = np.maximum.reduceat(reached, first[:-1], 1)
-            is_best = reached == np.repeat(scores, np.diff(first), 1)
-        scores = scores.ravel()
-        hopeful = scores > least
-        dropped = max(dropped, float(scores.max(where=~hopeful, initial=-np.inf)))
-        kept = np.flatnonzero(hopeful)
-        if not len(kept):
-            return Searched(
-                -math.inf, dropped, _rounding(levels, 0, -np.nan_to_num(dropped, neginf=0.0)), None, nodes
-            )
-        if len(kept) > width:
-            ranked = kept[np.argpartition(-scores[kept], width)]
-            dropped, kept = max(dropped, float(scores[ranked[width]])), ranked[:width]
-        scores = scores[kept]
-        order, first, state, group = _compact(order, first, *np.divmod(kept, len(first) - 1))
-        trail.append(_Arcs(level.place, order, first, is_best, state, group, None))
-        contexts = _children(contexts, level, trail[-1])
-    _paths(trail, np.resize(np.argsort(-scores), states.shape[1]), states, rng)
-    upper = max(dropped, scores.max())
-    return Searched(scores.max(), upper, _rounding(levels, 0, -upper), states, nodes)
+    """Bounds one component's maximum, relative to the tree's value. Nodes that cannot beat `least` are dropped too."""
+    nodes = Nodes(_root(tree, levels), np.zeros(1))
+    dropped, expanded, trail = -math.inf, 0, []
+    for step, count in _descent(nodes, levels, width, lambda: least, clock):
+        nodes, dropped, expanded = step.nodes, max(dropped, float(step.dropped)), expanded + count
+        if not step.count:
+            rounding = _rounding(levels, 0, -np.nan_to_num(dropped, neginf=0.0))
+            return Searched(-math.inf, dropped, rounding, None, expanded)
+        trail.append(step.arcs)
+    _paths(levels, trail, np.resize(np.argsort(-nodes.values), states.shape[1]), states, rng)
+    upper = max(dropped, nodes.values.max())
+    return Searched(nodes.values.max(), upper, _rounding(levels, 0, -upper), states, expanded)
 
 
 def search(
@@ -226,7 +171,7 @@ def search(
     clock: Clock,
     to_beat: float | None = None,
 ) -> Searched:
-    """With at most `width` nodes in a level, and `count` assignments. It maximises if there is a value `to_beat`."""
+    """Finds `count` assignments with at most `width` nodes in a level. It maximises if given a value `to_beat`."""
     states = np.full((len(tree.sizes), count), -1, np.min_scalar_type(-max(tree.sizes, default=1)))
     parts = [Searched(tree.value, tree.value, tree.allowance, states, 0, tree.value, 0.0)]
     for levels in components:

@@ -19,7 +19,7 @@ _WORD = 8  # columns are compared this many at a time
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """One place.
+    """A level assigns one place of the tree.
 
     Attributes:
         tables: Those of its bucket, by its state and then by the flat index of their other places.
@@ -39,7 +39,7 @@ class Level:
     column: int
 
     def gains(self, contexts: np.ndarray) -> Floats:
-        """By state and by row of contexts, how the heuristic changes."""
+        """How the heuristic changes, by state and by row of contexts."""
         # Floats hold these indices exactly, and one matrix product gives them all.
         indices = (self.strides.T @ contexts.astype(self.strides.dtype).T).astype(np.intp)
         before = np.full(len(contexts), self.offset)
@@ -106,7 +106,7 @@ def _levels(tree: BucketTree, places: list[int], sent: dict[int, list[Table]]) -
 
 
 def levels_of(tree: BucketTree, only_maximised: bool) -> list[list[Level]]:
-    """For each component that has a split bucket. The tree's graph must have no copies."""
+    """The levels of each component that has a split bucket. The tree's graph must have no copies."""
     sent = defaultdict(list)
     for bucket in tree.buckets:
         for table in bucket:

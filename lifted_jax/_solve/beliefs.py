@@ -66,8 +66,14 @@ class Beliefs:
     weighs_modes: bool = False  # whether they are a mixture of belief propagation's fixed points
 
     def by_state(self, graph: Graph) -> Floats:
-        """The probabilities of each variable of the graph that the layout is on, end to end."""
-        return self.probabilities[runs(self.layout.first[: len(graph.sizes)], graph.sizes)[1]]
+        """The probabilities of each variable of the graph that the layout is on, end to end.
+
+        They are even for the last variables, which stand for counts, if the layout kept those whole.
+        """
+        first = self.layout.first[: len(graph.sizes)]
+        known = np.count_nonzero(first < len(self.probabilities))
+        found = self.probabilities[runs(first[:known], graph.sizes[:known])[1]]
+        return np.append(found, 1 / graph.sizes[known:].repeat(graph.sizes[known:]))
 
 
 def more_accurate(new: Beliefs, old: Beliefs) -> Beliefs:

@@ -47,7 +47,7 @@ class Beams:
 
 
 def _next_guide(state: Beams, seconds: float, work: Workspace, clock: Clock) -> Guide:
-    """A larger one, where it fits and would take little longer than the next beam."""
+    """The next beam's guide: a larger one, where that fits and would take little longer than the beam."""
     maximised, old = work.simplified(clock).core_maximised, state.guide
     if old is None:
         return guide_for(work, maximised, None, clock)
@@ -95,13 +95,13 @@ class Beam(Solver[Beams]):
         rng = work.rng(state.rounds, self.role.value)
         with clock.timing("optimise"):
             guide = _next_guide(state, seconds, work, clock)
-            width, begin = _next_width(state, guide, seconds, work), clock.elapsed
+            width, begin = _next_width(state, guide, seconds, work), clock.busy
             if work.task == "sum":
                 bounds, pool = self._sum(guide, width, state.pool, rng, work, clock)
             else:
                 bounds, pool = self._maximise(guide, width, progress.bounds, rng, work, clock), state.pool
         repeats = 0 if guide is not state.guide or width > state.width else state.repeats + 1
-        state = Beams(guide, width, clock.elapsed - begin, repeats, state.rounds + 1, pool)
+        state = Beams(guide, width, clock.busy - begin, repeats, state.rounds + 1, pool)
         if work.task == "sum":
             settled = bounds.width < SETTLED and pool.weight > 0 and pool.marginal_error <= SETTLED
             done = settled or repeats >= _REPEATS

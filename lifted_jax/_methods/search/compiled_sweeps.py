@@ -83,9 +83,9 @@ def sweeps(
     """The chains after `count` sweeps, and the sum of the conditionals by state and place."""
     places, width = chains.shape
     members, is_binary = classes.unary.shape[1], classes.unary.ndim == 3
-    draws = jnp.arange((places + members) * width, dtype=jnp.uint64).reshape(-1, width)
+    draws: Any = jnp.arange((places + members) * width, dtype=jnp.uint64).reshape(-1, width)
 
-    def sweep(number: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def sweep(number: Any, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         temperature = temperatures[number]
         # Hashing a counter, as SplitMix does, fuses into one kernel. JAX's generators would take most of a CPU's time.
         bits = scramble(draws + scramble(seed + number)).astype(jnp.uint32)

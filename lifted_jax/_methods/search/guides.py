@@ -30,7 +30,7 @@ class Guide:
 
     @property
     def states(self) -> int:
-        """That a beam of width 1 expands."""
+        """How many states are scored to extend one partial assignment through every level."""
         return max(sum(level.size for levels in self.components for level in levels), 1)
 
     @property
@@ -39,7 +39,7 @@ class Guide:
 
 
 def guide_for(work: Workspace, maximised: Bools, largest: float | None, clock: Clock) -> Guide:
-    """With these variables of the core maximised. With no `largest` it is a small one, which the run keeps."""
+    """Builds a guide with these variables of the core maximised. With no `largest` it is small, and is kept."""
     simplified = work.simplified(clock)
     graph, potentials, rounding = simplified.graph, simplified.potentials, 0.0
     if largest is None:
