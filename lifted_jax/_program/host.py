@@ -1,7 +1,7 @@
 """A program run by NumPy, which suits one that is run once and would take longer to compile."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -97,11 +97,14 @@ class Pass:
         for source, step in reversed(list(enumerate(program.steps, program.unit + 1))):
             clock.check()
             needed = [
-                any(p.source > program.unit or p.source in wanted for p in own) for own in step.operands
+                program.shapes[own[0].source]
+                if any(p.source > program.unit or p.source in wanted for p in own)
+                else None
+                for own in step.operands
             ]
             slope, result = slopes_of(source), self._scaled[source]
             loss += semiring.loss(slopes.pop(source))
-            found = semiring.backward(step.kernel, self._operands(step), result, slope, needed)
+            found = semiring.backward(step.kernel, partial(self._operands, step), result, slope, needed)
             for pieces, own in zip(step.operands, found, strict=True):
                 for origin, items, places in pieces if own is not None else ():
                     if program.counts[origin] == step.count == 1:

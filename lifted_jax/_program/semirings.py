@@ -6,7 +6,7 @@ with the value, however long a chain is.
 
 import abc
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ import numpy as np
 from lifted_jax._arrays import Floats
 from lifted_jax._program.logs import LOWEST, added, log_sum, softmax, summed_over
 from lifted_jax._program.steps import NO_ENTRY, Kernel, Shape, View
+
+Read = Callable[[], Sequence[Floats]]  # gathers a step's operands, which the backward pass may not need
 
 FLOOR = 1e-150  # under a probability. Its square is still a float
 TOLERATED_LOSS = 1e-9  # of Z. If floors may have given more, the value is only an upper bound
@@ -60,14 +62,9 @@ class Semiring(abc.ABC):
 
     @abc.abstractmethod
     def backward(
-        self,
-        kernel: Kernel,
-        operands: Sequence[Floats],
-        result: Scaled,
-        slope: Floats,
-        wanted: Sequence[bool],
+        self, kernel: Kernel, read: Read, result: Scaled, slope: Floats, wanted: Sequence[Shape | None]
     ) -> list[Floats | None]:
-        """The slopes of the wanted operands, from that of the result."""
+        """The operands' slopes, from that of the result. `wanted` has the shape of each whose slope is needed."""
 
     @abc.abstractmethod
     def beliefs(self, tables: Floats, slopes: Floats) -> Floats:
@@ -108,23 +105,18 @@ class Logs(Semiring):
         return Scaled(tables, tops, depths, joined if joined.size <= self.kept_terms else None)
 
     def backward(
-        self,
-        kernel: Kernel,
-        operands: Sequence[Floats],
-        result: Scaled,
-        slope: Floats,
-        wanted: Sequence[bool],
+        self, kernel: Kernel, read: Read, result: Scaled, slope: Floats, wanted: Sequence[Shape | None]
     ) -> list[Floats | None]:
         belief = slope
         if kernel.terms > 1:
             belief = softmax(
-                self._joined(kernel, operands, len(result.tops)) if result.terms is None else result.terms
+                self._joined(kernel, read(), len(result.tops)) if result.terms is None else result.terms
             )
             belief *= slope
         belief = belief.reshape(kernel.shape + belief.shape[-2:])
         return [
-            _marginal(belief, view, own.shape[:-2]) if is_wanted else None
-            for view, own, is_wanted in zip(kernel.views, operands, wanted, strict=True)
+            None if shape is None else _marginal(belief, view, shape)
+            for view, shape in zip(kernel.views, wanted, strict=True)
         ]
 
 
@@ -184,14 +176,9 @@ class Probabilities(Semiring):
         return Scaled(table.clip(FLOOR, out=table), np.log([[scale]]), np.zeros(1))
 
     def backward(
-        self,
-        kernel: Kernel,
-        operands: Sequence[Floats],
-        result: Scaled,
-        slope: Floats,
-        wanted: Sequence[bool],
+        self, kernel: Kernel, read: Read, result: Scaled, slope: Floats, wanted: Sequence[Shape | None]
     ) -> list[Floats | None]:
-        kept, found = tuple(range(kernel.eliminated, len(kernel.shape))), []
+        operands, kept, found = read(), tuple(range(kernel.eliminated, len(kernel.shape))), []
         for own, other in ((0, 1), (1, 0)):
             found.append(
                 _contracted(slope, kept, operands[other], kernel.views[other].axes, kernel.views[own].axes)

@@ -158,6 +158,7 @@ class Program:
         for source, own in enumerate(self.inputs):
             found[first[source] : first[source + 1]] = 1.0 if own.copies is None else own.copies
         for source, step in enumerate(self.steps, self.unit + 1):
-            operand = next((i for i, own in enumerate(step.operands) if own[0].source != self.unit), 0)
-            found[first[source] : first[source + 1]] = found[self.numbers(step, operand)]
+            # A table that is made of the unit alone has no copies of its own.
+            read = [found[self.numbers(step, operand)] for operand in range(len(step.operands))]
+            found[first[source] : first[source + 1]] = np.max(read, 0)
         return found
