@@ -55,7 +55,7 @@ def _eliminated(parts: Parts, source: Callable[[], Source], name: str) -> Engine
 
 
 def _propagated(parts: Parts, source: Callable[[], Source], sweeps: int) -> Engine:
-    return Ground(parts, source(), Propagation(source().network.with_counters(), sweeps))
+    return Ground(parts, source(), Propagation(source().network, sweeps))
 
 
 def _if_exact(structured: Callable[[], Engine]) -> Engine | Refusal:

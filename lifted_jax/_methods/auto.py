@@ -37,15 +37,20 @@ class _Condition(NamedTuple):
 class _Rule:
     """A rule offers a method for some tasks, if the model meets what it `needs`.
 
-    Attributes:
-        when: Whether this is the method's place, if it has more than one in the table.
+    A method may have several places in a table. Its `tests` choose among them, and give a result no reason.
     """
 
     name: str
     solvers: Callable[[Workspace, Clock], Solver | Sequence[Solver] | Refusal | None]
     tasks: Sequence[str] = TASKS
     needs: Sequence[_Condition] = ()
-    when: Test | None = None
+    tests: Sequence[tuple[Test, bool]] = ()
+
+    def when(self, test: Test) -> "_Rule":
+        return replace(self, tests=[*self.tests, (test, True)])
+
+    def unless(self, test: Test) -> "_Rule":
+        return replace(self, tests=[*self.tests, (test, False)])
 
     def __call__(self, work: Workspace, clock: Clock) -> Sequence[Solver | Skipped]:
         if work.task not in self.tasks:
@@ -53,7 +58,8 @@ class _Rule:
         for condition in self.needs if self.name == "counts" else (_NOT_LEFT_TO_COUNTS, *self.needs):
             if not condition.holds(work, clock):
                 return [Skipped(self.name, Refusal(condition.otherwise))]
-        found = self.solvers(work, clock) if self.when is None or self.when(work, clock) else None
+        is_due = all(test(work, clock) == wanted for test, wanted in self.tests)
+        found = self.solvers(work, clock) if is_due else None
         if isinstance(found, Refusal):
             return [Skipped(self.name, found)]
         return [found] if isinstance(found, Solver) else found or []
@@ -62,10 +68,6 @@ class _Rule:
 def _together(*rules: Stage) -> Stage:
     """One stage of several rules, whose solvers then share the time."""
     return lambda work, clock: [each for rule in rules for each in rule(work, clock)]
-
-
-def _not(test: Test) -> Test:
-    return lambda work, clock: not test(work, clock)
 
 
 def _plain(name: str, **options: Any) -> Callable[[Workspace, Clock], Solver]:
@@ -94,7 +96,22 @@ def _mini_buckets(work: Workspace, clock: Clock) -> list[Solver]:
     return [method.upper()] if is_large(work, clock) else method.uppers(work, clock)
 
 
-_NOT_LEFT_TO_COUNTS = _Condition(_not(only_counts_serve), "its groups are too large to ground")
+def _mean_field(work: Workspace, clock: Clock) -> Solver:
+    solver = loaded("mean_field.solver:MeanFieldSolver", clock)
+    return solver(share=tuning.MEAN_FIELD_SHARE, gives_marginals=True, even_if_constrained=False)
+
+
+def _lagrangian(work: Workspace, clock: Clock) -> Solver:
+    return loaded("lagrangian.solver:Lagrangian", clock)(stages=Auto().stages())
+
+
+def _exact(*turns: Turn, seconds: float = math.inf) -> list[Stage]:
+    return planner.stages(Request(timely=True, most_seconds=seconds), *turns)
+
+
+_NOT_LEFT_TO_COUNTS = _Condition(
+    lambda *given: not only_counts_serve(*given), "its groups are too large to ground"
+)
 _GROUNDABLE = _Condition(Workspace.groundable, "the model is too large to ground")
 _PAIRWISE = _Condition(lambda work, clock: bool(work.pairwise(clock)), "the model is not pairwise")
 _LARGE_PAIRWISE = _Condition(is_large, "the model is not a large pairwise one")
@@ -106,67 +123,46 @@ _SMALL = _Condition(
 _SUM, _MAP = ["sum"], ["map"]
 _COUNTS = _Rule("counts", count_bounds, _SUM + _MAP)
 _CLIQUES = _Rule("cliques", _plain("exclusion.solver:Exclusion"), _SUM, [_PAIRWISE])
-# It has marginals long before a beam, whose first are those of one mode.
 _DENSE_BP = _Rule("bp", lambda work, clock: _propagation(clock, True), _SUM, [_LARGE_PAIRWISE])
-_LAGRANGIAN = _Rule(
-    "lagrangian",
-    lambda work, clock: loaded("lagrangian.solver:Lagrangian", clock)(stages=Auto().stages()),
-    when=states_counts,
-)
-_MEAN_FIELD = _plain(
-    "mean_field.solver:MeanFieldSolver",
-    share=tuning.MEAN_FIELD_SHARE,
-    gives_marginals=True,
-    even_if_constrained=False,
-)
+_ANNEALING = _Rule("annealing", _plain("search.spins:BinaryAnnealing"), _MAP, [_GROUNDABLE])
+_COUNT_HIERARCHY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy"), _SUM + _MAP)
 _BOUNDS = _together(
-    _Rule(
-        "hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy"), _SUM + _MAP, when=has_wide_counts
-    ),
+    _COUNT_HIERARCHY.when(has_wide_counts),
     _Rule("wmb", _mini_buckets),
     _Rule("spectral", _plain("spectral.solver:SpectralSolver"), _SUM + _MAP),
     _Rule("hierarchy", _plain("hierarchy.solver:HierarchySolver"), _MAP, [_GROUNDABLE, _SMALL]),
     _Rule("bp", lambda work, clock: _propagation(clock, False), _SUM, [_GROUNDABLE]),
     _Rule("gibbs", _plain("search.gibbs:Gibbs"), _SUM, [_GROUNDABLE]),
-    _Rule("mean-field", _MEAN_FIELD),
+    _Rule("mean-field", _mean_field),
 )
 
-
-def _exact(*turns: Turn, seconds: float = math.inf) -> list[Stage]:
-    return planner.stages(Request(timely=True, most_seconds=seconds), *turns)
-
-
 _FOR_THE_GAP = [
+    # What needs no grounding.
     *_exact(Turn.FIRST),
-    replace(_COUNTS, when=_not(costs.grounds_first)),
+    _COUNTS.unless(costs.grounds_first),
+    # What is exact at once.
     _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
     *_exact(Turn.QUICK),
     # Most later methods see wide counts only as adders.
-    _LAGRANGIAN,
-    replace(
-        _COUNTS, when=lambda work, clock: costs.grounds_first(work, clock) and has_wide_counts(work, clock)
-    ),
-    # These give an interval and marginals while a slow exact engine works.
-    replace(_CLIQUES, when=costs.is_slow_to_eliminate),
-    replace(_DENSE_BP, when=costs.is_slow_to_eliminate),
-    _Rule("beam", _plain("search.beams:FirstBeam"), when=costs.is_slow_to_eliminate),
+    _Rule("lagrangian", _lagrangian).when(states_counts),
+    _COUNTS.when(costs.grounds_first).when(has_wide_counts),
+    # An interval and marginals, to have while a slow exact engine works. A beam's first are those of one mode.
+    _CLIQUES.when(costs.is_slow_to_eliminate),
+    _DENSE_BP.when(costs.is_slow_to_eliminate),
+    _Rule("beam", _plain("search.beams:FirstBeam")).when(costs.is_slow_to_eliminate),
     *_exact(Turn.SLOW),
-    replace(
-        _COUNTS,
-        when=lambda work, clock: costs.grounds_first(work, clock) and not has_wide_counts(work, clock),
-    ),
-    replace(_CLIQUES, when=_not(costs.is_slow_to_eliminate)),
+    # Bounds for models of a special form.
+    _COUNTS.when(costs.grounds_first).unless(has_wide_counts),
+    _CLIQUES.unless(costs.is_slow_to_eliminate),
     _together(
-        replace(_DENSE_BP, when=_not(costs.is_slow_to_eliminate)),
+        _DENSE_BP.unless(costs.is_slow_to_eliminate),
         _Rule("trw", _plain("messages.reweighted:Reweighted"), _SUM, [_LARGE_PAIRWISE]),
         _Rule("stars", _plain("messages.labelling:DenseStars"), _MAP, [_LARGE_PAIRWISE]),
         *_exact(Turn.LATE),
     ),
+    # Searches, which go on beside the general bounds.
     _together(
-        _Rule("search", searches, needs=[_GROUNDABLE, _SEARCHABLE]),
-        _Rule(
-            "annealing", _plain("search.spins:BinaryAnnealing"), _MAP, [_GROUNDABLE], _not(_SEARCHABLE.holds)
-        ),
+        _Rule("search", searches, needs=[_GROUNDABLE, _SEARCHABLE]), _ANNEALING.unless(_SEARCHABLE.holds)
     ),
     _BOUNDS,
 ]

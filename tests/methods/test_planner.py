@@ -1,7 +1,9 @@
 """Which engine the planner gives each need, and what a result says of the methods that did not run."""
 
+import inspect
 import itertools
 import json
+import re
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from solvers import CLOCK, workspace
 
 import lifted_jax as lj
 from lifted_jax._errors import Refusal
-from lifted_jax._methods import planner
+from lifted_jax._methods import auto, planner
 from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._runtime.clock import OutOfTime
 from lifted_jax._solve.solver import Method, Skipped, Solver
@@ -42,6 +44,12 @@ def test_a_plan_keeps_to_its_budget(model):
     cost = planner.plan(workspace(model), Request(need=Need.FUNCTION, most_entries=1e7), CLOCK).cost
     refusal = planner.plan(workspace(model), Request(need=Need.FUNCTION, most_entries=cost / 2), CLOCK)
     assert isinstance(refusal, Refusal) and f"{cost / 2:,.0f}" in refusal.reason
+
+
+@pytest.mark.parametrize("module", [auto, planner])
+def test_every_solver_that_is_loaded_by_name_exists(module):
+    names = re.findall(r'"([a-z_.]+:[A-Z]\w+)"', inspect.getsource(module))
+    assert names and all(isinstance(planner.loaded(name, CLOCK), type) for name in names)
 
 
 def test_a_large_forest_has_exact_gradients():
