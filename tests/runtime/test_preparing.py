@@ -1,9 +1,12 @@
 import subprocess
 import sys
 import threading
+from collections import OrderedDict
 
 import numpy as np
+import pytest
 
+import lifted_jax as lj
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
 
@@ -22,6 +25,18 @@ def test_a_prepared_program_is_traced_once_while_the_caller_goes_on():
     engine.prepare(doubled, np.zeros(3))
     assert engine.run(Clock(60), doubled, np.ones(3)).tolist() == [2, 2, 2]
     assert traces == [True]
+
+
+@pytest.mark.parametrize("method", [lj.WMB(), lj.GDD()], ids=["lifted", "ground"])
+def test_mean_field_is_compiled_ahead_of_the_upper_bound_and_only_once(method, monkeypatch):
+    started, start = [], engine._start_compiling
+    monkeypatch.setattr(engine, "_programs", OrderedDict())
+    monkeypatch.setattr(engine, "_pending", {})
+    monkeypatch.setattr(
+        engine, "_start_compiling", lambda f, *rest: started.append(f.__name__) or start(f, *rest)
+    )
+    lj.infer(lj.examples.complete(30), method, gap=20)
+    assert started == ["ascend_polynomial", "phase"]
 
 
 def test_a_process_ends_cleanly_with_a_program_that_it_never_ran():

@@ -7,6 +7,7 @@ from lifted_jax._lift.orbits import Orbits
 from lifted_jax._methods.decomposition.lifted_bound import LiftedBound, optimise
 from lifted_jax._methods.decomposition.relaxation import Decomposed
 from lifted_jax._methods.decomposition.splitters import DomainSplitter, Splitter, VariableSplitter
+from lifted_jax._methods.mean_field.ascent import prepare_ascent
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Saved, Solver, Step
@@ -20,6 +21,9 @@ def split_and_optimise(
 ) -> Step[LiftedBound]:
     """One phase, on a finer structure if optimising this one has gone stale."""
     event = "optimise" if bound.continuation.steps else "start"
+    if event == "start" and not bound.exact:
+        # Mean field follows every bound that is not exact, and XLA can compile it while Python traces this one.
+        prepare_ascent(bound.cost if isinstance(bound.named, Orbits) else bound.named.graph.cost)
     due = bound.continuation.stale and not bound.finest
     if splitter and due and clock.remaining > 3 * bound.seconds_to_split:
         begin = clock.elapsed

@@ -16,6 +16,22 @@ from lifted_jax._runtime.padding import pad, padded_length
 
 _PENALTY = 20.0  # in place of a hard constraint, while looking for a support; no bound is taken from it
 _SMALL = 2**16  # polynomials up to this size are padded, so that they share compiled programs
+_LEAST_LITERALS = _SMALL // 4
+
+
+def prepare_ascent(entries: float) -> None:
+    """Starts compiling the ascent, if a model with this many table entries is likely to need the least capacity."""
+    if entries < _LEAST_LITERALS:
+        by_literal, by_state = np.zeros(_LEAST_LITERALS, np.int32), np.zeros(_LEAST_LITERALS // 4)
+        polynomial = Polynomial(
+            coefficients=by_literal.astype(np.float64),
+            literal_state=by_literal,
+            literal_monomial=by_literal,
+            state_node=by_state.astype(np.int32),
+            state_copies=by_state,
+        )
+        arguments = by_state, by_state > 0, engine.upload(polynomial), by_state, np.int32(0)
+        engine.prepare(ascend_polynomial, *arguments)
 
 
 class Optimum(NamedTuple):
@@ -36,7 +52,7 @@ class Ascent:
         def capacity(need: int, floor: int) -> int:
             return padded_length(need + 1, floor) if growing or need < _SMALL else need + 1
 
-        literals = capacity(max(len(monomials.states), len(hard)), _SMALL // 4)
+        literals = capacity(max(len(monomials.states), len(hard)), _LEAST_LITERALS)
         terms = literals if growing or literals <= _SMALL else len(hard) + 1
         self._states = capacity(len(monomials.state_node), min(literals, _SMALL) // 4)
         self.work = literals + 4 * self._states
