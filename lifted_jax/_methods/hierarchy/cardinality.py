@@ -6,32 +6,33 @@ variables. For `sum`, the first family takes its variables' whole weight, and th
 
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import softmax
 
-from lifted_jax._arrays import Floats, Ints, runs
+from lifted_jax._arrays import Floats, runs
 from lifted_jax._errors import Refusal, too_many_entries
 from lifted_jax._ground.counting_trees import CountingTree, counting_trees
-from lifted_jax._ground.graph import Graph, Kind
-from lifted_jax._ground.scoring import ground_terms, total
+from lifted_jax._ground.graph import Kind
 from lifted_jax._methods.exact.cardinality import own_layout
 from lifted_jax._methods.hierarchy.count_messages import CountMessages
 from lifted_jax._methods.hierarchy.cycles import Levels
 from lifted_jax._methods.hierarchy.solver import DEFAULT_ENTRIES, Growth, grow
+from lifted_jax._methods.lagrangian.slopes import MOST_COUNTS, Split, repaired
 from lifted_jax._numerics import allowance, floored
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Trust, one_hot
 from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._solve.solver import Progress, Solver, Step
+from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
 
 @dataclass(frozen=True, eq=False)
 class Shifted:
     """The counting trees and the hierarchy of the other factors, with the cost shifted between them."""
 
-    graph: Graph  # of tables and counts
+    split: Split
     trees: list[CountingTree]
     log_values: list[Floats]  # of the counts, floored
     growth: Growth  # of the tables
@@ -46,8 +47,8 @@ class CardinalityHierarchy(Solver[Shifted]):
 
     def init(self, work: Workspace, clock: Clock) -> Shifted | Refusal:
         graph, limit = work.graph(clock, {Kind.COUNT}), work.problem.max_entries or DEFAULT_ENTRIES
-        tables = replace(graph, blocks=tuple(block for block in graph.blocks if not block.wide))
-        counts = [block for block in graph.blocks if block.wide]
+        split = Split.of(graph, work.potentials(graph))
+        tables, counts = split.tables, split.counts
         # The two halves under a tree's root alone make this many entries.
         cost = max((block.scopes.shape[1] ** 2 // 4 for block in counts), default=0)
         trees = [] if cost > limit else counting_trees([row for b in counts for row in b.scopes], clock)
@@ -58,7 +59,7 @@ class CardinalityHierarchy(Solver[Shifted]):
         potentials, summing = floored(work.potentials(graph), tables.cost), work.task == "sum"
         log_values = [row for block in counts for row in potentials[block.templates][block.template]]
         growth = Growth(Levels.ground(tables, potentials, summing, limit - cost), growing=not summing)
-        return Shifted(graph, trees, log_values, growth, np.zeros((len(trees), len(graph.sizes), 2)))
+        return Shifted(split, trees, log_values, growth, np.zeros((len(trees), len(graph.sizes), 2)))
 
     def step(self, state: Shifted, work: Workspace, progress: Progress, clock: Clock) -> Step[Shifted]:
         fields = state.fields.copy()
@@ -91,24 +92,26 @@ class CardinalityHierarchy(Solver[Shifted]):
         marginals = Beliefs(layout, beliefs[runs(0, graph.sizes)], self.name, Trust.UPPER_BOUND, -upper)
         bounds = Bounds.above(value, rounding, self.name, marginals)
 
-        def scored(states: Ints) -> Bounds:
-            terms = ground_terms(state.graph, work.potentials(state.graph), states)
-            return Bounds.below(
-                *total(terms), "search", Beliefs(layout, one_hot(graph.sizes, states), "search")
-            )
-
-        # Each family's best assignment, given the variables' own tables, is tried as a world.
+        # Each family's best assignment, given the variables' own tables, is tried as a world, and one is repaired.
         rounded = hierarchy.beliefs().argmax(1)
-        for family, field in enumerate(fields):
-            states = messages(family, ground.unary[:, :2] + field).decode(rounded)
-            bounds = merge(bounds, scored(states))
-        bounds = merge(bounds, scored(rounded))
+        worlds = [messages(i, ground.unary[:, :2] + field).decode(rounded) for i, field in enumerate(fields)]
+        if 0 < len(state.log_values) <= MOST_COUNTS:
+            worlds.append(repaired(state.split, worlds[growth.steps % len(worlds)], clock))
+        for world in [*worlds, rounded]:
+            witness = Beliefs(layout, one_hot(graph.sizes, world), "search")
+            bounds = merge(bounds, Bounds.below(*state.split.score(world), "search", witness))
 
         growing = growth.growing and not growth.finished
         growth = replace(growth, hierarchy=hierarchy, upper=hierarchy.bound(), growing=growing)
         done = not growing and state.upper - upper <= 1e-5
         state = replace(state, growth=growth, fields=fields, upper=upper)
         return Step(state, bounds, event, hierarchy.cost + sum(tree.cost for tree in state.trees), done)
+
+
+class CardinalitySearch(CardinalityHierarchy):
+    """The same solver in the role of a search, which goes on beside later stages for as long as it gains."""
+
+    role: ClassVar[Role] = Role.SEARCH
 
 
 def _balance(messages: CountMessages, unary: Floats) -> float:

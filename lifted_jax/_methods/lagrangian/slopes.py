@@ -1,6 +1,6 @@
 """A line for each count, and worlds that keep the counts. Both are heuristics: any line and any world give a bound."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,13 +8,15 @@ from scipy import sparse
 from scipy.special import expit
 
 from lifted_jax._arrays import Floats, Ints, Sparse, join, runs, starts, totals
-from lifted_jax._ground.graph import Block, Graph
-from lifted_jax._ground.scoring import ground_terms
+from lifted_jax._errors import unsatisfiable
+from lifted_jax._ground.graph import Block, Graph, Kind
+from lifted_jax._ground.scoring import ground_terms, total
 from lifted_jax._numerics import floored
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import one_hot
 
 SWEEPS = 20  # over the tables. A slope that is off by d costs about d² / 2 times the count's variance
+MOST_COUNTS = 2000  # a repair is a Python loop over them
 _HALVINGS = 30
 _COLDEST = 10.0  # the inverse temperature that stands for a maximum, in units of the typical field
 _REPAIRS = 5  # passes over the counts
@@ -28,6 +30,16 @@ class Split:
     counts: list[Block]
     potentials: Floats
 
+    @staticmethod
+    def of(graph: Graph, potentials: Floats) -> "Split":
+        tables = replace(graph, blocks=tuple(block for block in graph.blocks if block.kind is not Kind.COUNT))
+        return Split(tables, [block for block in graph.blocks if block.kind is Kind.COUNT], potentials)
+
+    def score(self, world: Ints) -> tuple[float, float]:
+        """A world's score, and its rounding allowance."""
+        whole = replace(self.tables, blocks=(*self.tables.blocks, *self.counts))
+        return total(ground_terms(whole, self.potentials, world))
+
     @cached_property
     def members(self) -> Sparse:
         """Which variables each count has."""
@@ -39,7 +51,10 @@ class Split:
     @cached_property
     def values(self) -> list[Floats]:
         """The tables of each block of counts, with a row for each factor."""
-        return [self.potentials[block.templates][block.template] for block in self.counts]
+        tables = [self.potentials[block.templates][block.template] for block in self.counts]
+        if any((own == -np.inf).all(1).any() for own in tables):
+            raise unsatisfiable()
+        return tables
 
     @cached_property
     def finite(self) -> Floats:

@@ -13,13 +13,11 @@ from typing import ClassVar
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, groups, join, runs
-from lifted_jax._errors import Contradiction, Refusal, unsatisfiable
-from lifted_jax._ground.graph import Graph, Kind
+from lifted_jax._errors import Contradiction, Refusal
+from lifted_jax._ground.graph import Kind
 from lifted_jax._ground.pairwise import Pairwise
-from lifted_jax._ground.scoring import ground_terms, total
 from lifted_jax._methods.exact.cardinality import own_layout
-from lifted_jax._methods.lagrangian.slopes import SWEEPS, Split, fit_slopes, repaired
-from lifted_jax._methods.messages.tables import _LEAST_EDGES
+from lifted_jax._methods.lagrangian.slopes import MOST_COUNTS, SWEEPS, Split, fit_slopes, repaired
 from lifted_jax._models.factor_graph import FactorGraph, Factors
 from lifted_jax._numerics import allowance, precision
 from lifted_jax._runtime.clock import Clock
@@ -31,10 +29,11 @@ from lifted_jax._solve.portfolio import Portfolio, advance
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Stage, Step
 
-_MOST_COUNTS = 2000  # a repair is a Python loop over them
+_MANY_EDGES = 3000  # from which a pairwise model has methods of its own
 _FEW_TEMPLATES = 16  # of a block, up to which they are not copied for each factor
 _NEGLIGIBLE = 1.0  # nats between the lines, up to which the tables' estimates stand for the model's
 _PATIENCE = 0.4  # of the time limit, after which the run on the tables must be what holds the interval up
+_LONGEST_PATIENCE = 30.0  # seconds
 _ROUNDINGS = 4  # in a count's distance from its line
 
 
@@ -99,15 +98,11 @@ class Relaxed:
 
 def _split(work: Workspace, clock: Clock) -> Split:
     """Small counts stay as tables, unless they are all that keeps a large model from being pairwise."""
-
-    def parts(graph: Graph) -> tuple[Graph, list]:
-        tables = replace(graph, blocks=tuple(block for block in graph.blocks if block.kind is not Kind.COUNT))
-        return tables, [block for block in graph.blocks if block.kind is Kind.COUNT]
-
-    tables, counts = parts(work.stated(clock))
-    if not Pairwise.suits(tables) or tables.tables - len(tables.sizes) < _LEAST_EDGES:
-        tables, counts = parts(work.graph(clock, {Kind.COUNT}))
-    return Split(tables, counts, work.potentials(tables))
+    stated = Split.of(work.stated(clock), work.potentials(work.stated(clock)))
+    if Pairwise.suits(stated.tables) and stated.tables.tables - len(stated.tables.sizes) >= _MANY_EDGES:
+        return stated
+    graph = work.graph(clock, {Kind.COUNT})
+    return Split.of(graph, work.potentials(graph))
 
 
 def _factors(split: Split) -> Iterator[Factors]:
@@ -136,12 +131,10 @@ class Lagrangian(Solver[Relaxed]):
         split = _split(work, clock)
         if not split.counts:
             return Refusal("its counts are small enough to be tables")
-        if split.members.shape[0] > _MOST_COUNTS or split.members.nnz > split.tables.degrees.sum():
+        if split.members.shape[0] > MOST_COUNTS or split.members.nnz > split.tables.degrees.sum():
             return Refusal("its counts are more of the model than its tables are")
         if not has_time_for(SWEEPS * split.tables.cost, clock):
             return Refusal("there is no time to fit a line to each count")
-        if any((values == -np.inf).all(1).any() for values in split.values):
-            raise unsatisfiable()
         slopes, world = fit_slopes(split, work.task == "map", clock)
         return Relaxed(split, repaired(split, world, clock), self._run(split, slopes, None, work))
 
@@ -208,10 +201,8 @@ class Lagrangian(Solver[Relaxed]):
                 state, held=self._run(state.split, np.zeros(state.split.members.shape[0]), state.world, work)
             )
         is_spent = linear.finished and (state.held is None or state.held.finished)
-        is_idle = (
-            state.seconds > _PATIENCE * clock.limit
-            and not best.width / 2 < linear.found.width < 2 * best.width
-        )
+        is_late = state.seconds > min(_PATIENCE * clock.limit, _LONGEST_PATIENCE)
+        is_idle = is_late and not best.width / 2 < linear.found.width < 2 * best.width
         return Step(state, bounds, event, linear.portfolio.cost, done=is_spent or is_idle)
 
 
@@ -227,10 +218,7 @@ def _witness(split: Split, world: Ints, work: Workspace) -> Beliefs | None:
 
 def _attained(split: Split, world: Ints, work: Workspace) -> Bounds:
     """The lower bound from one world."""
-    whole = replace(split.tables, blocks=(*split.tables.blocks, *split.counts))
-    return Bounds.below(
-        *total(ground_terms(whole, split.potentials, world)), "search", _witness(split, world, work)
-    )
+    return Bounds.below(*split.score(world), "search", _witness(split, world, work))
 
 
 def _lower(state: Relaxed, run: _Run, work: Workspace) -> Bounds:
