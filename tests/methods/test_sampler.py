@@ -39,6 +39,7 @@ MODELS = {
     "binary with zeros": lambda: tables_on([2] * 6, MIXED, zeros=True),
     "unequal": lambda: tables_on([2, 3, 4, 2, 3, 2], MIXED),
     "unequal with zeros": lambda: tables_on([2, 3, 4, 2, 3, 2], MIXED, zeros=True),
+    "single states": lambda: tables_on([2, 1, 2, 1, 2, 2, 1], MIXED),
     "many states": lambda: tables_on([40, 3, 2], [(0, 1), (1, 2), (0, 2)]),
     "cancelling": lambda: lj.FactorGraph([2] * 3, CANCELLING),
     "cancelling rows": lambda: lj.FactorGraph([2, 2, 2, 3], CANCELLING),

@@ -146,10 +146,10 @@ def _number_type(*tables: Floats) -> tuple[type, float]:
 
 
 def _stored(rows: Floats, states: int, dtype: type, zero: float) -> Floats:
-    """Rows as log odds, or else padded to this many states."""
+    """The rows as log odds if there are two states, or else padded to this many states."""
     rows = np.maximum(rows, zero)
-    if states == 2 == rows.shape[1]:
-        return (rows[:, 1] - rows[:, 0]).astype(dtype)
+    if states == 2:
+        return (rows[:, -1] - rows[:, 0]).astype(dtype)
     return np.pad(rows.astype(dtype, order="C"), ((0, 0), (0, states - rows.shape[1])))
 
 
