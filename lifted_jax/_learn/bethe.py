@@ -15,7 +15,7 @@ from lifted_jax._arrays import Floats, join, starts, totals
 from lifted_jax._learn.curvature import by_differences, whitening, whole_hessian
 from lifted_jax._learn.errors import fisher_errors
 from lifted_jax._learn.problem import Fit, Training
-from lifted_jax._methods.belief_propagation.wiring import WiringPlan, stably_lifted
+from lifted_jax._methods.messages.lifted import WiringPlan, stably_lifted
 from lifted_jax._methods.messages.passing import damped, propagated
 from lifted_jax._numerics import potentials_of
 from lifted_jax._objectives import propagation

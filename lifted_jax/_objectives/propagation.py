@@ -11,8 +11,8 @@
 | Max-product                       | 0        | 1           |
 | Descent on the MAP dual           | 0        | 1 / degree  |
 
-At weight 0 the power sum is a maximum, which is asked for by `maximise`. Any messages give a bound or an
-estimate, so they can be iterated in float32 and evaluated in float64.
+At weight 0 the power sum is a maximum. Any messages give a bound or an estimate, so they
+can be iterated in float32 and evaluated in float64.
 """
 
 from dataclasses import replace
@@ -99,6 +99,7 @@ class MessageGraph(eqx.Module):
     Attributes:
         copies: How many ground variables each stands for.
         least: A floor under the messages, where the tables have none that can be subtracted.
+        maximise: Whether the weight is 0.
     """
 
     unary: Float[Data, " states"]
@@ -106,6 +107,7 @@ class MessageGraph(eqx.Module):
     copies: Float[Data, " variables"]
     blocks: tuple[Block, ...]
     least: Float[Data, ""] | None = None
+    maximise: bool = eqx.field(static=True, default=False)
 
     def uniform_messages(self, dtype: type = np.float64) -> list[list[Data]]:
         return [[np.zeros(port.shape, dtype) for port in block.ports] for block in self.blocks]
@@ -136,25 +138,23 @@ def as_type(tree: Data, dtype: Data) -> Data:
     return jax.tree.map(lambda leaf: leaf.astype(dtype) if eqx.is_inexact_array(leaf) else leaf, tree)
 
 
-def update(messages: Messages, graph: MessageGraph, maximise: bool = False) -> Messages:
+def update(messages: Messages, graph: MessageGraph) -> Messages:
     """One undamped update of all the messages at once."""
     beliefs = graph.beliefs(messages)
     new = [
-        block.table.messages(block.offers(beliefs, own), maximise)
+        block.table.messages(block.offers(beliefs, own), graph.maximise)
         for block, own in zip(graph.blocks, messages, strict=True)
     ]
     return new if graph.least is None else jax.tree.map(lambda own: jnp.maximum(own, graph.least), new)
 
 
-def sweep(
-    messages: Messages, graph: MessageGraph, rate: Data, maximise: bool = False
-) -> tuple[Messages, Scalar]:
+def sweep(messages: Messages, graph: MessageGraph, rate: Data) -> tuple[Messages, Scalar]:
     """One damped update, and its residual: the most that an undamped one would move a message's probabilities.
 
     Those are relative to the likeliest state's, and a message counts once for each edge that it stands for.
     """
     residual, damped = jnp.zeros((), graph.unary.dtype), []
-    for block, olds, news in zip(graph.blocks, messages, update(messages, graph, maximise), strict=True):
+    for block, olds, news in zip(graph.blocks, messages, update(messages, graph), strict=True):
         damped.append([])
         for port, old, new in zip(block.ports, olds, news, strict=True):
             damped[-1].append(old + _times(port.rate, rate * (new - old)))
@@ -163,12 +163,7 @@ def sweep(
 
 
 def propagate(
-    messages: Messages,
-    graph: MessageGraph,
-    rate: Scalar,
-    sweeps: Scalar,
-    tolerance: Scalar,
-    maximise: bool = False,
+    messages: Messages, graph: MessageGraph, rate: Scalar, sweeps: Scalar, tolerance: Scalar
 ) -> tuple[Messages, Scalar, Scalar]:
     """Sweeps in the messages' own precision until their residual is within the tolerance.
 
@@ -178,7 +173,7 @@ def propagate(
     graph, rate = as_type((graph, rate), dtype)
 
     def step(carry: tuple) -> tuple:
-        return *sweep(carry[0], graph, rate, maximise), carry[2] + 1
+        return *sweep(carry[0], graph, rate), carry[2] + 1
 
     start = messages, jnp.array(jnp.inf, dtype), jnp.int32(0)
     return lax.while_loop(lambda last: (last[1] > tolerance) & (last[2] < sweeps), step, start)

@@ -77,7 +77,7 @@ def descend(offers: Offers, sets: tuple[Stars, ...], sweeps: Int[Array, ""]) -> 
     return new, jnp.abs(new - old).max()
 
 
-def dual_bound(offers: Offers, sets: tuple[Stars, ...]) -> tuple[Scalar, Scalar, Fields]:
+def star_bound(offers: Offers, sets: tuple[Stars, ...]) -> tuple[Scalar, Scalar, Fields]:
     """In float64: the MAP dual bound, the offers' total size, and how far each max-marginal is below the best."""
     offers = offers.astype(sets[0].unary.dtype)
     terms, regrets = [], []

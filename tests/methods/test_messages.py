@@ -2,22 +2,25 @@
 
 import itertools
 
+import jax
 import numpy as np
 import pytest
 from families import STYLES, Strip, pairwise, strip_edges
 from hypothesis import example, given
 from hypothesis import strategies as st
-from oracle import factor_case
+from oracle import factor_case, grid_graph
 from properties import among, check, examples, slack
-from solvers import CLOCK, Only
+from solvers import CLOCK, Only, steps, workspace
 
 import lifted_jax as lj
 from lifted_jax._ground.pairwise import independent_sets, peeling_order
+from lifted_jax._methods.decomposition.stars import Stars
 from lifted_jax._methods.exact.forest import Forest
 from lifted_jax._methods.messages.bethe import DensePropagation
 from lifted_jax._methods.messages.cuts import MinimumCut
 from lifted_jax._methods.messages.labelling import DenseStars
 from lifted_jax._methods.messages.mean_field import DenseMeanField
+from lifted_jax._methods.messages.pairwise import wire_pairwise
 from lifted_jax._methods.messages.reweighted import Reweighted
 
 SOLVERS = [
@@ -25,6 +28,7 @@ SOLVERS = [
     (DensePropagation(brief=True), "sum"),
     (DenseMeanField(), "sum"),
     (DenseStars(), "map"),
+    (Stars(name="dual"), "map"),
 ]
 each_solver = pytest.mark.parametrize(("solver", "task"), SOLVERS, ids=[solver.name for solver, _ in SOLVERS])
 seeds = st.integers(0, 2**32 - 1)
@@ -84,6 +88,35 @@ def test_variables_may_differ_in_their_states(solver, task):
     result = lj.infer(case.model, Only(solver), task=task)
     assert result.lower - 1e-9 <= case.value(task) <= result.upper + 1e-9
     assert result.upper_from != "range" or result.lower_from != "range"
+
+
+@each_solver
+@pytest.mark.parametrize("templates", [1, 2, 5])
+def test_bounds_hold_on_shared_asymmetric_tables(solver, task, templates):
+    rng = np.random.default_rng(templates)
+    edges = rng.permuted(strip_edges(6, 3), axis=1)
+    pairs = 0.5 * rng.normal(size=(templates, 4, 4))[np.arange(len(edges)) % templates]
+    result, value = holds(pairwise(rng.normal(size=(18, 4)), edges, pairs), solver, task)
+    assert min(result.upper - value, value - result.lower) < 2
+
+
+def test_a_shared_asymmetric_table_is_not_copied_for_each_edge():
+    rng, states = np.random.default_rng(0), 20
+    edges = rng.permuted(strip_edges(20, 10), axis=1)
+    model = lj.FactorGraph([states] * 200, [lj.Factors(edges, rng.normal(size=(states, states)))])
+    for placed in (
+        wire_pairwise(workspace(model, "sum"), CLOCK).graph,
+        DenseStars().init(workspace(model, "map"), CLOCK).sets,
+    ):
+        assert sum(leaf.size for leaf in jax.tree.leaves(placed)) < len(edges) * states**2 / 5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_phase_of_star_updates_raises_the_bound(seed):
+    rng = np.random.default_rng(seed)
+    case = factor_case([2] * 9, [grid_graph(3, 2, seed), ([(0, 2, 4, 6, 8)], 3 * rng.normal(size=[2] * 5))])
+    values = [step.bounds.upper for step in steps(Stars(name="stars"), workspace(case.model, "map"), 6)]
+    assert (np.diff(values) <= 1e-10).all() and values[-1] >= case.value("map") - 1e-10
 
 
 @examples(10)

@@ -8,7 +8,7 @@ from jax.flatten_util import ravel_pytree
 
 from lifted_jax._arrays import join
 from lifted_jax._lift.lifting import Lifted
-from lifted_jax._methods.belief_propagation.wiring import WiringPlan
+from lifted_jax._methods.messages.lifted import WiringPlan
 from lifted_jax._methods.messages.passing import CONVERGED, Passing
 from lifted_jax._objectives import propagation
 from lifted_jax._objectives.propagation import MessageGraph, Messages

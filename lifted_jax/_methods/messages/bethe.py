@@ -15,7 +15,7 @@ from lifted_jax._methods.messages.pairwise import PairwiseWiring, wire_pairwise
 from lifted_jax._methods.messages.passing import Passing
 from lifted_jax._methods.messages.propagator import Propagator
 from lifted_jax._numerics import allowance
-from lifted_jax._objectives.pairwise_bounds import attractive_bound
+from lifted_jax._objectives.message_bounds import attractive_bound
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.bounds import Bounds, merge

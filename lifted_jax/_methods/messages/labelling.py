@@ -12,7 +12,7 @@ from lifted_jax._ground.scoring import total
 from lifted_jax._methods.messages import cuts, tables
 from lifted_jax._methods.messages.pairwise import edge_tables
 from lifted_jax._numerics import allowance
-from lifted_jax._objectives.stars import Spokes, Stars, descend, dual_bound
+from lifted_jax._objectives.stars import Spokes, Stars, descend, star_bound
 from lifted_jax._runtime import engine, pace
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.bounds import Bounds, merge
@@ -105,9 +105,10 @@ class DenseStars(Solver[Labelling]):
         least = _SWEEPS if state.phases else np.clip(3e8 / model.cost, 2, _SWEEPS)  # the first shows the pace
         effort = model.cost / 8 if model.is_potts or model.states <= _FEW_STATES else model.cost
         sweeps = pace.affordable(clock, "dense stars", effort, np.clip(5e7 / model.cost, least, 300))
+        engine.prepare(star_bound, state.offers, state.sets)
         with pace.measuring(clock, "dense stars", effort * float(sweeps)):
             offers, residual = engine.run(clock, descend, state.offers, state.sets, sweeps)
-        value, size, regret = engine.run(clock, dual_bound, offers, state.sets)
+        value, size, regret = engine.run(clock, star_bound, offers, state.sets)
         value = tables.kernel_constant(model) + float(value)
         rounding = allowance(
             tables.ROUNDINGS + model.degrees.max(), model.magnitude + float(size), value, 0.0

@@ -22,7 +22,7 @@ from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
 _SOURCE = "mean-field"
 _STEPS = 30  # in a phase
-_MOST_PHASES = 10
+_MOST_PHASES = 5
 
 
 def suits(wiring: PairwiseWiring, model: Pairwise) -> bool:
@@ -37,7 +37,7 @@ def ascend(wiring: PairwiseWiring, logits: Floats, work: Workspace, clock: Clock
     support = unary > -np.inf
     copies = wiring.by_state(np.broadcast_to(model.copies, model.unary.shape))
     score = mean_field.Tables(graph.state_variable, copies, np.where(support, unary, 0.0), graph.blocks)
-    steps = pace.affordable(clock, "messages", 2 * wiring.links, _STEPS)
+    steps = pace.affordable(clock, "messages", 4 * wiring.links, _STEPS)
     log_q, value, _ = engine.run(clock, mean_field.ascend, logits, support, score, np.ones(()), steps)
     value = wiring.constant + float(value)
     states = model.states * model.copies.sum()

@@ -93,7 +93,7 @@ def _wire(work: Workspace, clock: Clock) -> PairwiseWiring:
         graph=engine.upload(MessageGraph(unary, np.repeat(nodes, states), copies, tuple(blocks))),
         constant=tables.kernel_constant(model),
         cost=model.cost,
-        links=2 * model.cost,
+        links=model.cost,
         degree=model.degrees.max(),
         ground=work.graph(clock),
         node=np.arange(model.variables),

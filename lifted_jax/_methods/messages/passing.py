@@ -21,7 +21,8 @@ NEARLY, SETTLED, CONVERGED = 1e-2, 1e-3, 1e-8
 _STALLED = 0.9  # of the last phase's residual
 _LEAST_RATE = 1e-4
 _PHASE_LINKS = 2e7  # about a fifth of a second
-_FEWEST_SWEEPS, _MOST_SWEEPS = 15, 500  # in a phase
+# The sweeps of a phase. Few are enough for a solver that keeps others waiting.
+_FEWEST_SWEEPS, _FEW_SWEEPS, _MOST_SWEEPS = 15, 100, 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class Wiring:
         graph: On the device.
         constant: The part of the score that `graph` leaves out.
         cost: Its table entries.
-        links: The work of one sweep, in which each entry is read once for each of its axes.
+        links: The work of one sweep, as the entries that a ragged block would read in that time.
         degree: The most edges of any variable.
         ground: The model's own graph.
         node, first_state: In the kernel's graph, of each ground variable.
@@ -113,15 +114,17 @@ class Passing:
     def advanced(self, sweeps: float, clock: Clock) -> "Passing":
         """After these sweeps, or fewer if the messages stand still in their precision."""
         resolution = max((np.finfo(own.dtype).eps for own in jax.tree.leaves(self.messages)), default=0.0)
-        tolerance = max(CONVERGED / 100, 10 * float(resolution))
+        tolerance = max(CONVERGED / 100, 100 * float(resolution))
         messages, residual, _ = propagated(
             self.messages, self.wiring.graph, self.wiring.links, self.rate, sweeps, tolerance, clock
         )
         return replace(self, messages=messages, residual=residual, bethe=None)
 
-    def phase(self, clock: Clock, most_sweeps: int = _MOST_SWEEPS) -> "Passing":
+    def phase(self, clock: Clock, is_short: bool = False) -> "Passing":
         """After one phase of sweeps, with the rate for the next."""
-        sweeps = np.clip(_PHASE_LINKS / (self.wiring.links + 1), _FEWEST_SWEEPS, most_sweeps)
+        sweeps = np.clip(
+            _PHASE_LINKS / (self.wiring.links + 1), _FEWEST_SWEEPS, _FEW_SWEEPS if is_short else _MOST_SWEEPS
+        )
         found = self.advanced(sweeps, clock)
         rate = damped(self.rate, self.residual, found.residual, self.wiring.degree)
         return replace(found, rate=rate, phases=self.phases + 1)

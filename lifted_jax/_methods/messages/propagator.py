@@ -4,6 +4,8 @@ import abc
 from dataclasses import dataclass
 
 from lifted_jax._methods.messages.passing import CONVERGED, NEARLY, SETTLED, Passing
+from lifted_jax._objectives.propagation import bethe
+from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Trust
 from lifted_jax._solve.bounds import BETHE_ERROR, Bounds, Estimate
@@ -40,7 +42,8 @@ class Propagator(Solver[Passing]):
         return CONVERGED
 
     def step(self, state: Passing, work: Workspace, progress: Progress, clock: Clock) -> Step[Passing]:
-        state = state.phase(clock).estimated(clock)
+        engine.prepare(bethe, state.messages, state.wiring.graph)
+        state = state.phase(clock, is_short=self._goal > CONVERGED).estimated(clock)
         wiring, residual = state.wiring, state.residual
         marginals = Beliefs(wiring.layout, state.estimate.probabilities, self.name, Trust.ESTIMATE)
         estimate = Estimate(wiring.constant + state.estimate.value, self.name, BETHE_ERROR)

@@ -15,7 +15,7 @@ from lifted_jax._methods.messages import tables
 from lifted_jax._methods.messages.pairwise import PairwiseWiring, wire_pairwise
 from lifted_jax._methods.messages.passing import Passing
 from lifted_jax._numerics import ROUNDING, allowance
-from lifted_jax._objectives.pairwise_bounds import reweighted_bound
+from lifted_jax._objectives.message_bounds import reweighted_bound
 from lifted_jax._objectives.propagation import RATE
 from lifted_jax._program.logs import softmax
 from lifted_jax._runtime import engine
@@ -26,7 +26,6 @@ from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
 _STILL = 1e-4  # a residual near what float32 resolves
-_MOST_SWEEPS = 100  # in a phase; the bound gains little from more
 _MOST_PHASES = 40
 _LEAST_SPREAD = 0.2  # so that an edge of a variable that looks certain keeps some weight
 _MOST_FEEDBACK = 0.5  # of a change in a variable's messages, that may come straight back to it
@@ -71,7 +70,7 @@ class Reweighted(Solver[Descent]):
 
     def step(self, state: Descent, work: Workspace, progress: Progress, clock: Clock) -> Step[Descent]:
         # The weights' own rates already keep the messages from oscillating.
-        passing = replace(state.passing.phase(clock, _MOST_SWEEPS), rate=RATE)
+        passing = replace(state.passing.phase(clock, is_short=True), rate=RATE)
         plain, graph, phases = wire_pairwise(work, clock), passing.wiring.graph, passing.phases
         model = plain.model
         is_root = np.bincount(plain.ends[0], minlength=len(graph.copies)) == 0

@@ -1,6 +1,6 @@
-"""Bounds on a pairwise model's ln Z from any messages or beliefs, evaluated in float64.
+"""Bounds from any messages or beliefs, evaluated in float64.
 
-Each block has two ports: its edges' sources, and their targets.
+Those on ln Z are for pairwise models, whose blocks have two ports: their edges' sources, and their targets.
 """
 
 import jax.numpy as jnp
@@ -18,6 +18,27 @@ _GRID = 2.0**-40  # probabilities are multiples of this, so that the beliefs agr
 def _total(terms: list[Array]) -> Scalar:
     """The barrier keeps XLA from working a term out twice, with two roundings."""
     return accurate_sum(lax.optimization_barrier(jnp.concatenate(terms)))
+
+
+def dual_bound(messages: Messages, graph: MessageGraph) -> tuple[Scalar, Scalar, ByState]:
+    """The MAP dual bound, once the offers have moved from the variables to the factors.
+
+    Also returns the most that the tables' positive entries and the offers add up to in any world, and the
+    max-marginals, less each variable's best.
+    """
+    beliefs = graph.beliefs(messages)
+    beliefs -= graph.by_variable(beliefs, maximise=True)[graph.state_variable]
+    left, gains, terms = graph.unary, graph.unary.clip(0), []
+    table_gains = jnp.zeros(())
+    for block, own in zip(graph.blocks, messages, strict=True):
+        offers = lax.optimization_barrier(block.offers(beliefs, own))
+        terms.append(block.weighed(block.table.totals(offers, maximise=True)))
+        tops = block.table.totals(list(map(jnp.zeros_like, offers)), maximise=True)
+        table_gains += block.weighed(tops.clip(0)).sum()
+        for port, offer in zip(block.ports, offers, strict=True):
+            left, gains = port.add(left, -offer), port.add(gains, jnp.abs(offer))
+    value = _total([graph.copies * graph.by_variable(left, maximise=True), *terms])
+    return value, table_gains + graph.copies @ graph.by_variable(gains, maximise=True), beliefs
 
 
 def reweighted_bound(

@@ -1,8 +1,9 @@
 """Lifted models wired for the message kernel. A node has one member, since a colouring that gave up is discrete."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,16 @@ from lifted_jax._errors import too_many_entries
 from lifted_jax._ground.graph import Graph, Kind
 from lifted_jax._lift.colouring import stable_colouring
 from lifted_jax._lift.lifting import Lifted, Regions, lift
+from lifted_jax._methods.messages.passing import Wiring
 from lifted_jax._numerics import floored
 from lifted_jax._objectives.factor_tables import Conjunctions, Counts, Dense, Ragged
 from lifted_jax._objectives.propagation import Block, MessageGraph, Port
+from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve.beliefs import Layout
 from lifted_jax._solve.problem import Workspace
+
+KINDS = frozenset({Kind.CONJUNCTION, Kind.COUNT})  # of the blocks that are never written out as tables
 
 _DEFAULT_ENTRIES = 20_000_000
 _MOST_LINKS = 400_000_000  # in a sweep, which cannot be interrupted
@@ -180,7 +186,7 @@ class WiringPlan:
 
 def stably_lifted(work: Workspace, clock: Clock) -> tuple[Graph, Lifted, Ints]:
     """The ground graph, its lifting by the stable colouring, and each variable's node."""
-    graph = work.graph(clock, {Kind.CONJUNCTION, Kind.COUNT})
+    graph = work.graph(clock, KINDS)
     node = stable_colouring(graph, classes(np.column_stack([graph.kinds, graph.sizes]))[1], clock)
     limit = work.problem.max_entries or _DEFAULT_ENTRIES
     lifted, member = lift(graph, node, limit=limit)
@@ -188,3 +194,45 @@ def stably_lifted(work: Workspace, clock: Clock) -> tuple[Graph, Lifted, Ints]:
         raise too_many_entries(lifted.cost, limit)
     clock.check()
     return graph, lifted, member
+
+
+@dataclass(frozen=True, eq=False)
+class LiftedWiring(Wiring):
+    """A wiring in which the variables of a node share their messages, with the lifted model that it came from."""
+
+    lifted: Lifted
+
+
+def _for_dual(graph: MessageGraph) -> MessageGraph:
+    """The graph at weight 0, with each variable's belief shared equally among its edges."""
+    degrees = np.zeros(len(graph.unary))
+    for port in (port for block in graph.blocks for port in block.ports):
+        degrees += totals(port.first.ravel(), np.ravel(port.count), len(degrees))  # pyright: ignore
+    blocks = (
+        replace(block, ports=tuple(replace(port, share=1 / degrees[port.first]) for port in block.ports))
+        for block in graph.blocks
+    )
+    return replace(graph, blocks=tuple(blocks), maximise=True)
+
+
+def wire_lifted(work: Workspace, clock: Clock, dual: bool = False) -> LiftedWiring:
+    """The model wired for sum-product, or for descent on its MAP `dual`."""
+    graph, lifted, node = stably_lifted(work, clock)
+    potentials = work.potentials(graph)
+    plan = WiringPlan.of([(lifted, 1.0)], potentials > -math.inf)
+    filled = plan.graph.filled(plan.floored(potentials))
+    # The variables that stand in for counts are not those of the graph that other solvers see.
+    shared = len(node) if graph is work.graph(clock) else len(work.stated(clock).sizes)
+    return LiftedWiring(
+        graph=engine.upload(_for_dual(filled) if dual else filled),
+        constant=float(potentials[lifted.constant]),
+        cost=lifted.cost,
+        links=plan.links,
+        degree=plan.degree,
+        ground=graph,
+        first_state=lifted.first_state[node],
+        layout=Layout(work.ground(clock), lifted.first_state[node[:shared]]),
+        node=node,
+        homes=plan.homes,
+        lifted=lifted,
+    )
