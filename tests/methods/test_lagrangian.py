@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy.optimize import linear_sum_assignment
 from scipy.special import logsumexp
 from solvers import Only
 
@@ -109,3 +110,16 @@ def test_a_quota_on_a_long_chain_is_exact_and_has_samples():
     assert result.exact and result.upper == pytest.approx(logsumexp(ways[ones]))
     samples = lj.sample(graph, 20, seed=0)
     assert samples.exact and (np.asarray(samples).sum(1) == ones).all()
+
+
+def test_the_hierarchy_finds_a_matching_under_counts():
+    scores, places = np.random.default_rng(0).normal(size=(20, 20)), np.arange(400).reshape(20, 20)
+    counts = [
+        lj.Cardinality(scope, np.where(np.arange(21) == 1, 0, -np.inf)) for scope in [*places, *places.T]
+    ]
+    graph = lj.FactorGraph(
+        [2] * 400, [lj.Factors(np.c_[:400], np.c_[np.zeros(400), scores.ravel()]), *counts]
+    )
+    best = scores[linear_sum_assignment(-scores)].sum()
+    *_, result = itertools.islice(lj.anytime(graph, lj.Hierarchy(), task="map"), 8)
+    assert 0.9 * best < result.lower <= best + 1e-9 <= result.upper + 2e-9 < 1.1 * best

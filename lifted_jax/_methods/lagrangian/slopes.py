@@ -144,7 +144,7 @@ def repaired(split: Split, world: Ints, clock: Clock) -> Ints:
             split.log_odds(split.fields(one_hot(graph.sizes, states))),
             first + (members @ states).astype(np.int64),
         )
-        for count, table in enumerate(tables):
+        for count, row in enumerate(rows):
             clock.check()
             scope = members.indices[members.indptr[count] : members.indptr[count + 1]]
             up, down, others = flat[at + 1] - flat[at], flat[at] - flat[at - 1], by_variable[scope]
@@ -153,7 +153,7 @@ def repaired(split: Split, world: Ints, clock: Clock) -> Ints:
             # Neighbours that flip together can undo each other's gain, so later passes are less ready to flip.
             gains += (2 * states[scope] - 1) * number * np.median(np.abs(log_odds[scope])) / _REPAIRS
             order = np.argsort(-gains, kind="stable")
-            chosen = np.argsort(order) < np.argmax(np.append(0, np.cumsum(gains[order])) + table[1:-1])
+            chosen = np.argsort(order) < np.argmax(np.append(0, np.cumsum(gains[order])) + row)
             at += ((chosen - states[scope]) @ others).astype(np.int64)
             states[scope] = chosen
         walk.append(states)
