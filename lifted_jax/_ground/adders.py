@@ -26,7 +26,7 @@ def _circuit(tree: CountingTree, first: int, clock: Clock) -> tuple[Ints, dict[i
     lowest = np.where(inner, first + 2 * starts(stages)[:-1], right)
 
     def bit(node: Ints | int, place: Ints) -> Ints:
-        """Of a node's count: the sum of a stage, or else the last carry."""
+        """A bit of a node's count, which is the sum of a stage or else the last carry."""
         clock.check()
         variable = lowest[node] + 2 * place - (inner[node] & (place == stages[node]))
         return np.where(place < length[node], variable, -1)
@@ -43,7 +43,7 @@ def _circuit(tree: CountingTree, first: int, clock: Clock) -> tuple[Ints, dict[i
 
 
 def adders(scopes: list[Ints], first: int, clock: Clock) -> tuple[dict[int, Ints], dict[int, list[int]], int]:
-    """Cardinality factors as circuits of binary adders on new variables numbered from `first`.
+    """Counts on these scopes as circuits of binary adders on new variables numbered from `first`.
 
     Returns the adders' scopes by number of inputs (the inputs, the sum and the carry), each factor's
     count as bits, highest first, and the end of the new variables.

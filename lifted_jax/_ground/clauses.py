@@ -8,9 +8,9 @@ import numpy as np
 from lifted_jax._arrays import grid, join, ravel
 from lifted_jax._errors import Contradiction, argument
 from lifted_jax._ground.conditioning import Conditioner
+from lifted_jax._ground.counting_rules import CountEncoder
 from lifted_jax._ground.functions import Rule, as_rule, functions_of, observed_states
 from lifted_jax._ground.schemas import MEMBER, Schema, schemas
-from lifted_jax._ground.tallies import CountEncoder
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import OWN_STATE, Relation
 from lifted_jax._models.bindings import Bindings
@@ -63,7 +63,7 @@ class Grounder(CountEncoder):
             self._add_schema(schema)
 
     def _add_rule(self, rule: Rule, formula: Formula) -> None:
-        """Only the arguments that pick its variables are grounded."""
+        """Adds a rule as functions. Only the arguments that pick its variables are grounded."""
         self._turn_to(formula)
         names = sorted(formula.free - rule.choices.keys())
         picking = [name for name in names if any(name in atom.terms for atom in rule.choices.values())]

@@ -1,4 +1,4 @@
-"""Cardinality factors as counting partitions (thesis section 6.3.5.1).
+"""Counts as counting partitions (thesis section 6.3.5.1).
 
 Factors whose scopes are nested or apart form a *family*, which is one binary tree over its
 variables. A tree node's groups of states are the counts of ones beneath it.

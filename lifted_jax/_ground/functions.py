@@ -208,7 +208,7 @@ class _Parts:
         self.functions.append(Function(scopes, values.reshape(part.numbers.shape), size, free))
 
     def named(self, part: _Part) -> _Part:
-        """As a variable of its own, if it has fewer values than cases."""
+        """The part as a variable of its own, if it has fewer values than cases."""
         numbers, values = np.unique(part.numbers, return_inverse=True)
         if len(part.variables) < 2 or len(numbers) == part.numbers.size:
             return part
@@ -264,7 +264,7 @@ def functions_of(
 
 
 def observed_states(keys: Ints, atoms: Atoms) -> Ints:
-    """For the variables of `!` atoms: the state that the evidence gives each, or `OWN_STATE`."""
+    """The state that the evidence gives each of these variables of `!` atoms, or `OWN_STATE`."""
     states = np.full(keys.shape, OWN_STATE)
     for name, facts in atoms.theory.facts.items():
         if atoms.families[name].predicate.exclusive:

@@ -88,7 +88,7 @@ class Pairwise:
         return by_template if by_template.shape[-1] == 1 else by_template[..., self.template]
 
     def terms(self, states: Ints) -> list[Floats]:
-        """Those of a world's score."""
+        """The terms whose sum is a world's score."""
         unary = self.copies * self.unary[states, np.arange(self.variables)]
         return [np.array(self.constant), unary, self.templates[(*states[self.ends], self.template)]]
 

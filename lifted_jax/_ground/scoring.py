@@ -59,14 +59,14 @@ def ground_terms(graph: Graph, potentials: Floats, states: Ints) -> list[Floats]
 
 
 def ground_entries(graph: Graph, potentials: Floats, worlds: Ints) -> Floats:
-    """By table of a narrow graph, the unary ones first, and by column of `worlds`. Copies are not counted."""
+    """The entry of each table of a narrow graph, unary ones first, in each column of `worlds`. Copies count once."""
     forms = [graph.unary[graph.first_state[:-1, None] + worlds]]
     forms += [block.templates[(block.template[:, None], *worlds[block.scopes.T])] for block in graph.blocks]
     return potentials[np.concatenate(forms)]
 
 
 def ground_scores(graph: Graph, potentials: Floats, worlds: Ints) -> Floats:
-    """Of each column of `worlds`, in a narrow graph with no copies."""
+    """The score of each column of `worlds`, in a narrow graph with no copies."""
     parts = np.array_split(worlds, math.ceil(max(graph.tables * worlds.shape[1], 1) / _MOST_ENTRIES), axis=1)
     return potentials[graph.constant] + join(
         (ground_entries(graph, potentials, p).sum(0) for p in parts), float

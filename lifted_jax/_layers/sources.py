@@ -56,7 +56,7 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def tables(self, example: Example) -> Tables:
-        """Of the model's own groups."""
+        """The tables of the model's own groups, for one example."""
 
 
 def _repeats(scopes: Ints) -> Ints:
@@ -106,7 +106,7 @@ class GraphSource(Source):
 
 
 class NetworkSource(Source):
-    """Of a Markov logic network, which has no soft evidence on the layer's inputs."""
+    """The source for a Markov logic network, which has no soft evidence on the layer's inputs."""
 
     def __init__(self, model: MLN, parts: Predicates) -> None:
         self._model, atoms, clock = model, parts.atoms, Clock(math.inf)

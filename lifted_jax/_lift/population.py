@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from lifted_jax._arrays import Ints, Sparse, classes, columns, find, find_rows, runs, starts
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._ground.clauses import Grounder
 from lifted_jax._ground.conditioning import Conditioner, exceptions_of
 from lifted_jax._ground.graph import CLAUSAL, Block, Graph, canonical_blocks
@@ -119,10 +119,8 @@ def _is_sparse(formula: Formula, grounder: Grounder, rows: Bindings | None = Non
     if not defaults or not isinstance(logic.assign(formula.tree, defaults), bool):
         return False
     listed = sum(len(relations[atom.predicate].flat) for atom in defaults)
-    try:
-        return grounder.size(grounder.condition(formula, rows)) <= _GUARDED_GROUNDINGS + listed
-    except LimitError:
-        return False
+    size = within_limits(lambda: grounder.size(grounder.condition(formula, rows)))
+    return not isinstance(size, Refusal) and size <= _GUARDED_GROUNDINGS + listed
 
 
 def _liftable(atoms: Atoms, constants: Constants, grounder: Grounder) -> list[int]:

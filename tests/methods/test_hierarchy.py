@@ -10,7 +10,7 @@ from solvers import workspace
 
 import lifted_jax as lj
 from lifted_jax._methods.hierarchy.cycles import cycle
-from lifted_jax._methods.hierarchy.moves import Edges
+from lifted_jax._methods.hierarchy.moves import RegionEdges
 from lifted_jax._methods.hierarchy.solver import HierarchySolver
 from lifted_jax._methods.hierarchy.state_splitting import finer_groups
 from lifted_jax._runtime.clock import Clock
@@ -20,12 +20,15 @@ def dense_scores(run, worlds):
     """The sum of all levels' tables in each world."""
     total, states = np.full(len(worlds), run.constant), worlds
     for level in run.levels:
-        nodes = np.arange(level.plan.nodes)
+        nodes = np.arange(level.region_graph.nodes)
         total += level.unary[nodes, states].sum(1)
-        for scope, table in zip(level.plan.scopes, level.regions, strict=True):
+        for scope, table in zip(level.region_graph.scopes, level.regions, strict=True):
             total += table[tuple(states[:, scope].T)]
         groups = np.pad(level.group[nodes, states], ((0, 0), (0, 1)))
-        states = groups[:, level.plan.children[:, 0]] * level.width + groups[:, level.plan.children[:, 1]]
+        states = (
+            groups[:, level.region_graph.children[:, 0]] * level.width
+            + groups[:, level.region_graph.children[:, 1]]
+        )
     return total
 
 
@@ -122,7 +125,7 @@ def test_1024_variables_under_nested_factors(task, combine):
 
 
 def test_a_sweep_of_a_grid_takes_a_few_batches_for_each_diagonal():
-    edges = Edges.of(list(map(tuple, strip_edges(100, 100).tolist())), 100 * 100)
+    edges = RegionEdges.of(list(map(tuple, strip_edges(100, 100).tolist())), 100 * 100)
     moves, _ = edges.sweeps(entries=4)
     assert (moves.node < 100 * 100).sum() == 4 * len(edges.node)
     assert len(moves.kind) < 20 * 2 * 100

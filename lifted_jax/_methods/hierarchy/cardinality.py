@@ -19,7 +19,7 @@ from lifted_jax._methods.exact.cardinality import own_layout
 from lifted_jax._methods.hierarchy.count_messages import CountMessages
 from lifted_jax._methods.hierarchy.cycles import Levels
 from lifted_jax._methods.hierarchy.solver import DEFAULT_ENTRIES, Growth, grow
-from lifted_jax._methods.lagrangian.slopes import MOST_COUNTS, Split, repaired
+from lifted_jax._methods.lagrangian.slopes import MOST_COUNTS, TablesAndCounts, repaired
 from lifted_jax._numerics import allowance, floored
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Trust, one_hot
@@ -32,7 +32,7 @@ from lifted_jax._solve.solver import Progress, Role, Solver, Step
 class Shifted:
     """The counting trees and the hierarchy of the other factors, with the cost shifted between them."""
 
-    split: Split
+    split: TablesAndCounts
     trees: list[CountingTree]
     log_values: list[Floats]  # of the counts, floored
     growth: Growth  # of the tables
@@ -47,7 +47,7 @@ class CardinalityHierarchy(Solver[Shifted]):
 
     def init(self, work: Workspace, clock: Clock) -> Shifted | Refusal:
         graph, limit = work.graph(clock, {Kind.COUNT}), work.problem.max_entries or DEFAULT_ENTRIES
-        split = Split.of(graph, work.potentials(graph))
+        split = TablesAndCounts.of(graph, work.potentials(graph))
         tables, counts = split.tables, split.counts
         # The two halves under a tree's root alone make this many entries.
         cost = max((block.scopes.shape[1] ** 2 // 4 for block in counts), default=0)

@@ -105,7 +105,7 @@ def cycle(hierarchy: Levels, changed: bool, clock: Clock) -> Levels:
     gains = sum(level.gains() for level in levels[lowest:])
     for number, level in enumerate(levels):
         clock.check()
-        roundings += _TRANSFER_ROUNDINGS * (1 + level.plan.degree) + level.states
+        roundings += _TRANSFER_ROUNDINGS * (1 + level.region_graph.degree) + level.states
         if number >= lowest:
             roundings += _update_stars(hierarchy, level, clock)
             gains += level.gains()
@@ -118,15 +118,17 @@ def _update_stars(hierarchy: Levels, level: Level, clock: Clock) -> float:
     """Updates the stars of a level, and returns the most roundings that this cost one entry."""
     if not level.tables:
         return 0.0
-    plan = level.plan
-    entries = level.states ** max(plan.counts)
+    region_graph = level.region_graph
+    entries = level.states ** max(region_graph.counts)
     if hierarchy.summing:  # a region has no weight, so it does best to keep nothing
-        moves, stop = plan.edges.emptying(entries)
+        moves, stop = region_graph.edges.emptying(entries)
         turns = 1
     else:
-        moves, stop = plan.edges.sweeps(entries)
-        cheapness = (hierarchy.cost + 1e6) / (plan.cost(level.states) + 2000 * len(plan.scopes))
+        moves, stop = region_graph.edges.sweeps(entries)
+        cheapness = (hierarchy.cost + 1e6) / (
+            region_graph.cost(level.states) + 2000 * len(region_graph.scopes)
+        )
         turns = int(np.clip(cheapness, 1, 4 if len(hierarchy.levels) > 1 else 20))
     arguments = level.unary, level.real, tuple(level.tables), moves, np.int32(stop), np.int32(turns)
     level.shift(*engine.run(clock, run_moves, *arguments))
-    return _MOVES_PER_EDGE * turns * plan.degree
+    return _MOVES_PER_EDGE * turns * region_graph.degree

@@ -19,7 +19,7 @@ from lifted_jax._arrays import Bools, Floats, Ints, join, runs
 from lifted_jax._buckets.joining import table_strengths
 from lifted_jax._ground.graph import Graph
 from lifted_jax._lift.lifting import Scope
-from lifted_jax._methods.hierarchy.plan import Plan
+from lifted_jax._methods.hierarchy.region_graph import RegionGraph
 from lifted_jax._numerics import floored
 
 
@@ -27,7 +27,7 @@ from lifted_jax._numerics import floored
 class Level:
     """The tables of one level, and the groups of its nodes' states."""
 
-    plan: Plan
+    region_graph: RegionGraph
     unary: Floats  # by node and state
     tables: list[Floats]  # the regions', stacked by arity
     real: Bools  # which states are not padding
@@ -54,11 +54,11 @@ class Level:
             templates = np.pad(np.maximum(potentials[block.templates], floor), padding, constant_values=floor)
             by_arity[len(block.shape)].append(templates[block.template])
         scopes = [tuple(scope) for block in graph.blocks for scope in block.scopes.tolist()]
-        plan = Plan(count, scopes, coupling)
+        region_graph = RegionGraph(count, scopes, coupling)
         unary = np.full((count, states), floor)
         unary[runs(0, graph.sizes)] = np.maximum(potentials[graph.unary], floor)
-        tables = [np.concatenate(by_arity[arity]) for arity in plan.counts]
-        return Level(plan, unary, tables, np.arange(states) < graph.sizes[:, None], floor)
+        tables = [np.concatenate(by_arity[arity]) for arity in region_graph.counts]
+        return Level(region_graph, unary, tables, np.arange(states) < graph.sizes[:, None], floor)
 
     def copy(self) -> Level:
         twin = copy.copy(self)
@@ -82,7 +82,7 @@ class Level:
     def shift(self, unary: Floats, shifts: Floats) -> None:
         """Takes up the result of `run_moves`: the nodes' new tables, and what each edge took from its region."""
         self.unary = np.array(unary)
-        for tables, (arity, count) in zip(self.tables, self.plan.counts.items(), strict=True):
+        for tables, (arity, count) in zip(self.tables, self.region_graph.counts.items(), strict=True):
             taken, shifts = np.split(shifts, [count * arity])
             for axis in range(arity):
                 tables -= np.expand_dims(taken[axis::arity], [1 + a for a in range(arity) if a != axis])
@@ -97,26 +97,34 @@ class Level:
 
     def add_level(self) -> Level:
         """AddLvl (section 6.5.1): the level above, with one state a node and no cost."""
-        plan = self.plan.above
-        tables = [np.zeros((count, *[1] * arity)) for arity, count in plan.counts.items()]
-        return Level(plan, np.zeros((plan.nodes, 1)), tables, np.ones((plan.nodes, 1), bool), self.floor)
+        region_graph = self.region_graph.above
+        tables = [np.zeros((count, *[1] * arity)) for arity, count in region_graph.counts.items()]
+        return Level(
+            region_graph,
+            np.zeros((region_graph.nodes, 1)),
+            tables,
+            np.ones((region_graph.nodes, 1), bool),
+            self.floor,
+        )
 
     def split(self, above: Level, group: Ints, width: int) -> None:
         """SplitSS (section 6.5.2): the groups become finer, and each new state above gets its parent's entries."""
         node = np.nonzero(self.real)[0]
-        parent = np.zeros((self.plan.nodes + 1, width), np.int64)
+        parent = np.zeros((self.region_graph.nodes + 1, width), np.int64)
         parent[node, group[self.real]] = self.group[self.real]
         used = np.zeros(parent.shape, bool)
         used[node, group[self.real]] = used[-1, 0] = True  # the last row is a lone node's partner
-        left, right = self.plan.children.T
+        left, right = self.region_graph.children.T
         old = (parent[left, :, None] * self.width + parent[right, None]).reshape(len(left), -1)
         above.real = (used[left, :, None] & used[right, None]).reshape(old.shape)
         padding = self.floor + min(above.unary.min(), 0.0)
         above.unary = np.where(above.real, np.take_along_axis(above.unary, old, 1), padding)
         above.group = np.take_along_axis(above.group, old, 1)
         before = above.regions
-        above.tables = [np.empty((count, *[width**2] * arity)) for arity, count in above.plan.counts.items()]
-        for scope, table, new in zip(above.plan.scopes, before, above.regions, strict=True):
+        above.tables = [
+            np.empty((count, *[width**2] * arity)) for arity, count in above.region_graph.counts.items()
+        ]
+        for scope, table, new in zip(above.region_graph.scopes, before, above.regions, strict=True):
             for axis in reversed(range(len(scope))):
                 table = table.take(old[scope[axis]], axis)
             new[...] = table
@@ -126,12 +134,12 @@ class Level:
 
     def _links(self, above: Level) -> list[tuple[Floats, list[tuple[Floats, Scope, list[int]]]]]:
         """Each table above, with an axis for each child node, and the tables here that lie under it."""
-        regions, scopes = self.regions, self.plan.scopes
-        parents = dict(zip(above.plan.scopes, above.regions, strict=True))
+        regions, scopes = self.regions, self.region_graph.scopes
+        parents = dict(zip(above.region_graph.scopes, above.regions, strict=True))
         under = defaultdict(list)
-        for scope, links in self.plan.under.items():
+        for scope, links in self.region_graph.under.items():
             under[scope] = [(regions[region], scopes[region], axes) for region, axes in links]
-        for node, pair in enumerate(self.plan.children.tolist()):
+        for node, pair in enumerate(self.region_graph.children.tolist()):
             parents[node,] = above.unary[node]
             under[node,] += [(self.unary[child], (child,), [i]) for i, child in enumerate(pair) if child >= 0]
         return [(parents[scope].reshape([self.width] * 2 * len(scope)), under[scope]) for scope in under]
@@ -174,8 +182,11 @@ class Level:
     def beliefs_under(self, beliefs: Floats, summing: bool) -> Floats:
         """After `push_up`, this level's beliefs given those above: conditionals, or else the best state."""
         joint = beliefs.reshape(-1, self.width, self.width)
-        by_group = np.zeros((self.plan.nodes + 1, self.width))
-        by_group[self.plan.children[:, 0]], by_group[self.plan.children[:, 1]] = joint.sum(2), joint.sum(1)
+        by_group = np.zeros((self.region_graph.nodes + 1, self.width))
+        by_group[self.region_graph.children[:, 0]], by_group[self.region_graph.children[:, 1]] = (
+            joint.sum(2),
+            joint.sum(1),
+        )
         mass = np.take_along_axis(by_group[:-1], self.group, 1)
         if summing:
             return mass * np.exp(np.minimum(self.unary, 0.0))

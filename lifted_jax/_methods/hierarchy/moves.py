@@ -31,8 +31,8 @@ def _waves(scopes: list[Scope], nodes: int) -> Ints:
 
 
 @dataclass(frozen=True, eq=False)
-class Edges:
-    """Each axis of each region. The fields are those of `Moves`, and `wave` is by node."""
+class RegionEdges:
+    """An edge joins a region to the node on one of its axes. The fields are those of `Moves`, and `wave` is by node."""
 
     kind: Ints
     region: Ints
@@ -42,7 +42,7 @@ class Edges:
     wave: Ints
 
     @staticmethod
-    def of(scopes: list[Scope], nodes: int) -> "Edges":
+    def of(scopes: list[Scope], nodes: int) -> "RegionEdges":
         """The scopes go by rising arity."""
         arity = np.array([len(scope) for scope in scopes], np.int64)
         arities = np.unique(arity)
@@ -51,7 +51,7 @@ class Edges:
         node = np.concatenate(scopes)
         later, earlier = (np.repeat(list(map(end, scopes)), arity) != node for end in (max, min))
         wave = _waves([tuple(sorted(scope)) for scope in scopes], nodes)
-        return Edges(kind, region - np.searchsorted(arity, arity)[region], node, later, earlier, wave)
+        return RegionEdges(kind, region - np.searchsorted(arity, arity)[region], node, later, earlier, wave)
 
     def _sweep(self, taken: Bools, given: Bools, shares: Floats, direction: int) -> _Sequence:
         """Each wave in turn takes in some edges, and then hands one of its `shares` to each of some others."""
@@ -96,7 +96,7 @@ class Edges:
         return moves, batch[first_moves]
 
     def emptying(self, entries: int) -> tuple[Moves, int]:
-        """Each edge takes in its max-marginal; and the number of batches."""
+        """The moves in which each edge takes in its max-marginal, and the number of their batches."""
         edge = np.argsort(self.kind, kind="stable")
         sequence = _Sequence(edge, np.zeros(len(edge), bool), self.kind[edge], np.ones(len(edge)))
         moves = self._batched([sequence], entries)[0]

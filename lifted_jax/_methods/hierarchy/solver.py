@@ -43,7 +43,7 @@ class Growth:
 
 
 def grow(state: Growth, rule: str, work: Workspace, clock: Clock) -> tuple[Growth, str]:
-    """One cycle, after refining if the cycles have gone stale; and the event."""
+    """The state after one cycle, and its event. It is refined first if the cycles have stopped gaining."""
     hierarchy = state.hierarchy.copy()
     event = "optimise" if state.steps else "start"
     stale = hierarchy.summing or state.gain < 0.3 * state.first_gain
@@ -61,19 +61,19 @@ def grow(state: Growth, rule: str, work: Workspace, clock: Clock) -> tuple[Growt
 
 
 def _entries_above(hierarchy: Levels, level: Level) -> int:
-    return 0 if level is hierarchy.levels[-1] else level.plan.above.cost(level.width**2)
+    return 0 if level is hierarchy.levels[-1] else level.region_graph.above.cost(level.width**2)
 
 
 def _wider(hierarchy: Levels, level: Level, rule: str, room: float) -> tuple[int, int] | None:
     """The next number of groups for a level, and the entries that it adds. Each costs a compilation."""
-    if not level.plan.scopes or (level is not hierarchy.levels[-1] and level.uncoarsened):
+    if not level.region_graph.scopes or (level is not hierarchy.levels[-1] and level.uncoarsened):
         return None
-    if max(level.plan.above.counts, default=0) >= _MOST_ARITY:
+    if max(level.region_graph.above.counts, default=0) >= _MOST_ARITY:
         return None
     now = _entries_above(hierarchy, level)
     most = int(level.real.sum(1).max())
     widths = [most] if rule == "full" else range(min(level.width + 1, most), min(most, _MOST_GROUPS) + 1)
-    added = {width: level.plan.above.cost(width**2) - now for width in widths}
+    added = {width: level.region_graph.above.cost(width**2) - now for width in widths}
     fitting = [width for width in added if added[width] <= room]
     if not fitting:
         return None

@@ -17,8 +17,8 @@ _DEEPEST = 1e15  # keeps float32 from overflowing
 
 def _features(level: Level, rng: np.random.Generator) -> Floats:
     """Each state's rows, projected at random."""
-    features = np.zeros((level.plan.nodes, level.states, _FEATURES), np.float32)
-    for scope, table in zip(level.plan.scopes, level.regions, strict=True):
+    features = np.zeros((level.region_graph.nodes, level.states, _FEATURES), np.float32)
+    for scope, table in zip(level.region_graph.scopes, level.regions, strict=True):
         below = np.maximum(table - table.max(), -_DEEPEST).astype(np.float32)
         sample = below.ravel()[:: 1 + below.size // 500 * 2]
         median = np.median(np.append(sample[sample > level.floor / 1000], np.float64(0)))
@@ -35,7 +35,7 @@ def finer_groups(level: Level, width: int, rule: str, rng: np.random.Generator) 
     """Cuts each node's groups in two, the most promising first, until it has `width` or all are single."""
     if width >= level.real.sum(1).max():
         return np.cumsum(level.real, 1) - 1
-    nodes = level.plan.nodes
+    nodes = level.region_graph.nodes
     node, state = np.nonzero(level.real)
     group = level.group[node, state]
     if rule == "objective":

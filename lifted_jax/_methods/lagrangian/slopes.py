@@ -23,7 +23,7 @@ _REPAIRS = 5  # passes over the counts
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
+class TablesAndCounts:
     """A model split into a graph of tables, and blocks of counts on its variables."""
 
     tables: Graph
@@ -31,9 +31,11 @@ class Split:
     potentials: Floats
 
     @staticmethod
-    def of(graph: Graph, potentials: Floats) -> "Split":
+    def of(graph: Graph, potentials: Floats) -> "TablesAndCounts":
         tables = replace(graph, blocks=tuple(block for block in graph.blocks if block.kind is not Kind.COUNT))
-        return Split(tables, [block for block in graph.blocks if block.kind is Kind.COUNT], potentials)
+        return TablesAndCounts(
+            tables, [block for block in graph.blocks if block.kind is Kind.COUNT], potentials
+        )
 
     def score(self, world: Ints) -> tuple[float, float]:
         """A world's score, and its rounding allowance."""
@@ -93,7 +95,7 @@ def _best_slopes(values: Floats, log_odds: Floats, beta: float) -> Floats:
     return slopes[:, 0]
 
 
-def fit_slopes(split: Split, is_maximum: bool, clock: Clock) -> tuple[Floats, Ints]:
+def fit_slopes(split: TablesAndCounts, is_maximum: bool, clock: Clock) -> tuple[Floats, Ints]:
     """A slope for each count that makes the relaxed bound small under mean field, and mean field's likeliest world."""
     graph, members = split.tables, split.members
     variable, first = runs(0, graph.sizes)[0], graph.first_state[:-1]
@@ -125,7 +127,7 @@ def _graded(values: Floats, step: float) -> Floats:
     return np.where(distance, values[allowed].min() - step * distance, values)
 
 
-def repaired(split: Split, world: Ints, clock: Clock) -> Ints:
+def repaired(split: TablesAndCounts, world: Ints, clock: Clock) -> Ints:
     """The best world on a walk in which each count in turn takes its best value, from its keenest variables."""
     graph, members, by_variable = split.tables, split.members, split.members.T.tocsr()
     rows = [row for values in split.values for row in values]

@@ -17,7 +17,7 @@ from lifted_jax._errors import Contradiction, Refusal
 from lifted_jax._ground.graph import Kind
 from lifted_jax._ground.pairwise import Pairwise
 from lifted_jax._methods.exact.cardinality import own_layout
-from lifted_jax._methods.lagrangian.slopes import MOST_COUNTS, SWEEPS, Split, fit_slopes, repaired
+from lifted_jax._methods.lagrangian.slopes import MOST_COUNTS, SWEEPS, TablesAndCounts, fit_slopes, repaired
 from lifted_jax._models.factor_graph import FactorGraph, Factors
 from lifted_jax._numerics import allowance, precision
 from lifted_jax._runtime.clock import Clock
@@ -88,7 +88,7 @@ class _Run:
 class Relaxed:
     """The state is the run with a line for each count, and any run that holds the counted variables at the `world`."""
 
-    split: Split
+    split: TablesAndCounts
     world: Ints
     linear: _Run
     held: _Run | None = None
@@ -96,16 +96,16 @@ class Relaxed:
     seconds: float = 0.0
 
 
-def _split(work: Workspace, clock: Clock) -> Split:
+def _split(work: Workspace, clock: Clock) -> TablesAndCounts:
     """Small counts stay as tables, unless they are all that keeps a large model from being pairwise."""
-    stated = Split.of(work.stated(clock), work.potentials(work.stated(clock)))
+    stated = TablesAndCounts.of(work.stated(clock), work.potentials(work.stated(clock)))
     if Pairwise.suits(stated.tables) and stated.tables.tables - len(stated.tables.sizes) >= _MANY_EDGES:
         return stated
     graph = work.graph(clock, {Kind.COUNT})
-    return Split.of(graph, work.potentials(graph))
+    return TablesAndCounts.of(graph, work.potentials(graph))
 
 
-def _factors(split: Split) -> Iterator[Factors]:
+def _factors(split: TablesAndCounts) -> Iterator[Factors]:
     graph, potentials = split.tables, split.potentials
     for alike in groups(graph.sizes):
         yield Factors(alike[:, None], potentials[graph.unary_of(alike)].reshape(len(alike), -1))
@@ -138,7 +138,7 @@ class Lagrangian(Solver[Relaxed]):
         slopes, world = fit_slopes(split, work.task == "map", clock)
         return Relaxed(split, repaired(split, world, clock), self._run(split, slopes, None, work))
 
-    def _run(self, split: Split, slopes: Floats, world: Ints | None, work: Workspace) -> _Run:
+    def _run(self, split: TablesAndCounts, slopes: Floats, world: Ints | None, work: Workspace) -> _Run:
         """A run with these slopes or, with a `world`, with the counted variables held at that."""
         graph, members, maximised = split.tables, split.members, work.maximised(split.tables)
         counted, fields = np.unique(members.indices), np.repeat(slopes, np.diff(members.indptr))
@@ -206,7 +206,7 @@ class Lagrangian(Solver[Relaxed]):
         return Step(state, bounds, event, linear.portfolio.cost, done=is_spent or is_idle)
 
 
-def _witness(split: Split, world: Ints, work: Workspace) -> Beliefs | None:
+def _witness(split: TablesAndCounts, world: Ints, work: Workspace) -> Beliefs | None:
     graph = split.tables
     shown = np.where(work.maximised(graph), world, -1)
     return (
@@ -216,7 +216,7 @@ def _witness(split: Split, world: Ints, work: Workspace) -> Beliefs | None:
     )
 
 
-def _attained(split: Split, world: Ints, work: Workspace) -> Bounds:
+def _attained(split: TablesAndCounts, world: Ints, work: Workspace) -> Bounds:
     """The lower bound from one world."""
     return Bounds.below(*split.score(world), "search", _witness(split, world, work))
 

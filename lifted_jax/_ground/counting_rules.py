@@ -23,8 +23,8 @@ from lifted_jax._runtime.clock import Clock
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
-    """A tally is what a counting term counts. It has a *case* for each value of the term's free variables.
+class CountedVariables:
+    """These are the variables that a counting term counts, in a *case* for each value of the term's free variables.
 
     Attributes:
         keys: The distinct variables of each case, end to end from `first`.
@@ -61,9 +61,9 @@ class CountEncoder(Encoder):
 
     def __init__(self, atoms: Atoms, hard: int, clock: Clock) -> None:
         super().__init__(atoms, hard, clock)
-        self._tallies: dict[tuple, Tally] = {}  # by what they count, in the formula at hand
+        self._counted: dict[tuple, CountedVariables] = {}  # by what they count, in the formula at hand
         # By the name of the new predicate:
-        self._counting_terms: dict[str, tuple[Count, Tally]] = {}
+        self._counting_terms: dict[str, tuple[Count, CountedVariables]] = {}
         self._gates: dict[str, Ints] = {}
 
     def counting_atom(self, term: Count, unquantify: Callable[[Tree], Tree]) -> Atom:
@@ -71,20 +71,20 @@ class CountEncoder(Encoder):
         free, sizes = logic.free_variables(term), self.conditioner.sizes
         body = logic.substitute(term.body, {name: f" {i}" for i, name in enumerate(term.bound)})
         key = self.conditioner, body, *(sizes[name] for name in term.bound)
-        if key not in self._tallies:
-            self._tallies[key] = self._tally(unquantify(term.body), free, term.bound)
-        tally, name = self._tallies[key], f"count {len(self._counting_terms)}"
-        decided = np.flatnonzero(np.diff(tally.first) == 0)
-        status = np.where(_in_range(term, tally.offset[decided]), TRUE, FALSE)
+        if key not in self._counted:
+            self._counted[key] = self._variables_of(unquantify(term.body), free, term.bound)
+        counted, name = self._counted[key], f"count {len(self._counting_terms)}"
+        decided = np.flatnonzero(np.diff(counted.first) == 0)
+        status = np.where(_in_range(term, counted.offset[decided]), TRUE, FALSE)
         self.relations[name] = Relation.of(tuple(sizes[v] for v in free), UNKNOWN, decided, status)
-        self._counting_terms[name] = term, tally
+        self._counting_terms[name] = term, counted
         return Atom(name, tuple(free))
 
     def add_tree(self, tree: Tree, rows: Bindings, positions: Ints) -> None:
         atoms = logic.atoms(tree)
         counting = {atom: self._counting_terms[atom.predicate] for atom in atoms if self._is_counting(atom)}
-        counted = {(tally, atom.terms) for atom, (_, tally) in counting.items()}
-        if len(counted) == 1 and len(counting) == len(atoms):
+        distinct = {(counted, atom.terms) for atom, (_, counted) in counting.items()}
+        if len(distinct) == 1 and len(counting) == len(atoms):
             self._add_count(tree, rows, positions)
         elif counting and len(parts := logic.conjuncts(tree)) > 1 and (positions == self.hard).all():
             for part in parts:
@@ -102,7 +102,7 @@ class CountEncoder(Encoder):
     def _is_counting(self, atom: Atom) -> bool:
         return atom.predicate in self._counting_terms
 
-    def _tally(self, body: Tree, free: list[str], bound: tuple[str, ...]) -> Tally:
+    def _variables_of(self, body: Tree, free: list[str], bound: tuple[str, ...]) -> CountedVariables:
         shape = tuple(self.conditioner.sizes[name] for name in free)
         self.conditioner.check(math.prod(shape))
         offset, owners, literals = np.zeros(math.prod(shape)), [], []
@@ -129,13 +129,13 @@ class CountEncoder(Encoder):
             scopes = np.column_stack([keys[copied], copies])
             self.terms += collapse(Terms.plain(tables, 1 * differs[copied], np.ones(len(copies)), scopes))
             keys[copied] = copies
-        return Tally(keys, starts(lengths), offset + (sign < 0) * lengths, sign)
+        return CountedVariables(keys, starts(lengths), offset + (sign < 0) * lengths, sign)
 
     def _add_count(self, tree: Tree, rows: Bindings, positions: Ints) -> None:
         """Scores a tree whose atoms are all ranges of one count."""
         atom = logic.atoms(tree)[0]
-        tally, count = self._counting_terms[atom.predicate][1], rows.count.astype(np.float64)
-        for places, keys, examples, counts, table in tally.batches(self._flat_atoms(atom, rows), positions):
+        counted, count = self._counting_terms[atom.predicate][1], rows.count.astype(np.float64)
+        for places, keys, examples, counts, table in counted.batches(self._flat_atoms(atom, rows), positions):
             self.clock.check()
             ranges = {
                 own: _in_range(self._counting_terms[own.predicate][0], counts) for own in logic.atoms(tree)
@@ -144,10 +144,10 @@ class CountEncoder(Encoder):
             scored = logic.truths(tree, ranges.__getitem__) != (position == self.hard)
             self.terms += count_terms(np.where(scored, position, NOTHING), table, count[places], keys)
 
-    def _add_gates(self, term: Count, tally: Tally) -> Ints:
+    def _add_gates(self, term: Count, counted: CountedVariables) -> Ints:
         """A variable for each case, which says whether its count is in the term's range."""
-        gates, cases = self.fresh_keys(len(tally.offset)), np.flatnonzero(np.diff(tally.first))
-        for places, keys, _, counts, table in tally.batches(cases, 0 * cases):
+        gates, cases = self.fresh_keys(len(counted.offset)), np.flatnonzero(np.diff(counted.first))
+        for places, keys, _, counts, table in counted.batches(cases, 0 * cases):
             self.clock.check()
             tables = np.where(_in_range(term, counts)[..., None] == [False, True], NOTHING, self.hard)
             scopes = np.column_stack([np.sort(keys), gates[cases[places]]])

@@ -8,11 +8,11 @@ from scipy import sparse
 
 from lifted_jax._arrays import Ints, Sparse
 from lifted_jax._lift.lifting import Scope
-from lifted_jax._methods.hierarchy.moves import Edges
+from lifted_jax._methods.hierarchy.moves import RegionEdges
 
 
-class Plan:
-    """A level without its tables. `coupling` says how strongly each pair of nodes interacts."""
+class RegionGraph:
+    """A region graph is a level without its tables. `coupling` says how strongly each pair of nodes interacts."""
 
     def __init__(self, nodes: int, scopes: list[Scope], coupling: Sparse) -> None:
         self.nodes = nodes
@@ -61,11 +61,11 @@ class Plan:
         return dict(under)
 
     @cached_property
-    def above(self) -> "Plan":
+    def above(self) -> "RegionGraph":
         merge = sparse.csr_array((np.ones(self.nodes), (np.arange(self.nodes), self._parent)))
         scopes = [scope for scope in self.under if len(scope) > 1]
-        return Plan(len(self.children), scopes, merge.T @ self.coupling @ merge)
+        return RegionGraph(len(self.children), scopes, merge.T @ self.coupling @ merge)
 
     @cached_property
-    def edges(self) -> Edges:
-        return Edges.of(self.scopes, self.nodes)
+    def edges(self) -> RegionEdges:
+        return RegionEdges.of(self.scopes, self.nodes)
