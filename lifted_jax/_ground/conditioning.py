@@ -18,8 +18,7 @@ from lifted_jax._arrays import Ints
 from lifted_jax._errors import LimitError, argument
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Relation
-from lifted_jax._models.bindings import UNBOUND, Bindings
-from lifted_jax._models.bindings import Join as _Join
+from lifted_jax._models.bindings import UNBOUND, Bindings, Join
 from lifted_jax._models.logic import Atom, Tree
 from lifted_jax._models.theory import UNKNOWN
 from lifted_jax._runtime.clock import Clock
@@ -29,17 +28,6 @@ def exceptions_of(atom: Atom, relation: Relation) -> tuple[Bindings, Ints]:
     """The bindings under which the atom is one of its relation's exceptions, and the status of each."""
     rows, kept = Bindings.matching(atom.terms, relation.exceptions)
     return rows, relation.status[kept]
-
-
-class Join(_Join):
-    """The spelling that `_lift/population.py` uses, until it calls `exceptions_of`."""
-
-    @staticmethod
-    def of(rows: Bindings, atom: Atom, relation: Relation) -> Join:
-        return Join(rows, exceptions_of(atom, relation)[0])
-
-    def apply(self, _: Bindings) -> tuple[Bindings, Ints]:
-        return self.listed()
 
 
 @dataclass(frozen=True, eq=False)
