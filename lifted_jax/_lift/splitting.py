@@ -9,7 +9,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import scipy
 
 from lifted_jax._arrays import Bools, Floats, Ints, groups, starts, totals
 from lifted_jax._lift.lifting import Lifted
@@ -81,7 +80,7 @@ class Regrets:
             forbidden = fields < -1e30
             fields[forbidden] = 2 * fields[~forbidden].min(initial=-10.0)
             mean = _means(owner, copies, np.exp(logs), len(nodes))[owner]
-            entropy = scipy.special.entr(mean).sum(1)
+            entropy = -(mean * np.log(np.where(mean > 0, mean, 1.0))).sum(1)
             regrets.field_gain[members] = copies * np.maximum(-(mean * fields).sum(1) - weight * entropy, 0.0)
             regrets.weight_gain[members] = copies * (weight - least[owner]) * entropy
             # States that no member believes in would only add noise to the direction.

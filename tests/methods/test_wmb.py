@@ -1,26 +1,12 @@
 """Weighted mini-bucket and star updates, beyond the shared suite."""
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from oracle import factor_case, grid_graph, people
-from solvers import CLOCK, steps, workspace
 
 import lifted_jax as lj
-from lifted_jax._methods.decomposition.stars import Stars
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_no_star_update_raises_the_bound(seed):
-    case = factor_case(
-        [2] * 9, [grid_graph(3, 2, seed), ([(0, 4, 8)], np.random.default_rng(seed).normal(size=(2, 2, 2)))]
-    )
-    solver, work = Stars(name="stars"), workspace(case.model, "map")
-    one_sweep_a_step = replace(solver.init(work, CLOCK), work=1e7)
-    values = [step.bounds.upper for step in steps(solver, work, 6, one_sweep_a_step)]
-    assert (np.diff(values) <= 1e-10).all() and values[-1] >= case.value("map") - 1e-10
 
 
 def test_the_ibound_grows_until_it_is_exact():

@@ -12,6 +12,7 @@ from lifted_jax._methods.decomposition.splitters import VariableSplitter
 from lifted_jax._methods.decomposition.stars import Stars
 from lifted_jax._methods.decomposition.unrelaxed import EliminationCircuit
 from lifted_jax._methods.exact import elimination
+from lifted_jax._methods.lagrangian.stage import with_lines
 from lifted_jax._methods.mean_field.solver import MeanFieldSolver
 from lifted_jax._methods.messages.labelling import DenseStars
 from lifted_jax._methods.messages.tables import is_large
@@ -47,7 +48,7 @@ class GDD(Method):
         def solvers(work: Workspace, clock: Clock) -> list[Solver]:
             return [*_stars(self.name, work, clock), self.upper(), MeanFieldSolver()]
 
-        return [solvers]
+        return with_lines(solvers)
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
         solver = replace(self, split="size").upper()
@@ -82,7 +83,7 @@ class WMB(Method):
         return [*([] if work.atoms else _stars(self.name, work, clock)), self.upper()]
 
     def stages(self) -> list[Stage]:
-        return [lambda work, clock: [*self.uppers(work, clock), MeanFieldSolver()]]
+        return with_lines(lambda work, clock: [*self.uppers(work, clock), MeanFieldSolver()])
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
         """The ground model with the highest i-bound that the budget allows, or else the finest split."""

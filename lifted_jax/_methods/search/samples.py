@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logsumexp
 
 from lifted_jax._arrays import Floats
 
@@ -30,7 +29,7 @@ def least_mean(samples: Floats, miss: float) -> float:
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
         capitals = np.log1p(_STAKES[:, None] * (ratios * math.exp(-middle) - 1)).sum(1)
-        if logsumexp(capitals) >= math.log(len(_STAKES) / miss):
+        if np.logaddexp.reduce(capitals) >= math.log(len(_STAKES) / miss):
             low, least = middle, mean * math.exp(middle)
         else:
             high = middle

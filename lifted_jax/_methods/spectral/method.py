@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from lifted_jax._methods.decomposition.coarse_to_fine import brief_bound
+from lifted_jax._methods.lagrangian.stage import with_lines
 from lifted_jax._methods.mean_field.solver import MeanFieldSolver
 from lifted_jax._methods.spectral.solver import SpectralSolver
 from lifted_jax._solve.solver import Method, Stage
@@ -16,4 +17,6 @@ class Spectral(Method):
 
     def stages(self) -> list[Stage]:
         lower = MeanFieldSolver(share=0.5, gives_marginals=True)
-        return [lambda work, clock: [SpectralSolver(required=True), brief_bound(work, clock), lower]]
+        return with_lines(
+            lambda work, clock: [SpectralSolver(required=True), brief_bound(work, clock), lower]
+        )
