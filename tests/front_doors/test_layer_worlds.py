@@ -236,3 +236,11 @@ def test_a_graphs_tables_may_be_huge():
     given = layer(np.array([[0, 1], [0, 0.5], [1e20, 0]]))
     assert given.log_prob(np.array([-1, 1, -1])) == pytest.approx(np.log(expit(1.5)), abs=1e-6)
     np.testing.assert_allclose(given.marginals()[:, 1], [expit(1.5), expit(1.5), 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("method", [lj.MeanField(), lj.GDD()], ids=repr)
+def test_a_bound_takes_labels_and_masks(method):
+    model = lj.MLN.parse(f"{people(6)}V(person)\nC(person)\n0.1 V(x) ^ V(y)\n1 V(x) => C(x)")
+    logits, labels = np.array([-1, 0, 1, 0, -1e30, -np.inf]), np.array([1, 0, -1, -1, -1, -1])
+    exact, found = (lj.Layer(model, own, "V")(V=logits).log_prob(C=labels) for own in (None, method))
+    assert found == pytest.approx(exact, abs=0.1)

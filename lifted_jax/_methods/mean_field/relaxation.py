@@ -4,7 +4,8 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.ops import segment_max, segment_sum
 
 from lifted_jax._arrays import Bools, Floats, runs
 from lifted_jax._errors import InputError
@@ -15,6 +16,8 @@ from lifted_jax._objectives import mean_field
 from lifted_jax._objectives.implicit import curvature_at_minimum
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.relaxation import Relaxation
+
+_MASK = 1e9  # nats. A state in the support keeps a probability of e^-40, at which a larger penalty would show
 
 
 class Factorised(Relaxation):
@@ -44,6 +47,15 @@ class Factorised(Relaxation):
             )
         return Factorised(family, support, 1e-2 * np.cos(runs(0, family.monomials.sizes)[0]))
 
+    def _support(self, potentials: Array) -> Array:
+        """The support without the states that a unary table masks, as a label does. Any support gives a bound."""
+        monomials, count = self.monomials, len(self.support)
+        unary = monomials.degree[monomials.owner] == 1
+        scores = monomials.coefficients(jnp.maximum(potentials, LOG_ZERO))[monomials.owner[unary]]  # pyright: ignore
+        scores = jnp.where(self.support, segment_sum(scores, monomials.states[unary], count), -jnp.inf)
+        best = segment_max(lax.stop_gradient(scores), monomials.state_node, count)[monomials.state_node]
+        return scores >= best - _MASK
+
     def _at(self, parameters: Array, potentials: Array) -> tuple[Array, mean_field.Polynomial]:
         """The log probabilities, and the expected score."""
         monomials = self.monomials
@@ -54,7 +66,7 @@ class Factorised(Relaxation):
             literal_state=monomials.states,
             literal_monomial=monomials.owner,
         )
-        return mean_field.log_probabilities(parameters, jnp.asarray(self.support), polynomial), polynomial
+        return mean_field.log_probabilities(parameters, self._support(potentials), polynomial), polynomial
 
     def objective(self, parameters: Array, potentials: Array, probes: Array) -> Array:
         log_q, score = self._at(parameters, potentials)
@@ -64,12 +76,16 @@ class Factorised(Relaxation):
 
     def allowance(self, parameters: Array, potentials: Array, value: Array) -> Array:
         """The support was chosen before these tables. If a zero lies inside it, the bound is -inf."""
-        zero = (potentials[self.monomials.form] == -jnp.inf).any()
+        monomials = self.monomials
+        outside = segment_sum(
+            1 - self._support(potentials)[monomials.states], monomials.owner, len(monomials.form)
+        )
+        zero = ((potentials[monomials.form] == -jnp.inf) & (outside == 0)).any()
         log_q, score = self._at(parameters, potentials)
         return jnp.where(zero, jnp.inf, self.monomials.roundings * ROUNDING * score.magnitude(log_q))
 
     def solve(self, parameters: Array, potentials: Array, steps: int) -> Array:
-        arguments = jnp.asarray(self.support), self._at(parameters, potentials)[1], jnp.ones_like(parameters)
+        arguments = self._support(potentials), self._at(parameters, potentials)[1], jnp.ones_like(parameters)
         return mean_field.ascend(parameters, *arguments, jnp.int32(steps + 1))[0]
 
     def curvature(self, parameters: Array, inputs: tuple, tangents: tuple) -> tuple:
