@@ -114,7 +114,7 @@ class Propagation(Algorithm):
         beliefs = self._graph(tables)[0].beliefs(self._messages(tables, maximise))
         members = (group.scopes[:, 0] for group in self.network.groups[:count])
         return [
-            take(beliefs, self._first_state[own, None] + np.arange(self.network.sizes[own[0]]))
+            take(beliefs, self._first_state[own, None] + np.arange(int(self.network.sizes[own[0]])))
             for own in members
         ]
 

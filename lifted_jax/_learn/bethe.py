@@ -64,7 +64,7 @@ class _Estimate:
         self.plan = WiringPlan.of(lifted, allowed)
         self.forms, self.graph = [own.forms for own, _ in lifted], engine.upload(self.plan.graph)
         self.firsts = starts(np.array([forms.shape[0] for forms in self.forms]))
-        self.constants = self.firsts[:-1] + [own.constant for own, _ in lifted]
+        self.constants = self.firsts[:-1] + np.array([own.constant for own, _ in lifted], int)
         self.repeats = np.array([repeats for _, repeats in models], float)
         self.fresh = self.plan.graph.uniform_messages()
 

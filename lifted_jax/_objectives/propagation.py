@@ -145,7 +145,7 @@ def update(messages: Messages, graph: MessageGraph) -> Messages:
         block.table.messages(block.offers(beliefs, own), graph.maximise)
         for block, own in zip(graph.blocks, messages, strict=True)
     ]
-    return new if graph.least is None else jax.tree.map(lambda own: jnp.maximum(own, graph.least), new)
+    return new if graph.least is None else jax.tree.map(lambda own: own.clip(graph.least), new)
 
 
 def sweep(messages: Messages, graph: MessageGraph, rate: Data) -> tuple[Messages, Scalar]:

@@ -85,3 +85,5 @@ def test_dense_and_ragged_blocks_agree_on_a_tree_of_triples(monkeypatch):
         result = lj.infer(case.model, "bp")
         assert result.estimate == pytest.approx(case.value())
         assert result.marginals[2] == pytest.approx(case.marginal(2))
+        dual = lj.infer(case.model, Only(Stars(name="stars")), task="map")
+        assert dual.upper == pytest.approx(case.value("map"))

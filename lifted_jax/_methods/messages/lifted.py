@@ -207,7 +207,8 @@ def _for_dual(graph: MessageGraph) -> MessageGraph:
     """The graph at weight 0, with each variable's belief shared equally among its edges."""
     degrees = np.zeros(len(graph.unary))
     for port in (port for block in graph.blocks for port in block.ports):
-        degrees += totals(port.first.ravel(), np.ravel(port.count), len(degrees))  # pyright: ignore
+        states, counts = np.broadcast_arrays(port.first + port.offsets, np.asarray(port.count))
+        degrees += totals(states.ravel(), counts.ravel(), len(degrees))
     blocks = (
         replace(block, ports=tuple(replace(port, share=1 / degrees[port.first]) for port in block.ports))
         for block in graph.blocks

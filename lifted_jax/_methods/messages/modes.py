@@ -244,7 +244,7 @@ class Weighing(Solver[Weighed]):
         """The structure is that of the messages from a uniform start."""
         return self.propagator.relaxation(state.own, work)
 
-    def _weigh(self, held: Step[Passing], work: Workspace, clock: Clock) -> Step[Weighed]:
+    def _weigh(self, held: Step, work: Workspace, clock: Clock) -> Step[Weighed]:
         passing, propagator = held.state, self.propagator
         graph = passing.wiring.ground
         shares_time = propagator.brief and work.problem.until == "gap"
