@@ -118,11 +118,12 @@ def _key(function: Callable[..., Any], arguments: tuple, static: dict[str, Any])
     return function, tuple(static.items()), tree, shapes, jax.default_device.value
 
 
-def prepare(function: Callable[..., Any], *arguments: Any, **static: Hashable) -> None:
-    """Starts compiling for a later `run` on arguments of these shapes, and returns at once."""
+def prepare(function: Callable[..., Any], *arguments: Any, **static: Hashable) -> bool:
+    """Starts compiling for a later `run` on arguments of these shapes, and says at once whether that is done."""
     key = _key(function, arguments, static)
     if key not in _programs and key not in _pending:
         _pending[key] = _start_compiling(function, arguments, static)
+    return key in _programs or _pending[key].done()
 
 
 def run(clock: Clock, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:

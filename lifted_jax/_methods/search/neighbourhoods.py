@@ -14,7 +14,7 @@ from scipy import sparse
 
 from lifted_jax._arrays import Bools, Floats, Ints
 from lifted_jax._buckets.neighbourhoods import neighbourhood, solve
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal
 from lifted_jax._ground.graph import Graph
 from lifted_jax._ground.scoring import ground_scores
 from lifted_jax._methods.search.cooling import Cooling, Schedule, typical_field
@@ -86,11 +86,11 @@ class Neighbourhoods(Solver[Population]):
     worlds: ClassVar[int] = _WORLDS
     name: str = "neighbourhoods"
 
-    def init(self, work: Workspace, clock: Clock) -> Population:
+    def init(self, work: Workspace, clock: Clock) -> Population | Refusal:
         simplified = core_of(work, clock)
         graph = simplified.graph
         if not simplified.core_maximised.any():
-            raise LimitError("simplifying has left nothing to search")
+            return Refusal("simplifying has left nothing to search")
         potentials, rng = simplified.potentials, work.rng()
         count = min(self.worlds, _FEWEST_WORLDS + _STATES // len(graph.unary))
         worlds = rng.integers(graph.sizes[:, None], size=(len(graph.sizes), count))
@@ -185,10 +185,10 @@ class SummedNeighbourhoods(Neighbourhoods):
 
     worlds: ClassVar[int] = _SUMMED_WORLDS
 
-    def init(self, work: Workspace, clock: Clock) -> Population:
+    def init(self, work: Workspace, clock: Clock) -> Population | Refusal:
         state = super().init(work, clock)
-        if work.simplified(clock).core_maximised.all():
-            raise LimitError("simplifying has left nothing to sum")
+        if not isinstance(state, Refusal) and work.simplified(clock).core_maximised.all():
+            return Refusal("simplifying has left nothing to sum")
         return state
 
     def _maximised(self, work: Workspace, clock: Clock) -> Bools:
