@@ -55,9 +55,9 @@ def by_relaxation(relaxation: Relaxation, variables: Mapping[Name, Ints], parts:
     copies = relaxation.copies[relaxation.layout.first[:-1]]
 
     def world(values: Array, key: Array | None) -> dict[Name, Array]:
-        chooser = TracedChooser(key)
-        states = relaxation.world(accurate_potentials(relaxation.forms, values), chooser.next_key())
+        states = relaxation.world(accurate_potentials(relaxation.forms, values), key)
         found = {name: states[own] for name, own in variables.items()}
+        chooser = TracedChooser.of(None if key is None else jax.random.fold_in(key, 1))
         for name, own in variables.items():
             if (is_shared := copies[own] > 1).any():
                 even = chooser.pick(jnp.zeros((len(own), parts.states[name])))

@@ -1,42 +1,56 @@
 """The choices that make a world under JAX's transformations, as `_choosers.py` makes them on the host."""
 
 import itertools
+import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float, Int
+
+from lifted_jax._arrays import scramble
 
 
 class TracedChooser:
-    """It takes the best option and the first of equals or, with a key, draws options by their weights."""
+    """It takes the best option and the first of equals or, with a seed, draws options by their weights.
 
-    def __init__(self, key: Array | None) -> None:
-        self._key, self._numbers = key, itertools.count()
+    A draw is a hash of the seed and the choice, since JAX's generator would be compiled again for each kind of choice.
+    """
 
-    def next_key(self) -> Array | None:
-        """A key that no other choice uses."""
-        return None if self._key is None else jax.random.fold_in(self._key, next(self._numbers))
+    def __init__(self, seed: Array | None = None) -> None:
+        self._seed, self._streams = seed, itertools.count()
+
+    @staticmethod
+    def of(key: Array | None) -> "TracedChooser":
+        if key is None:
+            return TracedChooser()
+        high, low = jax.random.bits(key, (2,), jnp.uint32).astype(jnp.uint64)
+        return TracedChooser(high << 32 | low)
+
+    def seeds(self, *shape: int) -> Any:
+        """Distinct random 64-bit numbers, which no other choice uses. They are None if this takes the best."""
+        if self._seed is None:
+            return None
+        numbers = jnp.arange(math.prod(shape), dtype=jnp.uint64).reshape(shape)
+        return scramble(scramble(self._seed + next(self._streams)) + scramble(numbers))
 
     def pick(self, scores: Float[Array, "*choices options"]) -> Int[Array, "*choices"]:
         """An option for each choice, from their log weights."""
-        # Noise would be rounded away beside a large score. JAX lowers argmax outside our float64 scope.
-        gaps = (scores - scores.max(-1, keepdims=True)).astype(jnp.float32)
-        if (key := self.next_key()) is not None:
-            gaps += jax.random.gumbel(key, gaps.shape, jnp.float32)
-        return jax.lax.argmax(gaps, gaps.ndim - 1, jnp.int32).astype(int)
+        gaps = scores - scores.max(-1, keepdims=True)  # noise would be rounded away beside a large score
+        if self._seed is not None:
+            gaps -= jnp.log(-jnp.log(((self.seeds(*gaps.shape) >> 12) + 0.5) * 2.0**-52))
+        # JAX lowers argmax outside our float64 scope.
+        return lax.argmax(gaps.astype(jnp.float32), gaps.ndim - 1, jnp.int32).astype(int)
 
     def order(self, count: int) -> Int[Array, " count"]:
         """An order for this many interchangeable items."""
-        items = jnp.arange(count, dtype=jnp.int32)
-        return items if (key := self.next_key()) is None else jax.random.permutation(key, items)
+        return jnp.arange(count) if self._seed is None or count == 1 else self.seeds(count).argsort()
 
     def subset(self, among: Bool[Array, "*choices items"], counts: Array) -> Bool[Array, "*choices items"]:
         """For each choice, so many of the interchangeable items that it is `among`."""
-        if (key := self.next_key()) is None:
+        if self._seed is None or among.shape[-1] == 1:
             return among & (among.cumsum(-1, dtype=jnp.int32) <= counts[..., None])
-        # Two of a million items would often draw the same 32 bits, and the first would be favoured.
-        lots = jax.random.bits(key, (2, *among.shape), jnp.uint32)
-        order = jnp.lexsort((*lots, ~among), -1)
-        taken = jnp.arange(among.shape[-1]) < counts[..., None]
-        return among & jnp.put_along_axis(among, order, taken, -1, inplace=False)
+        lots = jnp.where(among, self.seeds(*among.shape), jnp.uint64(2**64 - 1))
+        last = jnp.take_along_axis(jnp.sort(lots, stable=False), (counts[..., None] - 1).clip(0), -1)
+        return among & (counts[..., None] > 0) & (lots <= last)

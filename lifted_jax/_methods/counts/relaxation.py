@@ -75,7 +75,7 @@ class NestedRelaxation(_OfCounts):
         network, forest = self.model.network, self.forest
         potentials = potentials * (nested.FROZEN if key is None else 1.0)
         *_, fields, joined = nested.tables(*_opaque((network, forest)), potentials)
-        return decode(network, forest, Tables(potentials, fields, joined), TracedChooser(key).pick, 1, jnp)[
+        return decode(network, forest, Tables(potentials, fields, joined), TracedChooser.of(key).pick, 1, jnp)[
             :, 0
         ]
 

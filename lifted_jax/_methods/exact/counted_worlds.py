@@ -75,7 +75,7 @@ def counted_world(
 
     The plan maximises or, if there is a key, is exhaustive.
     """
-    world = _World(program, names, potentials, TracedChooser(key))
+    world = _World(program, names, potentials, TracedChooser.of(key))
     return {name: world.states(name) for name in names}
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -54,16 +53,16 @@ def replay(
     turn = np.full(len(moves.group) + 1, len(moves.turns))
     turn[moves.turns] = np.arange(len(moves.turns))
 
-    def step(carry: tuple, key: Array | None) -> tuple[tuple, None]:
+    def step(carry: tuple, seed: Array | None) -> tuple[tuple, None]:
         node, types, met, own, choices = carry
-        chooser = TracedChooser(key)
+        chooser = TracedChooser(seed)
         arcs = first_arc[node] + fan
         scores = weights[arc_label[arcs]] + values[arc_target[arcs]]
         arc = arcs[0] + chooser.pick(jnp.where(arcs < first_arc[node + 1], scores, -jnp.inf))
         made, rest, _, chosen = labels[arc_label[arc]]
 
         begins = (own == nobody) & (is_own[made] | is_own[rest]).astype(bool)
-        own = jnp.where(begins, TracedChooser(None).pick(-jnp.asarray(turn)[types]), own)
+        own = jnp.where(begins, TracedChooser().pick(-jnp.asarray(turn)[types]), own)
         types = jnp.where(constants == own, NO_TYPE, types)
         other = jnp.maximum(source[made], source[rest])
         ends = (made != NONE) & (other == NO_TYPE)
@@ -74,7 +73,7 @@ def replay(
         types, met = jnp.where(move != NONE, target[move], types), (met | (move != NONE)) & ~ends
         return (arc_target[arc].astype(int), types, met, jnp.where(ends, nobody, own), choices), None
 
-    key, depth = chooser.next_key(), recursion.paths.depth
+    depth = recursion.paths.depth
     types = jnp.where(cell < 0, NO_TYPE, jnp.asarray(moves.first)[cell])
     start = node, types, jnp.zeros(len(cell), bool), jnp.array(nobody), jnp.zeros((len(cell),) * 2, jnp.int32)
-    return lax.scan(step, start, None if key is None else jax.random.split(key, depth), depth)[0][-1]
+    return lax.scan(step, start, chooser.seeds(depth), depth)[0][-1]

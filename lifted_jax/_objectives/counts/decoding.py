@@ -41,7 +41,9 @@ def decode(network: Network, forest: Forest, tables: Tables, pick: Pick, worlds:
         padded = xp.pad(long.T, ((0, 0), (len(short), len(short))), constant_values=-np.inf)
         rest = len(short) + counts[..., None] - xp.arange(len(short))
         taken = pick(short.T[:, None] + padded[xp.arange(len(counts))[:, None, None], rest])
-        counts = xp.vstack([taken, counts - taken, xp.zeros((1, worlds), int)])[level.target]
+        # A root of the level before is neither part, and gets its count next.
+        is_long, item = level.target[:, None] >= len(counts), level.target % len(counts)
+        counts = xp.where(is_long, counts[item] - taken[item], taken[item])
 
     states = _put(xp.zeros((network.variables, worlds), int), forest.leaves, counts)
     alone = np.setdiff1d(np.flatnonzero(network.copies), forest.leaves)
