@@ -55,7 +55,7 @@ def _(first: Callable, second: Callable, primals: tuple, tangents: tuple) -> tup
 
 
 class Engine(abc.ABC):
-    """Its questions each take one example.
+    """An engine answers a layer's questions, each for one example.
 
     Attributes:
         evidence: The labels that every example starts with.
@@ -76,7 +76,7 @@ class Engine(abc.ABC):
     @partial(jax.jit, static_argnums=(0, 1))
     @_lenient()
     def ask(self, question: str, *arguments: Any) -> Any:
-        """One of the methods below, compiled."""
+        """Runs one of the methods below, compiled."""
         return getattr(self, question)(*arguments)
 
     def __deepcopy__(self, memo: dict) -> "Engine":
@@ -97,7 +97,7 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def score(self, example: Example, states: Mapping[Name, States]) -> Array:
-        """Of one world, whatever the labels."""
+        """The score of one world, whatever the labels."""
 
     def held(self, example: Example) -> dict[Name, States]:
         """The labels, with each absent variable held at its first state."""

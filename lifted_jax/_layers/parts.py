@@ -25,7 +25,7 @@ States = Int[Array, " variables"]
 
 
 class Example(NamedTuple):
-    """All that is traced. Its real numbers have one type.
+    """An example is all that a layer traces. Its real numbers have one type.
 
     Attributes:
         weights: A network's weights, or a graph's tables.
@@ -87,23 +87,23 @@ class Parts(abc.ABC):
 
     @abc.abstractmethod
     def evidence(self) -> dict[Name, States]:
-        """The model's own, as labels."""
+        """The model's own evidence, as labels."""
 
     @abc.abstractmethod
     def labels(self, vector: Any, named: Mapping[str, Any]) -> dict[Name, States]:
-        """From the arguments of `given`."""
+        """The labels that the arguments of `given` state, once they are checked."""
 
     @abc.abstractmethod
     def marginals(self, found: Mapping[Name, ByState]) -> Any:
-        """As the user gets them."""
+        """The marginals in the form that the user gets."""
 
     @abc.abstractmethod
     def world(self, found: Mapping[Name, States]) -> Any:
-        """As the user gets it."""
+        """A world in the form that the user gets."""
 
 
 class Predicates(Parts):
-    """Those that have an unknown atom."""
+    """The parts of a network, which are its predicates that have an unknown atom."""
 
     def __init__(self, atoms: Atoms) -> None:
         self.atoms = atoms
@@ -119,7 +119,7 @@ class Predicates(Parts):
         return self.families[name]
 
     def by_state(self, name: Name, by_atom: Any, if_false: Any = 0) -> ByState:
-        """From an array with an axis for each argument."""
+        """Each variable's numbers by state, from an array with an axis for each argument."""
         family = self.families[name]
         if not family.predicate.exclusive:
             return jnp.stack([jnp.zeros_like(by_atom) + if_false, by_atom], -1).reshape(-1, 2)
@@ -167,7 +167,7 @@ class Predicates(Parts):
 
 @dataclass(eq=False)
 class Variables(Parts):
-    """A factor graph's. Each part is named by its number of states."""
+    """The parts of a factor graph. Each is named by its number of states."""
 
     graph: FactorGraph
 

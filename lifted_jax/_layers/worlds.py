@@ -32,9 +32,8 @@ from lifted_jax._models.observing import observed
 from lifted_jax._models.theory import TRUE
 from lifted_jax._objectives.choosing import TracedChooser
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve import tuning
 from lifted_jax._solve.relaxation import Relaxation
-
-_MOST_ELIMINATED = 100_000_000  # entries, as for a layer whose method is `Exact`
 
 # From an example, its values for the structure and any key, to each part's states. Those of evidence may be any.
 Decoder = Callable[[Example, Array, Array | None], Mapping[Name, States]]
@@ -91,8 +90,8 @@ def by_elimination(parts: Parts, source: Callable[[], Source]) -> Decoder | Refu
     grounded = within_limits(source)
     if isinstance(grounded, Refusal):
         return grounded
-    if not (elimination := elimination_of(grounded.network, _MOST_ELIMINATED)):
-        return Refusal(f"elimination needs over {_MOST_ELIMINATED:,} entries")
+    if not (elimination := elimination_of(grounded.network, tuning.LAYER_EXACT_ENTRIES)):
+        return Refusal(f"elimination needs over {tuning.LAYER_EXACT_ENTRIES:,} entries")
     engine = Ground(parts, grounded, elimination)
 
     def world(example: Example, values: Array, key: Array | None) -> dict[Name, States]:

@@ -69,6 +69,21 @@ class Relaxation(abc.ABC):
         raise NotImplementedError
 
 
+class ExactRelaxation(Relaxation):
+    """A relaxation with no parameters to optimise, as that of an exact method has none."""
+
+    side = "exact"
+    start = np.zeros(1)
+
+    def solve(self, parameters: Array, potentials: Array, steps: int) -> Array:
+        return parameters
+
+    def curvature(
+        self, parameters: Array, inputs: tuple[Array, Array], tangents: tuple[Array, Array]
+    ) -> tuple:
+        return jax.jvp(jax.grad(lambda own: self.objective(parameters, *own)), (inputs,), (tangents,))[1]
+
+
 def times(matrix: Sparse, vector: Array) -> Array:
     """Each row's first term is gathered, which is quicker than scattering it, and most rows have no other."""
     matrix = matrix.tocsr()

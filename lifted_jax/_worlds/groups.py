@@ -7,7 +7,7 @@ import numpy as np
 
 from lifted_jax._arrays import Floats, Ints
 from lifted_jax._choosers import Chooser
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal
 from lifted_jax._methods.counts.model import CountModel
 from lifted_jax._methods.counts.nested import affordable_terms
 from lifted_jax._numerics import ROUNDING, SHARP, is_log_zero, potentials_of, precision
@@ -31,13 +31,13 @@ class Groups(GroundDecoder):
     tables: Tables
 
     @staticmethod
-    def of(work: Workspace, count: int, clock: Clock) -> "Groups":
+    def of(work: Workspace, count: int, clock: Clock) -> "Groups | Refusal":
         model = CountModel.of(work, clock)
         (schedule,) = model.schedules
         check_size(count, model.network.variables)
         forest = schedule.forest(schedule.direct_levels(affordable_terms(work, clock) / 2))
         if forest.tilted and work.task == "map":
-            raise LimitError("the groups are too large to maximise term by term")
+            return Refusal("the groups are too large to maximise term by term")
         scale = nested.FROZEN if work.task == "map" else 1.0
         potentials = potentials_of(model.forms, work.values)
         (low, high), magnitude, fields, joined = engine.run(
@@ -49,9 +49,9 @@ class Groups(GroundDecoder):
 
         value = float(unscaled(high))
         if value > -math.inf and high - low > _WIDEST:
-            raise LimitError("the groups are too large to sum closely")
-        sharp = model.roundings(with_members=False) * ROUNDING * magnitude / scale < SHARP
-        exact = bool(sharp and high - low <= precision(value))
+            return Refusal("the groups are too large to sum closely")
+        is_accurate = model.roundings(with_members=False) * ROUNDING * magnitude / scale < SHARP
+        exact = bool(is_accurate and high - low <= precision(value))
         batch = BATCH_ENTRIES // model.network.variables + 1
         tables = Tables(potentials, unscaled(fields), [list(map(unscaled, level)) for level in joined])
         return Groups(value, exact, model.names.ground, batch, model, forest, tables)

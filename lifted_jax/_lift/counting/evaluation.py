@@ -58,8 +58,8 @@ def evaluate(program: Program, values: Floats, clock: Clock) -> Evaluation:
     sharp = below * tape.depth < SHARP
     if not sharp and below < math.inf:
         # The error may lie in terms that do not compete, such as a large independent part of the model.
-        doubted = vector._replace(doubt=np.zeros(len(errors)))
-        sharp = bool(tape.run(NUMPY, doubted, tape.constants, {last}, clock)[last].doubt < SHARP)
+        tracked = vector._replace(marginal_error=np.zeros(len(errors)))
+        sharp = bool(tape.run(NUMPY, tracked, tape.constants, {last}, clock)[last].marginal_error < SHARP)
     return Evaluation(value, error, below, sharp, tables if program.exhaustive else None)
 
 

@@ -4,7 +4,7 @@ Each gives its *value*, and two bounds on what rounding has done to that value:
 
 - The *error* e of a log value a says that the true number is within |exp a| (exp e - 1) of exp a. Where no
   term is negative, the true log is also within e of a.
-- The *doubt* is about how far a marginal probability within the entry may have moved.
+- The *marginal error* is about how far a marginal probability within the entry may have moved.
 
 Logs are complex in a signed plan, where the imaginary part counts factors of -1.
 """
@@ -33,11 +33,11 @@ NUMPY = Backend(np, lambda array: array)
 
 
 class Computed(NamedTuple):
-    """An array, with its error and its doubt where those are being tracked."""
+    """An array, with its error and its marginal error where those are being tracked."""
 
     value: Any
     error: Any = None
-    doubt: Any = None
+    marginal_error: Any = None
 
     def map(self, function: Callable[[Any], Any]) -> "Computed":
         return Computed(*(None if array is None else function(array) for array in self))
@@ -48,8 +48,8 @@ class Operation(abc.ABC):
         result = Computed(self.value(backend, *(operand.value for operand in operands)))
         if operands[0].error is not None:
             result = result._replace(error=self.error(backend.xp, result, *operands))
-        if operands[0].doubt is not None:
-            result = result._replace(doubt=self.doubt(result, *operands))
+        if operands[0].marginal_error is not None:
+            result = result._replace(marginal_error=self.marginal_error(result, *operands))
         return result
 
     @abc.abstractmethod
@@ -58,7 +58,7 @@ class Operation(abc.ABC):
     @abc.abstractmethod
     def error(self, xp: Any, result: Computed, /, *operands: Any, **_: Any) -> Any: ...
 
-    def doubt(self, result: Computed, /, *operands: Any, **_: Any) -> Any:
+    def marginal_error(self, result: Computed, /, *operands: Any, **_: Any) -> Any:
         """Only the host asks for this, and never when maximising."""
         raise NotImplementedError
 
@@ -76,8 +76,8 @@ class Take(Operation):
     def error(self, xp: Any, result: Computed, table: Computed, index: Computed | None = None) -> Any:
         return self.value(NUMPY, table.error, index and index.value)
 
-    def doubt(self, result: Computed, table: Computed, index: Computed | None = None) -> Any:
-        return self.value(NUMPY, table.doubt, index and index.value)
+    def marginal_error(self, result: Computed, table: Computed, index: Computed | None = None) -> Any:
+        return self.value(NUMPY, table.marginal_error, index and index.value)
 
 
 @dataclass(frozen=True)
@@ -94,8 +94,8 @@ class Concatenate(Operation):
     def error(self, xp: Any, result: Computed, *tables: Computed) -> Any:
         return self.value(NUMPY, *(table.error for table in tables))
 
-    def doubt(self, result: Computed, *tables: Computed) -> Any:
-        return self.value(NUMPY, *(table.doubt for table in tables))
+    def marginal_error(self, result: Computed, *tables: Computed) -> Any:
+        return self.value(NUMPY, *(table.marginal_error for table in tables))
 
 
 def _pairwise(combine: Callable[[Any, Any], Any], parts: Sequence[Any], leaf: Callable[[Any], Any]) -> Any:
@@ -116,8 +116,8 @@ class Add(Operation):
         rounding = math.ceil(math.log2(len(parts))) * ROUNDING
         return _pairwise(xp.add, parts, lambda part: rounding * abs(part.value) + part.error)
 
-    def doubt(self, result: Computed, *parts: Computed) -> Any:
-        return _pairwise(np.maximum, parts, lambda part: part.doubt)
+    def marginal_error(self, result: Computed, *parts: Computed) -> Any:
+        return _pairwise(np.maximum, parts, lambda part: part.marginal_error)
 
 
 class Scale(Operation):
@@ -129,8 +129,8 @@ class Scale(Operation):
     def error(self, xp: Any, result: Computed, factor: Computed, power: Computed) -> Any:
         return (8 * ROUNDING * abs(factor.value) + factor.error) * power.value
 
-    def doubt(self, result: Computed, factor: Computed, power: Computed) -> Any:
-        return factor.doubt * (power.value > 0)
+    def marginal_error(self, result: Computed, factor: Computed, power: Computed) -> Any:
+        return factor.marginal_error * (power.value > 0)
 
 
 @dataclass(frozen=True)
@@ -198,15 +198,15 @@ class LogSum(Operation):
         relative = xp.logaddexp(0, peak + xp.log(radius + 1e-300) - least_total)
         return relative + FUNCTION_ROUNDING * abs(log_total) + last
 
-    def doubt(self, result: Computed, table: Computed) -> Any:
+    def marginal_error(self, result: Computed, table: Computed) -> Any:
         """Error moves no probability unless a second term could rival the largest."""
         logs = table.value.real
         shifted = logs - logs.max(self.axes, keepdims=True)
         top_error = np.where(shifted == 0, table.error, 0).max(self.axes, keepdims=True)
         rivals = np.exp(np.minimum(shifted + table.error + top_error, 0)).sum(self.axes) - 1
         shares = np.exp(np.minimum(logs - np.expand_dims(result.value.real, self.axes), 40))
-        doubt = np.minimum(result.error, rivals) + (shares * table.doubt).sum(self.axes)
-        return np.minimum(doubt, 1e20)
+        marginal_error = np.minimum(result.error, rivals) + (shares * table.marginal_error).sum(self.axes)
+        return np.minimum(marginal_error, 1e20)
 
 
 def _larger_and_excess(xp: Any, left: Any, right: Any) -> tuple[Any, Any]:
@@ -257,8 +257,12 @@ class AtLeastOne(Operation):
         highest = self._terms(xp, raised(false, true), raised(true, false), n.value)
         return abs(sum(highest) - result.value) + 2 * rounding(computed) + rounding(highest)
 
-    def doubt(self, result: Computed, false: Computed, true: Computed, n: Computed) -> Any:
+    def marginal_error(self, result: Computed, false: Computed, true: Computed, n: Computed) -> Any:
         odds = true.value - false.value
         error = false.error + true.error
         rival = np.exp(np.minimum(error - abs(odds), 0))
-        return np.minimum(error, rival) + true.doubt + false.doubt * np.exp(np.minimum(-odds, 0))
+        return (
+            np.minimum(error, rival)
+            + true.marginal_error
+            + false.marginal_error * np.exp(np.minimum(-odds, 0))
+        )

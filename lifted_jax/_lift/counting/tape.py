@@ -90,7 +90,7 @@ class _Constant(NamedTuple):
 
 
 class Tape:
-    """The limits are on the entries of one table, and of all.
+    """A tape records steps, within limits on the entries of one table, and of all.
 
     Attributes:
         decisive: The steps whose results a sum or a maximum is taken over, which decoding a world needs.
@@ -212,7 +212,7 @@ class Tape:
         clock: Clock | None = None,
         given: Mapping[int, Computed] | None = None,
     ) -> dict[int, Computed]:
-        """The results of the wanted steps, with errors and doubts if the vector has them.
+        """The results of the wanted steps, with errors and marginal errors if the vector has them.
 
         Steps whose results are `given` are not run again.
         """
@@ -252,4 +252,4 @@ def _tracked_like(vector: Computed, constant: Any, roundings: int) -> Computed:
         return Computed(constant)
     zeros = np.broadcast_to(0.0, constant.shape)
     error = roundings * ROUNDING * abs(constant) if roundings else zeros
-    return Computed(constant, error, None if vector.doubt is None else zeros)
+    return Computed(constant, error, None if vector.marginal_error is None else zeros)

@@ -18,8 +18,8 @@ _WIDE = np.longdouble
 _WIDE_ROUNDING = float(np.finfo(_WIDE).eps)
 
 
-class Level(NamedTuple):
-    """Arcs from the states of one level to those of the next, in the order of their sources.
+class Section(NamedTuple):
+    """A section has the arcs from the states of one level to those of the next, in the order of their sources.
 
     `label` has each arc's row of `labels`.
     """
@@ -44,7 +44,7 @@ class Trellis(NamedTuple):
     windows: Ints
 
     @staticmethod
-    def of(levels: Sequence[Level]) -> tuple["Trellis", Ints, Ints]:
+    def of(levels: Sequence[Section]) -> tuple["Trellis", Ints, Ints]:
         """Keeps the states that lead to the end. Also gives the first level's nodes, and the distinct labels."""
         nodes = np.array([END], np.int32)
         count = DEAD + 1
@@ -115,11 +115,11 @@ class PathSum:
         if weights.error is None:
             return Computed(values.ravel())
         errors += ROUNDING * abs(values)
-        if weights.doubt is None:
+        if weights.marginal_error is None:
             return Computed(values.ravel(), errors.ravel())
         # The marginals come from a sweep in float64.
-        doubts = errors + 2 * self.depth * ROUNDING * abs(values) + weights.doubt.max(0)
-        return Computed(values.ravel(), errors.ravel(), np.minimum(doubts, 1e20).ravel())
+        marginal_errors = errors + 2 * self.depth * ROUNDING * abs(values) + weights.marginal_error.max(0)
+        return Computed(values.ravel(), errors.ravel(), np.minimum(marginal_errors, 1e20).ravel())
 
     def _sweep(self, trellis: Trellis, weights: Floats, weight_errors: Any) -> tuple[Floats, Floats]:
         """The values in wide floats and, if the weights have errors, theirs.

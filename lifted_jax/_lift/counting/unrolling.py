@@ -10,7 +10,7 @@ import numpy as np
 
 from lifted_jax._arrays import Ints, classes, runs, starts
 from lifted_jax._lift.counting.moves import NO_TYPE, NONE, Moves
-from lifted_jax._lift.counting.trellis import Level
+from lifted_jax._lift.counting.trellis import Section
 
 _OWN, _UNDECIDED = -2, -1  # the last columns: the removed constant's type, and the pairs left of a type
 
@@ -40,7 +40,7 @@ class Unrolling:
         self._rows = rows[distinct]
         self._population = int(sizes.sum(1).max(initial=0))
         self._left = self._population  # constants that have yet to take their turn
-        self.levels: list[Level] = []
+        self.levels: list[Section] = []
         while self._left and len(self._rows):
             self._remove_one()
             self._left -= 1
@@ -182,5 +182,5 @@ class Unrolling:
     def _advance(self, after: Ints, source: Ints, label: Ints, labels: Ints) -> None:
         distinct, target = classes(after)
         source, target, label = (array.astype(np.int32) for array in (source, target, label))
-        self.levels.append(Level(len(self._rows), source, target, label, labels))
+        self.levels.append(Section(len(self._rows), source, target, label, labels))
         self._rows = after[distinct]

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from lifted_jax._arrays import Floats
-from lifted_jax._errors import LimitError, too_many_entries, unsatisfiable
+from lifted_jax._errors import Refusal, too_many_entries, unsatisfiable
 from lifted_jax._methods.counts.finding import SOURCE
 from lifted_jax._methods.counts.model import CountModel
 from lifted_jax._methods.counts.relaxation import NestedRelaxation
@@ -32,6 +32,8 @@ _NUDGE = 30.0  # between the scaled fields of variables that would tie
 
 @dataclass(frozen=True, eq=False)
 class Nested:
+    """The state of the solver for nested groups."""
+
     model: CountModel
     direct: int  # levels, in the next step or, once done, in the last
 
@@ -47,17 +49,17 @@ class NestedCounts(Solver[Nested]):
     name: str = SOURCE
     exactly: bool = False
 
-    def init(self, work: Workspace, clock: Clock) -> Nested:
+    def init(self, work: Workspace, clock: Clock) -> Nested | Refusal:
         model = CountModel.of(work, clock)
         if not model.is_nested:
-            raise LimitError("counts are exact only where nested groups are all that joins the variables")
+            return Refusal("counts are exact only where nested groups are all that joins the variables")
         (schedule,) = model.schedules
         if not self.exactly:
             first = min(_FIRST_TERMS * len(schedule.leaves), affordable_terms(work, clock))
             return Nested(model, schedule.direct_levels(first))
         limit = work.problem.max_entries or _EXACT_TERMS
         if schedule.costs.sum() > limit:
-            raise too_many_entries(schedule.costs.sum(), int(limit))
+            return Refusal(str(too_many_entries(schedule.costs.sum(), int(limit))))
         return Nested(model, len(schedule.levels))
 
     def step(self, state: Nested, work: Workspace, progress: Progress, clock: Clock) -> Step[Nested]:

@@ -21,7 +21,7 @@ from lifted_jax._objectives.counts.programs import Above
 from lifted_jax._objectives.implicit import curvature_at_minimum
 from lifted_jax._objectives.phase import minimise
 from lifted_jax._solve.beliefs import Layout
-from lifted_jax._solve.relaxation import Relaxation
+from lifted_jax._solve.relaxation import ExactRelaxation, Relaxation
 
 
 def _opaque(tree: Any) -> Any:
@@ -51,8 +51,8 @@ class _OfCounts(Relaxation):
         self.rounding = model.roundings(with_members=False) * ROUNDING
 
 
-class NestedRelaxation(_OfCounts):
-    """It has no parameters. It is exact if all its levels are direct."""
+class NestedRelaxation(_OfCounts, ExactRelaxation):
+    """One forest of groups as a structure. It is exact if all its levels are direct, and else an upper bound."""
 
     def __init__(self, model: CountModel, direct: int) -> None:
         super().__init__(model)
@@ -61,7 +61,6 @@ class NestedRelaxation(_OfCounts):
         self.side = "upper" if self.forest.tilted else "exact"
         self.decodes = not self.forest.tilted
         self.cost = schedule.cost(direct)
-        self.start = np.zeros(1)
 
     def objective(self, parameters: Array, potentials: Array, probes: Array) -> Array:
         network, forest = _opaque((self.model.network, self.forest))
@@ -75,17 +74,9 @@ class NestedRelaxation(_OfCounts):
         network, forest = self.model.network, self.forest
         potentials = potentials * (nested.FROZEN if key is None else 1.0)
         *_, fields, joined = nested.tables(*_opaque((network, forest)), potentials)
-        return decode(network, forest, Tables(potentials, fields, joined), TracedChooser.of(key).pick, 1, jnp)[
-            :, 0
-        ]
-
-    def solve(self, parameters: Array, potentials: Array, steps: int) -> Array:
-        return parameters
-
-    def curvature(self, parameters: Array, inputs: tuple, tangents: tuple) -> tuple:
-        return curvature_at_minimum(
-            lambda _, *inputs: self.objective(parameters, *inputs), None, 0, inputs, tangents
-        )
+        return decode(
+            network, forest, Tables(potentials, fields, joined), TracedChooser.of(key).pick, 1, jnp
+        )[:, 0]
 
 
 class MixedRelaxation(_OfCounts):

@@ -13,12 +13,11 @@ from lifted_jax._lift.counting.operations import Backend, Computed
 from lifted_jax._lift.counting.probes import Probes
 from lifted_jax._lift.counting.program import Program
 from lifted_jax._numerics import ROUNDING, SHARP, is_log_zero, potentials_of
-from lifted_jax._objectives.implicit import curvature_at_minimum
 from lifted_jax._objectives.trellis import path_sums
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust
-from lifted_jax._solve.relaxation import Relaxation
+from lifted_jax._solve.relaxation import ExactRelaxation
 
 JAX = Backend(jnp, jax.lax.stop_gradient, path_sums)
 
@@ -36,10 +35,8 @@ def marginals(program: Program, values: Floats, clock: Clock) -> Beliefs:
     return Beliefs(Layout(stated, stated.first), stated.marginals(counts), "exact", Trust.EXACT)
 
 
-class Counted(Relaxation):
-    """An exact structure, with no parameters. It gives NaN where a signed plan has lost its precision."""
-
-    side = "exact"
+class Counted(ExactRelaxation):
+    """A lifted plan as an exact structure. It gives NaN where a signed plan has lost its precision."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -48,7 +45,6 @@ class Counted(Relaxation):
         self._probes = Probes(program)
         self.copies = self._probes.copies
         self.layout = Layout(self._probes, self._probes.first)
-        self.start = np.zeros(1)
 
     def objective(self, parameters: Array, potentials: Array, probes: Array) -> Array:
         program = self.program
@@ -62,13 +58,3 @@ class Counted(Relaxation):
         trusted = (result.error < SHARP) | is_log_zero(value + result.error)
         # Multiplying spoils the gradient too, where adding would not.
         return value * jnp.where(trusted, 1.0, jnp.nan)
-
-    def solve(self, parameters: Array, potentials: Array, steps: int) -> Array:
-        return parameters
-
-    def curvature(
-        self, parameters: Array, inputs: tuple[Array, Array], tangents: tuple[Array, Array]
-    ) -> tuple:
-        return curvature_at_minimum(
-            lambda _, *inputs: self.objective(parameters, *inputs), None, 0, inputs, tangents
-        )
