@@ -1,7 +1,7 @@
 """The engine for any other method, and for populations: a `Structure`, to which labels are zeros in unary tables."""
 
 import abc
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from lifted_jax import _limits
 from lifted_jax._arrays import Ints
 from lifted_jax._autodiff.derivatives import Solution
 from lifted_jax._autodiff.structure import Structure, TracedMarginals, solve_values, structure
-from lifted_jax._errors import LimitError, Refusal
+from lifted_jax._errors import LimitError, Refusal, within_limits
 from lifted_jax._layers import worlds
 from lifted_jax._layers.engine import Engine
 from lifted_jax._layers.parts import ByState, Example, Name, Parts, Predicates, States, Variables
@@ -67,8 +67,13 @@ class Structured(Engine):
         """The layout's variable for each variable of the parts that a world lists."""
 
     @abc.abstractmethod
-    def _other_decoders(self, names: frozenset, is_random: bool) -> Iterator[Decoder | Refusal]:
-        """The ways to get a world where the structure for these parts has no decoding, the best first."""
+    def _other_decoders(
+        self, names: frozenset, is_random: bool, is_exact: bool
+    ) -> Iterator[Decoder | Refusal]:
+        """The ways to get a world where the structure for these parts has no decoding, the best first.
+
+        `is_exact` says whether there is an exact one.
+        """
 
     def _varied(self, example: Example) -> frozenset:
         return frozenset([*example.inputs, *self.held(example)])
@@ -132,11 +137,14 @@ class Structured(Engine):
         return self._decoders[kind](example, self._values(example), key)
 
     def _decoder(self, names: frozenset, is_random: bool) -> Decoder:
-        relaxation = self._structure(names)._solved.relaxation
-        if relaxation.decodes:
+        own = within_limits(self._structure, names)
+        relaxation = None if isinstance(own, Refusal) else own._solved.relaxation
+        if relaxation and relaxation.decodes:
             return worlds.by_relaxation(relaxation, self._variables(relaxation.layout), self.parts)
         reasons = []
-        for decoder in self._other_decoders(names, is_random):
+        for decoder in self._other_decoders(
+            names, is_random, bool(relaxation and relaxation.side == "exact")
+        ):
             if not isinstance(decoder, Refusal):
                 return decoder
             reasons.append(decoder.reason)
@@ -216,7 +224,9 @@ class StructuredGraph(Structured):
     def _variables(self, layout: Layout) -> dict[Name, Ints]:
         return {name: layout.names.variables(None, own) for name, own in self._members.items()}
 
-    def _other_decoders(self, names: frozenset, is_random: bool) -> Iterator[Decoder | Refusal]:
+    def _other_decoders(
+        self, names: frozenset, is_random: bool, is_exact: bool
+    ) -> Iterator[Decoder | Refusal]:
         yield self._eliminated()
 
     def score(self, example: Example, states: Mapping[Name, States]) -> Array:
@@ -298,12 +308,13 @@ class StructuredNetwork(Structured):
             found[name][unknown] = layout.names.variables(str(name), family.first_key + unknown)
         return found
 
-    def _other_decoders(self, names: frozenset, is_random: bool) -> Iterator[Decoder | Refusal]:
+    def _other_decoders(
+        self, names: frozenset, is_random: bool, is_exact: bool
+    ) -> Iterator[Decoder | Refusal]:
         yield worlds.by_counting(self._variant(names), self._listed, is_random)
-        if self._structure(names).side != "exact":  # the labels have broken the symmetry that made it so
-            values_of: Callable[[Example], Array] = lambda example: self._values(example._replace(labels={}))  # noqa: E731
+        if not is_exact:  # the labels have broken the symmetry that counting needs
             model = self._variant(self._inputs)
-            yield worlds.by_counting_on_host(model, self._predicates, self._listed, values_of, is_random)
+            yield worlds.by_counting_on_host(model, self._predicates, self._listed, self._values, is_random)
         yield self._eliminated()
 
     def _states(self, example: Example, key: Array | None) -> Mapping[Name, States]:

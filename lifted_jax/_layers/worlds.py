@@ -106,7 +106,7 @@ def by_counting_on_host(
 ) -> Decoder | Refusal:
     """Counting with the labels as evidence. They decide the clusters and so every shape, which no trace allows.
 
-    `values_of` gives the values of the model, which has no room for labels.
+    `values_of` gives the model's values for an example with no labels.
     """
     if isinstance(refusal := _plan(model, is_random), Refusal):
         return refusal
@@ -138,7 +138,12 @@ def by_counting_on_host(
         seed = None if key is None else jax.random.bits(key, (4,), jnp.uint32)
         shapes = {name: jax.ShapeDtypeStruct((parts.counts[name],), jnp.int32) for name in names}
         return jax.pure_callback(
-            on_host, shapes, values_of(example), example.labels, seed, vmap_method="sequential"
+            on_host,
+            shapes,
+            values_of(example._replace(labels={})),
+            example.labels,
+            seed,
+            vmap_method="sequential",
         )
 
     return world

@@ -230,6 +230,11 @@ def test_a_huge_weight_is_as_a_hard_rule(huge):
     assert given.log_prob(V=nobody, C=nobody) == pytest.approx(-free, rel=1e-6)
 
 
+def test_a_huge_weight_leaves_a_small_one_on_the_same_group():
+    layer = population(400, "V(person)\n1e20 V(x) <=> V(y)\n0.00001 V(x) ^ V(y)", "V")
+    np.testing.assert_allclose(layer(V=np.zeros(400)).marginals()["V"], expit(1.6), rtol=1e-5)
+
+
 def test_a_graphs_tables_may_be_huge():
     factors = [lj.Factors([[0], [1], [2]], np.zeros((3, 2))), lj.Factors([[0, 1]], 1e15 * np.eye(2))]
     layer = lj.Layer(lj.FactorGraph([2] * 3, factors), lj.WMB())

@@ -1,11 +1,13 @@
 """A count model's value, or its upper bound, as differentiable functions."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from scipy import sparse
 
 from lifted_jax._arrays import Ints
 from lifted_jax._errors import LimitError
@@ -51,13 +53,31 @@ class _OfCounts(Relaxation):
         self.rounding = model.roundings(with_members=False) * ROUNDING
 
 
+def _tabulated(model: CountModel) -> CountModel:
+    """The model with each group's slope and square in its entries.
+
+    A huge weight then cancels in the coefficients, before it can round away a small one on the same group.
+    """
+    network, forms = model.network, model.forms
+    group, count = network.entry_group, sparse.diags_array(network.entry_count)
+    entries = forms[network.entries] + count @ (
+        count @ forms[network.squares[group]] + forms[network.slopes[group]]
+    )
+    nothing = np.full(len(network.sizes), forms.shape[0] + len(group))
+    network = replace(
+        network, entries=forms.shape[0] + np.arange(len(group)), slopes=nothing, squares=nothing
+    )
+    stacked = sparse.vstack([forms, entries, sparse.csr_array((1, forms.shape[1]))], format="csr")
+    return replace(model, network=network, forms=stacked)
+
+
 class NestedRelaxation(_OfCounts, ExactRelaxation):
     """One forest of groups as a structure. It is exact if all its levels are direct, and else an upper bound."""
 
     def __init__(self, model: CountModel, direct: int) -> None:
-        super().__init__(model)
         (schedule,) = model.schedules
         self.forest = schedule.forest(direct)
+        super().__init__(model if self.forest.tilted else _tabulated(model))
         self.side = "upper" if self.forest.tilted else "exact"
         self.decodes = not self.forest.tilted
         self.cost = schedule.cost(direct)
