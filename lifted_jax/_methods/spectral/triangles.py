@@ -12,6 +12,7 @@ which triangles to add.
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -92,7 +93,8 @@ class Triangles:
             by_weight = 1 + (moments.ravel()[positions] * self.signs).sum(1)
             return value, np.concatenate([(1 - moments.diagonal()) / 2, by_shift, by_weight]), moments
 
-        *_, (last, _) = descend(penalised, self.point, LBFGS(clock), _EVALUATIONS, floor=floor)
+        iterates = descend(penalised, self.point, LBFGS(clock), _EVALUATIONS, floor=floor)
+        last, _ = deque(iterates, maxlen=1).pop()  # each holds a matrix, so the others are let go
         return replace(self, point=last.point, moments=last.outcome.extras)
 
     def renewed(self, rng: np.random.Generator) -> Triangles:
