@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from lifted_jax._methods.decomposition.coarse_to_fine import brief_bound
+from lifted_jax._methods.lagrangian.stage import with_lines
 from lifted_jax._methods.mean_field.family import Family
 from lifted_jax._methods.mean_field.restarts import Restarts
 from lifted_jax._methods.mean_field.solver import MeanFieldSolver, MeanFieldState
@@ -26,7 +27,7 @@ class MeanField(Method):
     structure_from: ClassVar[tuple[str, ...]] = ("mean-field",)
 
     def stages(self) -> list[Stage]:
-        return [_dense, lambda work, clock: [brief_bound(work, clock), _SOLVER]]
+        return with_lines(_dense, lambda work, clock: [brief_bound(work, clock), _SOLVER])
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
         orbits: Any = None
