@@ -1,4 +1,4 @@
-"""The policy for log 0 and for rounding, which every method follows. docs/architecture.md gives the reasons.
+"""The policy for log 0 and for rounding, which every method follows. docs/guarantees.md gives the reasons.
 
 Log 0 is -inf wherever a lower bound or an exact value is worked out on the host. It has two stand-ins.
 `LOG_ZERO` is for code that only adds: it is so low that its exponential is exactly 0. `floored` is for
