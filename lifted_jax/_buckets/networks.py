@@ -20,9 +20,10 @@ def _group(graph: Graph, scopes: Ints, rows: Ints, counts: int = 0) -> Group:
     return Group(scopes, rows, None if (copies == 1).all() else copies, counts)
 
 
-def _allowed_counts(block: Block, forbidden: Bools) -> int:
+def _allowed_counts(block: Block, graph: Graph, forbidden: Bools | None) -> int:
     """The length of a count's tables once the forbidden entries at their end are cut off."""
-    return int(np.flatnonzero(~forbidden[block.templates].all(0)).max(initial=1)) + 1
+    never: Bools = graph.forms[:, [-1]].toarray()[:, 0] != 0 if forbidden is None else forbidden
+    return int(np.flatnonzero(~never[block.templates].all(0)).max(initial=1)) + 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +55,7 @@ class GraphNetwork:
             if block.kind is Kind.FUNCTION:
                 functions.append(Function.of(block, graph.sizes))
             elif block.kind is Kind.COUNT:
-                forbidden = graph.forms[:, [-1]].toarray()[:, 0] != 0 if forbidden is None else forbidden
-                length = _allowed_counts(block, forbidden)
+                length = _allowed_counts(block, graph, forbidden)
                 own.append(_group(graph, block.scopes, block.template, length))
                 forms.append(block.templates[:, :length])
             else:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -74,7 +75,8 @@ class TablesAndCounts:
             tables = tables if len(tables) == 1 else tables[block.template]
             for axis, own in enumerate(places):
                 others = [x for i, at in enumerate(places) if i != axis for x in (beliefs[at], [..., i])]
-                mean = np.einsum(tables, [..., *range(len(places))], *others, [..., axis])
+                operands: list[Any] = [tables, [..., *range(len(places))], *others, [..., axis]]
+                mean = np.einsum(*operands)
                 fields += totals(own.ravel(), mean.ravel(), len(fields))
         return fields
 

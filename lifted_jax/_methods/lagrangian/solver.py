@@ -12,7 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from lifted_jax._arrays import Bools, Floats, Ints, groups, join, runs
+from lifted_jax._arrays import Bools, Floats, Ints, groups, runs
 from lifted_jax._errors import Contradiction, Refusal
 from lifted_jax._ground.graph import Kind
 from lifted_jax._ground.pairwise import Pairwise
@@ -24,7 +24,7 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import has_time_for
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust, one_hot
 from lifted_jax._solve.bounds import Bounds, merge
-from lifted_jax._solve.first_interval import opening
+from lifted_jax._solve.first_interval import FIRST_INTERVAL, opening
 from lifted_jax._solve.portfolio import Portfolio, advance
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Stage, Step
@@ -158,12 +158,12 @@ class Lagrangian(Solver[Relaxed]):
             split.potentials[graph.constant],
             ((graph.copies - 1) * ~maximised) @ np.log(graph.sizes),
         ]
-        terms = join([fields, least, most, constants], float)
+        terms = np.array([*least, *most, *constants, np.abs(fields).sum()])
+        is_futile = world is not None and -math.inf in least  # the world breaks a count
         inner = Workspace(replace(work.problem, model=model))
         sides = math.fsum([*least, *constants]), math.fsum([*most, *constants])
-        return _Run(
-            inner, Portfolio([opening, *self.stages]), *sides, np.abs(terms[np.isfinite(terms)]).sum()
-        )
+        portfolio = Portfolio([] if is_futile else [opening, *self.stages])
+        return _Run(inner, portfolio, *sides, np.abs(terms[np.isfinite(terms)]).sum())
 
     def step(self, state: Relaxed, work: Workspace, progress: Progress, clock: Clock) -> Step[Relaxed]:
         begin, before = clock.elapsed, state.linear.found
@@ -187,23 +187,22 @@ class Lagrangian(Solver[Relaxed]):
             bounds = merge(bounds, _attained(state.split, state.world, work))
         state = replace(state, steps=state.steps + 1, seconds=state.seconds + clock.elapsed - begin)
         best, linear = merge(progress.bounds, bounds), state.linear
-        # Holding a variable costs at most its entropy, if the world is a likely one.
-        promised = (
-            linear.found.lower + linear.most - math.log(2) * len(np.unique(state.split.members.indices))
-        )
-        if (
-            work.task != "map"
-            and state.held is None
-            and promised > best.lower
-            and linear.found.lower_from != "range"
-        ):
-            state = replace(
-                state, held=self._run(state.split, np.zeros(state.split.members.shape[0]), state.world, work)
-            )
+        if work.task != "map" and state.held is None and _is_worth_holding(state, best):
+            flat = np.zeros(state.split.members.shape[0])
+            state = replace(state, held=self._run(state.split, flat, state.world, work))
         is_spent = linear.finished and (state.held is None or state.held.finished)
         is_late = state.seconds > min(_PATIENCE * clock.limit, _LONGEST_PATIENCE)
         is_idle = is_late and not best.width / 2 < linear.found.width < 2 * best.width
         return Step(state, bounds, event, linear.portfolio.cost, done=is_spent or is_idle)
+
+
+def _is_worth_holding(state: Relaxed, best: Bounds) -> bool:
+    """Whether a held run should beat the best lower bound. Holding a variable at a likely state costs its entropy."""
+    found, counted = state.linear.found, len(np.unique(state.split.members.indices))
+    return (
+        found.lower_from != FIRST_INTERVAL
+        and found.lower + state.linear.most - counted * math.log(2) > best.lower
+    )
 
 
 def _witness(split: TablesAndCounts, world: Ints, work: Workspace) -> Beliefs | None:
