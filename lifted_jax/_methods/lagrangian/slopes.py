@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import sparse
-from scipy.special import expit
 
 from lifted_jax._arrays import Floats, Ints, Sparse, join, runs, starts, totals
 from lifted_jax._errors import unsatisfiable
@@ -92,7 +92,7 @@ def _best_slopes(values: Floats, log_odds: Floats, beta: float) -> Floats:
     reach = np.abs(log_odds).max() + np.ptp(values[np.isfinite(values)]) + _HALVINGS / beta
     slopes, step = np.zeros((len(values), 1)), reach / 2
     for _ in range(_HALVINGS):
-        excess = expit(beta * (log_odds + slopes)).sum(1) - (values - slopes * counts).argmax(1)
+        excess = scipy.special.expit(beta * (log_odds + slopes)).sum(1) - (values - slopes * counts).argmax(1)
         slopes, step = slopes - step * np.sign(excess)[:, None], step / 2
     return slopes[:, 0]
 
