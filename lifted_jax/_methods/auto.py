@@ -125,7 +125,7 @@ _COUNTS = _Rule("counts", count_bounds, _SUM + _MAP)
 _CLIQUES = _Rule("cliques", _plain("exclusion.solver:Exclusion"), _SUM, [_PAIRWISE])
 _DENSE_BP = _Rule("bp", lambda work, clock: _propagation(clock, True), _SUM, [_LARGE_PAIRWISE])
 _ANNEALING = _Rule("annealing", _plain("search.spins:BinaryAnnealing"), _MAP, [_GROUNDABLE])
-_COUNT_HIERARCHY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy"), _SUM + _MAP)
+_COUNT_HIERARCHY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy"), _SUM)
 _BOUNDS = _together(
     _COUNT_HIERARCHY.when(has_wide_counts),
     _Rule("wmb", _mini_buckets),
@@ -145,6 +145,7 @@ _FOR_THE_GAP = [
     *_exact(Turn.QUICK),
     # Most later methods see wide counts only as adders.
     _Rule("lagrangian", _lagrangian).when(states_counts),
+    _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalitySearch"), _MAP).when(has_wide_counts),
     _COUNTS.when(costs.grounds_first).when(has_wide_counts),
     # An interval and marginals, to have while a slow exact engine works. A beam's first are those of one mode.
     _CLIQUES.when(costs.is_slow_to_eliminate),

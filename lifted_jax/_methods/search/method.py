@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from lifted_jax._methods.lagrangian.stage import with_lines
 from lifted_jax._methods.mean_field.satisfying import Satisfying
 from lifted_jax._methods.search.beams import Beam, MarginalBeams
 from lifted_jax._methods.search.neighbourhoods import Neighbourhoods, SummedNeighbourhoods
@@ -23,7 +24,7 @@ class Search(Method):
     guesses: ClassVar[bool] = True
 
     def stages(self) -> list[Stage]:
-        return [searches]
+        return with_lines(searches)
 
     def stages_for_marginals(self) -> list[Stage]:
         return [lambda work, clock: [MarginalBeams()], searches]
