@@ -24,7 +24,6 @@ from lifted_jax._program.traced.semirings import Logs
 from lifted_jax._runtime.clock import Clock
 
 _MANY_VARIABLES = 5000  # for which a greedy order is slow to find
-_SHORT_CHAINS = 100_000  # entries, past which a tree of convolutions is worth its longer compilation
 
 
 class Elimination(Algorithm):
@@ -97,19 +96,18 @@ def _orders(network: Network) -> Iterator[Ints]:
         )
 
 
-def _forms(network: Network) -> Iterator[Network]:
+def _forms(network: Network, most: float) -> Iterator[Network]:
     """Counts as trees of convolutions where they can be, and as chains, which are one scan but have more entries."""
-    is_apart = are_counts_apart(network, Clock(math.inf))
-    if is_apart:
+    if are_counts_apart(network, Clock(math.inf)):
         yield network
-    if not is_apart or (any(group.counts for group in network.groups) and network.entries <= _SHORT_CHAINS):
+    if any(group.counts for group in network.groups) and network.entries <= most:
         yield network.with_counters()
 
 
 def elimination_of(network: Network, most: float) -> Elimination | None:
     """The best that is found with at most this many entries."""
     best = None
-    for form in _forms(network):
+    for form in _forms(network, most):
         for order in _orders(form):
             limit = most if best is None else min(most, best.whole.cost)
             if program := eliminate(form, order, Clock(math.inf), most=limit, batched=math.inf):

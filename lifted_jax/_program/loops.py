@@ -15,8 +15,7 @@ from lifted_jax._program.steps import Program, Step
 
 _LONGEST_PATTERN = 48
 _FEWEST_REPEATS = 3
-_SHORT = 12  # steps, up to which all are written out
-_WINDOW_STEPS = 8  # take as long to compile as the loop over windows
+_SHORT = 12  # steps, which take about as long to compile as the loop over windows
 _SMALL = 2**8, 2**12, 2**16  # entries of a joined table, up to which its step may become data
 _MOST_WINDOW_ENTRIES = 2**22  # each needs an index for each operand
 STEP_ENTRIES = 20_000  # are worth one more step that is written out
@@ -53,7 +52,7 @@ class Rolled:
     @property
     def length(self) -> int:
         """The steps that are written out, with the loop over windows as the few that it is worth."""
-        return sum(loop.sources.shape[1] for loop in self.loops) + _WINDOW_STEPS * bool(self.windowed)
+        return sum(loop.sources.shape[1] for loop in self.loops) + _SHORT * bool(self.windowed)
 
     @property
     def cost(self) -> float:
