@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from lifted_jax._autodiff.derivatives import Solution, Solved
 from lifted_jax._autodiff.precision import split_values
-from lifted_jax._errors import InputError, check_number
+from lifted_jax._errors import InputError, Refusal, check_number
 from lifted_jax._methods.catalogue import check_method, finest, make_method
 from lifted_jax._models.model import Model, check_model, shape_of
 from lifted_jax._runtime.clock import Clock
@@ -93,6 +93,8 @@ def fitted_structure(run: Run) -> Structure:
     solver, state = finest(method, work, budget, clock)
     for _ in range(min(len(run.trace), _REFIT_PHASES) if work.atoms is None and not run.hardened else 0):
         step = solver.step(state, work, Progress(upper_done=True), clock)
+        if isinstance(step, Refusal):
+            break
         state = step.state
         if step.done:
             break

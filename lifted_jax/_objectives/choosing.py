@@ -18,7 +18,7 @@ class TracedChooser:
     A draw is a hash of the seed and the choice, since JAX's generator would be compiled again for each kind of choice.
     """
 
-    def __init__(self, seed: Array | None = None) -> None:
+    def __init__(self, seed: Any = None) -> None:
         self._seed, self._streams = seed, itertools.count()
 
     @staticmethod
@@ -32,7 +32,7 @@ class TracedChooser:
         """Distinct random 64-bit numbers, which no other choice uses. They are None if this takes the best."""
         if self._seed is None:
             return None
-        numbers = jnp.arange(math.prod(shape), dtype=jnp.uint64).reshape(shape)
+        numbers: Any = jnp.arange(math.prod(shape), dtype=jnp.uint64).reshape(shape)
         return scramble(scramble(self._seed + next(self._streams)) + scramble(numbers))
 
     def pick(self, scores: Float[Array, "*choices options"]) -> Int[Array, "*choices"]:

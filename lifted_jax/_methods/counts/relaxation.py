@@ -93,10 +93,9 @@ class NestedRelaxation(_OfCounts, ExactRelaxation):
     def world(self, potentials: Array, key: Array | None) -> Array:
         network, forest = self.model.network, self.forest
         potentials = potentials * (nested.FROZEN if key is None else 1.0)
-        *_, fields, joined = nested.tables(*_opaque((network, forest)), potentials)
-        return decode(
-            network, forest, Tables(potentials, fields, joined), TracedChooser.of(key).pick, 1, jnp
-        )[:, 0]
+        opaque_network, opaque_forest = _opaque((network, forest))
+        tables = Tables(potentials, *nested.tables(opaque_network, opaque_forest, potentials)[2:])
+        return decode(network, forest, tables, TracedChooser.of(key).pick, 1, jnp)[:, 0]
 
 
 class MixedRelaxation(_OfCounts):
