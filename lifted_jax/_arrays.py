@@ -25,7 +25,7 @@ def columns(arrays: Sequence[Ints], rows: int) -> Ints:
 
 
 def starts(lengths: Ints) -> Ints:
-    """Where each of consecutive runs begins, and where the last one ends."""
+    """The position at which each of consecutive runs begins, and at which the last one ends."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
@@ -106,7 +106,7 @@ def groups(keys: NDArray) -> Iterator[Ints]:
 
 
 def ragged_classes(start: Ints, items: Ints) -> tuple[Ints, Ints]:
-    """`classes` for the sequences `items[start[i]:start[i + 1]]`."""
+    """Groups equal sequences `items[start[i]:start[i + 1]]`, as `classes` groups equal rows."""
     lengths = np.diff(start)
     label, examples, count = np.zeros(len(lengths), np.int64), [], 0
     for rows in groups(lengths):
@@ -118,7 +118,7 @@ def ragged_classes(start: Ints, items: Ints) -> tuple[Ints, Ints]:
 
 
 def row_classes(matrix: Sparse) -> tuple[Ints, Ints]:
-    """`classes` for the rows of a matrix from `summed`."""
+    """Groups the equal rows of a sparse matrix from `summed`, as `classes` does for a dense one."""
     distinct = unique(matrix.data)
     items = matrix.indices.astype(np.int64)
     if len(distinct) > 1:
@@ -148,7 +148,7 @@ def find(ordered: Ints, keys: Ints) -> Ints:
 
 
 def matches(ordered: Ints, keys: Ints) -> tuple[Ints, Ints]:
-    """Where each key's run begins in a sorted array, and its length."""
+    """The position at which each key's run begins in a sorted array, and its length."""
     first = np.searchsorted(ordered, keys)
     return first, np.searchsorted(ordered, keys, "right") - first
 

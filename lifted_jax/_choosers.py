@@ -32,7 +32,7 @@ class Chooser:
         return scores.argmax(-1)
 
     def is_taken(self, stream: int, numbers: Ints, items: Ints, counts: Ints, size: int) -> Bools:
-        """For each row, whether its item is in its choice of so many of `size` interchangeable items."""
+        """Whether each row's item is in its choice of so many of `size` interchangeable items."""
         return items < counts
 
     def taken_first(self, stream: int, number: int, items: Ints, count: int) -> Ints:

@@ -46,12 +46,12 @@ def _spelling(kind: str) -> Iterator[None]:
 
 
 def naming_flags() -> AbstractContextManager[None]:
-    """Within this, `argument` speaks to a user of the command."""
+    """A context in which `argument` names options as flags, for a user of the command."""
     return _spelling("flags")
 
 
 def naming_keys() -> AbstractContextManager[None]:
-    """Within this, `argument` speaks to the author of a sweep's file."""
+    """A context in which `argument` names options as keys, for the author of a sweep's file."""
     return _spelling("keys")
 
 

@@ -65,7 +65,7 @@ def allowance(roundings: Any, gains: Any, value: Any, log_worlds: Any) -> Any:
 
 
 def potentials_of(forms: Sparse, values: Floats) -> Floats:
-    """`forms @ values`, with each entry accurate to its own size, however large the terms that cancel in it."""
+    """Computes `forms @ values`, each entry accurate to its own size, however large the terms that cancel in it."""
     potentials = forms @ values
     finite_values = np.where(np.isfinite(values), values, 0.0)
     lengths = np.diff(forms.indptr)

@@ -14,7 +14,7 @@ _PATIENCE = 3  # rounds that remove less
 
 
 def _margins(graph: Graph, potentials: Floats, alive: Bools, rivals: Ints, clock: Clock) -> Floats:
-    """By state, the least that its variable's rival state gains over it, whatever rounding has done."""
+    """The least that each state's rival, a state of the same variable, gains over it, whatever rounding has done."""
     first, unary = graph.first_state[:-1], potentials[graph.unary]
     gains = np.repeat(unary[first + rivals], graph.sizes) - unary
     sizes = np.abs(gains)
@@ -37,7 +37,7 @@ def _margins(graph: Graph, potentials: Floats, alive: Bools, rivals: Ints, clock
 
 
 def undominated(graph: Graph, potentials: Floats, maximised: Bools, clock: Clock) -> Bools:
-    """By state, whether it stays. Some best assignment has only states that do.
+    """Whether each state survives dead-end elimination. Some best assignment has only states that do.
 
     In each round every variable tries one rival: its best state, by its own table, that has had fewest turns.
     """

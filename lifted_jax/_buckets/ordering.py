@@ -43,7 +43,10 @@ class KnownOrder:
     entries: float
 
     def carried_over(self, graph: Graph, late: Bools, clock: Clock) -> Order | None:
-        """For a graph with other evidence, with new variables last. None if a fresh order may be much better."""
+        """Adapts this order to a graph with other evidence, with new variables last.
+
+        It gives None if a fresh order may be much better.
+        """
         known = find(self.keys, graph.keys)
         if 2 * (known < 0).sum() > len(known):
             return None
@@ -165,7 +168,7 @@ def greedy_order(
 
 
 def _completed(greedy: Iterator[int], fallback: Ints) -> Ints:
-    """As much of a greedy order as there is time for, and then the other variables as in `fallback`."""
+    """Follows a greedy order for as long as there is time, and then takes the other variables as in `fallback`."""
     begun: list[int] = []
     with contextlib.suppress(OutOfTime):
         begun.extend(greedy)

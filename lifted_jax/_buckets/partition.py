@@ -24,7 +24,7 @@ class Couplings:
         )
 
     def places(self, variables: Ints) -> Ints:
-        """Where each pair of these variables is in `amounts`."""
+        """The position in `amounts` of each pair of these variables."""
         places = self._place[variables][:, variables].toarray()
         return places + places.T
 

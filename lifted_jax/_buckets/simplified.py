@@ -61,7 +61,7 @@ class Simplified:
         return np.minimum(np.array(found, np.int64), self.graph.sizes - 1)
 
     def _spread(self, core: Floats) -> Floats:
-        """By state of the source, from a vector over the core's states."""
+        """Spreads a vector over the core's states onto the source graph's states."""
         first = self.source.first_state
         found = np.zeros(first[-1])
         found[join(first[v] + kept for v, kept in zip(self.graph.keys, self.states, strict=True))] = core

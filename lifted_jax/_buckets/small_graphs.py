@@ -21,7 +21,9 @@ _MOST_ENTRIES = 2_000_000  # in all the joined tables
 
 
 def small_plan(model: factor_graph.FactorGraph, clock: Clock) -> Plan | None:
-    """None unless the model is small, of low treewidth, and all tables on distinct variables.
+    """Plans the elimination of a small factor graph straight from its tables.
+
+    It gives None unless the model has low treewidth, and only tables on distinct variables.
 
     Its potentials are those of `with_evidence`.
     """

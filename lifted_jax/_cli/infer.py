@@ -1,4 +1,4 @@
-"""`lifted-jax infer`."""
+"""The `lifted-jax infer` command."""
 
 import json
 import signal

@@ -1,4 +1,4 @@
-"""`lifted-jax learn`."""
+"""The `lifted-jax learn` command."""
 
 import math
 import signal

@@ -21,7 +21,7 @@ _SPELLINGS = _TUFFY_SPELLINGS | {"-cwa": "-cw", "-owa": "-ow"}  # those two are 
 
 
 class Flag(NamedTuple):
-    """`ours` turns the flag's value into our arguments, or into None if it is not needed."""
+    """A flag of another tool. `ours` turns its value into our arguments, or into None if it is not needed."""
 
     takes_value: bool
     ours: Callable[[str], list[str] | None]
@@ -138,7 +138,7 @@ LEARN = {
 
 
 def was_given(flag: str) -> bool:
-    """For the flags whose meaning no flag of ours has in full."""
+    """Whether the user typed another tool's flag, for those whose meaning no flag of ours has in full."""
     return flag in click.get_current_context().meta[_GIVEN]
 
 

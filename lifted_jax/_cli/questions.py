@@ -49,7 +49,10 @@ class Answers:
 
 @dataclass(frozen=True)
 class Questions:
-    """`events` are keyed by their text. Those among the `formulas` get an estimate too."""
+    """The questions that the command answers after its main run.
+
+    `events` are keyed by their text, and those among the `formulas` get an estimate too.
+    """
 
     model: Model
     events: dict[str, Any]
@@ -58,7 +61,7 @@ class Questions:
 
     @staticmethod
     def of(model: Model, query: list[str], args: SimpleNamespace) -> "Questions":
-        """This finds any mistake before the time is spent."""
+        """Reads the questions from the arguments, and finds any mistake before the time is spent."""
         if args.samples and args.json_path is None:
             raise InputError("--samples writes them to the JSON; add --json FILE")
         if isinstance(model, MLN):

@@ -17,7 +17,7 @@ _USUAL = {"sum": ("PR", "MAR"), "map": ("MAP",), "mmap": ("MMAP",)}
 
 
 def result_lines(result: Result, path: str, true_only: bool) -> Iterator[str]:
-    """`true_only` lists an assignment's true atoms without numbers."""
+    """The lines of a result file. `true_only` lists an assignment's true atoms without numbers."""
     model = result._run.problem.model
     if result.marginals is None and result.assignment is None and not path.upper().endswith(".PR"):
         note(f"{path} has no {'marginals' if result.task == 'sum' else 'assignment'}, as the run found none")
@@ -45,7 +45,7 @@ def _atom_lines(result: Result, true_only: bool) -> Iterator[str]:
 
 
 def _named_lines(result: Result, graph: FactorGraph) -> Iterator[str]:
-    """`NAME=STATE`, with its probability if the task is a sum. An assignment reads back as evidence."""
+    """Yields lines of `NAME=STATE`, with probabilities if the task is a sum. An assignment reads back as evidence."""
     for name, answer in _answers(result).items():
         if result.task == "sum":
             variable = graph._variable(name)

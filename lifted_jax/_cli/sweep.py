@@ -1,4 +1,4 @@
-"""`lifted-jax sweep`."""
+"""The `lifted-jax sweep` command."""
 
 import click
 

@@ -87,7 +87,7 @@ def read_bif(sources: list[Source], databases: list[Source], options: Options) -
 
 
 def _plain(text: str) -> str:
-    """Without comments."""
+    """The text without its comments."""
     return (_HIDDEN.sub(lambda match: match[1] or " ", text) if "/" in text else text).strip()
 
 
@@ -145,7 +145,7 @@ class _File:
         return match
 
     def statements(self, pattern: re.Pattern[str], what: str) -> Iterator[re.Match[str]]:
-        """Those of a block that are not properties."""
+        """Yields the statements of a block that are not properties."""
         while not self.source.text.startswith("}", self.skip()):
             if not (note := _PROPERTY.match(self.source.text, self.cursor)):
                 yield self.expect(pattern, what)

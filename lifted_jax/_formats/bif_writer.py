@@ -126,7 +126,7 @@ def _refuse(cause: str) -> NoReturn:
 
 
 def _probability(log: float) -> str:
-    """In few digits where those give the same log, as they do for a table that was typed."""
+    """A probability as text, in few digits where those give the same log, as they do for a table that was typed."""
     if -math.inf < log < _SMALLEST_LOG:
         tiny = decimal.Context(prec=20, Emin=decimal.MIN_EMIN, traps=[]).exp(decimal.Decimal(log))
         if not tiny:

@@ -19,7 +19,10 @@ from lifted_jax._models.theory import FALSE, TRUE, Theory
 
 
 def with_data(model: MLN, facts: Any, probabilities: Any, strict: bool) -> MLN:
-    """`MLN.with_data`. All constants join first, since a `!` argument's probabilities depend on its domain."""
+    """Implements `MLN.with_data`.
+
+    All constants join first, since a `!` argument's probabilities depend on its domain.
+    """
     theory = model._theory
     domains, hard, soft = Domains(theory, strict), {}, {}
     for name, given in _by_predicate(facts, "facts").items():
@@ -31,7 +34,7 @@ def with_data(model: MLN, facts: Any, probabilities: Any, strict: bool) -> MLN:
 
 
 def with_rows(model: MLN, name: str, true: Any, false: Any) -> MLN:
-    """`MLN.with_evidence` after a predicate: the atoms that rows list, or that a mask marks, get a truth."""
+    """Implements `MLN.with_evidence` for a predicate: the atoms that rows list, or that a mask marks, get a truth."""
     theory = model._theory
     domains, types = Domains(theory), theory.predicate(name).types
     found = [
@@ -49,7 +52,7 @@ def with_rows(model: MLN, name: str, true: Any, false: Any) -> MLN:
 
 
 def with_database(model: MLN, database: Mapping[str, Any]) -> MLN:
-    """With a training database, whose entries are facts as `with_data` takes them, or masks.
+    """Adds a training database to a model. Its entries are facts as `with_data` takes them, or masks.
 
     Integers are positions in a domain that has constants and no number. For a frame, that domain must be declared.
     """

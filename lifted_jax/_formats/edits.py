@@ -51,7 +51,7 @@ def _extended(model: MLN, grown: Theory) -> MLN:
 
 
 def with_parfactor(model: MLN, terms: Any, table: Floats) -> MLN:
-    """`MLN.with_table`. The constants that its terms name join their domains first, as those of data do."""
+    """Implements `MLN.with_table`. The constants that its terms name join their domains first, as those of data do."""
     listed: list[Any] = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [None]
     if not all(isinstance(term, str) for term in listed):
         raise InputError(f"the terms must be a list of formulas, such as ['Smokes(x)'], not {shown(terms)}")

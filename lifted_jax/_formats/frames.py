@@ -71,7 +71,7 @@ class Reader:
         return self._listed(layout, numbers or [np.zeros(0)])
 
     def with_words_as_truths(self) -> "Reader":
-        """With Booleans in place of a Series of words, or of each column whose words are all truths."""
+        """A reader with Booleans in place of a Series of words, or of each column whose words are all truths."""
 
         def converted(cells: Cells) -> Cells:
             if cells.kind != "text":
@@ -88,7 +88,7 @@ class Reader:
     # Layouts
 
     def _trivial(self) -> _Layout | None:
-        """That of a table with no rows, or of the one value of a predicate with no arguments."""
+        """The layout of a table with no rows, or of the one value of a predicate with no arguments; otherwise None."""
         if not len(self.table) or (self.table.header and not self.width):
             return _Layout([Cells.of(None, [])] * self.arity, [])
         if not self.arity and (len(self.table) > 1 or self.width > 1):
@@ -323,7 +323,7 @@ class Reader:
         raise InputError(f"{cause}; {advice}, and make the other columns float")
 
     def _refuse_if_ids(self) -> None:
-        """For a frame whose dtypes put an argument across, though pandas may have turned its ids into floats."""
+        """Refuses a frame whose dtypes put an argument across, though pandas may have turned its ids into floats."""
         table = self.table
         if self._are_constants(table.columns) or table.header[0].name is not None:
             return
@@ -361,7 +361,7 @@ class Reader:
         return ids if len(ids) == arity or (len(ids) == arity - 1 and _are_distinct(ids)) else []
 
     def _refuse_if_words(self, columns: list[Cells]) -> None:
-        """For columns of yes and no, of which the first would be constants, though each could be one of truths."""
+        """Refuses columns of yes and no, of which the first would be constants, though each could be one of truths."""
         known = self.theory.positions[self.types[-1]]
         if any(as_truth(name) is not None for name in known) or columns[0].kind != "text":
             return
@@ -373,7 +373,7 @@ class Reader:
             raise InputError(f"{cause}; {advice}")
 
     def _refuse_if_truths(self) -> None:
-        """For a table whose cells would be constants, though its labels could have these truths."""
+        """Refuses a table whose cells would be constants, though its labels could have these truths."""
         for cells in self.table.columns:
             labels = self._column(cells).labels
             if any(as_truth(label) is None and as_number(label) not in (0, 1) for label in labels):

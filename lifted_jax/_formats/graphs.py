@@ -26,7 +26,7 @@ def only_source(sources: list[Source], options: Options, kind: str) -> Source:
 
 
 def as_logs(tokens: list[str], log: bool = False) -> Floats:
-    """With `log`, the tokens are logs already. One that is no number gives NaN."""
+    """The logs of a table's entries, which with `log` are logs already. A token that is no number gives NaN."""
     try:
         entries = np.array(tokens, np.float64)
     except ValueError:

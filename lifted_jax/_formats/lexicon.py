@@ -59,7 +59,7 @@ def respelled(formula: str) -> str:
 
 
 def _unescaped(line: re.Match[str]) -> str:
-    """With each `\\"` in a string as a doubled quote, unless the line reads with a backslash ending the string."""
+    """Turns each `\\"` in a string into a doubled quote, unless the line reads with a backslash ending the string."""
     if not _STRAY_QUOTE.search(_QUOTED.sub("\0", line[0])):
         return line[0]
     return _ESCAPED.sub(

@@ -22,7 +22,7 @@ def separated(text: str, sign: str = ",") -> list[str]:
 
 
 def name_and_state(text: str) -> tuple[str, str] | None:
-    """Both sides of `NAME=STATE`. A state such as `>=7.5` needs no quotes."""
+    """Splits `NAME=STATE` into its two sides. A state such as `>=7.5` needs no quotes."""
     pair = _PAIR.fullmatch(text.strip())
     return pair and (bare(pair[1].strip()), bare(pair[2].strip()))
 

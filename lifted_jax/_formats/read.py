@@ -36,7 +36,7 @@ FORMATS = (
 
 
 def read(model: Paths, evidence: Paths | None = None, **options: Any) -> Model:
-    """`lifted_jax.read`, as a plain record."""
+    """Implements `lifted_jax.read`, and gives the model as a plain record."""
     paths = [model] if isinstance(model, str | os.PathLike) else list(model)
     with refusing_by_name(paths):
         sources = load(paths)

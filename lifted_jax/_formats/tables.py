@@ -49,7 +49,7 @@ class Cells:
 
     @cached_property
     def kind(self) -> Kind:
-        """It follows from the dtype or, in a column of objects, from the types of those that are not missing."""
+        """The kind of these cells, from the dtype or, for objects, from the types of those that are not missing."""
         if self.values.dtype != object:
             return _KINDS.get(self.values.dtype.kind, "text")
         types = set(map(type, self.values[~self.missing])) if self.missing.any() else self._types

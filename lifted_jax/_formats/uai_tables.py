@@ -114,7 +114,7 @@ def _check_full_table(numbers: Numbers, factor: int, size: int, previous: int | 
 
 
 def tables_of_runs(numbers: Numbers, shapes: Shapes, log: bool) -> tuple[Floats, Ints]:
-    """As `full_tables`, but `(value:count)` stands for that many equal entries."""
+    """Reads tables as `full_tables` does, where `(value:count)` stands for that many equal entries."""
     sizes = list(map(math.prod, shapes))
     indices, counts = [], []
     for factor, left in enumerate(sizes):

@@ -14,7 +14,10 @@ _MOST_PARTS = 100_000
 
 
 def uai_lines(sizes: Ints, groups: list[tuple[Ints, Floats]], log: bool) -> Iterator[str]:
-    """`groups` has scopes with a log table for each. A table too large for a float goes in equal parts."""
+    """Yields the lines of a UAI file.
+
+    `groups` has scopes with a log table for each. A table too large for a float goes in equal parts.
+    """
     factors = []
     for scopes, tables in groups:
         for scope, table in zip(scopes.tolist(), tables, strict=True):

@@ -1,1 +1,1 @@
-"""From a model and its evidence to a ground graph."""
+"""Grounding turns a model and its evidence into a ground graph."""

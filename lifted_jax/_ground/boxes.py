@@ -29,7 +29,7 @@ def _with_nothing(logs: Floats) -> Floats:
 
 
 def ratio_bounds(tables: Floats, table: Ints, low: Floats, high: Floats, terms: Ints) -> Floats:
-    """By states a and b and by factor, the most that log E f(a, y) - log E f(b, y) can be.
+    """The most that log E f(a, y) - log E f(b, y) can be, by states a and b and by factor.
 
     Args:
         tables: The distinct log tables f, by y, by the variable's state and by table.
@@ -67,7 +67,10 @@ def ratio_bounds(tables: Floats, table: Ints, low: Floats, high: Floats, terms: 
 
 
 def box(unary: Floats, ratios: Floats) -> tuple[Floats, Floats]:
-    """By state and variable, from the unary tables and the sums of the factors' `ratio_bounds`."""
+    """Lower and upper bounds on each log marginal, by state and variable.
+
+    They come from the unary tables and the sums of the factors' `ratio_bounds`.
+    """
     forbidden = unary == -np.inf
     sizes = _size(unary)
     rounding = _ROUNDINGS * ROUNDING

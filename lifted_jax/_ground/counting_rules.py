@@ -24,7 +24,7 @@ from lifted_jax._runtime.clock import Clock
 
 @dataclass(frozen=True, eq=False)
 class CountedVariables:
-    """These are the variables that a counting term counts, in a *case* for each value of the term's free variables.
+    """The variables that a counting term counts, in a *case* for each value of the term's free variables.
 
     Attributes:
         keys: The distinct variables of each case, end to end from `first`.

@@ -26,7 +26,7 @@ _WHOLE = 256  # cases, up to which an expression is not taken in parts
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """In each row of `scopes`, the last variable is a function of the others.
+    """A block of constraints, by which the last variable in each row of `scopes` is a function of the others.
 
     Attributes:
         values: Its state, by theirs. It has `size` states.
@@ -58,7 +58,7 @@ class Function:
         return Function(block.scopes, np.maximum(values, NO_VALUE), size, bool((values == ANY_STATE).any()))
 
     def terms(self, observed: Ints, hard: int) -> Iterator[Terms]:
-        """Its rows as terms, which are tables where a variable is observed or repeats.
+        """Yields the block's rows as terms, which are tables where a variable is observed or repeats.
 
         `observed` has the shape of `scopes`, and a state or `OWN_STATE` for each variable.
         """

@@ -69,13 +69,13 @@ def _ground_factor_graph(model: FactorGraph, by_value: bool, clock: Clock, with_
 
 
 def weight_positions(theory: Theory, hard: int) -> list[int]:
-    """Where each formula's weight is among the model's values."""
+    """The position of each formula's weight among the model's values."""
     soft = itertools.count()
     return [hard if formula.hard else next(soft) for formula in theory.formulas]
 
 
 def soft_positions(theory: Theory) -> dict[str, Ints]:
-    """Where each predicate's soft evidence is among the model's values."""
+    """The positions of each predicate's soft evidence among the model's values."""
     names = sorted(theory.soft_atoms)
     first = starts(np.array([len(theory.soft_atoms[name]) for name in names], np.int64))
     first += sum(not formula.hard for formula in theory.formulas)

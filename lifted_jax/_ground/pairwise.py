@@ -112,7 +112,7 @@ def two_sides(count: int, ends: Ints, crossing: Bools) -> Bools | None:
 
 
 def attractive_flips(model: Pairwise) -> Bools | None:
-    """For a binary model, the variables whose states must be swapped for every table to be supermodular."""
+    """The variables of a binary model whose states must be swapped for every table to be supermodular, or None."""
     if model.states != 2:
         return None
     tables = model.templates

@@ -19,7 +19,10 @@ MEMBER = "#"  # the variable that says which formula a row belongs to
 
 
 class Schema(NamedTuple):
-    """`rows` has one for each of the `members`, whose weights are at these `positions`."""
+    """Formulas that differ only in their constants, as one formula with variables in their place.
+
+    `rows` has one for each of the `members`, whose weights are at these `positions`.
+    """
 
     formula: Formula
     rows: Bindings
@@ -48,7 +51,7 @@ def _generalise(tree: Tree) -> Tree:
 
 
 def schemas(formulas: Iterable[tuple[Formula, int]], clock: Clock) -> Iterator[Schema]:
-    """Of formulas, each with its weight's position."""
+    """Gathers formulas, each given with its weight's position, into schemas."""
     alike = defaultdict(list)
     for formula, position in formulas:
         clock.check()

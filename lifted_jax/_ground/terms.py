@@ -1,4 +1,4 @@
-"""From raw groundings to a graph: repeated variables collapse, and factors on one scope add up."""
+"""Terms are raw groundings. They become a graph as repeated variables collapse and factors on one scope add up."""
 
 import math
 from collections import defaultdict

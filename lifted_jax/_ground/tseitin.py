@@ -52,7 +52,7 @@ class Encoder:
         return np.arange(self.next_key - count, self.next_key)
 
     def literal(self, tree: Tree, rows: Bindings) -> Literals:
-        """For each row, a literal that is true just when the tree is."""
+        """A literal for each row, which is true just when the tree is."""
         if isinstance(tree, Not):
             keys, truths = self.literal(tree.body, rows)
             return keys, 1 - truths

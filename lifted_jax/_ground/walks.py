@@ -76,7 +76,7 @@ class Walks:
     def interval(
         self, variable: int, event: Bools, allowed: dict[int, Bools], gap: float, clock: Clock
     ) -> tuple[float, float]:
-        """On the probability of some of a variable's states, given that other variables keep to those `allowed`.
+        """Bounds the probability of some of a variable's states, given that other variables keep to those `allowed`.
 
         The tree grows until the interval is within the gap or stops narrowing, or the time is up.
         """
@@ -196,7 +196,7 @@ class Walks:
     def _most_to_blame(
         self, levels: list[_Level], blames: list[tuple[Floats, Floats]], budget: float
     ) -> tuple[list[Ints], float]:
-        """By level, the open ends with the largest shares of the root's uncertainty for their cost; and that cost."""
+        """Each level's open ends with the largest shares of the root's uncertainty for their cost; and that cost."""
         share, shares = np.ones(1), []
         for level, (of_ends, of_links) in zip(levels, blames, strict=True):
             share = _shared(share, level.parent, of_ends) if shares else share

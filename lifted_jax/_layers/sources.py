@@ -33,7 +33,10 @@ _MANY_GROUPS = (
 
 
 class Tables(NamedTuple):
-    """By group, its tables, or None if they are 0; and which factors count, or None if all do. All are finite."""
+    """The finite log tables of one example.
+
+    Each group has its tables, or None if they are 0; and which factors count, or None if all do.
+    """
 
     tables: list[Float[Array, " rows *shape"] | None]
     counted: list[Bool[Array, " factors"] | None]
@@ -60,7 +63,7 @@ class Source(abc.ABC):
 
 
 def _repeats(scopes: Ints) -> Ints:
-    """For each place of each scope, the first place that has the same variable."""
+    """The first place with the same variable, for each place of each scope."""
     return (scopes[:, :, None] == scopes[:, None]).argmax(2) if scopes.shape[1] else scopes
 
 

@@ -25,7 +25,10 @@ _USER_STEPS = 50  # between looks at the progress
 
 
 class BoundedLikelihood:
-    """With hidden atoms, the data's counts are expectations, renewed each phase as in EM."""
+    """The likelihood with a bound in place of ln Z.
+
+    With hidden atoms, the data's counts are expectations, renewed each phase as in EM.
+    """
 
     def __init__(self, training: Training, method: Method, optimizer: Any) -> None:
         self.optimizer = optimizer and optax.with_extra_args_support(optimizer)
@@ -109,7 +112,7 @@ class BoundedLikelihood:
             last_round = value
 
     def _errors(self, weights: Floats, clock: Clock) -> Floats:
-        """From the observed information, which is less by what the hidden atoms would have told."""
+        """Standard errors from the observed information, which is less by what the hidden atoms would have told."""
 
         def gradient(there: Floats) -> Floats:
             missing = self.hidden.gradient(there, clock)[1] if self.hidden else 0.0

@@ -95,7 +95,7 @@ def batches(free: Atoms, name: str) -> Iterator[Variables]:
 def count_changes(
     templates: list[Template], atoms: Atoms, name: str, variables: Variables, count: int, clock: Clock
 ) -> Sparse:
-    """By state of each variable: the true groundings of each of `count` soft formulas, and last all the hard ones'.
+    """Counts true groundings by state of each variable: for each of `count` soft formulas, and last for all hard ones.
 
     They are counted from when all the variable's atoms are false. The evidence must decide every atom.
     """

@@ -20,7 +20,7 @@ _MOST_PAIRS = 10_000_000
 
 
 def dependence(training: Training, keys: list[Ints], clock: Clock) -> Linked:
-    """For the variables with these keys in each example, end to end.
+    """Finds which variables depend on each other, among those with these keys in each example, end to end.
 
     Two are linked if they share a grounding. Where those cannot be listed, any two of one database may be.
     """

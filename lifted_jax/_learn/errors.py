@@ -57,7 +57,7 @@ def _covariance(hessian: Floats, movable: Bools, clock: Clock) -> tuple[Floats, 
 
 
 def fisher_errors(hessian: Floats, movable: Bools, clock: Clock) -> Floats:
-    """From the Hessian of the negative log-likelihood with the prior's."""
+    """Standard errors from the Hessian of the negative log-likelihood with the prior's."""
     covariance, rest = _covariance(hessian, movable, clock)
     return np.sqrt(covariance.diagonal() + rest)
 
@@ -87,7 +87,7 @@ def godambe_errors(
 
 
 def linked_in_pairs(first: Ints, second: Ints, count: int) -> Linked:
-    """For `count` variables of which these pairs share a grounding."""
+    """The dependence among `count` variables of which these pairs share a grounding."""
     apart = first != second
     pairs = sparse.csr_array((np.ones(apart.sum()), (first[apart], second[apart])), shape=(count, count))
     neighbours = (pairs + pairs.T).sign()
@@ -95,6 +95,6 @@ def linked_in_pairs(first: Ints, second: Ints, count: int) -> Linked:
 
 
 def linked_in_databases(database: Ints) -> Linked:
-    """For variables that may depend on any other of their database."""
+    """The dependence among variables that may each depend on any other of their database."""
     members = sparse.csr_array((np.ones(len(database)), (database, np.arange(len(database)))))
     return lambda rows: (members @ rows)[database] - rows

@@ -1,4 +1,4 @@
-"""`learn`: the run from the databases to a model with its report."""
+"""The run behind `learn`, which takes databases to a model with its report."""
 
 import contextlib
 import numbers
@@ -189,7 +189,7 @@ def train(
     shown: bool | None,
     with_errors: bool,
 ) -> tuple[MLN, Report]:
-    """Out of time or interrupted, it ends with the latest weights that can be trusted."""
+    """Fits the weights. If it runs out of time or is interrupted, it ends with the latest that can be trusted."""
     if objective not in OBJECTIVES:
         raise InputError(f"unknown objective {objective!r}; choose one of {', '.join(OBJECTIVES)}")
     check_optimizer(optimizer)

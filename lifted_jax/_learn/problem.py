@@ -101,7 +101,7 @@ class Training:
 
     @cached_property
     def hidden(self) -> list[tuple[Workspace, float]]:
-        """Those whose ln Z is added to it, because the data leave some of their atoms unknown."""
+        """The workspaces whose ln Z is added to the likelihood, because the data leave some of their atoms unknown."""
         examples = (example for example in self.examples if example.hidden)
         return self._workspaces((own, 1 / len(e.worlds)) for e in examples for own in e.worlds)
 

@@ -56,7 +56,7 @@ class _Conditionals:
         return -(self.targets * np.where(self.targets > 0, logs, 0)).sum(), self.features.T @ excess.ravel()
 
     def _means(self, shares: Floats) -> Sparse:
-        """For each variable, the sum of its states' features times their shares."""
+        """Each variable's mean features: the sum of its states' features times their shares."""
         count, states = self.offsets.shape
         layout = shares.ravel(), np.arange(shares.size), states * np.arange(count + 1)
         return sparse.csr_array(layout, shape=(count, shares.size)) @ self.features
@@ -195,7 +195,7 @@ class PseudoLikelihood:
         self.frozen = frozen / max(sum(part.targets.sum() for part in self.parts), 1.0)
 
     def _batches(self) -> Iterator[tuple[int, Ints, _Conditionals]]:
-        """All the predicted variables, some at a time: their example's number, their keys and their conditionals."""
+        """Yields the predicted variables in batches: their example's number, their keys and their conditionals."""
         training, formulas, count = self.training, self.training.formulas, len(self.training.centre)
         for number, example in enumerate(training.examples):
             free, worlds = formulas.atoms(example.database.free), example.worlds[: 1 if self.exact else None]

@@ -28,7 +28,10 @@ class Shares(NamedTuple):
 
 
 def shares_of(model: MLN, family: Family, rows: Ints, shares: Floats) -> Shares:
-    """From atoms. What those of one `!` variable leave over is spread over its states that are not listed."""
+    """Turns atoms' shares into variables'.
+
+    What a `!` variable's atoms leave over is spread over its unlisted states.
+    """
     keys, states = family.locate(rows)
     if not family.predicate.exclusive:
         order = np.argsort(keys)
@@ -53,7 +56,7 @@ def shares_of(model: MLN, family: Family, rows: Ints, shares: Floats) -> Shares:
 def _relabelled(
     model: MLN, atoms: Atoms, shares: Mapping[str, Shares], chosen: Mapping[str, Ints] | None
 ) -> MLN:
-    """With those variables in the chosen states, or else with each of their atoms unknown."""
+    """The model with those variables in the chosen states, or else with each of their atoms unknown."""
     facts = dict(model._theory.facts)
     for name, (keys, probabilities) in shares.items():
         family = atoms.families[name]

@@ -58,7 +58,7 @@ class Formulas:
         return self._placed_templates if _DATABASE in data._theory.domains else self.plain
 
     def atoms(self, data: MLN) -> Atoms:
-        """Those of the data, with the relations that the formulas compute."""
+        """The atoms of the data, with the relations that the formulas compute."""
         return Atoms(replace(data._theory, formulas=tuple(own.formula for own in self.templates(data))))
 
     def on(self, data: MLN) -> MLN:
@@ -73,7 +73,7 @@ class Formulas:
         return tuple(names if kind in self._numeric else len(names) for kind, names in domains)
 
     def models(self, databases: Iterable[tuple[MLN, float]]) -> Iterator[tuple[MLN, float]]:
-        """Few models whose ln Z, each times its repeats, add up as those of the databases do."""
+        """Stacks databases into few models whose ln Z, each times its repeats, add up as those of the databases do."""
         distinct, repeats, alike = {}, defaultdict(float), defaultdict(list)
         for data, times in databases:
             self.clock.check()

@@ -1,4 +1,4 @@
-"""From a model and databases to the examples whose likelihood is maximised."""
+"""The training set: the examples whose likelihood is maximised, made from a model and its databases."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

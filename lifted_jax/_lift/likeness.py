@@ -48,7 +48,7 @@ def relation(labels: Ints, things: Ints, ordered: bool = True) -> Block:
 
 
 def likeness(labels: Ints, relations: list[Block], clock: Clock) -> Likeness:
-    """Of labelled things, under some relations among them."""
+    """Finds which labelled things are alike, under some relations among them."""
     count, none = len(labels), np.zeros(0, np.int64)
     first, labels = classes(labels)
     if len(first) == count or not relations:
@@ -90,7 +90,7 @@ def _walks(relations: list[Block], colour: Ints) -> Sparse:
 
 
 def telling_predicates(atoms: Atoms, values: Floats) -> set[str]:
-    """Those in a formula whose weight is not 0."""
+    """The predicates that are in a formula whose weight is not 0."""
     weights = values[weight_positions(atoms.theory, len(values) - 1)]
     formulas = (formula for formula, weight in zip(atoms.theory.formulas, weights, strict=True) if weight)
     return {
@@ -99,7 +99,7 @@ def telling_predicates(atoms: Atoms, values: Floats) -> set[str]:
 
 
 def constants_likeness(atoms: Atoms, values: Floats, predicates: set[str], clock: Clock) -> Likeness:
-    """Of a network's `Constants`, under the formulas that name them and the evidence on the `predicates`."""
+    """Finds which `Constants` are alike, under the formulas that name them and the evidence on the `predicates`."""
     constants, theory = Constants(atoms), atoms.theory
     related = list(_named(atoms, constants, values, clock))
     soft: Mapping[str, Ints] = soft_positions(theory)
@@ -115,7 +115,7 @@ def constants_likeness(atoms: Atoms, values: Floats, predicates: set[str], clock
 
 
 def _named(atoms: Atoms, constants: Constants, values: Floats, clock: Clock) -> Iterator[tuple[Ints, Ints]]:
-    """For formulas that differ only in their constants: the weights, and those constants."""
+    """Yields the weights and the constants of each set of formulas that differ only in their constants."""
     positions = weight_positions(atoms.theory, len(values) - 1)
     weighted = (pair for pair in zip(atoms.theory.formulas, positions, strict=True) if values[pair[1]])
     for schema in schemas(weighted, clock):

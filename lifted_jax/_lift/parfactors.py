@@ -100,7 +100,7 @@ def base_clusters(
 
 
 def base_tuples(formula: Formula, atoms: Atoms, constants: Constants, base: Partition) -> int:
-    """About how many rows the formula's parfactors have."""
+    """Estimates how many rows the formula's parfactors have."""
     types = np.array([constants.types.index(kind) for kind, _ in _typed_terms(formula, atoms)])
     return math.prod(base.children(types).tolist())
 

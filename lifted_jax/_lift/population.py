@@ -92,7 +92,7 @@ class Population:
 
 
 def _span(keys: Ints, family: Family) -> slice:
-    """Where a predicate's keys are among sorted ones."""
+    """The slice of some sorted keys that are a predicate's."""
     return slice(*np.searchsorted(keys, [family.first_key, family.first_key + family.count]))
 
 

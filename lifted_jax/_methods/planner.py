@@ -69,7 +69,10 @@ def _small_graph(work: Workspace, request: Request, clock: Clock) -> Solver | No
 
 
 def _counting(work: Workspace, request: Request, clock: Clock) -> Solver | None:
-    """Only a value can be checked for cancelled terms, so other needs get positive ones first."""
+    """The engine of lifted counting.
+
+    Only a value can be checked for cancelled terms, so other needs get positive ones first.
+    """
     if not work.atoms or (_is_large_database(work, request) and not work.population(clock)):
         return None
     return replace(Counting(**vars(request)), signed=request.need is Need.VALUE)
@@ -151,7 +154,7 @@ def _ground_turn(work: Workspace, request: Request, clock: Clock) -> Turn | None
 
 
 def _elimination_turn(work: Workspace, request: Request, clock: Clock) -> Turn | None:
-    """In the slow turn, elimination follows contraction."""
+    """The turn in which elimination is tried, if any. In the slow turn it follows contraction."""
     if work.problem.stacked or request.most_entries < math.inf:
         return Turn.QUICK
     if not request.timely:

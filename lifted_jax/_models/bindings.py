@@ -25,7 +25,7 @@ class Bindings:
         return Bindings(self.values, -self.count)
 
     def take(self, rows: Ints, more: Mapping[str, Ints] | None = None) -> Bindings:
-        """These rows, with `more` columns beside them."""
+        """Selects these rows, with `more` columns beside them."""
         values = {name: column[rows] for name, column in self.values.items()}
         return Bindings({**values, **(more or {})}, self.count[rows])
 

@@ -155,7 +155,7 @@ class Computed:
             raise InputError("a position in a text must be an integer", self.place) from None
 
     def _results(self, domains: Mapping[str, Sequence[str]], inputs: Sequence[Ints]) -> Ints:
-        """For these constants of the other arguments: a function's value, or -1 for none; or else the test's truth."""
+        """A function's value (or -1 for none), or else the test's truth, for these constants of the other arguments."""
         arguments = [(domains[kind], index) for kind, index in zip(self.types, inputs, strict=False)]
         if not self.function:
             return self._number(self.test, arguments)[0] != 0

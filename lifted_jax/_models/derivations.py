@@ -44,7 +44,7 @@ def settled(model: MLN) -> MLN:
 
 
 def derived(model: MLN) -> MLN:
-    """With what each derivation adds to the data, afresh and in turn. An atom that is listed stays as it is."""
+    """Adds to the data what each derivation gives, afresh and in turn. An atom that is listed stays as it is."""
     if not model._theory.derivations:
         return model
     model = stated(model)
@@ -96,7 +96,7 @@ def _summed(atoms: Ints, log_odds: Any, more: Ints, shifts: Floats) -> tuple[Int
 
 
 def shifted(model: MLN, name: str, atoms: Ints, shifts: Floats, keep_zeros: bool) -> MLN:
-    """With more soft evidence on these atoms. Unless zeros are kept, one whose log-odds are then 0 has none."""
+    """Adds soft evidence on these atoms. Unless zeros are kept, one whose log-odds are then 0 has none."""
     theory = model._theory
     before = theory.soft_atoms.get(name, atoms[:0]), model._log_odds.get(name, [])
     rows, log_odds, old = _summed(*before, atoms, shifts)

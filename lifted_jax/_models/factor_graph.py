@@ -251,7 +251,7 @@ class FactorGraph(Record):
         return np.array(found, np.int64).reshape(-1, 2)
 
     def _observing(self, variables: Sequence[int], states: Ints) -> Self:
-        """`with_evidence` for the library's own positions, whatever the names are."""
+        """Adds evidence as `with_evidence` does, but by the library's own positions, whatever the names are."""
         observed = self._observed.array.copy()
         if ((observed[variables] >= 0) & (observed[variables] != states)).any():
             raise Contradiction("the evidence rules it out")

@@ -28,7 +28,7 @@ def distinct(theory: Theory, name: str, atoms: Ints, numbers: Floats) -> tuple[I
 
 
 def with_probabilities(model: MLN, name: str, atoms: Ints, probabilities: Floats) -> MLN:
-    """With soft evidence under which, but for the formulas, the atoms would have these probabilities.
+    """Adds soft evidence under which, but for the formulas, the atoms would have these probabilities.
 
     It replaces an atom's earlier probability, and adds to its other soft evidence. 0 and 1 are facts.
     """
@@ -55,7 +55,7 @@ def with_probabilities(model: MLN, name: str, atoms: Ints, probabilities: Floats
 
 
 def _completed(theory: Theory, name: str, atoms: Ints, p: Floats) -> tuple[Ints, Floats, Ints]:
-    """All states of the `!` variables, with their statuses. The unlisted ones share what is left over."""
+    """Lists all states of the `!` variables, with their statuses. The unlisted ones share what is left over."""
     family = Family(theory.predicates[name], theory.shape(name), 0)
     keys, states = family.locate(atoms)
     first, variable = classes(keys)
@@ -75,7 +75,7 @@ def _completed(theory: Theory, name: str, atoms: Ints, p: Floats) -> tuple[Ints,
 
 
 def overwritten(log_odds: Values, which: Bools, values: Floats) -> Values:
-    """With some entries from `values`. It is by arithmetic, since the log-odds may be traced."""
+    """Replaces some log-odds by `values`. It does so by arithmetic, since they may be traced."""
     return log_odds * ~which + values * which
 
 
@@ -104,12 +104,12 @@ def _with_guesses(model: MLN, name: str, atoms: Ints, log_odds: Floats, status: 
 
 
 def guessed_atoms(theory: Theory, name: str) -> Ints:
-    """Those that were given a probability between 0 and 1."""
+    """The atoms that were given a probability between 0 and 1."""
     return theory.soft_atoms[name][theory.guesses[name].status == UNKNOWN]
 
 
 def left_open(theory: Theory, name: str) -> Theory:
-    """With the guessed atoms listed as unknown, so that closing their predicate does not make them false."""
+    """Lists the guessed atoms as unknown, so that closing their predicate does not make them false."""
     atoms = guessed_atoms(theory, name)
     atoms = atoms[find_rows(facts_of(theory, name).atoms, atoms) < 0]
     return observed(theory, name, atoms, np.full(len(atoms), UNKNOWN)) if len(atoms) else theory

@@ -1,4 +1,4 @@
-"""From the labels in a user's data to positions in the domains, which new constants join."""
+"""A map from the labels in a user's data to positions in the domains, which new constants join."""
 
 import itertools
 from collections.abc import Collection, Mapping, Sequence

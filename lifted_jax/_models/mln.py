@@ -94,7 +94,7 @@ class MLN(Record):
 
 
 def _without_priors(theory: Theory, name: str) -> Theory:
-    """With a predicate's scopes giving no soft evidence, now or after more data. A prior of 0 or 1 is a fact."""
+    """Stops a predicate's scopes from giving soft evidence, now or after more data. A prior of 0 or 1 is a fact."""
     derivations = tuple(
         replace(rule, prior=None) if rule.head.predicate == name and rule.prior not in (0, 1) else rule
         for rule in theory.derivations

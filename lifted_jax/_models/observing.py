@@ -20,7 +20,7 @@ def facts_of(theory: Theory, name: str) -> Facts:
 
 
 def observed(theory: Theory, name: str, atoms: Ints, status: Ints) -> Theory:
-    """With more facts, which must agree with each other and with the earlier ones."""
+    """Adds facts, which must agree with each other and with the earlier ones."""
     known = facts_of(theory, name)
     atoms, status = np.concatenate([known.atoms, atoms]), join([known.status, status])
     if clash := first_clash(theory.predicates[name], atoms, status):
@@ -32,7 +32,7 @@ def observed(theory: Theory, name: str, atoms: Ints, status: Ints) -> Theory:
 
 
 def dropped(theory: Theory, name: str, which: Bools) -> Theory:
-    """Without some of a predicate's listed atoms."""
+    """Removes some of a predicate's listed atoms."""
     known = facts_of(theory, name)
     facts = {**theory.facts, name: Facts(known.atoms[~which], known.status[~which])}
     if which.all():
@@ -44,13 +44,16 @@ def dropped(theory: Theory, name: str, which: Bools) -> Theory:
 
 
 def closed_as(before: Theory, theory: Theory) -> Theory:
-    """With a query, a first fact closes its predicate and the loss of the last one opens it. This undoes both."""
+    """Keeps the predicates closed or open as they were `before`.
+
+    With a query, a first fact would close its predicate, and the loss of the last one would open it.
+    """
     was, now = set(before.closed), set(theory.closed)
     return replace(theory, declared_open=theory.declared_open | (now - was), given=theory.given | (was - now))
 
 
 def changed(theory: Theory, name: str, atoms: Ints, status: Ints) -> Theory:
-    """With facts that replace whichever earlier ones they contradict."""
+    """Adds facts that replace whichever earlier ones they contradict."""
     known, exclusive = facts_of(theory, name), theory.predicates[name].exclusive
     stale = find_rows(atoms, known.atoms) >= 0
     stale |= (known.status == TRUE) & are_rivals(known.atoms, atoms[status == TRUE], exclusive)
@@ -58,7 +61,7 @@ def changed(theory: Theory, name: str, atoms: Ints, status: Ints) -> Theory:
 
 
 def retracted(theory: Theory, name: str, patterns: Sequence[Atom]) -> Theory:
-    """With the atoms that match a predicate's patterns unknown, and the `!` rivals of the true ones among them."""
+    """Makes the atoms that match a predicate's patterns unknown, and the `!` rivals of the true ones among them."""
     known, exclusive = facts_of(theory, name), theory.predicates[name].exclusive
     alike = _by_form(patterns)
     named = np.zeros(len(known.atoms), bool)

@@ -17,19 +17,19 @@ from lifted_jax._models.theory import UNKNOWN, Guesses, Probabilities, Theory
 
 
 def given_probabilities(theory: Theory) -> dict[str, Probabilities]:
-    """Those whose soft evidence still stands."""
+    """The given probabilities whose soft evidence still stands."""
     return {name: own for name, own in theory.probabilities.items() if name in theory.guesses}
 
 
 def guessed(model: MLN, name: str, atoms: Ints, values: Floats) -> MLN:
-    """With these probabilities, in place of any earlier ones of the same variables."""
+    """Gives atoms these probabilities, in place of any earlier ones of the same variables."""
     atoms, values = distinct(model._theory, name, atoms, values)
     new = Probabilities(atoms, values, np.zeros(len(atoms), bool))
     return with_probabilities(_noted(model, name, new), name, atoms, values)
 
 
 def from_database(model: MLN, name: str, atoms: Ints, values: Floats) -> MLN:
-    """`guessed`, for a model that lists these atoms as a database does: each alone, with its own log-odds."""
+    """Does as `guessed`, for a model that lists these atoms as a database does: each alone, with its own log-odds."""
     exclusive = model._theory.predicates[name].exclusive
     is_soft = (values > 0) & (values < 1)
     kept = are_rivals(atoms, atoms[is_soft], exclusive)
@@ -49,7 +49,7 @@ def as_in_database(model: MLN, names: Collection[str]) -> MLN:
 
 
 def restored(model: MLN, before: Theory, name: str, given: Probabilities) -> MLN:
-    """For a model whose facts and soft evidence already have what the probabilities gave on the domains `before`."""
+    """Records the probabilities in a model whose evidence already has what they gave on the domains `before`."""
     blank = replace(before, facts={}, soft_atoms={}, guesses={}, probabilities={})
     alone = _shared_out(MLN(model.weights, {}, blank), name, given)
     atoms, status = alone._theory.soft_atoms[name], alone._theory.guesses[name].status
@@ -57,7 +57,7 @@ def restored(model: MLN, before: Theory, name: str, given: Probabilities) -> MLN
 
 
 def regrown(model: MLN, before: Theory) -> MLN:
-    """With the new values of each `!` argument sharing what its probabilities leave over."""
+    """Lets the new values of each `!` argument share what its probabilities leave over."""
     for name, own in given_probabilities(model._theory).items():
         theory = model._theory
         exclusive = theory.predicates[name].exclusive
@@ -95,7 +95,7 @@ def _noted(model: MLN, name: str, new: Probabilities) -> MLN:
 
 
 def _shared_out(model: MLN, name: str, given: Probabilities) -> MLN:
-    """With the soft evidence of these. If those of one variable add up to over 1, they leave nothing over."""
+    """Adds these probabilities' soft evidence. If those of one variable add up to over 1, they leave nothing over."""
     keys = np.delete(given.atoms, model._theory.predicates[name].exclusive, 1)
     first, variable = classes(keys)
     total = totals(variable, given.values, len(first))[variable]
@@ -103,7 +103,7 @@ def _shared_out(model: MLN, name: str, given: Probabilities) -> MLN:
 
 
 def _marked(model: MLN, name: str, atoms: Ints, log_odds: Floats, status: Ints) -> MLN:
-    """With this part of the atoms' soft evidence put down to probabilities, so that later ones replace it."""
+    """Puts this part of the atoms' soft evidence down to probabilities, so that later ones replace it."""
     model = shifted(model, name, atoms, np.zeros(len(atoms)), keep_zeros=True)
     theory = model._theory
     rows = find_rows(theory.soft_atoms[name], atoms)
@@ -117,7 +117,7 @@ def _marked(model: MLN, name: str, atoms: Ints, log_odds: Floats, status: Ints) 
 
 
 def _withdrawn(model: MLN, name: str, atoms: Ints) -> MLN:
-    """Without the facts and the soft evidence that probabilities gave these atoms' variables."""
+    """Removes the facts and the soft evidence that probabilities gave these atoms' variables."""
     theory = model._theory
     own, rows, facts = theory.guesses[name], theory.soft_atoms[name], facts_of(theory, name)
     gone = (own.status >= 0) & are_rivals(rows, atoms, theory.predicates[name].exclusive)

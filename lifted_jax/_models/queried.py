@@ -29,7 +29,7 @@ def instances(atoms: Atoms, pattern: Atom) -> Ints:
 
 
 def instances_within(shape: tuple[int, ...], pattern: Atom) -> Ints:
-    """`instances`, given the shape of the pattern's predicate."""
+    """Lists a pattern's `instances`, given the shape of its predicate."""
     shape = _free_shape(shape, pattern)
     count = math.prod(shape)
     if count > _limits.LISTED_ATOMS:

@@ -8,7 +8,7 @@ _STATIC = ("_theory", "_scopes", "_sizes")
 
 
 class Record:
-    """Compared by value, and changed only by copying. `_public/models.py` makes each kind a pytree."""
+    """A model's data, compared by value and changed only by copying. `_public/models.py` makes each kind a pytree."""
 
     def _with(self, **changes: Any) -> Self:
         """A changed copy, with no checks."""

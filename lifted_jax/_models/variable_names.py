@@ -15,7 +15,10 @@ from lifted_jax._models.names import as_number, bare, has_numbers, meaning, near
 
 @dataclass(frozen=True, repr=False)
 class VariableNames:
-    """Either part is None where the graph has only numbers. An integer is a position where no name is a number."""
+    """The names of a factor graph's variables and states.
+
+    Either part is None where the graph has only numbers. An integer is a position where no name is a number.
+    """
 
     variables: tuple[str, ...] | None = None
     states: tuple[tuple[Any, ...], ...] | None = None

@@ -13,7 +13,9 @@ from lifted_jax._arrays import scramble
 
 
 class TracedChooser:
-    """It takes the best option and the first of equals or, with a seed, draws options by their weights.
+    """A chooser that JAX can trace.
+
+    It takes the best option and the first of equals or, with a seed, draws options by their weights.
 
     A draw is a hash of the seed and the choice, since JAX's generator would be compiled again for each kind of choice.
     """
@@ -48,7 +50,7 @@ class TracedChooser:
         return jnp.arange(count) if self._seed is None or count == 1 else self.seeds(count).argsort()
 
     def subset(self, among: Bool[Array, "*choices items"], counts: Array) -> Bool[Array, "*choices items"]:
-        """For each choice, so many of the interchangeable items that it is `among`."""
+        """Picks, for each choice, so many of the interchangeable items that it is `among`."""
         if self._seed is None or among.shape[-1] == 1:
             return among & (among.cumsum(-1, dtype=jnp.int32) <= counts[..., None])
         lots = jnp.where(among, self.seeds(*among.shape), jnp.uint64(2**64 - 1))

@@ -51,7 +51,7 @@ class Weighting(eqx.Module):
 
 
 class Decomposition(eqx.Module):
-    """All of a bound but its numbers: the regions, and what each parameter stands for."""
+    """The structure of a decomposition bound: the regions, and what each parameter stands for. It has no numbers."""
 
     circuit: Circuit | Templates
     weighting: Weighting

@@ -44,7 +44,7 @@ class Table(eqx.Module):
 
     @abc.abstractmethod
     def totals(self, offers: ByPort, maximise: bool) -> Float[Array, " factors"]:
-        """For each factor, the log sum or the maximum of its entries plus all their offers."""
+        """The log sum or the maximum of each factor's entries plus all their offers."""
 
 
 class Axes(Table):

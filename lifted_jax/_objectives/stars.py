@@ -78,7 +78,7 @@ def descend(offers: Offers, sets: tuple[Stars, ...], sweeps: Int[Array, ""]) -> 
 
 
 def star_bound(offers: Offers, sets: tuple[Stars, ...]) -> tuple[Scalar, Scalar, Fields]:
-    """In float64: the MAP dual bound, the offers' total size, and how far each max-marginal is below the best."""
+    """The MAP dual bound, the offers' total size, and how far each max-marginal is below the best, all in float64."""
     offers = offers.astype(sets[0].unary.dtype)
     terms, regrets = [], []
     for stars in sets:

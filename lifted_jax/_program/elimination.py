@@ -84,7 +84,7 @@ class _Buckets:
 def _positions(
     function: Function, shape: Scope, table_axes: Sequence[int | None], input_axes: Scope, extended: bool
 ) -> Ints:
-    """Where a table is read, for each state of its other variables and of the function's inputs."""
+    """The position at which a table is read, for each state of its other variables and of the function's inputs."""
     states = np.indices(shape, sparse=True)
     values = function.values[tuple(states[axis] for axis in input_axes)]
     flat = 0

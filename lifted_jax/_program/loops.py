@@ -101,7 +101,10 @@ def _loops(program: Program, sources: list[int]) -> Iterator[Loop]:
         return found
 
     def loop(begin: int, period: int) -> Loop:
-        """As many repeats as are wired like the second. The first takes from outside what the others carry over."""
+        """The loop of as many repeats as are wired like the second.
+
+        The first takes from outside what the others carry over.
+        """
         pattern, end = [links(begin + period + place, begin) for place in range(period)], begin + period
         opening = [
             [link if link and link.distance <= k else None for link in own] for k, own in enumerate(pattern)

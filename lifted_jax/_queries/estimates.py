@@ -27,7 +27,7 @@ _FEWEST_COUNTED = 4
 
 
 def marginals_of(marginals: Marginals, atoms: list[Atom]) -> Floats:
-    """Of ground atoms of one predicate, or of states of one variable."""
+    """The marginals of ground atoms of one predicate, or of states of one variable."""
     index, rows = marginals._index, np.array([atom.terms for atom in atoms], np.int64)
     if index.atoms:
         return marginals._read(index.of_atoms(atoms[0].predicate, rows))

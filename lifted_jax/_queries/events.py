@@ -75,7 +75,7 @@ def opposite(event: Formula) -> Formula:
 
 
 def known_truths(model: Model, atoms: list[Atom], formulas: tuple[Formula, ...] = ()) -> dict[Atom, Tree]:
-    """For each atom, its truth if it is ground and the evidence decides it, and else the atom itself."""
+    """Maps each atom to its truth if it is ground and the evidence decides it, and else to itself."""
     relations = Atoms(replace(model._theory, formulas=formulas)).relations if isinstance(model, MLN) else {}
 
     def truth(atom: Atom) -> Tree:

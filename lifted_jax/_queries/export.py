@@ -88,7 +88,7 @@ def _format_of(path: PathLike) -> str | None:
 
 
 def _graph_lines(graph: FactorGraph, path: PathLike) -> tuple[Iterable[str], Iterable[str]]:
-    """Those of the graph and of its evidence."""
+    """The lines of a graph's file, and of its evidence file."""
     if (kind := _format_of(path)) == "mln":
         cause = "a Markov logic file cannot hold a factor graph; end the name with .uai, .LG or .bif"
         raise InputError(cause, os.fspath(path))

@@ -1,4 +1,4 @@
-"""From a user's arguments to a run: new, or carried on from a result or a checkpoint."""
+"""This turns a user's arguments into a run: a new one, or one carried on from a result or a checkpoint."""
 
 import numbers
 import os

@@ -113,7 +113,7 @@ def _atoms(axis: Axis) -> list[Atom]:
 
 
 def _by_state(axis: Axis, of_atoms: Floats) -> Floats:
-    """Along the last axis, from the probabilities or truths of an axis's atoms."""
+    """Turns the probabilities or truths of an axis's atoms into those of its states, along the last axis."""
     return np.concatenate([1 - of_atoms, of_atoms], -1) if isinstance(axis[0], Not) else of_atoms
 
 
@@ -154,7 +154,7 @@ def _by_elimination(model: Model, axes: list[Axis], clock: Clock) -> Joint | Ref
 
 
 def _histogram(axes: list[Axis], holds: Callable[[Atom], Floats], weights: Floats) -> Floats:
-    """Of some weighted worlds, given each atom's truth in each."""
+    """The histogram of some weighted worlds, given each atom's truth in each."""
     states = [_by_state(axis, np.stack(list(map(holds, _atoms(axis))), 1) * 1).argmax(1) for axis in axes]
     shape = list(map(len, axes))
     return np.bincount(ravel(np.stack(states, 1), shape), weights, math.prod(shape)).reshape(shape)

@@ -19,7 +19,7 @@ from lifted_jax._solve.problem import Problem, Workspace
 
 
 def focused(model: Model, atoms: list[Atom]) -> Workspace:
-    """For a `detached` model. Each atom has a variable of its own in the ground graph, which is `maximised`."""
+    """A `detached` model's workspace, where each atom has a ground variable of its own, which is `maximised`."""
     if isinstance(model, FactorGraph):
         query = Frozen(np.unique([atom.terms[0] for atom in atoms]).astype(np.int64))
         return Workspace(Problem(model._with(_query=query), "mmap"))

@@ -81,7 +81,7 @@ def given_model(model: Model, given: Any) -> Any:
 
 
 def answer(model: Model, event: Formula, runs: Runs) -> Answer:
-    """For a `detached` model."""
+    """The probability of an event in a `detached` model, with its bounds."""
     own, event = _own_part(model, event, runs)
     low, high = _bounds(own, event, _GAP, runs.part(_BOUNDING_SHARE))
     if high - low <= min(_NARROW, _RELATIVELY_NARROW * high):

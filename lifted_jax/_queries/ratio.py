@@ -21,7 +21,7 @@ _HOPELESS = 100.0  # nats of width, which leave a ratio anywhere between 0 and 1
 
 
 def _log_partition(model: Model, event: Formula | None, gap: float, runs: Runs) -> Interval:
-    """Given the event. It misses by nothing."""
+    """A strict interval on ln Z given the event."""
     try:
         case = conditioned(model, event) if event else model
         return runs.log_partition(case, gap, _HOPELESS)._run.bounds.strict
@@ -37,7 +37,7 @@ def _is_statable(model: Model, event: Formula) -> bool:
 
 
 def _cases(model: Model, event: Formula) -> tuple[list[Formula], list[Formula]]:
-    """Those that make up the event, and its opposite. The opposite has none if it is too wide a factor.
+    """Splits the event, and its opposite, into cases. The opposite has none if it is too wide a factor.
 
     A few conjunctions of literals are better than one formula, since evidence never makes a model harder.
     """
@@ -58,7 +58,7 @@ def _total(intervals: list[Interval]) -> Interval:
 
 
 def ratio_bounds(model: Model, event: Formula, gap: float, runs: Runs, unless_hopeless: bool) -> Interval:
-    """From ln Z given the event, and given its opposite or else given nothing."""
+    """Bounds a probability by ln Z given the event, and given its opposite or else given nothing."""
     own, others = _cases(model, event)
     has_opposite = bool(others or questions(event.tree, _FEW_QUESTIONS))
     cases = [*own, *others] if has_opposite else [*own, None]

@@ -41,7 +41,7 @@ class Runs:
         return Runs(check_method(method, task), int(seed), Clock(time_limit))
 
     def part(self, share: float) -> "Runs":
-        """With this share of the time that is left."""
+        """The same runs, with this share of the time that is left."""
         return replace(
             self, clock=Clock(share * max(self.clock.remaining, 0), now=self.clock.now), whole=self
         )
@@ -72,7 +72,10 @@ class Runs:
         raise AssertionError("the last result of a run has a stop")
 
     def marginals(self, model: Model) -> Marginals:
-        """If its own time gives none, the run goes on into the question's time, as far as the first ones."""
+        """A model's marginals.
+
+        If its own time gives none, the run goes on into the question's time, as far as the first ones.
+        """
         options = {"until": "marginals", "seed": self.seed}
         result = self._ended(last(results(model, self.method, self.clock, **options)))
         whole = self

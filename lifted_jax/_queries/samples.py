@@ -71,7 +71,7 @@ class Samples:
     __iter__ = None  # or else Python would ask for the variables 0, 1, ... as if they were the samples
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Ints:
-        """For a factor graph, by sample and by variable."""
+        """A factor graph's samples as an array, by sample and by variable."""
         if not isinstance(self._model, FactorGraph):
             raise InputError(
                 "a Markov logic network has an array for each predicate; index the samples by name"

@@ -112,7 +112,7 @@ def _program(
 
 
 def _key(function: Callable[..., Any], arguments: tuple, static: dict[str, Any]) -> Hashable:
-    """All that a compiled program depends on."""
+    """The key of a compiled program, which has all that it depends on."""
     leaves, tree = jax.tree.flatten(arguments)
     shapes = tuple((leaf.shape, leaf.dtype, getattr(leaf, "sharding", None)) for leaf in leaves)
     return function, tuple(static.items()), tree, shapes, jax.default_device.value

@@ -31,7 +31,7 @@ def host_pace(clock: Clock) -> float:
 
 
 def table_seconds(clock: Clock) -> float:
-    """For the Python that handles one table or one bucket, however small."""
+    """The seconds of Python that one table or one bucket takes, however small it is."""
     return _ENTRIES_A_TABLE * host_pace(clock)
 
 

@@ -17,7 +17,7 @@ def pad(array: np.ndarray, length: int, dtype: type = np.int32, fill: float = 0)
 
 
 def snug_length(need: int) -> int:
-    """At most a sixteenth longer, for arrays whose padding costs arithmetic."""
+    """A padded length that is at most a sixteenth longer, for arrays whose padding costs arithmetic."""
     step = 2 ** max(need.bit_length() - 5, 0)
     return -(-need // step) * step
 

@@ -34,7 +34,7 @@ class Vector(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Where each variable's states begin in a vector."""
+    """The positions at which each variable's states begin in a vector."""
 
     names: Names
     first: Ints
@@ -77,7 +77,10 @@ class Beliefs:
 
 
 def more_accurate(new: Beliefs, old: Beliefs) -> Beliefs:
-    """Of equals, the new. Samples with a measured error are a yardstick for any other marginals on their graph."""
+    """The more accurate of two sets of marginals, or the new of equals.
+
+    Samples with a measured error are a yardstick for any other marginals on their graph.
+    """
     sampled, other = (new, old) if new.error else (old, new)
     comparable = sampled.layout.names is other.layout.names and Trust.GUESS < other.trust < Trust.EXACT
     # A sampler's own first rounds, which have no error yet, are no independent estimate.

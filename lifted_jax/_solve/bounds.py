@@ -32,7 +32,7 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Bounds:
-    """Both sides, with their sources and the best answers so far.
+    """An interval on the value, with the source of each side and the best answers so far.
 
     A side is widened by its rounding allowance, all but the part that half of `precision` covers. That
     part is kept beside it, so lower - lower_allowance ≤ value ≤ upper + upper_allowance holds strictly.
@@ -114,7 +114,10 @@ class Bounds:
 
     @property
     def best_guess(self) -> Estimate | None:
-        """At ln Z, inside the interval. There is none until the sides meet or a method has estimated it."""
+        """The best guess at ln Z, inside the interval.
+
+        There is none until the sides meet or a method has estimated it.
+        """
         if self.meet and self.upper_from:
             return Estimate(self.upper, self.upper_from, 0.0)
         # An estimate that the bounds refute may still be near one of them.

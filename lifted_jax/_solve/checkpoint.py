@@ -120,7 +120,7 @@ class Checkpoints:
 
 
 def _interval(fields: dict[str, Any]) -> dict[str, Any]:
-    """With infinities in place of JSON's nulls."""
+    """Puts infinities in place of JSON's nulls in a saved interval."""
     upper, lower = fields["upper"], fields["lower"]
     return fields | {
         "upper": math.inf if upper is None else float(upper),

@@ -205,7 +205,7 @@ class Assignment(Marginals):
         return self[key]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        """For a factor graph, the state of each variable, or -1 for one that is summed out."""
+        """The state of each variable of a factor graph, or -1 for one that is summed out."""
         graph = self._index.graph
         if graph is None:
             raise InputError(

@@ -41,7 +41,7 @@ class Optima:
 
     @property
     def marginals(self) -> Beliefs:
-        """Their mean, weighed by their bounds."""
+        """The mean of the optima's marginals, weighed by their bounds."""
         best, *others = optima = [beliefs for beliefs, _ in self.found]
         if not others:
             return best

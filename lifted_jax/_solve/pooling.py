@@ -54,7 +54,7 @@ def pooled(marginals: Beliefs, work: Workspace) -> Beliefs:
 
 
 def _means(label: Ints, first: Ints, values: Floats) -> Floats:
-    """Of each class. Values that are equal already are kept to the last bit."""
+    """The mean of each class. Values that are equal already are kept to the last bit."""
     return values[first] + totals(label, values - values[first][label], len(first)) / np.bincount(label)
 
 

@@ -94,7 +94,10 @@ class Workspace:
         self.starts_warm = False  # whether saved states are from one, and not from this model
 
     def varied(self, **changes: Any) -> "Workspace":
-        """For another limit, or other weights of an MLN. Neither alters a structure, so those are shared."""
+        """A workspace for another limit, or other weights of an MLN.
+
+        Neither alters a structure, so those are shared.
+        """
         varied = Workspace(replace(self.problem, **changes))
         varied._built = self._built
         return varied
@@ -113,7 +116,7 @@ class Workspace:
         return name in self._built
 
     def take(self, other: "Workspace", names: Iterable[str]) -> None:
-        """Those of the named forms that another workspace has built. They must be this model's too."""
+        """Adopts those of the named forms that another workspace has built. They must be this model's too."""
         self._built.update({name: other._built[name] for name in names if other.has(name)})
 
     def rng(self, *stream: int) -> np.random.Generator:
@@ -202,13 +205,13 @@ class Workspace:
         return self.once("pairwise", build, shared=False)
 
     def beliefs(self, padded: Floats, source: str, clock: Clock, trust: Trust, merit: float = 0.0) -> Beliefs:
-        """From probabilities by state and by variable of the ground graph."""
+        """Makes beliefs from probabilities by state and by variable of the ground graph."""
         graph = self.graph(clock)
         real = np.arange(len(padded)) < graph.sizes[:, None]
         return Beliefs(self.layout(graph, clock), padded.T[real], source, trust, merit)
 
     def assignment(self, states: Ints, source: str, clock: Clock) -> Beliefs:
-        """From a state for each variable of the ground graph."""
+        """Makes one-hot beliefs from a state for each variable of the ground graph."""
         graph = self.graph(clock)
         return Beliefs(self.layout(graph, clock), one_hot(graph.sizes, states), source)
 
@@ -268,7 +271,7 @@ class Workspace:
 
     @property
     def maximised_predicates(self) -> set[str]:
-        """Those that marginal MAP maximises whole."""
+        """The predicates that marginal MAP maximises whole."""
         assert self.atoms is not None
         return {pattern.predicate for pattern in self.atoms.theory.reported if is_whole(pattern)}
 

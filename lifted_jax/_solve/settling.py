@@ -38,7 +38,7 @@ class Watch:
         return self.phases >= _STILL_PHASES and self.in_all >= 2 * self.until_then
 
     def after(self, marginals: Beliefs | None, seconds: float, work: Workspace) -> "Watch":
-        """After a phase of this many seconds. Samples are judged by their own error."""
+        """The watch after a phase of this many seconds. Samples are judged by their own error."""
         in_all = self.in_all + seconds
         if marginals is None or marginals.error:
             return Watch(None, 0, in_all, in_all)
@@ -64,7 +64,7 @@ def _some(count: int, rng: np.random.Generator) -> Ints:
 
 
 def _some_atoms(relation: Relation, rng: np.random.Generator) -> Ints:
-    """Most of them are unknown, if any atom is."""
+    """A sample of a relation's atoms. Most of them are unknown, if any atom is."""
     if relation.default == UNKNOWN:
         return unravel(_some(math.prod(relation.shape), rng), relation.shape)
     unknown = relation.flat[relation.status == UNKNOWN]

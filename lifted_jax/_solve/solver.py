@@ -33,7 +33,7 @@ class Role(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Progress:
-    """All that a solver sees of the others.
+    """The progress of a run, which is all that a solver sees of the others.
 
     Attributes:
         bounds: The best so far.

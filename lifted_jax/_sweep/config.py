@@ -1,4 +1,7 @@
-"""From a YAML file and overrides to checked jobs. Every setting has a dotted name, however the file nests it."""
+"""This turns a YAML file and overrides into checked jobs.
+
+Every setting has a dotted name, however the file nests it.
+"""
 
 import contextlib
 import difflib

@@ -44,7 +44,7 @@ def usable_gpus() -> dict[str, str]:
 
 
 def _lock(uuid: str) -> FileLock:
-    """All of a user's processes and threads share it, and it is released if its holder dies."""
+    """The lock on one GPU. All of a user's processes and threads share it, and it is released if its holder dies."""
     name = hashlib.sha256(os.fsencode(f"{os.path.expanduser('~')} {uuid}")).hexdigest()[:16]
     return FileLock(Path(tempfile.gettempdir(), f"lifted_jax-gpu-{name}.lock"))
 

@@ -23,7 +23,7 @@ def _content(source: Source) -> tuple[str, bool]:
 
 
 def _model_files(paths: tuple[str, ...]) -> list[Any]:
-    """Their contents, and those of all that they include."""
+    """The contents of a job's model files, and of all that they include."""
     sources = load(paths)
     found: list[Any] = list(map(_content, sources))
     if any("include" in source.text for source in sources):

@@ -15,7 +15,10 @@ _BEAM_ROUNDS = 5
 
 
 def beam_samples(work: Workspace, count: int, clock: Clock) -> tuple[Ints, bool] | None:
-    """By variable of the ground graph, and whether they are exact, as they are if the beam dropped nothing."""
+    """Draws a beam's samples, by variable of the ground graph.
+
+    It also says whether they are exact, as they are if the beam dropped nothing.
+    """
     beam, growing = Beam(), Clock(_BEAM_SHARE * clock.limit, clock.start, clock.now)
     state = within_limits(beam.init, work, clock)
     if isinstance(state, Refusal):

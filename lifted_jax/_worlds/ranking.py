@@ -14,7 +14,7 @@ from lifted_jax._worlds.reading import Decoder, Worlds
 
 
 def ranked(decoder: Decoder, most: int, clock: Clock) -> Iterator[tuple[float, Worlds]]:
-    """Up to `most` worlds, with their scores."""
+    """Yields up to `most` of the best worlds, with their scores."""
     arrival = itertools.count()
     waiting: list[tuple[float, int, dict[Choice, int]]] = [(0.0, next(arrival), {})]
     for found in range(most):

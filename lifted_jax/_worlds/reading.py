@@ -38,7 +38,7 @@ class Decoder(abc.ABC):
 
     @abc.abstractmethod
     def worlds(self, chooser: Chooser, count: int) -> Worlds:
-        """Only a random chooser makes different ones."""
+        """Decodes `count` worlds. Only a random chooser makes different ones."""
 
     @abc.abstractmethod
     def surveyed(self, chooser: Deviating) -> Worlds:
@@ -54,7 +54,7 @@ class GroundDecoder(Decoder):
 
     @abc.abstractmethod
     def states(self, chooser: Chooser, worlds: Ints) -> Ints:
-        """By variable, in each of these numbered worlds."""
+        """The state of each variable in each of these numbered worlds."""
 
     def worlds(self, chooser: Chooser, count: int) -> Worlds:
         batches = np.split(np.arange(count), range(self.batch, count, self.batch))
@@ -71,7 +71,10 @@ class GroundDecoder(Decoder):
 
 
 def check_size(count: int, each: int) -> None:
-    """No method could hold more states, so this is no LimitError, after which another would be tried."""
+    """Refuses samples with too many states.
+
+    No method could hold them, so this is no LimitError, after which another would be tried.
+    """
     if count * each > _limits.SAMPLED_STATES:
         cause = f"{count:,} samples of {each:,} variables pass the limit of {_limits.SAMPLED_STATES:,} states"
         raise InputError(f"{cause}; draw fewer at a time, with different seeds")
@@ -92,7 +95,7 @@ def _untouched(ground: GroundModel, atoms: Atoms, name: str, most: int) -> Ints:
 
 
 def named(ground: GroundModel, states: Ints, chooser: Chooser) -> Worlds:
-    """From states by variable and world. One variable stands for all of a predicate's atoms that no factor has.
+    """Makes worlds from states by variable and world. One variable stands for all of a predicate's atoms in no factor.
 
     It gives the first of them its state. Each of the others has a choice among states that score alike.
     """

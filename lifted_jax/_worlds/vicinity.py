@@ -20,7 +20,7 @@ from lifted_jax._solve.problem import Problem, Workspace
 
 
 def _losses(graph: Graph, potentials: Floats, states: Ints) -> Floats:
-    """By variable, the least that changing it alone would lose. A factor with a state of -1 is passed over."""
+    """The least that changing each variable alone would lose. A factor with a state of -1 is passed over."""
     gains = potentials[graph.unary]
     for block in (block for block in graph.blocks if not block.wide):
         known = (states[block.scopes] >= 0).all(1)
@@ -54,7 +54,7 @@ def _unknown_keys(work: Workspace, name: str | None) -> Ints:
 
 
 def states_in(work: Workspace, world: Assignment, name: str | None, keys: Ints) -> Ints:
-    """Of some keys, in an assignment of the model or of one with more evidence."""
+    """The states of some keys, in an assignment of the model or of one with more evidence."""
     if work.atoms is None or name is None:
         return np.asarray(world)[keys]
     family = work.atoms.families[name]

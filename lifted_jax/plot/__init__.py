@@ -70,7 +70,7 @@ def _labelled(results: Any) -> Mapping[Any, Any]:
 
 
 def _trace(result: Any, x: str) -> tuple[np.ndarray, ...]:
-    """For each phase: the most of `x` so far, the upper and the lower bound or NaN, and the event."""
+    """Columns with a row for each phase: the most of `x` so far, the upper and lower bounds or NaN, and the event."""
     trace = result.trace if isinstance(result, Result) else result["trace"]
     # The first interval is so wide that it would squeeze the rest out of sight.
     trace = [phase for phase in trace if phase["event"] != FIRST_INTERVAL] or trace

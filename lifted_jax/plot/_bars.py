@@ -22,7 +22,7 @@ Bars = dict[Hashable, Bar]  # by a key that is the same however the atom or stat
 
 
 def atom_bars(marginals: Marginals, pattern: str, labels: Iterable[Any]) -> Bars:
-    """For the atoms that match a pattern, or a predicate's."""
+    """A bar for each atom that matches a pattern, or for each of a predicate's."""
     atoms = marginals._index.atoms
     assert atoms is not None
     places = np.ravel(marginals._index[pattern])
@@ -33,7 +33,7 @@ def atom_bars(marginals: Marginals, pattern: str, labels: Iterable[Any]) -> Bars
 
 
 def state_bars(marginals: Marginals, key: Any) -> Bars:
-    """For each state of a variable."""
+    """A bar for each state of a variable."""
     graph, variable = marginals._index.graph, marginals._index.variable(key)
     assert graph is not None
     names, probabilities = graph._names, marginals[key]
@@ -46,7 +46,7 @@ def state_bars(marginals: Marginals, key: Any) -> Bars:
 
 
 def interval_bars(marginals: Marginals, intervals: Any) -> Bars:
-    """For a mapping from events to (low, high), or to records with `estimate`, `lower` and `upper`."""
+    """Bars from a mapping of events to (low, high), or to records with `estimate`, `lower` and `upper`."""
     if not isinstance(intervals, Mapping):
         raise InputError(
             f"intervals= maps atoms or states to their bounds, and is not a {type(intervals).__name__}"

@@ -33,7 +33,10 @@ class AtomList:
 
 
 def _run(weighted: bool) -> re.Pattern[str]:
-    """Its first group is the first weight, if they may have weights and do. The second is the predicate."""
+    """The pattern of a run of lines that list atoms of one predicate.
+
+    Its first group is the first weight, if they may have weights and do. The second is the predicate.
+    """
     weight, word = rf"{NUMBER}[ \t]++" if weighted else "(?!)", r'(?:\w++|"\w++")'
     line = rf"(?(1){weight})!?\2\({word}(?:, ?{word})*+\)\n"
     return re.compile(rf"^(?=({weight})?!?({NAME})\()(?:{line})++", re.MULTILINE)

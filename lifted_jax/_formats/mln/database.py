@@ -214,7 +214,7 @@ class Evidence:
         }
 
     def with_priors(self, model: MLN, names: Collection[str]) -> MLN:
-        """For a model that has this evidence, with the probabilities of some predicates read as priors."""
+        """Reads the probabilities of some predicates as priors, in a model that has this evidence."""
         listed = defaultdict(dict)
         if model._theory.dialect != "pracmln":  # where they are marginals
             for (name, *row), (value, _) in self.probabilities.items():

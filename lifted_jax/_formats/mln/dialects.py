@@ -1,4 +1,4 @@
-"""Where the tools read one text differently. docs/formats.md has the table.
+"""The dialects, which settle a text that the tools read differently. docs/formats.md has the table.
 
 A formula is kept as text in the syntax that no dialect changes, so that it means the same wherever it is written.
 """
@@ -43,7 +43,7 @@ def marked_variables(texts: Iterable[str]) -> set[str]:
 
 
 def unmarked(text: str) -> str:
-    """With each `?x` as a plain variable."""
+    """Rewrites each `?x` as a plain variable."""
 
     def plain(match: re.Match[str]) -> str:
         return match[0] if not match[1] else match[1] if is_variable(match[1]) else f"_{match[1]}"
@@ -75,7 +75,10 @@ class Dialect:
             self.doubts[kind] = _Doubt(message, place, likely)
 
     def report(self) -> None:
-        """In one line. Python's users hear only of what is likely to be a mistake, since most write for this reader."""
+        """Warns, in one line, of what the tools read differently.
+
+        Python's users hear only of what is likely to be a mistake, since most write for this reader.
+        """
         doubts = sorted(self.doubts.values(), key=lambda doubt: not doubt.likely)
         if doubts and (doubts[0].likely or speaks_of_flags()):
             first, *rest = doubts
@@ -83,7 +86,10 @@ class Dialect:
             warn(f"the tools disagree on this file: {'. '.join(messages)}", first.place)
 
     def translated(self, text: str, vocabulary: Vocabulary, place: str, marked: set[str]) -> str:
-        """Only pracmln writes `?x`, so a file with one needs no dialect for its grammar."""
+        """Rewrites a formula in the syntax that no dialect changes.
+
+        Only pracmln writes `?x`, so a file with one needs no dialect for its grammar.
+        """
         if not (marked or self.name == "pracmln" or _MAY_DIFFER.search(text)):
             return text
         grammar = _GRAMMARS.get(self.name or "", Grammar())
@@ -104,7 +110,7 @@ class Dialect:
 
 
 def _with_odd_constants_quoted(text: str, vocabulary: Vocabulary) -> str:
-    """With `?x` variables, a constant can hold signs such as `!` and `:`."""
+    """Quotes the constants that hold signs such as `!` and `:`, as they can in a file with `?x` variables."""
 
     def in_quotes(match: re.Match[str]) -> str:
         word = match[1]

@@ -1,4 +1,4 @@
-"""From a formula as it was written to one on typed variables and numbered constants.
+"""Elaboration turns a formula as it was written into one on typed variables and numbered constants.
 
 A function's value becomes a new variable, with a *guard* atom that holds for the right one. So a
 grounding counts once, and does not exist where the function has no value.

@@ -13,7 +13,7 @@ def plain_name(word: str) -> str:
 
 
 def text_of(tree: Any, nested: bool = False) -> str:
-    """Of a tree or a term."""
+    """Prints a formula's tree, or a term."""
     match tree:
         case Atom(name, terms) | Call(name, terms):
             if name not in (*RELATIONS, *ARITHMETIC):

@@ -74,7 +74,7 @@ def parse_atom(text: str, theory: Theory, place: str | None = None) -> Atom:
 
 
 def predicates_in(listed: str | Iterable[str], theory: Theory, place: str | None = None) -> frozenset[str]:
-    """Those that a list names."""
+    """The names of the predicates in a list."""
     names = (split_atom(item, theory)[0] if _SIGNATURE.fullmatch(item) else item for item in items(listed))
     return frozenset(theory.predicate(name, place).name for name in names)
 
@@ -112,7 +112,7 @@ def parse_formula(text: object, theory: Theory, place: str) -> Formula:
 
 
 def _with_quotes(text: str, theory: Theory) -> str:
-    """With each constant of an atom in quotes, so that none is taken for a variable or for several words."""
+    """Quotes each constant of an atom, so that none is taken for a variable or for several words."""
     bound = {name for names in _BINDING.findall(text) for name in re.findall(r"\w+", names)}
 
     def spelled(match: re.Match) -> str:

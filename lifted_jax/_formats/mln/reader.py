@@ -106,7 +106,7 @@ def _with_options(model: MLN, options: Options, settings: Settings) -> MLN:
 
 
 def _with_probabilities(model: MLN, statements: Statements, domains: Mapping[str, tuple[str, ...]]) -> MLN:
-    """With those that the model files record, on their own domains, and those of the databases."""
+    """Adds the probabilities that the model files record, on their own domains, and those of the databases."""
     if not statements.evidence.probabilities and not statements.probabilities:
         return model
     model = stated(model)

@@ -20,7 +20,7 @@ _REQUIREMENT = re.compile(r"(P|R|SE)\(.*\)\s*=\s*[\d.e-]+")
 
 
 def unlabelled(text: str) -> str:
-    """Without Tuffy's `[Label] "name"`."""
+    """Removes Tuffy's `[Label] "name"` from a line."""
     return _LABEL.sub("", text, 1) if _LABEL.match(text) else text
 
 
@@ -36,7 +36,7 @@ def with_variables(text: str, values: Mapping[str, str]) -> str:
 
 
 def with_definitions(text: str, numerical: Mapping[str, tuple[list[str], str]], place: str) -> str:
-    """With each atom of one of RockIt's numerical predicates as its expression."""
+    """Replaces each atom of one of RockIt's numerical predicates by its expression."""
 
     def defined(match: re.Match[str]) -> str:
         if match[1] not in numerical:

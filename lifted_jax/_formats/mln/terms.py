@@ -69,7 +69,7 @@ class TermParser:
         self.edits: list[tuple[Span, str]] = []
 
     def _spans(self) -> Iterator[Span]:
-        """Where each token stands. Names can have hyphens, but `t-1` and `t -1` are subtractions."""
+        """Yields each token's place in the text. Names can have hyphens, but `t-1` and `t -1` are subtractions."""
         matches = list(_TOKEN.finditer(self.text))
         known = {match[0] for match in matches}
         last = "("

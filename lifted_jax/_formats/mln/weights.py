@@ -66,7 +66,7 @@ def _applied(function: Callable[..., float], *operands: float) -> float:
 
 @dataclass
 class _Reader:
-    """Outside brackets, a space ends the weight."""
+    """A parser of a weight that is written as arithmetic. Outside brackets, a space ends the weight."""
 
     text: str
     vocabulary: Vocabulary
@@ -90,7 +90,7 @@ class _Reader:
         return value, end
 
     def power(self, start: int, depth: int, nesting: int) -> Parsed:
-        """With its sign, which binds less tightly."""
+        """Parses a power with its sign, which binds less tightly."""
         start = self.skip(start, depth)
         sign = self.text[start : start + 1]
         base = self.factor(self.skip(start + (sign in ("+", "-")), depth), depth)

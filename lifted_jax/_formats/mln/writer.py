@@ -142,14 +142,14 @@ def _soft_evidence(model: MLN) -> Iterator[str]:
 
 
 def _probabilities(theory: Theory) -> Iterator[str]:
-    """Those that gave the soft evidence, so that later ones replace it."""
+    """Yields notes of the probabilities that gave the soft evidence, so that later ones replace it."""
     for name, given in given_probabilities(theory).items():
         for row, value, in_database in zip(*(array.tolist() for array in given), strict=True):
             yield _note(PROBABILITY_NOTES[in_database], f"{value!r} {theory.label(name, row, as_word)}")
 
 
 def _split_facts(theory: Theory) -> tuple[dict[str, Facts], dict[str, Facts]]:
-    """Those that still stand as the model's text stated them, and the others."""
+    """Splits the facts into those that still stand as the model's text stated them, and the others."""
     inside, apart = {}, dict(theory.facts)
     for name, written in theory.text_facts.items():
         facts = facts_of(theory, name)

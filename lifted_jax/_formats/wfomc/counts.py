@@ -48,7 +48,7 @@ class Constraint:
         return self.selectors == 1 and all(arities[name] for name in self.terms)
 
     def formula(self, arities: Mapping[str, int], size: int, constant: str) -> str:
-        """For a domain of this size, and any one of its constants."""
+        """States the constraint as a counting formula, given the domain's size and any one of its constants."""
         variables = positional(max(arities[name] for name in self.terms))
         literals = {
             name: "!" * (coefficient < 0) + atom(name, variables[: arities[name]])

@@ -83,7 +83,7 @@ class Sum(NamedTuple):
 
 
 class Definitions:
-    """`theory` has no quantifiers. The original formulas come first in it, in their order.
+    """A `theory` with defined predicates in place of quantifiers. The original formulas come first, in their order.
 
     `depends` has the predicates that each new one is defined by. One that it names comes earlier.
     """

@@ -15,7 +15,7 @@ _BOTH = "both"  # the axis of how many pairs have both atoms true
 
 
 class Pairs(NamedTuple):
-    """`size` unordered pairs, each with this factor on its two atoms.
+    """A set of `size` unordered pairs, each with this factor on its two atoms.
 
     `one` and `both` say whether the hard constraints let so many of them be true.
     """
@@ -65,7 +65,7 @@ class Pairs(NamedTuple):
 
 
 def largest_table(pairs: Sequence[Pairs], cap: int) -> int:
-    """About the most entries that weighing and adding up their counts takes, if those from `cap` on are alike."""
+    """Estimates the most entries that weighing and adding the pairs' counts takes, if those from `cap` on are alike."""
     context = entries([part for own in pairs for part in (own.factor, own.size)]) // 4 ** len(pairs)
     longest = min(sum(own.shape[0] for own in pairs), 2 * cap)
     return context * max([longest**2 * (len(pairs) > 1), *(own.shape[0] * own.shape[1] for own in pairs)])

@@ -51,7 +51,7 @@ class _Move(NamedTuple):
 
 
 class Stuck(LimitError):
-    """No rule applies to the predicates with these names."""
+    """The error that no lifted rule applies to the predicates with these names."""
 
     def __init__(self, names: set[str]) -> None:
         super().__init__("no lifted rule applies")
@@ -172,7 +172,7 @@ class Planner:
         )
 
     def _possible_states(self, key: Slot, factors: list[Tensor]) -> list[int]:
-        """Those that the hard constraints on the atom alone allow. One stays, in case its cluster is empty."""
+        """The states that the hard constraints on the atom alone allow. One stays, in case its cluster is empty."""
         length = next(factors[0].length(axis) for axis in factors[0].axes if orbit(axis) == key)
         masks = [self.support.of(factor) for factor in factors if len(factor.axes) == 1]
         return [state for state in range(length) if all(mask[state] for mask in masks)] or [0]

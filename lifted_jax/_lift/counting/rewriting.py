@@ -47,7 +47,7 @@ def _conjuncts(formula: Formula) -> Iterator[Formula]:
 
 
 def _at_most_one(formula: Formula) -> Formula:
-    """Any hard formula that says `φ(y) ^ φ(z) => y = z` becomes `#y[φ(y)] <= 1`."""
+    """Rewrites a hard formula that says `φ(y) ^ φ(z) => y = z` as `#y[φ(y)] <= 1`."""
     atoms = logic.atoms(formula.tree)
     if not formula.hard or logic.quantified(formula.tree) or len(atoms) > _MOST_ATOMS // 2:
         return formula
@@ -82,7 +82,7 @@ def _states(predicate: Predicate, theory: Theory) -> float:
 
 
 def _with_relations(theory: Theory, exclusive: list[Predicate]) -> Theory:
-    """These predicates lose their `!`, and a hard formula counts one value for each choice of the rest.
+    """Replaces these predicates' `!` by a hard formula that counts one value for each choice of the other arguments.
 
     The values are then interchangeable constants, where each was a state of its own.
     """

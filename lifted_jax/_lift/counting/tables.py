@@ -43,7 +43,7 @@ class Tables:
         }
 
     def on(self, *cells: int) -> Table:
-        """Of a pair, the first cell is that of the constant that is being removed."""
+        """The table on these cells. The first of a pair is that of the constant that is being removed."""
         directed = self._model.incoming is not None
         return self._tables.get(cells if directed else tuple(sorted(cells)), self.empty)
 

@@ -1,4 +1,4 @@
-"""When a model is solved by the counts of its groups. JAX is loaded only once it has a large group."""
+"""The rules for when a model is solved by the counts of its groups. JAX is loaded only once it has a large group."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +26,7 @@ def _model(work: Workspace, clock: Clock) -> "CountModel | Refusal":
 
 
 def _ground_entries(found: Found) -> float:
-    """Roughly the table entries of the factors that the counts stand for."""
+    """Estimates the table entries of the factors that the counts stand for."""
     groups = found.roles.groups
     states = max([2, *(cells.family.states for cells in groups.units.cells.values())])
     sizes = groups.sizes[groups.pairs[groups.pairs[:, 1] >= 0]]

@@ -21,7 +21,7 @@ _IN_RANGE = "#in range"
 
 
 class CountingFormula:
-    """`outer` is the formula with an atom in place of each counting term, whose terms are that term's range."""
+    """A formula with counting terms. `outer` has an atom in place of each, whose terms are that term's range."""
 
     def __init__(self, formula: Formula, atoms: Atoms) -> None:
         self.formula = formula

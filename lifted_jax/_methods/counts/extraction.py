@@ -27,7 +27,7 @@ _EXACT_INTEGERS = 2**53
 
 
 def of_factor_graph(model: FactorGraph) -> Statement:
-    """All the cardinality factors make one tally."""
+    """States a factor graph's cardinality factors, all as one tally."""
     observed = model._observed.array
     counting = [i for i, factor in enumerate(model.factors) if isinstance(factor, Cardinality)]
     if not counting:
@@ -61,7 +61,7 @@ class Sorted:
 
     @staticmethod
     def of(atoms: Atoms, hard: int, clock: Clock) -> "Sorted | Refusal":
-        """It looks at no fact, so a model with no counts is quickly refused."""
+        """Sorts a theory's formulas by kind. It looks at no fact, so a model with no counts is quickly refused."""
         theory = atoms.theory
         if len(theory.formulas) > _MOST_FORMULAS:
             return Refusal(f"counts are sought in at most {_MOST_FORMULAS:,} formulas")
@@ -109,7 +109,7 @@ class Sorted:
 
 
 def _monomials(formula: Formula, atoms: Atoms) -> list[Monomial] | None:
-    """Those of a soft formula that is at most quadratic in the unknown atoms."""
+    """The monomials of a soft formula, or None unless it is at most quadratic in the unknown atoms."""
     tree = formula.tree
     if formula.hard or logic.quantified(tree) or len(logic.atoms(tree)) > MOST_ATOMS:
         return None

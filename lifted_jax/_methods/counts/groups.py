@@ -65,7 +65,7 @@ class Groups:
         return max(sizes[self.pairs].min(1).max(initial=0.0), sizes[tabled].max(initial=0.0))
 
     def merged(self) -> "Groups":
-        """With equal groups as one, and equal pairs as one. The square of a single variable is that variable."""
+        """Merges equal groups, and equal pairs. The square of a single variable is that variable."""
         first, label = row_classes(self.members)
         label = np.append(label, ONE)
         distinct = replace(self, members=self.members[first])
@@ -79,7 +79,7 @@ class Groups:
         return replace(distinct, pairs=pairs[example[scored]], forms=forms[scored], tabled=tabled)
 
     def with_unions(self) -> "Groups":
-        """Where disjoint groups all multiply each other alike, that is the square of their union less their own."""
+        """Rewrites disjoint groups that all multiply each other alike as the square of their union less their own."""
         left, right = self.pairs.T
         plural = np.append(self.sizes > 1, False)
         rows = np.flatnonzero((left != right) & plural[left] & plural[right])

@@ -16,7 +16,10 @@ _FEW = 300_000  # states in all, which are then listed one by one
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """Of one predicate. `listed` is variable × states + state, in order, and each has a row of `forms`."""
+    """The states of one predicate that have scores of their own.
+
+    `listed` is variable × states + state, in order, and each has a row of `forms`.
+    """
 
     listed: Ints
     forms: Sparse

@@ -1,4 +1,4 @@
-"""Both sides in turn, for a count model with overlapping groups, many states or links."""
+"""A solver that tightens each side in turn, for a count model with overlapping groups, many states or links."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -46,7 +46,10 @@ class Descent:
 
 @dataclass(frozen=True, eq=False)
 class Mixed:
-    """`starts` counts those of mean field. For MAP the scores are multiplied by `beta`, which rises."""
+    """The state of `MixedCounts`.
+
+    `starts` counts those of mean field. For MAP the scores are multiplied by `beta`, which rises.
+    """
 
     model: CountModel
     potentials: Floats
@@ -60,7 +63,7 @@ class Mixed:
 
 @dataclass(frozen=True, kw_only=True)
 class MixedCounts(Solver[Mixed]):
-    """It stops when neither side gains, or after a `time_share` of the limit."""
+    """Bounds a count model from each side in turn, until neither gains or a `time_share` of the limit has passed."""
 
     role: ClassVar[Role] = Role.ALONE
     name: str = SOURCE
@@ -188,7 +191,7 @@ def _is_turn_below(state: Mixed, work: Workspace) -> bool:
 
 
 def _start(state: Mixed) -> Floats:
-    """For mean field, from the upper bound's beliefs."""
+    """A starting point for mean field, from the upper bound's beliefs."""
     reached, network = state.above.last, state.model.network
     assert reached is not None and state.below is not None and isinstance(state.below.side, Below)
     off, on = np.nan_to_num(reached.marginals[: 2 * network.variables]).clip(1e-9).reshape(-1, 2).T

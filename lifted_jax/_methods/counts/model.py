@@ -30,7 +30,7 @@ _LEVEL_ROUNDINGS = 4
 
 @dataclass(frozen=True, eq=False)
 class CountModel:
-    """It holds none of the model's numbers.
+    """The structure of a model whose variables interact through counts. It holds none of the model's numbers.
 
     Attributes:
         graph: The remainder, on the network's binary variables.
@@ -65,7 +65,7 @@ class CountModel:
         return 2 * self.network.variables + len(self.network.choices.owner)
 
     def cover(self, terms: float) -> Cover:
-        """With direct sums of about this many terms in each forest."""
+        """The forests of the upper bound, with direct sums of about this many terms in each."""
         forests = tuple(schedule.forest(schedule.direct_levels(terms)) for schedule in self.schedules)
         return Cover(forests, self.planted, self.tabled & ~self.planted)
 

@@ -56,7 +56,10 @@ class CountNames:
 
 @dataclass(frozen=True, eq=False)
 class Probabilities:
-    """Indexed like a vector. An unlisted state's probability is its slot's share times its variable's scale."""
+    """A count model's marginals, indexed like a vector.
+
+    An unlisted state's probability is its slot's share times its variable's scale.
+    """
 
     names: CountNames
     choices: Choices

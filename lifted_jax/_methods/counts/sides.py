@@ -122,7 +122,7 @@ def in_cells(side: Side, atoms: Atoms, joiner: Joiner) -> Side:
 
 
 def counts_of(side: Side, rows: Bindings, row: Ints, count: int, atoms: Atoms) -> Counts:
-    """From the side's rows with every variable bound, and the count that each adds to."""
+    """Builds a side's counts from its rows with every variable bound, and the count that each adds to."""
     if side.atom is None:
         return Counts.constant(totals(row, rows.count, count))
     name = side.atom.predicate

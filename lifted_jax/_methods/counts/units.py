@@ -60,13 +60,13 @@ class Units:
 
     @cached_property
     def first(self) -> dict[str, int]:
-        """Where each predicate's slots begin."""
+        """The first slot of each predicate."""
         first = len(self.keys) + starts(np.array([cells.slots for cells in self.cells.values()], np.int64))
         return dict(zip(self.cells, first.tolist(), strict=False))
 
     @cached_property
     def owner(self) -> Ints:
-        """For each unit, its binary variable or, after those, its cell."""
+        """Each unit's binary variable or, after those, its cell."""
         states = join(np.full(len(cells.examples), cells.family.states) for cells in self.cells.values())
         return runs(0, join([np.ones(len(self.keys)), states]))[0]
 

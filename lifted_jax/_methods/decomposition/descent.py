@@ -82,7 +82,7 @@ def phase(
 
 
 def sharded_phase(*arguments: Any, optimizer: Optimizer, mesh: Mesh) -> tuple:
-    """`phase`, with the circuit spread over a mesh."""
+    """Runs `phase` with the circuit spread over a mesh."""
     on_shard = partial(phase, optimizer=optimizer, axis=sharding.AXIS)
     specs = sharding.WHOLE, sharding.SPLIT, _SPECS, *[sharding.WHOLE] * 3
     sharded = jax.shard_map(on_shard, mesh=mesh, in_specs=specs, out_specs=sharding.WHOLE, check_vma=False)

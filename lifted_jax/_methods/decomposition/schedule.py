@@ -1,4 +1,4 @@
-"""When weighted mini-bucket splits, and when it joins (thesis section 5.5)."""
+"""The rules for when weighted mini-bucket splits, and when it joins (thesis section 5.5)."""
 
 import math
 from dataclasses import dataclass, replace
@@ -81,7 +81,7 @@ class Schedule:
 
 
 def next_action(schedule: Schedule, lower: float) -> tuple[str | None, int]:
-    """`split`, `join`, `optimise` (the tree) or None if nothing is left; and the i-bound for a join."""
+    """Chooses `split`, `join`, `optimise` (the tree) or None if nothing is left; and the i-bound for a join."""
     ibound = _next_ibound(schedule)
     rates = _rates(schedule, ibound, lower)
     coarse = schedule.coarse

@@ -75,7 +75,7 @@ def _delivery(column: Ints, receiver: Ints, count: Floats) -> Delivery | None:
 
 
 class _Layout(Separators):
-    """No separator is absorbed, since that would make one region wait for another."""
+    """The separators, laid out for templates. None is absorbed, since that would make one region wait for another."""
 
     def __init__(self, lifted: Lifted) -> None:
         # In the order of their separators, the regions' shifts and weights are mostly consecutive.
@@ -86,7 +86,7 @@ class _Layout(Separators):
         self.column = np.zeros(len(self.node), np.int64)  # of each shifted separator, among those of its size
 
     def _deliveries(self, separators: Ints) -> tuple[Delivery | None, Delivery | None]:
-        """To the nodes and to the members, of columns that stand for these separators."""
+        """The deliveries to the nodes and to the members, of columns that stand for these separators."""
         common = self.lifted.common[separators]
         column = np.flatnonzero(common)
         further = self.lifted.counts[:, separators].tocoo()

@@ -41,7 +41,7 @@ class _Groundings(NamedTuple):
 
 
 def _decided(step: Step) -> tuple[int, Sequence[Axis], Sequence[Axis]]:
-    """When a step was recorded, the axes that it decides, and the axes that it is given."""
+    """The time at which a step was recorded, the axes that it decides, and the axes that it is given."""
     if isinstance(step, Elimination):
         return step.step, step.axes, step.joined.axes
     return (
@@ -193,7 +193,7 @@ class _World:
         self._arrays[slot.name] = array.at[index].set(new)
 
     def _pick(self, tensor: Tensor, axes: list[Axis], given: dict[Axis, Array], shape: tuple) -> Array:
-        """For each of an array of choices, a joint state of these axes, given states of the tensor's others."""
+        """Picks a joint state of these axes for each of an array of choices, given states of the tensor's others."""
         others = [axis for axis in tensor.axes if axis not in axes]
         table = self._tables[tensor.step].transpose([tensor.axes.index(axis) for axis in others + axes])
         rows = table.reshape(*table.shape[: len(others)], -1)[tuple(given[axis] for axis in others)]

@@ -15,7 +15,7 @@ from lifted_jax._objectives.choosing import TracedChooser
 
 
 def states_by_choice(recursion: Recursion) -> dict[tuple[Slot, Variable | None], Ints]:
-    """For each local atom, and each variable whose turn it may be, the state that each choice gives it.
+    """The state that each choice gives each local atom, for each variable whose turn it may be.
 
     A *choice* is a move and one of its entries, numbered move by move.
     """

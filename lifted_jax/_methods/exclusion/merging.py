@@ -49,7 +49,7 @@ def cliques(model: Pairwise) -> Ints | None:
 
 
 def _several(fields: Floats, coupling: Floats) -> Floats:
-    """For each row of fields, the log weight of the states with two or more ones, under an even coupling."""
+    """The log weight of the states with two or more ones, under an even coupling, for each row of fields."""
     size = fields.shape[1]
     by_count = np.full((len(fields), size + 1), -np.inf)
     by_count[:, 0] = 0.0
@@ -114,7 +114,7 @@ class Merged:
         return FactorGraph(self.sizes, [Factors(*factor) for factor in self.factors])
 
     def relaxed(self) -> FactorGraph:
-        """With the state *several*, last, in each clique that can have it."""
+        """The graph of cliques with the state *several*, last, in each clique that can have it."""
         extra = self.several > -np.inf
         factors = []
         for scopes, tables in self.factors:

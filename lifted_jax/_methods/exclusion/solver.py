@@ -1,4 +1,4 @@
-"""Both bounds on ln Z by elimination over cliques: mini-buckets above, and a cutset below."""
+"""A solver that bounds ln Z by elimination over cliques: with mini-buckets above, and a cutset below."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -46,7 +46,10 @@ def _marginals(
 
 @dataclass(frozen=True, kw_only=True)
 class Exclusion(Solver[Cliques]):
-    """It is exact if the exclusions are hard and the graph of cliques is narrow."""
+    """Bounds ln Z over cliques of exclusive variables.
+
+    It is exact if the exclusions are hard and their graph is narrow.
+    """
 
     role: ClassVar[Role] = Role.ALONE
     name: str = "cliques"

@@ -180,7 +180,7 @@ class Level:
                 table += self._expand(coarse, scope)
 
     def beliefs_under(self, beliefs: Floats, summing: bool) -> Floats:
-        """After `push_up`, this level's beliefs given those above: conditionals, or else the best state."""
+        """This level's beliefs given those above: conditionals, or else the best state. It follows `push_up`."""
         joint = beliefs.reshape(-1, self.width, self.width)
         by_group = np.zeros((self.region_graph.nodes + 1, self.width))
         by_group[self.region_graph.children[:, 0]], by_group[self.region_graph.children[:, 1]] = (

@@ -23,7 +23,10 @@ class _Sequence(NamedTuple):
 
 
 def _waves(scopes: list[Scope], nodes: int) -> Ints:
-    """For each node, one more than the last wave of its earlier neighbours. So a wave's nodes share no region."""
+    """Each node's wave, which is one more than the last of its earlier neighbours.
+
+    So a wave's nodes share no region.
+    """
     wave = [0] * nodes
     for later, earlier in sorted({pair for scope in scopes for pair in zip(scope[1:], scope, strict=False)}):
         wave[later] = max(wave[later], wave[earlier] + 1)
@@ -103,7 +106,7 @@ class RegionEdges:
         return moves, len(moves.kind)
 
     def sweeps(self, entries: int) -> tuple[Moves, int]:
-        """There and back, then a sweep that leaves every region an equal share; and where that one begins."""
+        """The moves there and back, then of a sweep that leaves every region an equal share; and where that begins."""
         later, earlier = self.later, self.earlier
         most = np.maximum(np.bincount(self.node, later), np.bincount(self.node, earlier))
         every = np.ones(len(self.node), bool)

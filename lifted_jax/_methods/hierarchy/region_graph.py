@@ -51,7 +51,7 @@ class RegionGraph:
 
     @cached_property
     def under(self) -> dict[Scope, list[tuple[int, list[int]]]]:
-        """For each scope of the next level, the regions here that lie under it, and their axes in it."""
+        """The regions here that lie under each scope of the next level, and their axes in it."""
         parent = self._parent.tolist()
         side = (self.children[self._parent, 1] == np.arange(self.nodes)).tolist()
         under = defaultdict(list)

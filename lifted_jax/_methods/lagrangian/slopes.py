@@ -64,7 +64,7 @@ class TablesAndCounts:
         return floored(self.potentials, 1)
 
     def fields(self, beliefs: Floats) -> Floats:
-        """For each state of each variable, the mean score of its tables if the others are independent."""
+        """The mean score of a variable's tables in each of its states, if the other variables are independent."""
         graph, fields = self.tables, self.finite[self.tables.unary]
         for block in graph.blocks:
             places = [
@@ -87,7 +87,7 @@ class TablesAndCounts:
 
 
 def _best_slopes(values: Floats, log_odds: Floats, beta: float) -> Floats:
-    """For each count of independent variables, the slope at which the mean count is where its line touches it."""
+    """The slope, for each count of independent variables, at which the mean count is where its line touches it."""
     counts = np.arange(values.shape[1])
     reach = np.abs(log_odds).max() + np.ptp(values[np.isfinite(values)]) + _HALVINGS / beta
     slopes, step = np.zeros((len(values), 1)), reach / 2

@@ -121,7 +121,10 @@ def _factors(split: TablesAndCounts) -> Iterator[Factors]:
 
 @dataclass(frozen=True, kw_only=True)
 class Lagrangian(Solver[Relaxed]):
-    """It runs the `stages` on the tables, for as long as their own interval is the most of the model's."""
+    """Lagrangian relaxation of a model's counts.
+
+    It runs the `stages` on the tables, for as long as their own interval is the most of the model's.
+    """
 
     role: ClassVar[Role] = Role.ALONE
     name: str = "lagrangian"

@@ -73,7 +73,7 @@ class Ascent:
     def run(
         self, logits: Floats, support: Bools | None, temperature: Floats | float, budget: int, clock: Clock
     ) -> Optimum:
-        """At most `budget` steps from these logits. With no support, hard constraints are only penalised."""
+        """Takes at most `budget` steps from these logits. With no support, hard constraints are only penalised."""
         count = len(logits)
         polynomial = self._penalised if support is None else self._soft
         logits = pad(logits, self._states, np.float64)

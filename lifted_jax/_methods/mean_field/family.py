@@ -66,7 +66,7 @@ class Family:
 
     @cached_property
     def _pooled_state(self) -> Ints:
-        """Where each state of the graph is among the nodes'."""
+        """The place of each state of the graph among the nodes' states."""
         return runs(self.layout.first, self.named.graph.sizes)[1]
 
     def pool(self, by_state: Floats) -> Floats:

@@ -29,7 +29,7 @@ _GROWTH_ROUNDS = 200
 
 
 class Infeasible(Exception):
-    """No assignment avoids every nogood."""
+    """The error that no assignment avoids every nogood."""
 
 
 def _batches(count: int, clock: Clock) -> Iterator[slice]:

@@ -47,7 +47,7 @@ class Network:
                 active = self._discharge(active, height)
 
     def _distances(self) -> Ints:
-        """From each node to the nearest deficit, along arcs with room. Where there is no way, it is `count`."""
+        """Each node's distance to the nearest deficit, along arcs with room. Where there is no way, it is `count`."""
         root, has_room = self.count, self.residual[self.reverse] > 0
         heads = np.append(self.head[has_room], np.flatnonzero(self.excess < 0))
         first = np.append(starts(has_room)[self.first], len(heads))

@@ -61,7 +61,7 @@ class _Nodes(NamedTuple):
     copies: Floats
 
     def counts(self, factors: _Factors) -> Floats:
-        """For each axis of each region, how many such edges one of its node's variables has."""
+        """How many edges of each axis of each region one of its node's variables has."""
         return factors.multiplicity[:, None] / self.copies[factors.scopes]
 
 

@@ -21,7 +21,7 @@ _MOST_BLOCKS = 4  # of shared tables, since each block adds to the time of compi
 
 @dataclass(frozen=True, eq=False)
 class PairwiseWiring(Wiring):
-    """Its arrays are padded, so that other evidence seldom needs another program.
+    """The wiring of a pairwise model, padded so that other evidence seldom needs another program.
 
     The added edges are loops on the last added variable, and count for nothing. Every weight is an array,
     so that plain and reweighted messages share a program too.

@@ -112,7 +112,7 @@ class Passing:
         return self.bethe
 
     def advanced(self, sweeps: float, clock: Clock) -> "Passing":
-        """After these sweeps, or fewer if the messages stand still in their precision."""
+        """The state after these sweeps, or fewer if the messages stand still in their precision."""
         resolution = max((np.finfo(own.dtype).eps for own in jax.tree.leaves(self.messages)), default=0.0)
         tolerance = max(CONVERGED / 100, 100 * float(resolution))
         messages, residual, _ = propagated(
@@ -121,7 +121,7 @@ class Passing:
         return replace(self, messages=messages, residual=residual, bethe=None)
 
     def phase(self, clock: Clock, is_short: bool = False) -> "Passing":
-        """After one phase of sweeps, with the rate for the next."""
+        """The state after one phase of sweeps, with the rate for the next."""
         sweeps = np.clip(
             _PHASE_LINKS / (self.wiring.links + 1), _FEWEST_SWEEPS, _FEW_SWEEPS if is_short else _MOST_SWEEPS
         )

@@ -1,4 +1,4 @@
-"""Ever wider beams down ever larger mini-bucket trees of the simplified model."""
+"""A solver that sends ever wider beams down ever larger mini-bucket trees of the simplified model."""
 
 import math
 from dataclasses import dataclass, field, replace

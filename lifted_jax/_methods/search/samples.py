@@ -60,7 +60,7 @@ class Pool:
         return max(math.sqrt(self.spread / self.weight), 1e-12)
 
     def with_beam(self, estimate: float, variance: float, marginals: Floats, count: int) -> "Pool":
-        """With a beam's estimate, and the marginals of this many samples from it."""
+        """Adds a beam's estimate to the pool, and the marginals of this many samples from it."""
         # A beam's measure of its variance levels off near 1, however far off it is.
         variance *= 1 + _DOUBT * variance
         precision, weight = 1 / max(variance, 1e-20), 1 / (variance + 1 / count)
@@ -79,7 +79,7 @@ class Pool:
         )
 
     def with_evidence(self, unbiased: float, log_weights: Floats, ceiling: float, rounding: float) -> "Pool":
-        """With the log of an unbiased estimate of Z, and of importance weights that never pass the ceiling.
+        """Adds the log of an unbiased estimate of Z to the pool, and of importance weights that never pass the ceiling.
 
         The rounds' chances of a miss are in proportion to 1 / k (k + 1), so they add up to the run's.
         """

@@ -1,4 +1,4 @@
-"""From a world of the simplified model to a lower bound with its assignment, and back."""
+"""Conversions between a world of the simplified model and a lower bound with its assignment."""
 
 import math
 
@@ -30,7 +30,7 @@ def core_of(work: Workspace, clock: Clock) -> Simplified:
 
 
 def summing_order(work: Workspace, clock: Clock) -> Order:
-    """For the core, given its maximised variables."""
+    """An elimination order for the core, given its maximised variables."""
     simplified = work.simplified(clock)
     given = (
         simplified.graph,
@@ -72,7 +72,7 @@ def attained(work: Workspace, world: Ints, source: str, clock: Clock) -> Bounds:
 
 
 def core_world(work: Workspace, witness: Beliefs | None, fallback: Ints, clock: Clock) -> Ints:
-    """Any solver's assignment as a world of the core. The `fallback` fills in what it leaves open."""
+    """Converts any solver's assignment to a world of the core. The `fallback` fills in what it leaves open."""
     if witness is None or witness.layout.names is not work.ground(clock):
         return fallback
     simplified = work.simplified(clock)

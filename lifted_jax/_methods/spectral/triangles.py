@@ -44,7 +44,7 @@ class Triangles:
 
     @staticmethod
     def start(spins: Spins, diagonal: Floats, force: Floats, summing: bool, algebra: Algebra) -> Triangles:
-        """No triangles yet, at the plain bound's point. No two spins may share a node."""
+        """Starts at the plain bound's point, with no triangles yet. No two spins may share a node."""
         field = np.zeros(len(diagonal))
         field[spins.node] = spins.field
         coupling = np.pad(spins.coupling, (0, 1))

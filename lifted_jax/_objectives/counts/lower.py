@@ -36,7 +36,7 @@ class Parameters(eqx.Module):
 
 
 def _expected(network: Network, numbers: Numbers, means: ByGroup, variances: ByGroup) -> list[Array]:
-    """At most the expectations of square × count × (count - size), and of the products."""
+    """Lower bounds on the expectations of square × count × (count - size), and of the products."""
     # A group of several states has less variance than its slots together.
     sure = network.binary | (numbers.squares < 0)
     squares = numbers.squares * (means * (means - network.sizes) + sure * variances)

@@ -56,7 +56,7 @@ class Above(Side):
 
 
 class Below(Side):
-    """`scales` make the curvature in each slot's shift about 1."""
+    """The lower bound as a function of its parameters. `scales` make the curvature in each slot's shift about 1."""
 
     forest: Forest | None
     scales: Float[Any, " slots"]
@@ -121,7 +121,7 @@ def optimise(side: Side, start: Point, potentials: Potentials, budget: Array) ->
 def both_sides(
     network: Network, forest: Forest, potentials: Potentials
 ) -> tuple[Array, Array, Array, Probes]:
-    """Of a nested model: the lower bound, the upper one, their magnitude, and the marginals."""
+    """A nested model's lower bound, its upper one, their magnitude, and the marginals."""
 
     def below(probes: Probes) -> tuple[Array, tuple]:
         numbers = Numbers.of(network, potentials, probes)

@@ -22,7 +22,10 @@ _SATURATING = 50.0  # beyond every difference of log weights, this tilt leaves o
 
 
 def _argmax(array: Array) -> Array:
-    """Along the first axis. JAX traces its own again when it compiles, which under a user's `jit` is not in float64."""
+    """The argmax along the first axis.
+
+    JAX traces its own again when it compiles, which under a user's `jit` is not in float64.
+    """
     places = jnp.arange(len(array)).reshape(-1, *[1] * (array.ndim - 1))
     return jnp.where(array == array.max(0), places, len(array) - 1).min(0)
 
@@ -59,7 +62,10 @@ def envelope(heights: ByTilt, tilts: ByTilt, length: int) -> tuple[Table, Int[Ar
 
 
 def _peaks(tables: Table, tilts: ByTilt) -> tuple[ByTilt, ByTilt]:
-    """`cumulants` with each sum cut to its largest term. Summing a Chernoff bound would count the mass many times."""
+    """The `cumulants`, with each sum cut to its largest term.
+
+    Summing a Chernoff bound would count the mass many times.
+    """
     counts = jnp.arange(len(tables))[:, None]
 
     def at(tilt: Array) -> tuple[Array, Array]:
@@ -70,7 +76,7 @@ def _peaks(tables: Table, tilts: ByTilt) -> tuple[ByTilt, ByTilt]:
 
 
 def _split(tilts: Array, heights: Array, means: Array, scores: Array, peak: Array) -> Array:
-    """For one group: the tilt for its `peak` count, and then new tilts where its bound is both high and loose.
+    """Proposes one group's tilts: that for its `peak` count, and then new ones where its bound is both high and loose.
 
     `scores` has the highest bound among the counts for which each tilt is the best. A new tilt is the slope
     of the entropy's chord between two neighbours, as in the sandwich algorithm.
@@ -91,7 +97,7 @@ def _split(tilts: Array, heights: Array, means: Array, scores: Array, peak: Arra
 
 
 def _proposed(forest: Forest, entries: Entries, tilts: ByTilt, heights: ByTilt, means: ByTilt) -> ByTilt:
-    """`_split` for every group. Bounds go up the forest, and what the rest of it adds to each count comes down."""
+    """Runs `_split` for every group. Bounds go up the forest, and what the rest of it adds to each count comes down."""
     visited = []
     for level in forest.tilted:
         heights, means = level.added(heights), level.added(means)
@@ -124,7 +130,7 @@ def _spread(logs: Array) -> Array:
 
 
 def choose_tilts(forest: Forest, tables: Table, entries: Entries) -> tuple[ByTilt, Float[Array, " groups"]]:
-    """For each large group, tilts for Chernoff bounds, and one that centres the FFT on the group's mass.
+    """Chooses each large group's tilts for Chernoff bounds, and one that centres the FFT on the group's mass.
 
     `tables` are those of the items before the first tilted level. A last column of zeros serves the roots.
     """

@@ -29,13 +29,13 @@ def log_sum(table: Array, axis: int | tuple[int, ...] = 0) -> Array:
 
 
 def entries(array: Array, *index: Any) -> Array:
-    """`array[index]`, which is in bounds. As int32, one index serves whether or not JAX has 64 bits enabled."""
+    """Reads `array[index]`, which is in bounds. As int32, one index serves whether or not JAX has 64 bits enabled."""
     narrow = tuple(own if isinstance(own, slice) else own.astype(np.int32) for own in index)
     return array.at[narrow].get(mode="promise_in_bounds")
 
 
 def take(array: Array, rows: Ints) -> Array:
-    """`array[rows]`. Evenly spaced rows are a slice, whose gradient needs no scatter."""
+    """Reads `array[rows]`. Evenly spaced rows are a slice, whose gradient needs no scatter."""
     flat = rows.ravel()
     stride = int(flat[1] - flat[0]) if len(flat) > 1 else 1
     if not (len(flat) and stride and (np.diff(flat) == stride).all()):

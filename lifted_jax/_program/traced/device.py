@@ -98,7 +98,7 @@ def _decode_windows(inputs: Array, windows: Windows) -> tuple[Array, Array]:
 def best_worlds(
     program: Program, inputs: list[Floats], count: int, clock: Clock
 ) -> tuple[list[Ints], Floats]:
-    """For each of a batch of finite inputs, the likeliest entry of the first `count`, which are unary; and its value.
+    """The likeliest entry of the first `count` inputs, which are unary, and its value, for each of a finite batch.
 
     The program is data, so all of about one size share one compiled loop.
     """

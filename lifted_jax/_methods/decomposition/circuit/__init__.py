@@ -1,1 +1,1 @@
-"""From a lifted model to the padded arrays of its decomposition bound."""
+"""This package lays a lifted model out as the padded arrays of its decomposition bound."""

@@ -27,7 +27,7 @@ def largest_entry(sorted_rows: SortedRows, potentials: Floats) -> float:
 
 
 def cancelled(sorted_rows: SortedRows) -> Floats:
-    """For each entry, how many times it reaches the value through a message with a negative count."""
+    """How many times each entry reaches the value through a message with a negative count."""
     inner = sorted_rows.source >= 0
     source, target, gain = sorted_rows.source[inner], sorted_rows.target[inner], sorted_rows.gain[inner]
     row = sorted_rows.entry_row

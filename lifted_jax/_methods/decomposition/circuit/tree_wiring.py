@@ -11,7 +11,7 @@ from lifted_jax._methods.decomposition.circuit.wiring import Wiring
 
 
 def _spread(shape: tuple[int, ...], axes: tuple[int, ...]) -> Ints:
-    """For each entry of a mini-bucket, its position in a table on some of its axes."""
+    """The position of each entry of a mini-bucket in a table on some of its axes."""
     table = np.arange(math.prod(shape[axis] for axis in axes), dtype=np.int32)
     table = table.reshape([size if axis in axes else 1 for axis, size in enumerate(shape)])
     return np.moveaxis(np.broadcast_to(table, shape), 0, -1).ravel()
