@@ -88,7 +88,7 @@ class Propagation(Algorithm):
     def _messages(self, tables: Tables, maximise: bool = False) -> Messages:
         graph = replace(self._graph(tables)[0], maximise=maximise)
         start = [[tables.zeros(*port.shape) for port in block.ports] for block in graph.blocks]
-        step = jax.checkpoint(lambda old, _: (sweep(old, graph, RATE)[0], None), prevent_cse=False)
+        step = jax.checkpoint(lambda old, _: (sweep(old, graph, RATE), None), prevent_cse=False)
         return lax.scan(step, start, length=self.steps)[0]
 
     def log_partition(self, tables: Tables) -> Array:

@@ -28,6 +28,7 @@ from lifted_jax._objectives import Data
 from lifted_jax._objectives.factor_tables import Axes, ByPort, Table, segment_totals
 
 RATE = 0.7  # of the way to its update that a message moves; undamped parallel updates oscillate on a grid
+_UNCHECKED_SWEEPS = 10  # between two residuals, each of which costs half a sweep
 
 ByState = Float[Array, " states"]
 Messages = list[ByPort]  # from the factors to the variables, in logs: by block, and by port
@@ -42,7 +43,7 @@ class Port(eqx.Module):
 
     Attributes:
         first: The first state of each edge's variable.
-        count: How many edges like this one the variable has, in a lifted model. Padding has none.
+        count: How many edges like this one the variable has, in a lifted model. Padding has no count or no rate.
         share: Of the variable's belief, that the factor is offered.
         rate: Of the edge's message, as a share of the sweep's.
     """
@@ -148,18 +149,28 @@ def update(messages: Messages, graph: MessageGraph) -> Messages:
     return new if graph.least is None else jax.tree.map(lambda own: own.clip(graph.least), new)
 
 
-def sweep(messages: Messages, graph: MessageGraph, rate: Data) -> tuple[Messages, Scalar]:
-    """One damped update, and its residual: the most that an undamped one would move a message's probabilities.
+def sweep(messages: Messages, graph: MessageGraph, rate: Data) -> Messages:
+    """One damped update."""
+    return [
+        [
+            old + _times(port.rate, rate * (new - old))
+            for port, old, new in zip(block.ports, *own, strict=True)
+        ]
+        for block, *own in zip(graph.blocks, messages, update(messages, graph), strict=True)
+    ]
+
+
+def residual(before: Messages, after: Messages, graph: MessageGraph, rate: Data) -> Scalar:
+    """The most that a sweep would have moved a message's probabilities, if its rate had been 1.
 
     Those are relative to the likeliest state's, and a message counts once for each edge that it stands for.
     """
-    residual, damped = jnp.zeros((), graph.unary.dtype), []
-    for block, olds, news in zip(graph.blocks, messages, update(messages, graph), strict=True):
-        damped.append([])
-        for port, old, new in zip(block.ports, olds, news, strict=True):
-            damped[-1].append(old + _times(port.rate, rate * (new - old)))
-            residual = jnp.maximum(residual, _times(port.count, jnp.abs(jnp.exp(new) - jnp.exp(old))).max())
-    return damped, residual
+    most = jnp.zeros((), graph.unary.dtype)
+    for block, *own in zip(graph.blocks, before, after, strict=True):
+        for port, old, new in zip(block.ports, *own, strict=True):
+            moved = jnp.exp(jnp.minimum(old + (new - old) / rate, 0)) - jnp.exp(old)
+            most = jnp.maximum(most, _times(port.count, jnp.abs(moved)).max())
+    return most
 
 
 def propagate(
@@ -173,7 +184,12 @@ def propagate(
     graph, rate = as_type((graph, rate), dtype)
 
     def step(carry: tuple) -> tuple:
-        return *sweep(carry[0], graph, rate), carry[2] + 1
+        messages, _, done = carry
+        count = jnp.minimum(_UNCHECKED_SWEEPS, sweeps - done).astype(done.dtype)
+        old, new = lax.fori_loop(
+            0, count, lambda _, last: (last[1], sweep(last[1], graph, rate)), (messages, messages)
+        )
+        return new, residual(old, new, graph, rate), done + count
 
     start = messages, jnp.array(jnp.inf, dtype), jnp.int32(0)
     return lax.while_loop(lambda last: (last[1] > tolerance) & (last[2] < sweeps), step, start)

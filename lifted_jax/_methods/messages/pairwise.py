@@ -23,7 +23,7 @@ _MOST_BLOCKS = 4  # of shared tables, since each block adds to the time of compi
 class PairwiseWiring(Wiring):
     """The wiring of a pairwise model, padded so that other evidence seldom needs another program.
 
-    The added edges are loops on the last added variable, and count for nothing. Every weight is an array,
+    The added edges are loops on the last added variable, whose messages never move. Every weight is an array,
     so that plain and reweighted messages share a program too.
 
     Attributes:
@@ -44,8 +44,9 @@ class PairwiseWiring(Wiring):
         """The wiring with a weight on each edge, and a rate for the messages that each variable sends."""
         blocks = []
         for block, edges in zip(self.graph.blocks, self.edges, strict=True):
-            by_edge = np.vstack([weight[edges], rate[self.ends[::-1, edges]]])
-            own, *rates = engine.upload(list(pad_last(by_edge, snug_length(len(edges)), 1.0)))
+            length = snug_length(len(edges))
+            own = engine.upload(pad_last(weight[edges], length, 1.0))
+            rates = engine.upload(list(pad_last(rate[self.ends[::-1, edges]], length)))
             ports = (replace(port, share=own, rate=r) for port, r in zip(block.ports, rates, strict=True))
             blocks.append(replace(block, table=replace(block.table, weight=own), ports=tuple(ports)))
         return replace(self, graph=replace(self.graph, blocks=tuple(blocks)))
@@ -84,7 +85,7 @@ def _wire(work: Workspace, clock: Clock) -> PairwiseWiring:
         real, ones = engine.upload((pad_last(np.ones(len(edges)), length), np.ones(length)))
         entries = table.entries if table.entries.shape[-1] == 1 else pad_last(table.entries, length, 1.0)
         scopes = pad_last(ends[:, edges], length, variables - 1)
-        ports = tuple(Port(states, states * scope, real, ones, ones) for scope in scopes)
+        ports = tuple(Port(states, states * scope, share=ones, rate=real) for scope in scopes)
         blocks.append(Block(replace(table, entries=entries, weight=ones), ports, real))
         homes.append(scopes[0])
     unary, copies = pad_last(model.unary, variables).T.ravel(), pad_last(model.copies, variables)

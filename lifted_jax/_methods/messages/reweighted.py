@@ -69,11 +69,12 @@ class Reweighted(Solver[Descent]):
         return Descent(Passing.start(_reweighted(wiring, softmax(model.unary)), tables.message_type(model)))
 
     def step(self, state: Descent, work: Workspace, progress: Progress, clock: Clock) -> Step[Descent]:
+        plain, graph = wire_pairwise(work, clock), state.passing.wiring.graph
+        is_root = np.bincount(plain.ends[0], minlength=len(graph.copies)) == 0
+        engine.prepare(reweighted_bound, state.passing.messages, graph, is_root)
         # The weights' own rates already keep the messages from oscillating.
         passing = replace(state.passing.phase(clock, is_short=True), rate=RATE)
-        plain, graph, phases = wire_pairwise(work, clock), passing.wiring.graph, passing.phases
-        model = plain.model
-        is_root = np.bincount(plain.ends[0], minlength=len(graph.copies)) == 0
+        model, phases = plain.model, passing.phases
         value, size, probabilities = engine.run(clock, reweighted_bound, passing.messages, graph, is_root)
         value, size = plain.constant + float(value), model.magnitude + float(size)
         roundings = tables.ROUNDINGS + 5 * plain.degree
