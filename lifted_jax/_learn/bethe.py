@@ -37,7 +37,7 @@ _SMALL_GAIN = 1e-3  # nats, which is a twentieth of a standard error
 
 
 class _Loss(NamedTuple):
-    """At some weights, with the messages that the sweeps reached there."""
+    """The loss at some weights, with the messages that the sweeps reached there."""
 
     weights: Floats
     value: float
@@ -100,7 +100,7 @@ class _Estimate:
 
 
 class BetheLikelihood:
-    """Of some training data.
+    """The Bethe likelihood of some training data, and its maximisation.
 
     Attributes:
         has_settled: Whether the latest fit's messages had.
