@@ -40,7 +40,7 @@ def as_label(text: str) -> str | None:
 
 
 def label_axes(ax: Any, x: Any, y: Any) -> None:
-    """The labels stay as they are spelled, where Matplotlib would take `$...$` for mathematics."""
+    """Labels the axes as they are spelled, where Matplotlib would take `$...$` for mathematics."""
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
 

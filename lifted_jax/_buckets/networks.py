@@ -28,7 +28,7 @@ def _allowed_counts(block: Block, graph: Graph, forbidden: Bools | None) -> int:
 
 @dataclass(frozen=True, eq=False)
 class GraphNetwork:
-    """A graph's network comes with the forms of each group's tables.
+    """A graph's network, with the forms of each group's tables.
 
     The first `unary` groups cover the variables, and the last is the constant.
 

@@ -201,7 +201,10 @@ class _Simplifier:
         self.add(_Factor(others, self.graph.copies[variable] * message, depth))
 
     def core(self) -> tuple[Graph, Floats]:
-        """Each entry of a table is its own form. In a large graph, factors that shared a table still do."""
+        """The graph that is left, and its potentials.
+
+        Each entry of a table is its own form. In a large graph, factors that shared a table still do.
+        """
         keys = np.flatnonzero(~np.array(self.gone, bool))
         sizes = np.array([len(self.states[v]) for v in keys], np.int64)
         by_shape = defaultdict(list)

@@ -23,7 +23,10 @@ _SHOWN = 12
 
 @dataclass
 class Answers:
-    """Events are keyed by their text. `worlds` has the JSON's fields for samples and the best worlds."""
+    """The answers to the command's questions, by their text.
+
+    `worlds` has the JSON's fields for samples and best worlds.
+    """
 
     bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
     estimates: dict[str, float] = field(default_factory=dict)

@@ -229,7 +229,7 @@ class _Tables:
         return child
 
     def table(self, name: str, block: _Block) -> Floats:
-        """A default row gives way to a whole table, and that to rows for given states."""
+        """A variable's log table. A default row gives way to a whole table, and that to rows for given states."""
         parents, count = self.parents[name], len(self.states[name])
         table = np.full([*(len(self.states[parent]) for parent in parents), count], np.nan)
         rows = sorted(block.rows, key=lambda row: ("default", "table", "(").index(row.kind))

@@ -190,7 +190,10 @@ def _by_label(domains: Domains, reader: Reader) -> tuple[Ints, Floats]:
 
 
 def _axis(domains: Domains, levels: list[Cells], theory: Theory, kind: str, what: str) -> list[Cells]:
-    """Default labels go by position where no constant is a number, and must otherwise be the constants."""
+    """The labels of one axis.
+
+    Default ones go by position where no constant is a number, and must otherwise be the constants.
+    """
     if len(levels) > 1 or not levels[0].is_default:
         return levels
     if not has_numbers(theory.positions[kind]):

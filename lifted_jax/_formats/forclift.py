@@ -185,7 +185,7 @@ class _Reader:
                 self.translation.hard(guarded, self.line)
 
     def conditional(self, match: re.Match[str]) -> None:
-        """Each branch is p, 1 - p, or a half where its condition is false."""
+        """Adds a conditional probability. Each branch is p, 1 - p, or a half where its condition is false."""
         (condition,), (result,) = self.literals(match["condition"]), self.literals(match["result"])
         scale = _HALF if match["else"] else 1
         for case, text in ((condition, match["then"]), (_negated(condition), match["else"] or "0.5")):

@@ -239,7 +239,7 @@ def _of_array(array: np.ndarray, what: str) -> Table:
 
 
 def _of_rows(rows: list[Any], what: str) -> Table:
-    """Each row is a sequence, a record, or one constant."""
+    """Makes a table from rows, each of which is a sequence, a record, or one constant."""
     if rows and all(isinstance(row, Mapping) for row in rows):
         names = dict.fromkeys(name for row in rows for name in row)
         columns = [Cells.of(name, [row.get(name) for row in rows]) for name in names]

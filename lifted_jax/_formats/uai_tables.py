@@ -85,7 +85,7 @@ class Numbers:
 
 
 def full_tables(numbers: Numbers, shapes: Shapes, log: bool) -> tuple[Floats, Ints]:
-    """A table is its size, and then every entry."""
+    """Reads tables that are each written as a size and then every entry."""
     begin, sizes = numbers.cursor, list(map(math.prod, shapes))
     heads = starts(np.array(sizes, np.int64) + 1)
     tokens = numbers.tokens[begin : begin + heads[-1]]

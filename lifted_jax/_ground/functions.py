@@ -43,7 +43,7 @@ class Function:
         return *self.values.shape, self.size
 
     def allows(self, *states: Ints) -> Bools:
-        """The states of its variables are broadcast together."""
+        """Whether the function allows these states of its variables, which are broadcast together."""
         values = self.values[states[:-1]]
         return (values == states[-1]) | (self.free & (values == NO_VALUE))
 

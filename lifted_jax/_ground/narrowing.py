@@ -46,7 +46,7 @@ class _Tables:
         self.parts.append((tables, block.template, block.scopes, block.multiplicity))
 
     def add_counts(self, blocks: list[Block], clock: Clock) -> None:
-        """Each count is a circuit of adders, and a table on the bits of their sum."""
+        """Adds each count as a circuit of adders, and a table on the bits of their sum."""
         if sum(len(b.scopes) for b in blocks) * sum(b.scopes.size for b in blocks) <= _SHARING_WORK:
             circuit, bits, self.end = adders([row for b in blocks for row in b.counted], self.end, clock)
             circuits, factors = [circuit], iter(range(len(bits)))
@@ -72,7 +72,7 @@ class _Tables:
         self.constrain(Function.of(block, self.graph.sizes).table(), block.scopes)
 
     def add_conjunctions(self, block: Block) -> None:
-        """Each is a chain, in which a new variable says whether the literals so far all hold."""
+        """Adds each conjunction as a chain, in which a new variable says whether the literals so far all hold."""
         truths = grid((2, 2))
         both = (np.arange(2)[:, None] == truths[:, :1, None]) & (np.arange(2) == truths[:, 1:, None])
         defines = np.where(both[..., None] == (np.arange(2) == 1), 0, self.hard)

@@ -15,7 +15,9 @@ _PATIENT_ROUNDS = 4096
 
 @dataclass(frozen=True, eq=False)
 class Pairwise:
-    """Every variable is padded to the most states. Those it lacks have a unary entry of -inf, and 0 in its tables.
+    """A pairwise model as dense arrays.
+
+    Every variable is padded to the most states. Those it lacks have a unary entry of -inf, and 0 in its tables.
 
     Attributes:
         unary: By state and variable.

@@ -48,7 +48,10 @@ class Tables(NamedTuple):
 
 
 class Source(abc.ABC):
-    """The network's first groups are one unary table for each part's `members`. The model's own come after."""
+    """The source of a layer's network and tables.
+
+    The network's first groups are one unary table for each part's `members`. The model's own come after.
+    """
 
     network: Network
     members: dict[Name, Ints]

@@ -61,7 +61,7 @@ class Fit(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """The prior is a Gaussian round `centre`."""
+    """A learning problem: a model, its databases, and a Gaussian prior round `centre`."""
 
     model: MLN
     formulas: Formulas
@@ -107,7 +107,7 @@ class Training:
 
     @cached_property
     def score(self) -> tuple[Floats, float]:
-        """The rest of the log-likelihood is `counts @ weights + offset`. These are the counts and the offset."""
+        """The counts and the offset by which the rest of the log-likelihood is `counts @ weights + offset`."""
         counts, offset = np.zeros(len(self.centre)), 0.0
         for example in (example for example in self.examples if not example.hidden):
             own = example.score(self.formulas, self.clock)

@@ -62,7 +62,7 @@ class _Conditionals:
         return sparse.csr_array(layout, shape=(count, shares.size)) @ self.features
 
     def roots(self, weights: Floats) -> tuple[Sparse, Sparse]:
-        """The Hessian is AᵀA - BᵀB."""
+        """The matrices A and B for which the Hessian is AᵀA - BᵀB."""
         p, mass = np.exp(self.logs(weights)), self.targets.sum(1, keepdims=True)
         return sparse.diags_array(np.sqrt(mass * p).ravel()) @ self.features, self._means(np.sqrt(mass) * p)
 

@@ -88,7 +88,10 @@ class Formulas:
                 yield self.on(data), times
 
     def _should_stack(self, alike: list[MLN]) -> bool:
-        """Lifted counting does not see through a stack, so a few large models are left apart."""
+        """Whether to stack like databases.
+
+        Lifted counting does not see through a stack, so a few large ones are left apart.
+        """
         if not _FEWEST_STACKED <= len(alike) <= _MOST_APART:
             return len(alike) > _MOST_APART
         sizes = map(alike[0]._theory.assignments, self.model._theory.formulas)

@@ -53,7 +53,10 @@ class Constants:
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """Each cluster lies in a *parent*, a cluster of a coarser partition, and they are sorted by it."""
+    """A partition into clusters.
+
+    Each lies in a *parent*, a cluster of a coarser partition, and they are sorted by it.
+    """
 
     cluster: Ints
     parent: Ints

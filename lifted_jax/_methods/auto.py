@@ -80,7 +80,7 @@ def _propagation(clock: Clock, is_dense: bool, **options: Any) -> Solver:
 
 
 def _checked_propagation(work: Workspace, clock: Clock) -> Solver:
-    """Belief propagation can settle on a wrong answer, so samples must confirm it where they are cheap."""
+    """Belief propagation that samples must confirm where they are cheap, since it can settle on a wrong answer."""
     is_checked = costs.is_quick_to_search(work, clock) and work.narrow(clock).tables <= tuning.CHECKED_TABLES
     return _propagation(clock, is_large(work, clock), trusted=not is_checked)
 

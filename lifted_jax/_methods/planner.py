@@ -47,7 +47,7 @@ class Plan(NamedTuple):
 
 
 class Turn(Enum):
-    """The engines come in turns, between which `auto` runs other methods."""
+    """A turn is a set of engines that are tried together. Between turns, `auto` runs other methods."""
 
     FIRST = auto()  # before the model is grounded
     QUICK = auto()  # over before any bound could be compiled
@@ -111,7 +111,10 @@ def _forest(work: Workspace, request: Request, clock: Clock) -> Solver | None:
 
 
 def _elimination(work: Workspace, request: Request, clock: Clock) -> Solver | Refusal:
-    """Stacked models take it as a circuit, whose shape is data, so that they share one compiled program."""
+    """The engine of bucket elimination.
+
+    Stacked models take it as a circuit, whose shape is data, so that they share one compiled program.
+    """
     if _is_large_database(work, request) or not costs.may_eliminate_within(work, request.most_entries, clock):
         return Refusal(f"exact elimination needs over {request.most_entries:,.0f} table entries")
     if work.problem.stacked:
@@ -168,7 +171,10 @@ def _elimination_turn(work: Workspace, request: Request, clock: Clock) -> Turn |
 
 
 def _contraction_turn(work: Workspace, request: Request, clock: Clock) -> Turn | None:
-    """Worlds are quicker to read from buckets, so for them contraction is the last resort."""
+    """The turn in which contraction is tried.
+
+    Worlds are quicker to read from buckets, so for them it is the last resort.
+    """
     turn = _elimination_turn(work, request, clock)
     if request.need is Need.WORLDS and turn is Turn.QUICK and worth_ordering(work, clock):
         return Turn.SLOW
@@ -176,7 +182,10 @@ def _contraction_turn(work: Workspace, request: Request, clock: Clock) -> Turn |
 
 
 class _Row(NamedTuple):
-    """An engine is tried in this `turn`, for these `needs`, if that is the turn which `when` gives it."""
+    """A row of the table of engines.
+
+    Its engine is tried in this `turn`, for these `needs`, if that is the turn which `when` gives it.
+    """
 
     turn: Turn
     engine: Callable[[Workspace, Request, Clock], Solver | Refusal | None]

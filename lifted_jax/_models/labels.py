@@ -158,7 +158,7 @@ def _looked_up(keys: list[str], known: Mapping[str, int]) -> Ints:
 
 
 def _forget_spaces(labels: dict[str, Any], key: str) -> None:
-    """A result keeps a label's stray spaces, so as to join onto the data, only if it always has them."""
+    """Forgets a label's stray spaces. A result keeps them, so as to join onto the data, only if it always has them."""
     if isinstance(labels.get(key), str) and labels[key] != tidy(labels[key]):
         del labels[key]
 

@@ -37,7 +37,10 @@ def added(*arrays: Entries, of: Callable[..., Array] = _itself) -> Sums:
 
 
 def _exp_below_top(difference: Array) -> Array:
-    """XLA may round a huge term one way for the maximum and another way here, which must not overflow."""
+    """The exp of a term less the maximum, capped at 1.
+
+    XLA may round a huge term one way for the maximum and another way here, which must not overflow.
+    """
     return jnp.exp(jnp.where(difference > 0, 0.0, difference))
 
 

@@ -16,7 +16,7 @@ _GRID = 2.0**-40  # probabilities are multiples of this, so that the beliefs agr
 
 
 def _total(terms: list[Array]) -> Scalar:
-    """The barrier keeps XLA from working a term out twice, with two roundings."""
+    """An accurate sum of the terms. The barrier keeps XLA from working a term out twice, with two roundings."""
     return accurate_sum(lax.optimization_barrier(jnp.concatenate(terms)))
 
 

@@ -19,7 +19,7 @@ _KEPT_KERNELS = 2**13
 
 
 class Table(NamedTuple):
-    """A table is known by its source and its item there.
+    """A table of a program that is being built, known by its source and its item there.
 
     Attributes:
         scope: Its variables. If it has an `index`, they are the axes of that.

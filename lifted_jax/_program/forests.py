@@ -16,7 +16,7 @@ _STEP_ENTRIES = 2**22  # at most, so that the joined tables stay small and the c
 
 
 class _Steps:
-    """Steps are written a whole batch at a time. A table is known by its number in one sequence."""
+    """A writer of steps, a whole batch at a time. A table is known by its number in one sequence."""
 
     def __init__(self, inputs: list[Input]) -> None:
         self.steps: list[Step] = []

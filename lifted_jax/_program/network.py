@@ -36,7 +36,10 @@ class Group:
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Each variable is the output of at most one function, and none depends on itself."""
+    """The structure of a ground model: its variables, groups of factors, and functions.
+
+    Each variable is the output of at most one function, and none depends on itself.
+    """
 
     sizes: Ints
     groups: list[Group]

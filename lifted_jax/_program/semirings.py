@@ -49,7 +49,10 @@ def _scaled_logs(tables: Floats) -> Scaled:
 
 
 class Semiring(abc.ABC):
-    """A *slope* is the derivative of the program's value in a table's entry, as the semiring keeps that entry."""
+    """The arithmetic in which NumPy runs a program.
+
+    A *slope* is the derivative of the program's value in a table's entry, as the semiring keeps that entry.
+    """
 
     @abc.abstractmethod
     def from_logs(self, tables: Floats) -> Scaled: ...
@@ -76,7 +79,10 @@ class Semiring(abc.ABC):
 
 
 class Logs(Semiring):
-    """Logs are added, and eliminated by their log-sum or their maximum. Zeros are exact, and nothing underflows."""
+    """The semiring of logs, which are added, and eliminated by their log-sum or their maximum.
+
+    Zeros are exact, and nothing underflows.
+    """
 
     kept_terms: float = _KEPT_TERMS
 
@@ -149,7 +155,7 @@ def _marginal(belief: Floats, view: View, shape: Shape) -> Floats:
 
 
 class Probabilities(Semiring):
-    """Probabilities are multiplied and summed by matrix products, which suits one item of two large operands.
+    """The semiring of probabilities, summed by matrix products, which suits one item of two large operands.
 
     Each entry is raised to a floor, so nothing underflows and the value can only rise. Z is linear in each table,
     so the backward pass shows by how much.
@@ -208,7 +214,10 @@ def _contracted(first: Floats, first_axes: Shape, second: Floats, second_axes: S
         return turned.reshape([math.prod(map(sizes.__getitem__, part)) for part in parts])
 
     def matrices(table: Floats, axes: Shape, last: list[int], rows: list[int], columns: list[int]) -> Floats:
-        """BLAS takes either layout, so the innermost axis stays innermost where it can."""
+        """Views a table as a batch of matrices.
+
+        BLAS takes either layout, so the innermost axis stays innermost where it can.
+        """
         if last and last[0] in rows:
             return grouped(table, axes, batch, columns, rows).swapaxes(1, 2)
         return grouped(table, axes, batch, rows, columns)

@@ -27,7 +27,9 @@ _ROUNDINGS = 4  # in adding a slice to those before it
 
 @dataclass(frozen=True, eq=False)
 class Contraction:
-    """The heavy program has an input for each table of the light one's *frontier*, without its sliced axes.
+    """A contraction as a light program, run once, and a heavy one, run for each slice.
+
+    The heavy program has an input for each table of the light one's *frontier*, without its sliced axes.
 
     Attributes:
         sliced: The number of states of each sliced variable.

@@ -95,7 +95,10 @@ class Step(NamedTuple):
 
 
 class Input(NamedTuple):
-    """An input has an item for each factor, which is one of the `rows` of the array that the program is run on."""
+    """A batch of a program's input tables.
+
+    It has an item for each factor, which is one of the `rows` of the array that the program is run on.
+    """
 
     shape: Shape
     rows: Ints

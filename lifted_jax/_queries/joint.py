@@ -130,7 +130,7 @@ def _table(model: Model, axes: list[Axis], runs: Runs) -> Joint:
 
 
 def _by_elimination(model: Model, axes: list[Axis], clock: Clock) -> Joint | Refusal:
-    """The table's variables are not eliminated, so the last step holds it."""
+    """The joint table by exact elimination. Its variables are not eliminated, so the last step holds it."""
     truths = known_truths(model, [atom for axis in axes for atom in _atoms(axis)])
     work = focused(model, [atom for atom, truth in truths.items() if isinstance(truth, Atom)])
     found = planner.plan(work, Request(need=Need.JOINT, timely=True), clock)

@@ -43,7 +43,10 @@ def located(work: Workspace, atom: Atom, clock: Clock) -> tuple[int, int]:
 
 
 def neighbourhood_bounds(work: Workspace, tree: Tree, gap: float, clock: Clock) -> Interval:
-    """The workspace is `focused` on the tree's atoms, which are few. It gives (0, 1) if they cannot be grounded."""
+    """Bounds an event's probability from its neighbourhood.
+
+    The workspace is `focused` on the tree's atoms, which are few. It gives (0, 1) if they cannot be grounded.
+    """
     try:
         if not work.groundable(clock) or isinstance(graph := within_limits(work.narrow, clock), Refusal):
             return 0.0, 1.0

@@ -66,7 +66,10 @@ def slow_to_compile(function: F) -> F:
 
 
 def _is_too_late_to_compile(function: Callable[..., Any], clock: Clock) -> bool:
-    """A compilation cannot be stopped. Late in a run, a slow one is not tried just because others were quick."""
+    """Whether a compilation, which cannot be stopped, may overrun the limit.
+
+    Late in a run, a slow one is not tried just because others were quick.
+    """
     expected = clock.longest_compilation
     if function in _slow and clock.remaining < _LATE * clock.limit:
         expected = max(expected, _ENTRIES_A_COMPILATION * host_pace(clock))

@@ -14,7 +14,7 @@ FAIRLY_SETTLED = 5e-3  # likewise, in a run that is for quick marginals
 
 
 class BoundsCrossed(Exception):
-    """A lower bound is above an upper one by more than rounding explains, so one of them is false."""
+    """The error that a lower bound is above an upper one by more than rounding explains, so one of them is false."""
 
 
 def warn_of(crossing: BoundsCrossed) -> None:

@@ -55,7 +55,7 @@ def opening(work: Workspace, clock: Clock) -> list[Solver]:
 
 
 class OwnNumbers:
-    """A factor graph's variables keep their own numbers."""
+    """The names of a factor graph's variables, which keep their own numbers."""
 
     def variables(self, name: str | None, keys: Ints) -> Ints:
         return keys

@@ -174,7 +174,10 @@ def _choose(portfolio: Portfolio, clock: Clock) -> int | None:
 
 
 def _due_search(portfolio: Portfolio, clock: Clock) -> int | None:
-    """Each search has a claim on the time, and the solvers after them have one together."""
+    """The search whose turn it is, if any.
+
+    Each has a claim on the time, and the solvers after them have one together.
+    """
     searches = portfolio.active(Role.SEARCH)
     if not searches:
         return None

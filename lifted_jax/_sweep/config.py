@@ -152,7 +152,7 @@ def _absolute(paths: Any, depth: int = 2) -> Any:
 
 
 def _expand(settings: Settings, changes: Settings, folder: str) -> Sweep:
-    """Each entry of `list` is crossed with the grid. An override outranks both."""
+    """Expands the settings into jobs. Each entry of `list` is crossed with the grid, and an override outranks both."""
     settings = {key: settings[key] for key in settings if key.removeprefix("grid.") not in changes} | changes
     cases = settings.pop("list", None) or [{}]
     grid = under(settings, "grid.")

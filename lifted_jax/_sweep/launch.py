@@ -25,7 +25,7 @@ _POLL = 0.05  # seconds
 
 
 def _environment(gpu: str | None) -> dict[str, str]:
-    """JAX would otherwise claim most of a GPU's memory for the smallest program."""
+    """A job's environment. Without it, JAX would claim most of a GPU's memory for the smallest program."""
     own = {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
     return {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ, **own}
 
@@ -93,7 +93,10 @@ def run_here(jobs: dict[str, Settings], workers: int | None, keep: Keep) -> None
 
 
 def _run_on_worker(job: Settings) -> Settings:
-    """Dask cannot stop a task that has started. It only marks it as cancelled."""
+    """Runs a job on a Dask worker until it ends or is cancelled.
+
+    Dask only marks a task that has started, and cannot stop it.
+    """
     worker = require("distributed", "dask").get_worker()
     task = worker.state.tasks[worker.get_current_task()]
     return run_job(job, lambda: task.state == "cancelled")

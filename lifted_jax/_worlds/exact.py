@@ -37,7 +37,7 @@ class _Planned(GroundDecoder):
 
 @dataclass(frozen=True, eq=False)
 class _Core(_Planned):
-    """The solution is of a simplified model, whose other variables are drawn given its own."""
+    """A decoder of a simplified model's solution. The other variables are drawn given its own."""
 
     simplified: Simplified
 
@@ -76,7 +76,10 @@ def _batch(plan: Plan) -> int:
 
 
 def _of_core(core: Core, work: Workspace, clock: Clock) -> Decoder | Refusal:
-    """Every slice is run twice: for its weight, and for the worlds that fall in it."""
+    """The decoder of a contracted core.
+
+    Every slice is run twice: for its weight, and for the worlds that fall in it.
+    """
     simplified = core.simplified
     solution = core.plan.on_host(simplified.potentials, clock)
     value, rounding, _ = solution.value

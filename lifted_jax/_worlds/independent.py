@@ -11,7 +11,7 @@ from lifted_jax._worlds.reading import Worlds, state_type
 
 
 def independent_samples(work: Workspace, marginals: Beliefs, count: int) -> Worlds:
-    """Each variable is drawn from its own marginal."""
+    """Draws each variable from its own marginal."""
     chooser = Random((work.problem.seed,))
 
     def worlds(name: str | None, keys: Ints) -> Ints:

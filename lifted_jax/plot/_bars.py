@@ -81,7 +81,7 @@ def _interval(event: Any, pair: Any) -> tuple[float, float]:
 
 
 def _bar_of(marginals: Marginals, event: Any) -> tuple[Hashable, Bar]:
-    """An event is an atom, a pair of a variable and a state, or a binary variable for its second state."""
+    """The bar of an event: an atom, a pair of a variable and a state, or a binary variable for its second state."""
     graph = marginals._index.graph
     if graph is None:
         if np.ndim(marginals[event]):

@@ -15,7 +15,10 @@ _INCLUDE = re.compile(r'#\s*include\b\s*(?:"([^"]+)"|<([^>]+)>|([^\s\[,].*))')
 
 
 class Includes:
-    """A file is included once, however often it is named. One that ends in .db is evidence, as in Alchemy."""
+    """The files that a model includes, each once however often it is named.
+
+    One that ends in .db is evidence, as in Alchemy.
+    """
 
     def __init__(self, sources: list[Source]) -> None:
         self.seen = {os.path.realpath(source.name) for source in sources}

@@ -51,7 +51,10 @@ def with_definitions(text: str, numerical: Mapping[str, tuple[list[str], str]], 
 
 
 def cardinality(text: str, vocabulary: Vocabulary, place: str) -> str | None:
-    """RockIt's `|y| !Given(x, y) v Hidden(x, y) <= 1` counts the hidden literal where the others are false."""
+    """Rewrites RockIt's cardinality constraint as a counting formula.
+
+    `|y| !Given(x, y) v Hidden(x, y) <= 1` counts the hidden literal where the others are false.
+    """
     if not (match := _CARDINALITY.fullmatch(text)):
         return None
     tree = Parsed(match[2], vocabulary, place).tree

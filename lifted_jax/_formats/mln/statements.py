@@ -68,7 +68,10 @@ class Statements:
         self.probabilities: dict[str, dict[tuple[int, ...], tuple[float, bool]]] = defaultdict(dict)
 
     def read(self, of_one_file: list[Statement], standard: bool) -> None:
-        """A `standard` file is one that was written here, so no dialect changes how its formulas are read."""
+        """Reads one file's statements.
+
+        A `standard` file was written here, so no dialect changes how its formulas are read.
+        """
         source, self._standard = of_one_file[0][0], standard
         marked = marked_variables(text for _, _, text in of_one_file)
         numbered = (statement[1:] for statement in of_one_file)

@@ -100,7 +100,7 @@ def _rules(model: MLN) -> Iterator[str]:
 
 
 def _rule(rule: Rule, formulas: list[Formula], weights: list[float]) -> Iterator[str]:
-    """A template stays one. If its formulas have weights of their own, they are listed under it."""
+    """Yields a rule's lines. A template stays one, and formulas with weights of their own are listed under it."""
     directives = ["#fixweight"] if rule.fixed and not rule.weight_from else []
     directives += [f"#unique{{{', '.join(f'+{name}' for name in rule.unique)}}}"] if rule.unique else []
     weight = f"{rule.weight_from}:" if rule.weight_from else rule.sized or repr(rule.weight)

@@ -42,7 +42,7 @@ def read_wfomc(sources: list[Source], databases: list[Source], options: Options)
 
 
 class _Reader:
-    """The domain is read first, since the meaning of a count depends on its size."""
+    """A parser of a WFOMC file. The domain is read first, since the meaning of a count depends on its size."""
 
     def __init__(self, translation: Translation) -> None:
         self.translation = translation

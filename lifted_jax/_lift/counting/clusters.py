@@ -81,5 +81,8 @@ class Clusters:
         return self._answers[axis]
 
     def may_eliminate(self, axis: Axis, beside: Iterable[Axis]) -> bool:
-        """A sum may be taken at any time, but a maximum only where nothing beside it is still to be summed."""
+        """Whether an axis may be eliminated now.
+
+        A sum may be taken at any time, but a maximum only where nothing beside it is still to be summed.
+        """
         return not self.is_maximised(axis) or all(map(self.is_maximised, beside))

@@ -152,7 +152,10 @@ class Planner:
             yield _Move(max(entries(parts), _COUNTING_COST - 1), 1, partial(self._invert, key, factors))
 
     def _counting_move(self, key: Slot, factors: list[Tensor], undecided: set[int]) -> Iterator[_Move]:
-        """The `undecided` clusters have atoms that are still to be maximised."""
+        """Yields the move that counts an orbit's atoms, if it applies.
+
+        The `undecided` clusters have atoms that are still to be maximised.
+        """
         variables = self.variables(key)
         tally = self.tallies.get(key.name)
         if len(variables) != 1 or (tally and tally.counted < len(key.arguments)):

@@ -30,7 +30,10 @@ class Table(NamedTuple):
 
 
 class Tables:
-    """The entries of `tensors` are numbered end to end. `empty` stands for a table that has no factor."""
+    """The tables of a domain recursion's cells.
+
+    The entries of `tensors` are numbered end to end. `empty` stands for a table that has no factor.
+    """
 
     def __init__(self, model: CellModel, tape: Tape, support: Support) -> None:
         self._model = model

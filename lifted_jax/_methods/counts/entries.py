@@ -13,7 +13,9 @@ from lifted_jax._methods.counts.roles import Roles
 
 @dataclass(frozen=True, eq=False)
 class Entries:
-    """Every coupled binary group has entries, since a forest may hold it. Others have them only if `tabled`.
+    """The entries, by count, of groups.
+
+    Every coupled binary group has them, since a forest may hold it. Others have them only if `tabled`.
 
     Attributes:
         first: Where each group's entries begin.

@@ -28,7 +28,10 @@ class Tabled:
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """Each row of `pairs` is two groups, the greater first, whose counts' product scores that row of `forms`."""
+    """The groups of units that a model counts.
+
+    Each row of `pairs` is two groups, the greater first, whose counts' product scores that row of `forms`.
+    """
 
     units: Units
     members: Sparse

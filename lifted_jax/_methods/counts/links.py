@@ -19,7 +19,10 @@ def _ordered(forms: Ints, scopes: Ints, ranks: Ints) -> Links:
 
 
 def pendants_and_links(graph: Graph, held: Bools) -> tuple[tuple[Links, ...], tuple[Links, ...]]:
-    """A pendant has at most one variable that is `held` or is in another factor."""
+    """Splits a graph's factors into leaves and links.
+
+    A leaf has at most one variable that is `held` or is in another factor.
+    """
     left = [(block.templates[block.template], block.scopes) for block in graph.blocks]
     pendants = []
     for _ in range(_ROUNDS):

@@ -173,7 +173,10 @@ class MixedCounts(Solver[Mixed]):
 
 
 def _starts_wanted(state: Mixed) -> int:
-    """The first comes early, from an unfinished upper bound, and the next is from the finished one."""
+    """How many starts mean field gets.
+
+    The first comes early, from an unfinished upper bound, and the next is from the finished one.
+    """
     return 1 + (len(_PUSHES) if state.model.network.variables and state.beta == 1 else 1)
 
 

@@ -15,7 +15,9 @@ from lifted_jax._solve.problem import GroundModel
 
 @dataclass(frozen=True, eq=False)
 class CountNames:
-    """The binary variables come first, and then those with many states, each with a place for every state.
+    """The names of a count model's variables.
+
+    The binary ones come first, and then those with many states, each with a place for every state.
 
     Attributes:
         shifts: For each predicate with many states, from its keys to its variables.

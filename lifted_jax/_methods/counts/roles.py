@@ -12,7 +12,7 @@ from lifted_jax._methods.counts.groups import ONE, Groups
 
 @dataclass(frozen=True, eq=False)
 class Roles:
-    """The integer fields are rows of the groups' `pairs`.
+    """The part that each group and each pair plays in the bounds. The integer fields are rows of the groups' `pairs`.
 
     Attributes:
         coupled: The groups with more than a slope. The others' slopes are just fields on their units.

@@ -39,7 +39,10 @@ class Cells:
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """The binary variables come first, by their `keys`. The slots of each predicate follow, cell by cell."""
+    """The things that groups count.
+
+    The binary variables come first, by their `keys`. The slots of each predicate follow, cell by cell.
+    """
 
     keys: Ints
     cells: dict[str, Cells]

@@ -87,7 +87,10 @@ class Decomposed(Relaxation):
         return lax.while_loop(lambda carry: carry[3] & (carry[2] < steps), improve, start)[0] / self.unit
 
     def evaluate(self, parameters: Array, potentials: Array) -> tuple[Array, Array, Array]:
-        """The belief in a member's univariate term is sensitive at a small weight, so all its terms are averaged."""
+        """The bound, its gradient in the potentials, and the marginals.
+
+        The belief in a member's univariate term is sensitive at a small weight, so all its terms are averaged.
+        """
         point = parameters * self.unit
         tables, structure, smoothing = self._arguments(potentials)
         evaluate = jax.value_and_grad(decomposition.bound, (0, 1), has_aux=True)

@@ -161,7 +161,7 @@ class DomainSplitter(Splitter):
         return bound.save() | {"cuts": np.array(bound.named.cuts, np.uint8)}
 
     def restore(self, first: LiftedBound, saved: Saved, work: Workspace, clock: Clock) -> LiftedBound:
-        """Each cut is made again in turn, since the order of the nodes follows from theirs."""
+        """Rebuilds a saved bound. Each cut is made again in turn, since the order of the nodes follows from theirs."""
         orbits = first.named
         assert isinstance(orbits, Orbits)
         for bits in saved.get("cuts", ()):

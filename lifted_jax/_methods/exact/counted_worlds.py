@@ -80,7 +80,10 @@ def counted_world(
 
 
 class _World:
-    """Each constant has a *place* among those of its type, in which every cluster is an interval."""
+    """A traced world of a counting plan.
+
+    Each constant has a *place* among those of its type, in which every cluster is an interval.
+    """
 
     def __init__(
         self, program: Program, names: Collection[str], potentials: Array, chooser: TracedChooser
@@ -186,7 +189,10 @@ class _World:
         return array[index]
 
     def _write(self, slot: Slot, at: _Groundings, states: Any) -> None:
-        """The slot must have all the placed variables, but for those of single constants."""
+        """Writes the states of a slot's atoms.
+
+        The slot must have all the placed variables, but for those of single constants.
+        """
         array, index = self._located(slot, at)
         old = array[index]
         new = jnp.where(at.valid, states, old).astype(jnp.int32).reshape(old.shape)

@@ -60,7 +60,7 @@ class Counting(Engine[LiftedPlan]):
         return LiftedPlan(program) if program.cost <= affordable else Refusal("counting would take too long")
 
     def _program(self, work: Workspace, patience: float, clock: Clock) -> Program | Refusal:
-        """Planning a recursion is most of its work, so the workspace keeps each plan and each refusal."""
+        """The counting plan, or a refusal. Planning a recursion is most of its work, so the workspace keeps either."""
         assert work.atoms is not None
         limit, exhaustive = work.problem.max_entries, self.need is Need.WORLDS
         attempts = work.once(f"counting {self.signed} {exhaustive} {limit}", list)

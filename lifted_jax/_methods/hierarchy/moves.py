@@ -46,7 +46,7 @@ class RegionEdges:
 
     @staticmethod
     def of(scopes: list[Scope], nodes: int) -> "RegionEdges":
-        """The scopes go by rising arity."""
+        """Makes the edges of regions with these scopes, which go by rising arity."""
         arity = np.array([len(scope) for scope in scopes], np.int64)
         arities = np.unique(arity)
         region, axis = runs(0, arity)

@@ -97,7 +97,10 @@ class Relaxed:
 
 
 def _split(work: Workspace, clock: Clock) -> TablesAndCounts:
-    """Small counts stay as tables, unless they are all that keeps a large model from being pairwise."""
+    """Splits a model into tables and counts.
+
+    Small counts stay as tables, unless they are all that keeps a large model from being pairwise.
+    """
     stated = TablesAndCounts.of(work.stated(clock), work.potentials(work.stated(clock)))
     if Pairwise.suits(stated.tables) and stated.tables.tables - len(stated.tables.sizes) >= _MANY_EDGES:
         return stated

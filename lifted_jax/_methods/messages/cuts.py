@@ -96,7 +96,10 @@ class Flow:
 
 @dataclass(frozen=True, kw_only=True)
 class MinimumCut(Solver[Flow]):
-    """The bound is worked out from the flow in float64. A second step removes what the integers left of it."""
+    """MAP by a minimum cut.
+
+    The bound is worked out from the flow in float64. A second step removes what the integers left of it.
+    """
 
     role: ClassVar[Role] = Role.ALONE
     name: str = "cut"

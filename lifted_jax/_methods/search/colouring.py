@@ -27,7 +27,10 @@ def colours(graph: Graph, clock: Clock) -> Ints:
 
 
 def _greedy_colours(graph: Graph, clock: Clock) -> Ints:
-    """Each variable, from the highest degree down, takes the first colour that none of its factors has yet."""
+    """Colours a graph greedily.
+
+    Each variable, from the highest degree down, takes the first colour that none of its factors has yet.
+    """
     factor, variable, _ = graph.incidence
     factors, first = factor[np.argsort(variable, kind="stable")], starts(graph.degrees).tolist()
     taken = np.zeros(graph.tables, object)  # by factor, a bit for each colour

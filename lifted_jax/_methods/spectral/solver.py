@@ -57,7 +57,10 @@ class SpectralSolver(Solver[Dual]):
         return floored(potentials, 1) if self.required else potentials
 
     def _tied_spins(self, work: Workspace, population: Population) -> Spins | Refusal:
-        """J is constant between nodes if no evidence is on pairs, and an individual has one spin."""
+        """A population as tied spins.
+
+        J is constant between nodes if no evidence is on pairs, and an individual has one spin.
+        """
         if population.graph.blocks or any(len(dense.removed) for dense in population.dense):
             return not_spins("this one is too large to ground and has evidence on relations")
         base = population.base.cluster

@@ -55,7 +55,7 @@ class Triangles:
         return Triangles(coupling, field, spins.constant, summing, stiffness, 0 * coupling, point, *triangles)
 
     def _evaluate(self, point: Floats) -> tuple[float, Floats, Floats]:
-        """The bound were M semidefinite, M, and the mean spins."""
+        """The value that would be the bound if M were semidefinite; M; and the mean spins."""
         size = len(self.coupling)
         diagonal, shift, weights = np.split(point, [size, 2 * size - 1])
         added = totals(self._positions.ravel(), (weights[:, None] * self.signs).ravel(), size**2)

@@ -19,7 +19,10 @@ ByVariable = Float[Array, " variables"]
 
 
 class Choices(eqx.Module):
-    """The listed states have an `owner`, a `slot` and a potential, `form`. Each slot has a potential too."""
+    """The variables with many states.
+
+    The listed states have an `owner`, a `slot` and a potential, `form`. Each slot has a potential too.
+    """
 
     cell: Int[Data, " variables"]
     has_rest: Bool[Data, " variables"]

@@ -63,7 +63,10 @@ def _log_q(logits: ByVariable, fields: Fields) -> Fields:
 
 
 def bound(at: Parameters, network: Network, forest: Forest | None, numbers: Numbers) -> Bound:
-    """The forest must hold every group with entries of its own. Its `shifts` are those of q."""
+    """The lower bound at these parameters.
+
+    The forest must hold every group with entries of its own. Its `shifts` are those of q.
+    """
     of_variables, of_slots = jnp.split(
         network.spread(numbers.slopes + numbers.squares * network.sizes), [network.variables]
     )

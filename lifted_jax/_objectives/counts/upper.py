@@ -34,7 +34,7 @@ class Cover(eqx.Module):
 
 
 class Parameters(eqx.Module):
-    """Each is scaled so that the bound's curvature in it is about 1, and each starts at 0."""
+    """The upper bound's parameters. Each is scaled so that the bound's curvature in it is about 1, and starts at 0."""
 
     groups: ByGroup
     products: Float[Array, " products"]

@@ -47,7 +47,10 @@ def _both_passes(wanted: list[Array], others: list[Array], rolled: Rolled) -> tu
 
 
 class DevicePass:
-    """A device pass goes forward and backward at once, for the first `count` inputs, which have a row for each item."""
+    """A run of a program on the device.
+
+    It goes forward and backward at once, for the first `count` inputs, which have a row for each item.
+    """
 
     def __init__(self, rolled: Rolled, inputs: list[Floats], count: int, clock: Clock) -> None:
         self._beliefs, tops = engine.run(clock, _both_passes, inputs[:count], inputs[count:], rolled=rolled)

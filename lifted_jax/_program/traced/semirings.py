@@ -49,7 +49,7 @@ def shares(terms: Array, maximised: bool | Array, noise: Array | None) -> Array:
 
 @dataclass(frozen=True)
 class Logs(Semiring):
-    """Logs are added, and eliminated by their log-sum or, where the step or `maximised` says so, their maximum."""
+    """The semiring of logs, eliminated by their log-sum or, where the step or `maximised` says so, their maximum."""
 
     maximised: bool = False
 
@@ -93,7 +93,7 @@ def _read(view: View, table: Array) -> Array:
 
 @dataclass(frozen=True)
 class Probabilities(Semiring):
-    """Probabilities are multiplied and summed by matrix products, which suits two large operands with no index.
+    """The semiring of probabilities, summed by matrix products, which suits two large operands with no index.
 
     The `floor` is added to each entry, so that nothing underflows. The derivative in it shows what that gave.
     """

@@ -23,7 +23,7 @@ def _get(array: Array, index: Array) -> Array:
 
 
 class _Rows:
-    """Rows are those of one window or, with no number, all of them. The memory may have further axes, as a batch."""
+    """The rows of one window or, with no number, all of them. The memory may have further axes, as a batch."""
 
     def __init__(self, windows: Windows, number: Array | None, memory: Array) -> None:
         self.windows, self.batch = windows, (1,) * (memory.ndim - 1)

@@ -30,7 +30,10 @@ _FAR = 16
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CircuitProgram(Program):
-    """A row's weight i is univariate weight i, and -1 - i is region weight i."""
+    """A decomposition whose regions are a circuit.
+
+    A row's weight i is univariate weight i, and -1 - i is region weight i.
+    """
 
     sorted_rows: SortedRows
 
@@ -103,7 +106,7 @@ class CircuitProgram(Program):
         return capacity._replace(links=max(capacity.links, min(8 * capacity.entries, _SPARE_LINKS)))
 
     def pack(self, capacity: Capacity, ragged: bool = False) -> Packed:
-        """The shards' circuits go end to end. They are paired if they can be, unless `ragged`."""
+        """Pads the shards' circuits and puts them end to end. They are paired if they can be, unless `ragged`."""
         paired = self.paired and not ragged
         circuits, slots = zip(*(_circuit(part, capacity, paired) for part in self._parts), strict=True)
         size = 2 * capacity.rows if paired else capacity.entries
