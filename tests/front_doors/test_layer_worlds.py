@@ -248,4 +248,4 @@ def test_a_bound_takes_labels_and_masks(method):
     model = lj.MLN.parse(f"{people(6)}V(person)\nC(person)\n0.1 V(x) ^ V(y)\n1 V(x) => C(x)")
     logits, labels = np.array([-1, 0, 1, 0, -1e30, -np.inf]), np.array([1, 0, -1, -1, -1, -1])
     exact, found = (lj.Layer(model, own, "V")(V=logits).log_prob(C=labels) for own in (None, method))
-    assert found == pytest.approx(exact, abs=0.1)
+    np.testing.assert_allclose(found, exact, atol=0.1)
