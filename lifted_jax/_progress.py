@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from lifted_jax._runtime.clock import Clock
 
 _DELAY = 1.5  # seconds before a bar that nobody asked for
-_TICK = 0.25
+_TICK = 0.25  # seconds between drawings of the bar
 _LAYOUT = "{percentage:3.0f}%|{bar}| {n:.0f} s{postfix}"
 
 

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
-ROWS = 12
+ROWS = 12  # that a notebook shows
 
 
 def table(caption: str, rows: Iterable[Iterable[Any]], count: int = 0) -> str:

@@ -7,7 +7,7 @@ from lifted_jax._ground.graph import Graph
 from lifted_jax._numerics import ROUNDING
 from lifted_jax._runtime.clock import Clock
 
-_MOST_ROUNDS = 30
+_MOST_ROUNDS = 30  # at most, since each round reads every table
 _MOST_ENTRIES = 2e7  # read in all rounds
 _TELLING = 0.005  # of the states left, that a round must remove
 _PATIENCE = 3  # rounds that remove less

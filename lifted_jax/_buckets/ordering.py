@@ -17,8 +17,8 @@ from lifted_jax._runtime.clock import Clock, OutOfTime
 _WIDEST = 48  # past this no table fits, so fill is not tracked
 _MOST_NEIGHBOURS = 300_000  # in all, for a greedy order
 _FIRST_SHARE = 0.15  # of the time limit, for the first greedy order, on which exact answers depend
-_MANY_VARIABLES = 5000
-_PEELINGS = 50
+_MANY_VARIABLES = 5000  # past which a narrow sweep is good enough, and no greedy order is sought
+_PEELINGS = 50  # rounds at most, since a long chain would take one for each variable
 _STILL_GOOD = 2.0  # times its old cost, at most, for an order that is carried over
 _WORTH_A_SEARCH = 2e7  # entries, from which a better order may save more than finding it takes
 _NARROW = 100  # entries a variable, which take less time to eliminate than a greedy order does to find

@@ -26,9 +26,8 @@ from lifted_jax._runtime.placement import always_compiles, has_accelerator
 if TYPE_CHECKING:
     from jax.sharding import Mesh
 
-MOVED_ENTRY = (
-    0.3  # of a bucket's entry, is the host's time for one that a contraction moves, forward and backward
-)
+# The host's time for an entry that a contraction moves, forward and backward, as a share of a bucket's entry.
+MOVED_ENTRY = 0.3
 # The host eliminates this many entries in the time that it takes to load JAX, and to compile one step both ways.
 _ENTRIES_TO_LOAD, _ENTRIES_A_COMPILED_STEP = 1e8, 4e6
 

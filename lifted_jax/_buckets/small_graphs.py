@@ -16,7 +16,7 @@ from lifted_jax._models import factor_graph
 from lifted_jax._program.network import Group, Network
 from lifted_jax._runtime.clock import Clock
 
-_MOST_TABLES = 1500
+_MOST_TABLES = 1500  # past this, a plan from the graph's blocks is quicker than a loop over tables
 _MOST_ENTRIES = 2_000_000  # in all the joined tables
 
 

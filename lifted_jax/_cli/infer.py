@@ -32,8 +32,8 @@ from lifted_jax._solve.controller import last
 from lifted_jax._solve.problem import GOALS, TASKS
 from lifted_jax._solve.result import Result
 
-_SECONDS_TO_WRITE_AN_ATOM = 3e-6
-_SECONDS_TO_DRAW = 1.0
+_SECONDS_TO_WRITE_AN_ATOM = 3e-6  # kept back from the time limit, so that the results are written within it
+_SECONDS_TO_DRAW = 1.0  # kept back in the same way, for a picture
 _UNTIL_HELP = "Spend the time on closing the gap, or on the marginals until they settle."
 _BOUND_HELP = "Also bound the probability of an atom, a ground formula or VARIABLE=STATE."
 

@@ -18,7 +18,7 @@ from lifted_jax._queries.samples import sample
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.result import plain
 
-_SHOWN = 12
+_SHOWN = 12  # scores, which fill about a line
 
 
 @dataclass

@@ -12,7 +12,7 @@ from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import has_constraints
 from lifted_jax._solve.result import Result
 
-_SHOWN = 12
+_SHOWN = 12  # answers, so that the summary fits on a screen
 _VALUES = {"sum": "ln Z", "map": "MAP value", "mmap": "marginal MAP value"}
 _STOPS = {
     "gap": "the interval is within the gap",

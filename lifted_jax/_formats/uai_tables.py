@@ -136,7 +136,7 @@ def tables_of_runs(numbers: Numbers, shapes: Shapes, log: bool) -> tuple[Floats,
 
 
 def tables_of_exceptions(numbers: Numbers, shapes: Shapes, log: bool) -> tuple[Floats, Ints]:
-    """A table is a default entry and a count, and then that many rows of states with their own entry."""
+    """Reads tables that are each a default entry, a count, and that many rows of states with their own entry."""
     sizes = np.array(list(map(math.prod, shapes)), np.int64)
     first = starts(sizes)[:-1]
     defaults, exceptions = [], {}

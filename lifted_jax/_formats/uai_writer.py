@@ -9,8 +9,8 @@ from lifted_jax._arrays import Floats, Ints
 from lifted_jax._errors import LimitError
 from lifted_jax._formats.graphs import LOG_OF_ZERO
 
-_LARGEST_LOG = 700
-_MOST_PARTS = 100_000
+_LARGEST_LOG = 700  # whose exp is still a float
+_MOST_PARTS = 100_000  # of one table, so that a huge entry cannot fill the disk
 
 
 def uai_lines(sizes: Ints, groups: list[tuple[Ints, Floats]], log: bool) -> Iterator[str]:

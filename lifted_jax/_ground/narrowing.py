@@ -21,7 +21,7 @@ _SMALL_COUNT = 8  # variables, whose table has about as many entries as their ad
 _TINY_COUNT = 4  # variables, whose table joins no more of them than an adder does
 _SHARING_WORK = 3e7  # counts times their variables, up to which nested ones are sought, to share their adders
 _FIRST_KEY = _limits.ATOM_KEYS + 2**60  # of an added variable, past those of any model
-_ADDED_KIND = 2**20
+_ADDED_KIND = 2**20  # of an added variable, past the kinds of any model
 
 
 class _Tables:

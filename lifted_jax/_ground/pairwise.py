@@ -85,10 +85,6 @@ class Pairwise:
         """The entries that a pass over the edges works on."""
         return self.unary.size + len(self.template) * (2 * self.states if self.is_potts else self.states**2)
 
-    def by_edge(self, by_template: Floats) -> Floats:
-        """An array over templates as one over edges. One that all the edges share is left to be broadcast."""
-        return by_template if by_template.shape[-1] == 1 else by_template[..., self.template]
-
     def terms(self, states: Ints) -> list[Floats]:
         """The terms whose sum is a world's score."""
         unary = self.copies * self.unary[states, np.arange(self.variables)]

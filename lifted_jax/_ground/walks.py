@@ -17,9 +17,9 @@ from lifted_jax._ground.graph import Graph
 from lifted_jax._runtime.clock import Clock, OutOfTime
 
 _OPEN, _GROWN, _FREE = -1, -2, -3  # in place of a known state
-_MOST_STATES = 64
+_MOST_STATES = 64  # of a variable in the tree, since all are padded to the most
 _MOST_ENTRIES = 40_000_000  # that one pass over the tree works on
-_BATCH_ENTRIES = 100_000
+_BATCH_ENTRIES = 100_000  # at a time, which bounds the memory and the wait for the clock
 _LEVEL_ENTRIES = 5000  # take as long as the Python that handles one level
 _GROWTH = 0.5  # of the tree, in each round
 _LEAST_GAIN, _PATIENCE = 0.02, 8  # of the width, while the work grows this many times over

@@ -27,9 +27,8 @@ from lifted_jax._program.traced.arrays import floored, never, take
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.relaxation import times
 
-_MANY_GROUPS = (
-    8  # past which those of one shape are stacked, so that the compiled program does not grow with them
-)
+# Past this many, groups of one shape are stacked, so that the compiled program does not grow with them.
+_MANY_GROUPS = 8
 
 
 class Tables(NamedTuple):

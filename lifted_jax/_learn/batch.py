@@ -31,7 +31,7 @@ from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.relaxation import Relaxation, times
 from lifted_jax._solve.solver import Method, Progress
 
-_FIRST_ENTRIES, _GROWTH = 10_000, 4
+_FIRST_ENTRIES, _GROWTH = 10_000, 4  # in a structure at first, and the factor by which that grows
 _PROBING = 0.1  # the share of the time left that may go to scaling the steps of many weights
 _MOST_PHASES = 40  # in fitting one structure
 

@@ -20,7 +20,7 @@ from lifted_jax._models.logic import EQUALS, Atom, Term, Tree
 from lifted_jax._models.theory import UNKNOWN, Formula, Theory
 from lifted_jax._runtime.clock import Clock
 
-_BATCH_STATES = 1_000_000
+_BATCH_STATES = 1_000_000  # at a time, which bounds the memory
 _WANTED = "#wanted"  # the relation that picks a batch of variables
 
 

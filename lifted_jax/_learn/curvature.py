@@ -11,7 +11,7 @@ from lifted_jax._runtime.clock import Clock, OutOfTime
 Gradient = Callable[[Floats], Floats]
 
 PROBES = 160  # the most finite differences that are taken to scale the steps
-_STEP = 1e-6
+_STEP = 1e-6  # in a weight, for a finite difference of gradients
 _FLAT = 1e-2  # is added, so that no direction is very long
 
 

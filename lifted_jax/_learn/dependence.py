@@ -16,7 +16,7 @@ from lifted_jax._models import logic
 from lifted_jax._models.logic import Atom
 from lifted_jax._runtime.clock import Clock
 
-_MOST_PAIRS = 10_000_000
+_MOST_PAIRS = 10_000_000  # that are listed. Past this, any two variables of a database are taken to be linked
 
 
 def dependence(training: Training, keys: list[Ints], clock: Clock) -> Linked:

@@ -29,7 +29,7 @@ from lifted_jax._solve.minimising import descend
 
 _PRODUCTS = 100_000_000  # that go into a Hessian between looks at the clock
 _MOST_SCORED = 5_000_000  # linked variables, past which there are no standard errors
-_MOST_STEPS = 200
+_MOST_STEPS = 200  # Newton's method needs far fewer, unless the optimum is at infinity
 _CONVERGED = 1e-9  # nats that a Newton step promises
 _MOST_ITERATIONS, _RESIDUAL = 500, 1e-4  # of conjugate gradients, for one step
 

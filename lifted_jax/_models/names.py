@@ -13,7 +13,7 @@ PHRASE = r'[^\s(),"](?:[^(),"\n]*[^\s(),"])?'  # needs no quotes between an atom
 
 _QUOTED = re.compile(r'(?:"[^"]*")++')
 _ARGUMENT = re.compile(rf"{PHRASE}|{_QUOTED.pattern}")
-_MOST_COMPARED = 2000
+_MOST_COMPARED = 2000  # known names, since an edit distance is slow
 _NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]{1,3})?")
 _TRUTHS = {"false": False, "no": False, "true": True, "yes": True}
 _OPPOSITES = ((0, 1), ("f", "t"), ("n", "y"))

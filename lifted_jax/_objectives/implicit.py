@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-_ITERATIONS = 300
+_ITERATIONS = 300  # of conjugate gradients, at most
 _DAMPING = 1e-9  # some directions, such as a common scale of a node's roots, change nothing
 
 

@@ -15,7 +15,7 @@ from lifted_jax._program.steps import MOST_OPERANDS, Input, Kernel, Piece, Progr
 Scope = tuple[int, ...]
 
 _STEP_ENTRIES = 2**22  # at most, in a step with several items, so that the clock is looked at between steps
-_KEPT_KERNELS = 2**13
+_KEPT_KERNELS = 2**13  # models repeat a few shapes, and each kernel is slow to make
 
 
 class Table(NamedTuple):

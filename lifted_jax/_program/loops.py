@@ -13,8 +13,8 @@ import numpy as np
 from lifted_jax._arrays import Ints
 from lifted_jax._program.steps import Program, Step
 
-_LONGEST_PATTERN = 48
-_FEWEST_REPEATS = 3
+_LONGEST_PATTERN = 48  # steps, since the search tries every period up to this
+_FEWEST_REPEATS = 3  # for a scan to be shorter than its steps written out
 _SHORT = 12  # steps, which take about as long to compile as the loop over windows
 _SMALL = 2**8, 2**12, 2**16  # entries of a joined table, up to which its step may become data
 _MOST_WINDOW_ENTRIES = 2**22  # each needs an index for each operand

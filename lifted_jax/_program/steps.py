@@ -21,9 +21,8 @@ from lifted_jax._arrays import Floats, Ints, starts
 
 Shape = tuple[int, ...]
 NO_ENTRY = -1  # in an index, it stands for the semiring's zero
-MOST_OPERANDS = (
-    4  # a bucket with more tables is joined as a tree, so that rounding grows with the log of their number
-)
+# A bucket with more tables is joined as a tree, so that rounding grows with the log of their number.
+MOST_OPERANDS = 4
 
 
 class View:

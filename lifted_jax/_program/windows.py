@@ -16,10 +16,10 @@ from lifted_jax._program.steps import MOST_OPERANDS, NO_ENTRY, Program, Step
 from lifted_jax._runtime.padding import pad_last, padded_length
 
 ONE, ZERO = 0, 1  # the first slots of the memory. The inputs follow, and then the rows
-_FAN_INS = 2, 4, 8
+_FAN_INS = 2, 4, 8  # only a few, so that programs share compiled loops
 _WIDTHS = 2 ** np.arange(3, 17)
 _WINDOW_TERMS = 300  # take as long as starting a window
-_COMMON_WIDTH = 512
+_COMMON_WIDTH = 512  # of a window, where programs of about one size are to share a compiled loop
 
 
 class Windows(NamedTuple):

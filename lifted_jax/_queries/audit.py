@@ -21,7 +21,7 @@ from lifted_jax._solve.run import Run
 
 _LEAST_SECONDS = 1.0  # for the exact method, even with no time limit to speak of
 _SHARE = 0.1  # of the time that is left
-_SAME_PROBABILITY = 1e-6
+_SAME_PROBABILITY = 1e-6  # two that differ by less count as equal
 
 
 def believed(stored: Stored, clock: Clock) -> Run:

@@ -8,7 +8,7 @@ from lifted_jax._models.logic import Atom, Tree
 Interval = tuple[float, float]
 Path = dict[Atom, bool]
 
-_MOST_QUESTIONS = 16
+_MOST_QUESTIONS = 16  # in an event that is split into cases, whose number can double with each
 
 
 def questions(tree: Tree, most: int = _MOST_QUESTIONS) -> int | None:

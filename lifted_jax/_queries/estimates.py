@@ -22,8 +22,8 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.marginals import Marginals
 
 _SAMPLES = 20, 2000  # the fewest and the most
-_SAMPLED_STATES = 5_000_000
-_FEWEST_COUNTED = 4
+_SAMPLED_STATES = 5_000_000  # in all the samples, so that a large model gets fewer
+_FEWEST_COUNTED = 4  # worlds, even if the time is up
 
 
 def marginals_of(marginals: Marginals, atoms: list[Atom]) -> Floats:

@@ -28,10 +28,10 @@ from lifted_jax._queries.runs import Runs, without_masks
 from lifted_jax._runtime.clock import OutOfTime
 from lifted_jax._solve.result import Result
 
-_GAP = 1e-6
+_GAP = 1e-6  # nats, at which a run on ln Z stops
 _TIGHT = 1e-3  # nats. Then the chords are nearer the slope than an estimate would be
 _ROUNDS = 5
-_LARGEST_WEIGHT = 40.0
+_LARGEST_WEIGHT = 40.0  # on the count, past which it is at its least or its most
 
 
 def expectation(

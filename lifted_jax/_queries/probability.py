@@ -32,12 +32,12 @@ from lifted_jax._queries.runs import Runs
 from lifted_jax._runtime.clock import OutOfTime
 from lifted_jax._solve.problem import Workspace
 
-_GAP = 1e-6
+_GAP = 1e-6  # at which the bounds on a probability are close enough
 _MANY_TABLES = 5000  # from which a neighbourhood is tried before the whole model
 _NARROW, _RELATIVELY_NARROW = 1e-6, 1e-3  # the width of an interval that is itself the answer
 _ROUNDING = 2e-9  # each of two bounds may miss by half of this
-_BOUNDING_SHARE = 0.7
-_ANY = 0.0, 1.0
+_BOUNDING_SHARE = 0.7  # of the time, so that some is left for an estimate
+_ANY = 0.0, 1.0  # the bounds that hold for every probability
 
 
 def probability(

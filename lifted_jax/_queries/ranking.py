@@ -29,7 +29,7 @@ from lifted_jax._worlds.reading import assignment_of
 from lifted_jax._worlds.vicinity import Vicinity, states_in
 
 _MOST_FREED = 1024
-_SEARCH_SHARE = 0.6
+_SEARCH_SHARE = 0.6  # of the time, so that some is left for the worlds near the best
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from lifted_jax._queries.runs import Runs
 
 _IMPOSSIBLE = -math.inf, -math.inf
 _UNKNOWN = -math.inf, math.inf
-_FEW_QUESTIONS = 3
+_FEW_QUESTIONS = 3  # in an event that is split into cases, each of which takes a run
 _HOPELESS = 100.0  # nats of width, which leave a ratio anywhere between 0 and 1 unless the event is very rare
 
 

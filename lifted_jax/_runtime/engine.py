@@ -15,7 +15,7 @@ from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._runtime.lowering import compiled
 from lifted_jax._runtime.pace import host_pace
 
-_KEPT_PROGRAMS = 64
+_KEPT_PROGRAMS = 64  # in memory, so that a long session does not grow without end
 _LATE = 0.3  # of the time limit is left
 _ENTRIES_A_COMPILATION = 6e7  # take the host as long as a slow compilation
 _GRACE = 1.25  # seconds past the deadline, for which a compilation is awaited

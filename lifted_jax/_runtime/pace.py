@@ -7,7 +7,7 @@ import numpy as np
 
 from lifted_jax._runtime.clock import Clock, OutOfTime
 
-_PROBE_ENTRIES = 2**16
+_PROBE_ENTRIES = 2**16  # enough to hide NumPy's overhead, and few enough to take a millisecond
 _PASSES = 12  # bucket elimination with marginals costs this many passes of the probe for each entry
 _ENTRIES_A_TABLE = 2000  # take as long as the Python that handles one table
 _FEW_ENTRIES = 1e7  # are never long in passing

@@ -9,7 +9,7 @@ from lifted_jax._solve.beliefs import Beliefs, Vector
 
 _DISTINCT = 0.3  # in some probability. Ascents that were cut short can end nearer than this in one mode
 _NEGLIGIBLE = 10.0  # nats below the best
-_MOST = 8
+_MOST = 8  # optima that are kept, since each holds a vector of marginals
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,7 +58,7 @@ def _means(label: Ints, first: Ints, values: Floats) -> Floats:
     return values[first] + totals(label, values - values[first][label], len(first)) / np.bincount(label)
 
 
-def _graph_classes(model: FactorGraph, work: Workspace) -> tuple[Ints, Ints]:
+def _graph_classes(work: Workspace) -> tuple[Ints, Ints]:
     """The variables that are not evidence, and a label for each of their states."""
     clock = Clock(math.inf)
     graph = work.stated(clock)  # the adders that stand for a count would put its variables in an order
@@ -87,7 +87,7 @@ class _PooledStates:
 
     @cached_property
     def _table(self) -> Floats | None:
-        keys, labels = self.work.once("alike", lambda: _graph_classes(self.model, self.work), shared=False)
+        keys, labels = self.work.once("alike", lambda: _graph_classes(self.work), shared=False)
         variable, state = runs(0, self.model.domain_sizes[keys])
         try:
             values = self._read(keys[variable], state)

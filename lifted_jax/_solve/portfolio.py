@@ -16,7 +16,7 @@ from lifted_jax._solve.first_interval import FIRST_INTERVAL
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Saved, Skipped, Solver, Stage, Step
 
-_NEVER = -1.0
+_NEVER = -1.0  # a time before the start of any run
 
 log = logging.getLogger("lifted_jax")
 

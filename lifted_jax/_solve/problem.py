@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 TASKS = ("sum", "map", "mmap")
 GOALS = ("gap", "marginals")
-DEFAULT_ENTRIES = 4_000_000
+DEFAULT_ENTRIES = 4_000_000  # in a bound's tables, unless the user gives a limit
 # By default. An entry of a dense array takes far less memory than one of a circuit.
 _PAIRWISE_ENTRIES = 100_000_000
 _PADDING = 4  # at most, as a multiple of the true entries

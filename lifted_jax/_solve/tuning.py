@@ -25,9 +25,8 @@ LAYER_SWEEPS = 30  # Of belief propagation, by default. Elimination that reads n
 LAYER_ENTRIES = 1_000_000  # Eliminating these for one example is cheap beside a step of a neural network.
 LAYER_STEPS = 100  # A program with more steps takes some seconds to compile.
 LAYER_EXACT_ENTRIES = 100_000_000  # If the method is `Exact`. Their gradients take gigabytes.
-SMALL_POPULATION = (
-    100_000  # A layer tries these ground entries before a lifted plan, which each label changes.
-)
+# A layer tries these ground entries before a lifted plan, which each label changes.
+SMALL_POPULATION = 100_000
 GROUNDED_POPULATION = 4_000_000  # A layer never grounds more entries than these.
 LEARNING_ENTRIES = 2_000_000  # In all the databases. A thousand evaluations then take about a minute.
 LEARNING_VARIABLES = 30_000  # A database with more unknown atoms is too slow to order.

@@ -20,7 +20,7 @@ from lifted_jax._worlds.reading import BATCH_ENTRIES, state_type
 from lifted_jax._worlds.ties import Tied
 
 _BURN_IN, _THINNING = 64, 16  # sweeps, if time allows
-_LEAST_CHAINS = 4
+_LEAST_CHAINS = 4  # so that the samples do not all come from one mode
 _SURELY_MOVED = 20  # samples that should have had another state
 
 

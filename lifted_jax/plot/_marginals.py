@@ -12,7 +12,7 @@ from lifted_jax._solve.marginals import Marginals
 from lifted_jax._solve.result import Result
 from lifted_jax.plot._bars import Bar, Bars, atom_bars, interval_bars, state_bars
 
-_BARS = 30
+_BARS = 30  # in one picture, past which their labels cannot be read
 _DOTS = 2000  # at most: more would hide an image
 _LETTER = 0.014  # of the axes' width
 _OBSERVED = "0.7"  # a grey

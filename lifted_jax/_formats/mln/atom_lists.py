@@ -13,7 +13,7 @@ import numpy as np
 from lifted_jax._arrays import Bools, Floats
 from lifted_jax._formats.lexicon import NAME, NUMBER
 
-_LEAST_LINES = 30
+_LEAST_LINES = 30  # in a run, for reading it all at once to pay
 _MOST_LINES = 50_000  # at a time, which bounds the memory
 
 

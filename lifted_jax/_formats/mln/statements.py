@@ -137,7 +137,7 @@ class Statements:
 
     @property
     def _facts_are_formulas(self) -> bool:
-        """Alchemy takes a ground literal as evidence, and LoMRF as a formula whose weight is to be learned."""
+        """Whether a ground literal is a formula to be weighted, as in LoMRF, and not evidence, as in Alchemy."""
         return self.dialect.name == "lomrf" and not self._standard
 
     def rules(self) -> list[Rule]:

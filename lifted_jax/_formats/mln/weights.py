@@ -11,7 +11,7 @@ from lifted_jax._errors import InputError
 from lifted_jax._formats.lexicon import NAME, NUMBER, shorten
 from lifted_jax._formats.mln.vocabulary import Vocabulary
 
-LARGEST_WEIGHT = 1e50
+LARGEST_WEIGHT = 1e50  # so that no score comes near the stand-in for the log of 0
 DOMAIN_SIZE = "domSize"
 
 # pracmln and ProbCog evaluate a weight as Python, with the names of its math module.

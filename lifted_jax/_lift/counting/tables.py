@@ -17,7 +17,7 @@ from lifted_jax._numerics import LOG_ZERO
 
 ONE, ZERO = 0, 1  # the entries that have these weights
 ABSENT = -1  # the result of a tally that a table does not have
-_UNBOUNDED = 2**30
+_UNBOUNDED = 2**30  # stands for a count with no upper end
 
 
 class Table(NamedTuple):

@@ -21,9 +21,9 @@ from lifted_jax._models.factor_graph import Cardinality, FactorGraph
 from lifted_jax._models.theory import Formula
 from lifted_jax._runtime.clock import Clock
 
-_MOST_FORMULAS = 5000
+_MOST_FORMULAS = 5000  # each is looked at in a Python loop
 _MOST_UNGUARDED = 2_000_000  # groundings of a formula in the remainder, beyond one for each atom
-_EXACT_INTEGERS = 2**53
+_EXACT_INTEGERS = 2**53  # float64 holds every count below this
 
 
 def of_factor_graph(model: FactorGraph) -> Statement:

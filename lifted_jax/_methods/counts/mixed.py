@@ -25,11 +25,11 @@ from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Saved, Solver, Step
 
 TERMS = 2e7  # in the direct sums of a forest that is evaluated many times
-_FIRST_EVALUATIONS = 8
+_FIRST_EVALUATIONS = 8  # in a phase, few so that a first bound comes early
 _PHASE_SHARE = 0.15  # of the time limit, at most
 _STALLED = 2e-3  # of the width: a smaller gain ends a side's descent
 _PUSHES = 0.0, 4.0, -4.0  # on all log odds, for the starts of mean field. Attraction has a mode at each end
-_COOLING = 4.0
+_COOLING = 4.0  # the factor on the inverse temperature, from one round to the next
 _COLDEST = 1e4  # inverse temperature, for MAP
 
 

@@ -25,7 +25,7 @@ from lifted_jax._solve.problem import GroundModel, Workspace
 
 _MOST_FORESTS = 4  # each gets only a share of the weight, and is compiled
 _ROUNDINGS = 32  # outside the forests and the sums over members
-_LEVEL_ROUNDINGS = 4
+_LEVEL_ROUNDINGS = 4  # in each level of a forest
 
 
 @dataclass(frozen=True, eq=False)

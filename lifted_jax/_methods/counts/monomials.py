@@ -10,7 +10,7 @@ from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.logic import EQUALS, Atom, Term, Tree
 from lifted_jax._models.theory import TRUE
 
-MOST_ATOMS = 10
+MOST_ATOMS = 10  # in a formula, whose expansion can have 2 to this power of monomials
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class Counts:
 
 @dataclass(frozen=True, eq=False)
 class Bilinear:
-    """The model's value at `position` is scored leftᵀ × weights × right times."""
+    """A term that is bilinear in counts: the model's value at `position` is scored leftᵀ × weights × right times."""
 
     position: int
     left: Counts

@@ -11,7 +11,7 @@ from lifted_jax._objectives.counts.choices import Choices
 from lifted_jax._solve.beliefs import Beliefs
 from lifted_jax._solve.bounds import Bounds
 
-_GOLDEN = (5**0.5 - 1) / 2
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples modulo 1 are spread evenly
 
 
 def even_draws(count: int) -> Floats:

@@ -24,9 +24,8 @@ from lifted_jax._solve.beliefs import Layout
 from lifted_jax._solve.problem import GroundModel, Workspace
 
 _LINKED_ENTRIES = 0.1  # of the limit, since the looked-up tables of running totals each need an index as well
-_ORDERING_SHARE = (
-    0.05  # of the time limit, for a pass over the variables of a model that may well be too wide
-)
+# The share of the time limit for a pass over the variables of a model that may well be too wide.
+_ORDERING_SHARE = 0.05
 
 
 def _has_counting_term(tree: logic.Tree) -> bool:

@@ -12,7 +12,7 @@ from lifted_jax._solve.problem import Workspace
 
 _LEAST_VARIABLES = 500  # fewer are as quick one bucket at a time
 _MOST_STATES = 16  # a level's entries are the cube of this, and a bucket's only the square
-_DEFAULT_ENTRIES = 100_000_000
+_DEFAULT_ENTRIES = 100_000_000  # in all levels, unless the user gives a limit
 
 
 def is_large_forest(work: Workspace, clock: Clock) -> bool:

@@ -25,7 +25,7 @@ from lifted_jax._solve.solver import Progress, Step
 from lifted_jax._solve.tuning import CONTRACTED_WORLDS_SHARE, CONTRACTION_SHARE
 
 _NO_TREE = Refusal("no contraction tree was found that fits the time and the limit on entries")
-_MOST_COST = 2.0**36
+_MOST_COST = 2.0**36  # in entries moved on the host, unless the user gives a limit
 _MEMORIES = 2**24, 2**27  # entries that a slice keeps. The first is quicker, unless it takes far more slices
 _SAVINGS = 20_000, 100, 4  # the most that is hoped for: from a first order, from a few trees and from many
 _MOST_STARTS = 60

@@ -24,7 +24,7 @@ from lifted_jax._solve.solver import Progress, Role, Solver, Step
 _MOST_FACTORS = 10_000  # a pass is a Python loop over them
 _MOST_ENTRIES = 20_000_000  # in a pass
 _TIME_SHARE = 0.05  # for a pass
-_ROUNDINGS = 64
+_ROUNDINGS = 64  # outside the sums over a variable's edges, with some to spare
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,7 +57,7 @@ class RegionEdges:
         return RegionEdges(kind, region - np.searchsorted(arity, arity)[region], node, later, earlier, wave)
 
     def _sweep(self, taken: Bools, given: Bools, shares: Floats, direction: int) -> _Sequence:
-        """Each wave in turn takes in some edges, and then hands one of its `shares` to each of some others."""
+        """One sweep: each wave takes in some edges, and then hands one of its `shares` to each of some others."""
         edge = np.append(np.flatnonzero(taken), np.flatnonzero(given))
         giving = np.arange(len(edge)) >= taken.sum()
         kinds = self.kind.max() + 1

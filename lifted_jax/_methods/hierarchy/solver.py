@@ -17,7 +17,7 @@ from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Solver, Step
 
-DEFAULT_ENTRIES = 60_000_000
+DEFAULT_ENTRIES = 60_000_000  # in all levels, unless the user gives a limit
 _CYCLES = 30  # that a structure must have time for, to be worth building
 _PACE = 0.4  # of a bucket's entry, is the time for an entry in a cycle
 _GROWTH = 4  # of a level's entries in one step

@@ -11,7 +11,7 @@ from lifted_jax._arrays import Floats, Ints
 from lifted_jax._lift.splitting import best_cuts, project
 from lifted_jax._methods.hierarchy.levels import Level
 
-_FEATURES = 24
+_FEATURES = 24  # of a random projection, which keeps the distances between states
 _DEEPEST = 1e15  # keeps float32 from overflowing
 
 

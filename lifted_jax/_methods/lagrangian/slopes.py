@@ -18,7 +18,7 @@ from lifted_jax._solve.beliefs import one_hot
 
 SWEEPS = 20  # over the tables. A slope that is off by d costs about d² / 2 times the count's variance
 MOST_COUNTS = 2000  # a repair is a Python loop over them
-_HALVINGS = 30
+_HALVINGS = 30  # of a bisection, which then has the slope to nine digits of its range
 _COLDEST = 10.0  # the inverse temperature that stands for a maximum, in units of the typical field
 _REPAIRS = 5  # passes over the counts
 

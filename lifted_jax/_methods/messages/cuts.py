@@ -21,7 +21,7 @@ from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
 _LEVELS = 2**61  # in all the capacities together, so that no sum of them overflows
 _ENTRIES_AN_EDGE = 300  # take about as long to eliminate as an edge of a large cut
-_ROUNDINGS = 64
+_ROUNDINGS = 64  # outside the sums over a variable's edges, with some to spare
 
 
 @dataclass(frozen=True, eq=False)

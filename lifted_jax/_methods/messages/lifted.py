@@ -24,7 +24,7 @@ from lifted_jax._solve.problem import Workspace
 
 KINDS = frozenset({Kind.CONJUNCTION, Kind.COUNT})  # of the blocks that are never written out as tables
 
-_DEFAULT_ENTRIES = 20_000_000
+_DEFAULT_ENTRIES = 20_000_000  # in the lifted model, unless the user gives a limit
 _MOST_LINKS = 400_000_000  # in a sweep, which cannot be interrupted
 _FLOOR_TERMS = 1000  # whose gains a zero outweighs
 # A shape gets a dense block, which is quicker to run and slower to compile, if it has few axes, this many

@@ -12,7 +12,7 @@ from lifted_jax._solve.bounds import BETHE_ERROR, Bounds, Estimate
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
-_MOST_PHASES = 60
+_MOST_PHASES = 60  # after which the messages are taken never to settle
 # Beside other solvers it has few phases, and some more once its residual is this low.
 _FEW_PHASES, _MORE_PHASES, _PROMISING = 6, 16, 0.05
 

@@ -20,7 +20,7 @@ from lifted_jax._solve.bounds import FAIRLY_SETTLED, SETTLED, Bounds, Estimate, 
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
-_TABLE_GROWTH, _WIDTH_GROWTH = 8, 3
+_TABLE_GROWTH, _WIDTH_GROWTH = 8, 3  # a round, so that all earlier rounds cost less than the last
 _MOST_ENTRIES = 1.2e8  # in a tree's joined tables
 _PACE = 0.25  # of the time for an entry with its marginals, is that for one without
 _MOST_NODES = 4e7  # in all levels

@@ -35,10 +35,10 @@ class _Ellpack(NamedTuple):
         return sums if self.row is None else jax.ops.segment_sum(sums, self.row, len(self.zeros))
 
 
-def _stacked(array: np.ndarray, bounds: Ints, fill: float = 0) -> np.ndarray:
+def _stacked(array: np.ndarray, bounds: Ints) -> np.ndarray:
     """The array's runs of rows between these bounds, padded to one length."""
     part, rank = runs(0, np.diff(bounds))
-    stack = np.full((len(bounds) - 1, np.diff(bounds).max(), *array.shape[1:]), fill, array.dtype)
+    stack = np.zeros((len(bounds) - 1, np.diff(bounds).max(), *array.shape[1:]), array.dtype)
     stack[part, rank] = array
     return stack
 

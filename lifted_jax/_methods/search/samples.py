@@ -10,9 +10,9 @@ from lifted_jax._arrays import Floats
 _MISS = 0.01  # the chance that any confidence interval of a run misses
 _STATEMENTS = 3  # a round: Markov's inequality on the beam, and a bet on each side with the samples
 _STAKES = np.array([0.003, 0.01, 0.03, 0.1, 0.3, 0.6, 0.9, 0.99])
-_HALVINGS = 24
+_HALVINGS = 24  # of a bisection, which then has the least mean to seven digits of its range
 _DEEPEST = 60.0  # nats under the samples' mean, where the search for a least mean ends
-_DOUBT = 20
+_DOUBT = 20  # a beam's variance v counts as v (1 + this × v)
 _TYPICAL_SPREAD = 0.15  # p (1 - p), until two beams can be compared
 
 

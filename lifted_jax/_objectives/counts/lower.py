@@ -24,7 +24,7 @@ from lifted_jax._objectives.counts.upper import Bound
 from lifted_jax._objectives.summation import accurate_sum
 
 _CERTAIN = 1e3  # log odds at which the other state's probability is exactly 0
-_EXPONENT_RANGE = 8.0
+_EXPONENT_RANGE = 8.0  # on the log of p - 1 about its start, so that the optimiser cannot run away
 
 
 class Parameters(eqx.Module):

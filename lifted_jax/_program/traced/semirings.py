@@ -17,9 +17,8 @@ from jax import Array, lax
 from lifted_jax._program.steps import NO_ENTRY, Kernel, View
 from lifted_jax._program.traced.arrays import entries, log_sum, never
 
-_FEW_ENTRIES = (
-    64  # up to which a lookup is quicker as a product with a one-hot matrix, whose gradient needs no scatter
-)
+# Up to this many, a lookup is quicker as a product with a one-hot matrix, whose gradient needs no scatter.
+_FEW_ENTRIES = 64
 _MOST_ONE_HOT = 2**16  # entries in that matrix
 
 

@@ -15,7 +15,7 @@ from lifted_jax._objectives.circuit import Circuit
 from lifted_jax._runtime.padding import pad, padded_length
 
 _LEAST_MASS = 0.2
-_WIDTHS = (256, 1024, 4096, 16384)
+_WIDTHS = (256, 1024, 4096, 16384)  # only a few, so that models share compiled programs
 _ROUNDINGS_A_LEVEL = 4  # in a power sum, beside those of adding up its entries
 
 
