@@ -3,7 +3,7 @@ VENV ?= .venv
 SHARED ?= ../shared
 BIN := $(VENV)/bin
 # The manual's programs, and the tests that lean most on what the libraries do.
-QUICK := tests/test_docs.py tests/front_doors tests/autodiff tests/methods/test_hierarchy.py \
+QUICK := tests/test_docs.py tests/front_doors/test_spellings.py tests/program tests/autodiff tests/methods/test_hierarchy.py \
   tests/methods/test_messages.py tests/methods/test_feasibility.py tests/models
 
 .PHONY: demo test quick newest oldest device lint wheel benchmark

@@ -11,14 +11,12 @@ _DAMPING = 1e-9  # some directions, such as a common scale of a node's roots, ch
 
 
 def curvature_at_minimum(
-    objective: Callable[..., Array], step: Callable | None, size: int, inputs: tuple, tangents: tuple
+    objective: Callable[..., Array], step: Callable, size: int, inputs: tuple, tangents: tuple
 ) -> tuple:
     """The Hessian of min over p of f(p, *inputs), times the tangents: f_xx v - f_xp f_pp^-1 f_px v.
 
-    The minimum is at p = 0, of this size. `step` is a preconditioner, or None if f ignores p.
+    The minimum is at p = 0, of this size. `step` is a preconditioner.
     """
-    if step is None:
-        return jax.jvp(jax.grad(lambda x: objective(None, *x)), (inputs,), (tangents,))[1]
     zero = jnp.zeros(size)
     gradient = jax.grad(lambda point, x: objective(step(point), *x), (0, 1))
 

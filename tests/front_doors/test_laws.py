@@ -105,7 +105,7 @@ def test_a_sample_has_a_finite_score(name):
 
 @pytest.mark.parametrize(
     "name",
-    named(permutation=LOOPY, population=broken("a lifted layer takes each variable by its own marginal")),
+    named(permutation=LOOPY),
 )
 def test_a_layers_worlds_are_possible(name):
     worlds = lj.Layer(MODELS[name]())()

@@ -13,7 +13,6 @@ from lifted_jax._arrays import Floats, join, runs
 from lifted_jax._buckets.plans import Plan
 from lifted_jax._choosers import Chooser, Random
 from lifted_jax._ground.graph import Graph
-from lifted_jax._objectives.implicit import curvature_at_minimum
 from lifted_jax._program.semirings import FLOOR, TOLERATED_LOSS
 from lifted_jax._program.slicing import Contraction
 from lifted_jax._program.traced.arrays import entries, floored, never
@@ -23,26 +22,23 @@ from lifted_jax._program.traced.slicing import contracted
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.placement import always_compiles, has_accelerator
 from lifted_jax._solve.beliefs import Layout
-from lifted_jax._solve.relaxation import Relaxation
+from lifted_jax._solve.relaxation import ExactRelaxation
 
 _MANY_STEPS = 40  # from which compiling takes far longer than a pass on the host
 _RUNS = 30  # that a structure is expected to serve, over which an accelerator must repay its compilation
 
 
-class Planned(Relaxation):
+class Planned(ExactRelaxation):
     """An exact structure, with no parameters. A contraction gives NaN where its floors carry part of the value.
 
     A program that would be slow to compile calls back to the host for its value, its gradient and its worlds.
     """
-
-    side = "exact"
 
     def __init__(self, plan: Plan, graph: Graph, layout: Layout) -> None:
         self.plan, self.factors = plan, plan.factors
         self.cost = int(plan.entries)
         self.forms, self.layout = graph.forms, layout
         self.copies = np.repeat(graph.copies, graph.sizes)
-        self.start = np.zeros(1)
         self.decodes = bool(((graph.copies == 1) | (graph.degrees == 0)).all())
         self._stand_in = np.searchsorted(graph.first_state, layout.first[layout.first < len(self.copies)])
         is_repaid = has_accelerator() and plan.compiling_entries() < _RUNS * plan.entries
@@ -107,16 +103,6 @@ class Planned(Relaxation):
         clock, plan = Clock(math.inf), self.plan if seed is not None else self.plan.maximising
         chooser = Chooser() if seed is None else Random(tuple(seed.astype(np.int64).tolist()))
         return plan.on_host(potentials, clock).states(chooser, np.arange(1), clock)[:, 0]
-
-    def solve(self, parameters: Array, potentials: Array, steps: int) -> Array:
-        return parameters
-
-    def curvature(
-        self, parameters: Array, inputs: tuple[Array, Array], tangents: tuple[Array, Array]
-    ) -> tuple:
-        return curvature_at_minimum(
-            lambda _, *own: self.objective(parameters, *own), None, 0, inputs, tangents
-        )
 
 
 def _on_host(function: Callable[..., Floats], length: int, *vectors: Array) -> Array:

@@ -34,11 +34,15 @@ def entries(array: Array, *index: Any) -> Array:
     return array.at[narrow].get(mode="promise_in_bounds")
 
 
+def stride_of(rows: Ints) -> int:
+    """The step between evenly spaced rows, or 0 if they are not."""
+    steps = np.diff(rows.ravel()) if rows.size > 1 else np.ones(rows.size, int)
+    return int(steps[0]) if len(steps) and (steps == steps[0]).all() else 0
+
+
 def take(array: Array, rows: Ints) -> Array:
     """Reads `array[rows]`. Evenly spaced rows are a slice, whose gradient needs no scatter."""
-    flat = rows.ravel()
-    stride = int(flat[1] - flat[0]) if len(flat) > 1 else 1
-    if not (len(flat) and stride and (np.diff(flat) == stride).all()):
+    if not (stride := stride_of(rows)):
         return entries(array, rows)
-    found = lax.slice_in_dim(array, int(flat.min()), int(flat.max()) + 1, abs(stride))
+    found = lax.slice_in_dim(array, int(rows.min()), int(rows.max()) + 1, abs(stride))
     return (found if stride > 0 else found[::-1]).reshape(*rows.shape, *array.shape[1:])

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from lifted_jax._program.steps import NO_ENTRY, Kernel, View
-from lifted_jax._program.traced.arrays import entries, log_sum, never
+from lifted_jax._program.traced.arrays import log_sum, never, stride_of, take
 
 # Up to this many, a lookup is quicker as a product with a one-hot matrix, whose gradient needs no scatter.
 _FEW_ENTRIES = 64
@@ -84,8 +84,10 @@ def _read(view: View, table: Array) -> Array:
     if (view.index == NO_ENTRY).any():
         flat = jnp.append(flat, jnp.array(never(table.dtype), table.dtype))
     index = view.index % len(flat)
+    if stride_of(index):
+        return take(flat, index)
     if len(flat) > _FEW_ENTRIES or len(flat) * index.size > _MOST_ONE_HOT:
-        return entries(flat, index)
+        return flat.at[index.astype(np.int32)].get(mode="promise_in_bounds", wrap_negative_indices=False)
     picks = jnp.asarray(np.eye(len(flat))[index], table.dtype)
     return jnp.tensordot(flat, picks, (0, index.ndim), precision=lax.Precision.HIGHEST)
 

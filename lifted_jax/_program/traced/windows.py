@@ -19,7 +19,7 @@ _IN_BOUNDS = "promise_in_bounds"
 
 
 def _get(array: Array, index: Array) -> Array:
-    return array.at[index].get(mode=_IN_BOUNDS)
+    return array.at[index].get(mode=_IN_BOUNDS, wrap_negative_indices=False)
 
 
 class _Rows:
