@@ -106,7 +106,7 @@ def solve(
     fields += noise
     sizes, members = graph.sizes[free], list(groups(graph.sizes[free]))
     unary = [
-        (own[:, None], fields[graph.first_state[free[own], None] + np.arange(sizes[own[0]])])
+        (own[:, None], fields[graph.first_state[free[own], None] + np.arange(int(sizes[own[0]]))])
         for own in members
     ]
     network = Network(sizes, [Group(scopes, np.arange(len(scopes))) for scopes, _ in unary + tables])

@@ -42,7 +42,7 @@ def small_plan(model: factor_graph.FactorGraph, clock: Clock) -> Plan | None:
         return None
     first, members = starts(sizes), list(groups(sizes))
     own_groups = [Group(each[:, None], np.arange(len(each))) for each in members]
-    forms = [first[each, None] + np.arange(sizes[each[0]]) for each in members]
+    forms = [first[each, None] + np.arange(int(sizes[each[0]])) for each in members]
     by_shape, end = defaultdict(list), first[-1]
     for own in tables:
         positions = np.arange(end, end := end + own.log_tables.size).reshape(-1, *own._shape)
@@ -53,7 +53,9 @@ def small_plan(model: factor_graph.FactorGraph, clock: Clock) -> Plan | None:
         forms.append(positions)
     network = Network(sizes, own_groups)
     ties = sizes / (sizes.max() + 1)
-    order = join([*greedy_order(network.adjacency, sizes, 0 * sizes, True, ties, clock, most=_MOST_ENTRIES)])
+    order = np.fromiter(
+        greedy_order(network.adjacency, sizes, 0 * sizes, True, ties, clock, most=_MOST_ENTRIES), int
+    )
     if len(order) < len(sizes):
         return None
     return by_buckets(

@@ -30,7 +30,7 @@ class Table(NamedTuple):
     level: int
     source: int
     item: int
-    index: Ints | None = None
+    index: Ints | None = None  # pyright: ignore
 
 
 class _Batch(NamedTuple):

@@ -142,7 +142,8 @@ def eliminate(
     for here in range(len(order) - kept):
         clock.check()
         if here in defined:
-            if not buckets.look_up(*defined[here], is_maximised[here]):
+            function, scope = defined[here]
+            if not buckets.look_up(function, scope, is_maximised[here]):
                 return None
         elif here not in counted:
             buckets.add(

@@ -106,7 +106,9 @@ class Pass:
             loss += semiring.loss(slopes.pop(source))
             found = semiring.backward(step.kernel, partial(self._operands, step), result, slope, needed)
             for pieces, own in zip(step.operands, found, strict=True):
-                for origin, items, places in pieces if own is not None else ():
+                if own is None:
+                    continue
+                for origin, items, places in pieces:
                     if program.counts[origin] == step.count == 1:
                         slopes[origin] = own
                     elif origin != program.unit:

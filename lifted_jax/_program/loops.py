@@ -119,7 +119,7 @@ def _loops(program: Program, sources: list[int]) -> Iterator[Loop]:
 
     begin = 0
     while begin < len(steps):
-        best = Loop(np.array([[sources[begin]]]), [[None] * len(steps[begin].operands)])
+        best = Loop(np.array([[sources[begin]]]), [[None for _ in steps[begin].operands]])
         for period in range(1, min(_LONGEST_PATTERN, (len(steps) - begin) // _FEWEST_REPEATS) + 1):
             if all(
                 kinds[at] == kinds[at + period] for at in range(begin, begin + (_FEWEST_REPEATS - 1) * period)

@@ -145,7 +145,7 @@ class SlicedPass:
         chosen = np.broadcast_to(chosen, worlds.shape)
         entries = [np.zeros((len(shape), len(worlds)), np.int64) for shape in contraction.shapes]
         for own in groups(chosen):
-            run = contraction.run_slice(self._entries[contraction.slice(chosen[own[0]])], clock)
+            run = contraction.run_slice(self._entries[contraction.slice(int(chosen[own[0]]))], clock)
             found = run.decode(
                 range(len(entries)), worlds[own], lambda at, *rest: pick(steps + at, *rest), clock
             )

@@ -17,7 +17,7 @@ from lifted_jax._runtime.padding import pad_last, padded_length
 
 ONE, ZERO = 0, 1  # the first slots of the memory. The inputs follow, and then the rows
 _FAN_INS = 2, 4, 8  # only a few, so that programs share compiled loops
-_WIDTHS = 2 ** np.arange(3, 17)
+_WIDTHS = [2**power for power in range(3, 17)]
 _WINDOW_TERMS = 300  # take as long as starting a window
 _COMMON_WIDTH = 512  # of a window, where programs of about one size are to share a compiled loop
 
@@ -140,13 +140,22 @@ def lay_out(program: Program, sources: Sequence[int], common: bool = False) -> M
         base[made], own[here], is_made[made] = terms[0][0, ::size], np.repeat(made, size), True  # pyright: ignore
         is_scalar[made] = not step.kernel.result
 
-    bounds = (
+    begins, ends = (
         pad_last(own, window_count).astype(np.int32) for own in (window_first, level_start[window_level + 1])
     )
     flags = maximised if maximised.any() else None
     lanes = np.arange(width, dtype=np.int32)
     windows = Windows(
-        slots, tables, own, flags, *bounds, np.array(len(window_first), np.int32), lanes, is_made, is_scalar
+        slots,
+        tables,
+        own,
+        flags,
+        begins,
+        ends,
+        np.array(len(window_first), np.int32),
+        lanes,
+        is_made,
+        is_scalar,
     )
     return Memory(windows, inputs, base, input_slots)
 

@@ -79,7 +79,7 @@ class Trace:
 
     def _numbers(self, sources: Any) -> Ints:
         first = self.program.first
-        return join(np.arange(first[source], first[source + 1]) for source in np.ravel(sources))
+        return join(np.arange(first[source], first[source + 1]) for source in np.ravel(sources).tolist())
 
     def _add_pool(self, sources: Any, pool: Pool) -> None:
         self._pool_of[sources] = len(self._pools)
@@ -190,7 +190,8 @@ class Trace:
             results = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), stacked)
         for sources, (tables, tops) in zip(loop.sources.T, results, strict=True):
             own = self._numbers(sources)
-            self.tops += [(own, tops)] * (tops is not None)
+            if tops is not None:
+                self.tops.append((own, tops))
             self._add_pool(
                 sources, lambda numbers, _, t=tables, own=own: take(t, np.searchsorted(own, numbers))
             )
