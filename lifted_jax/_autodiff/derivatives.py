@@ -74,7 +74,7 @@ class Solved:
         self.solver = cache(self._solver)
 
     def __reduce__(self) -> tuple:
-        """Compiled programs cannot be pickled, so a copy makes its own."""
+        """Pickles the relaxation alone. Compiled programs cannot be pickled, so a copy makes its own."""
         return Solved, (self.relaxation,)
 
     def _sealed(self, function: Callable[..., Any]) -> Callable[..., Any]:

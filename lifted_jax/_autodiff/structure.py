@@ -21,9 +21,9 @@ from lifted_jax._solve.problem import Problem, Workspace
 from lifted_jax._solve.run import Run
 from lifted_jax._solve.solver import Progress, Solver
 
-_REFIT_PHASES = 30
-_DEFAULT_STEPS = 3000
-_DEFAULT_ENTRIES = 100_000
+_REFIT_PHASES = 30  # at most, since the run that is repeated may have been long
+_DEFAULT_STEPS = 3000  # of a fit, unless the user gives a number
+_DEFAULT_ENTRIES = 100_000  # in a structure, which is evaluated many times
 
 
 # It is static as a whole, so that a user's transformations give back the same object, with its compiled programs.

@@ -63,7 +63,10 @@ def neighbourhood(
 def _conditioned(
     graph: Graph, potentials: Floats, place: Ints, worlds: Ints, clock: Clock
 ) -> tuple[Floats, Floats, list[tuple[Ints, Floats]]]:
-    """By world: the held variables' score, each state's field, and the tables on several free places, by shape."""
+    """Conditions a graph on each world's held variables.
+
+    It gives their score, each state's field, and the tables on several free places, by shape.
+    """
     fields = np.repeat(potentials[graph.unary][:, None], worlds.shape[1], 1)
     held_states = (graph.first_state[:-1, None] + worlds)[place < 0]
     score = potentials[graph.constant] + potentials[graph.unary[held_states]].sum(0)

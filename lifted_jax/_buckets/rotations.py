@@ -53,7 +53,7 @@ class Annealing:
         self.cost, self._best = sum(self._costs()), list(self.children)
 
     def cool(self, seconds: float, rng: np.random.Generator, clock: Clock) -> None:
-        """From the hottest temperature to the coldest, over this long."""
+        """Anneals the tree from the hottest temperature to the coldest, over this many seconds."""
         begin, done = clock.elapsed, 0.0
         while done < 1:
             clock.check()
@@ -66,7 +66,7 @@ class Annealing:
                 self._sweep(tops, _COLDEST**done, rng)
 
     def _costs(self) -> list[float]:
-        """Of making each tensor and reading it again."""
+        """The cost of making each tensor and reading it again."""
         size, masks = self.size, self.masks
         return [
             2 * size[mask.bit_count()] + size[(masks[left] | masks[right]).bit_count()] / PRODUCTS_AN_ENTRY

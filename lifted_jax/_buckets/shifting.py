@@ -11,15 +11,15 @@ from lifted_jax._numerics import ROUNDING
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import has_time_for
 
-_DAMPING = 0.5
-_MOST_SWEEPS = 300
+_DAMPING = 0.5  # all messages change at once, and would oscillate with full steps
+_MOST_SWEEPS = 300  # any messages give a valid bound, so they need not converge
 _SWEEP_COST = 8  # of the first, with the work before and after it, in entries of elimination
 _SETTLED = 1e-3  # the most that a sweep moves a message
 _MOST_ROUNDING = 2e-7  # past which the shifts would stand in the way of a proof
 
 
 def _shifted(tables: Floats, shifts: list[Floats]) -> Floats:
-    """The factors are the last axis. There is a shift, by state and factor, for each other axis."""
+    """Adds a shift, by state and factor, along each axis of the tables but the last, which is the factors."""
     axes = range(len(shifts))
     for axis, shift in zip(axes, shifts, strict=True):
         tables = tables + np.expand_dims(shift, tuple(other for other in axes if other != axis))

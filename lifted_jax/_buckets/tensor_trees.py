@@ -21,7 +21,7 @@ PRODUCTS_AN_ENTRY = 100  # multiply-adds of a matrix product take as long as arr
 _STEP_ENTRIES = 8000  # take as long as the Python of one step
 _LIGHT = 2**14  # entries. Subtrees with no larger tensor are contracted once, whatever is sliced
 _LIGHT_PRODUCTS = 2**16  # in one of their steps, which are taken in logs
-MOST_BITS = 900
+MOST_BITS = 900  # in a tensor's size, so that its cost stays a finite float
 
 
 def scopes_of(graph: Graph) -> list[Scope]:
@@ -32,7 +32,9 @@ def scopes_of(graph: Graph) -> list[Scope]:
 
 @dataclass(frozen=True, eq=False)
 class TensorTree:
-    """Tensors are numbered with the leaves first. Each pair makes the next, and the last is a scalar.
+    """An order of pairwise contractions.
+
+    Tensors are numbered with the leaves first. Each pair makes the next, and the last is a scalar.
 
     Attributes:
         scopes: Of each tensor.
@@ -85,7 +87,7 @@ class TensorTree:
 
     @cached_property
     def cost(self) -> float:
-        """Of the forward pass, in entries moved."""
+        """The cost of the forward pass, in entries moved."""
         total, heavy = 0.0, set(self.heavy)
         for made, pair in enumerate(self.pairs, self.leaves):
             fixed, repeats = (self.sliced, self.slices) if made in heavy else ((), 1)

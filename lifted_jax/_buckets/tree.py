@@ -55,7 +55,7 @@ class BucketTree:
         return not self.split.any()
 
     def scores(self, place: int, states: Ints) -> Floats:
-        """By state and then by column of `states`, a bucket's total given the states of later places."""
+        """A bucket's total given the states of later places, by its own state and then by column of `states`."""
         scores = np.zeros((self.sizes[place], states.shape[1]))
         for table in self.buckets[place]:
             index = np.zeros(states.shape[1] if len(table.scope) > 1 else 1, np.intp)
@@ -69,17 +69,8 @@ class BucketTree:
         """A place's distribution given the later ones, whose `states` have a column for each assignment."""
         return softmax(self.scores(place, states))
 
-    def heuristic(self, place: int, states: Ints) -> Floats:
-        """An upper bound on the value given the states from this place on. It is the value if the tree is exact."""
-        bound = np.full(states.shape[1], self.value - math.fsum(self.offsets[place:]))
-        for bucket in self.buckets[place:]:
-            for table in bucket:
-                if table.sender is None or table.sender < place:
-                    bound += table.values[tuple(states[other] for other in table.scope)]
-        return bound
-
     def decode(self, places: Bools, clock: Clock) -> Ints:
-        """By variable, the best state given the later ones at these last places, and -1 at the others."""
+        """Each variable's best state given the later ones, at these last places, and -1 at the others."""
         states = np.full((len(self.sizes), 1), -1)
         for place in np.flatnonzero(places)[::-1].tolist():
             clock.check()
@@ -188,7 +179,7 @@ def eliminate(
 def _model_tables(
     graph: Graph, potentials: Floats, rank: Ints, given: Ints, clock: Clock
 ) -> Iterator[tuple[int, float, Table]]:
-    """For each factor: one of its variables, what was taken out of its table, and the table at the given states."""
+    """Yields one of each factor's variables, what was taken out of its table, and the table at the given states."""
     for alike in groups(np.column_stack([graph.sizes, given >= 0])):
         states = np.arange(int(graph.sizes[alike[0]])) if given[alike[0]] < 0 else given[alike, None]
         unary = normalised(potentials[graph.unary[graph.first_state[alike, None] + states]])
@@ -209,7 +200,7 @@ def _model_tables(
 
 
 def _mini_buckets(bucket: list[Table], widths: Floats, largest: float, clock: Clock) -> list[list[Table]]:
-    """`widths` has the log of each place's size."""
+    """Partitions a bucket into mini-buckets of at most `largest` entries. `widths` has the log of each place's size."""
     room = math.log(largest) + 1e-9
     if room == math.inf or widths[list({place for table in bucket for place in table.scope})].sum() <= room:
         return [bucket]

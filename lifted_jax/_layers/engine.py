@@ -18,14 +18,17 @@ from lifted_jax._layers.parts import ByState, Example, Name, Parts, States, Vari
 
 @contextmanager
 def _lenient() -> Iterator[None]:
-    """A user's strict settings are for their own code."""
+    """A context with JAX's standard promotion rules, since a user's strict settings are for their own code."""
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         yield
 
 
 @custom_vmap
 def _in_every_example(flag: Array) -> Array:
-    """Under `vmap` it is one flag for the whole batch, so that a `cond` on it still runs only one branch."""
+    """Whether a flag holds in every example of a batch.
+
+    Under `vmap` that is one flag, so a `cond` on it still runs only one branch.
+    """
     return flag
 
 

@@ -46,7 +46,10 @@ class Ground(Engine):
         self.can_score = sum(parts.counts.values()) == len(source.network.sizes)
 
     def _tables(self, example: Example, labels: Mapping[Name, States], for_all: bool = False) -> Tables:
-        """With `for_all`, every part has a unary table, if only of zeros."""
+        """The log tables of an example under its labels.
+
+        With `for_all`, every part has a unary table, if only of zeros.
+        """
         unary = []
         for name in self.source.members:
             shape = self.parts.counts[name], self.parts.states[name]

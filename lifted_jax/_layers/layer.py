@@ -61,7 +61,11 @@ class Worlds(eqx.Module):
         return self._real("entropy")
 
     def marginals(self) -> Any:
-        """For each predicate, an array with an axis for each argument; or a graph's variables by their states."""
+        """The marginal probabilities.
+
+        Each predicate has an array with an axis for each argument, and a graph has one of its variables by their
+        states.
+        """
         return self._real("named_marginals")
 
     def argmax(self) -> Any:

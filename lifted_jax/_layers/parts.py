@@ -18,7 +18,7 @@ from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.theory import TRUE
 from lifted_jax._models.values import is_traced
 
-UNOBSERVED = -1
+UNOBSERVED = -1  # the label of a variable that is left free
 Name = str | int  # of a part
 ByState = Float[Array, "variables states"]
 States = Int[Array, " variables"]

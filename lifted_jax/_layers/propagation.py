@@ -122,7 +122,10 @@ class Propagation(Algorithm):
         return list(map(jax.nn.softmax, self._unary_beliefs(tables, count, maximise=False)))
 
     def choices(self, tables: Tables, count: int, key: Array | None) -> list[Array]:
-        """By max-product. A sample is the best world once each state has Gumbel noise (Papandreou and Yuille 2011)."""
+        """Decodes a world by max-product.
+
+        A sample is the best world once each state has Gumbel noise (Papandreou and Yuille 2011).
+        """
         if key is not None:
             noisy = [
                 table if table is None else table + jax.random.gumbel(own, table.shape, table.dtype)

@@ -117,7 +117,10 @@ class Structured(Engine):
         return self._by_part(TracedMarginals.of(self._structure(self._varied(example)), gradient), example)
 
     def choices(self, example: Example, key: Array | None) -> dict[Name, ByState]:
-        """An exact structure's worlds are exact. Any other takes each variable by its own marginal."""
+        """Decodes one world, one-hot.
+
+        An exact structure's is exact, and any other takes each variable by its own marginal.
+        """
         if self.side == "exact":
             states = self._states(self._centred(example)[0], key)
             return {name: jax.nn.one_hot(own, self.parts.states[name]) for name, own in states.items()}

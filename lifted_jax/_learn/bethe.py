@@ -123,7 +123,7 @@ class BetheLikelihood:
         return _Loss(weights, float(value), gradient, messages, bool(residual < _SETTLED))
 
     def _confirmed(self, loss: _Loss) -> _Loss:
-        """After more sweeps, if the messages still move: they may be on their way to a far higher loss."""
+        """The loss after more sweeps, if the messages still move: they may be on their way to a far higher one."""
         return loss if loss.settled else self._loss(loss.weights, loss.messages)
 
     def _beginning(self, start: Fit | None) -> tuple[_Loss, Floats]:
@@ -138,7 +138,7 @@ class BetheLikelihood:
         return self._loss(weights, messages), curvature
 
     def _errors(self, here: _Loss, clock: Clock) -> Floats:
-        """From Bethe's own curvature, which is the covariance of the counts by linear response."""
+        """Standard errors from Bethe's own curvature, which is the covariance of the counts by linear response."""
 
         def settled(weights: Floats, messages: Any) -> tuple[Floats, Any]:
             for _ in range(_PATIENCE):

@@ -32,7 +32,7 @@ class Hardened:
 
 
 def harden(model: Model) -> Hardened | None:
-    """None if the model has no mask and no huge constant."""
+    """Turns a model's masks into hard constraints. It gives None if there is no mask and no huge constant."""
     values = model_values(model)
     if np.abs(values[np.isfinite(values)]).max(initial=0.0) < _LARGE:
         return None
@@ -86,7 +86,10 @@ def _harden_graph(model: FactorGraph) -> Hardened | None:
 
 
 def _harden_network(model: MLN) -> Hardened | None:
-    """A formula with a huge weight w is hard, and adds w for each grounding. With -w, its negation is."""
+    """Hardens an MLN's masks.
+
+    A formula with a huge weight w is hard, and adds w for each grounding. With -w, its negation is.
+    """
     theory = model._theory
     weights = np.asarray(model._parts()[0])
     log_odds = {name: np.asarray(odds) for name, odds in model._log_odds.items()}

@@ -43,7 +43,7 @@ class Formula:
 
     @property
     def free(self) -> set[str]:
-        """Its free variables, even those that were simplified away. A bound one has a space in its name."""
+        """The formula's free variables, even those that were simplified away. A bound one has a space in its name."""
         return {name for name in self.types if " " not in name}
 
 
@@ -63,7 +63,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class Derivation:
-    """Lists the `head` with this status wherever the evidence makes the `body` true.
+    """A rule that lists the `head` with this status wherever the evidence makes the `body` true.
 
     Attributes:
         prior: The probability of each unknown atom that it lists.
@@ -96,7 +96,7 @@ class Guesses:
 
 
 class Probabilities(NamedTuple):
-    """Those of a predicate's distinct atoms, as they were given: by a database, or else from Python."""
+    """The probabilities of a predicate's distinct atoms, as they were given: by a database, or else from Python."""
 
     atoms: Ints
     values: Floats

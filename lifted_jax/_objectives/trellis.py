@@ -16,7 +16,7 @@ Arcs = Any  # source, target, label and windows
 
 
 def path_sums(weights: Array, arcs: Arcs, nodes: int, width: int, maximising: bool) -> Array:
-    """For each node and each column of the labels' log weights, the log of the total weight of its paths.
+    """The log of the total weight of each node's paths, for each column of the labels' log weights.
 
     Paths end at node 0, and node 1 has none. A window is its first arc and its length, which is at most `width`.
     It holds whole nodes, whose targets are in earlier windows. If `maximising`, it gives the best path's weight.
@@ -27,7 +27,7 @@ def path_sums(weights: Array, arcs: Arcs, nodes: int, width: int, maximising: bo
 
 
 def _window(arcs: Arcs, window: Array, width: int) -> tuple[Array, Array, Array, Array]:
-    """Its arcs' sources, targets and labels, and which of them are its own."""
+    """The sources, targets and labels of a window's arcs, and which of them are its own."""
     source, target, label = (lax.dynamic_slice(array, (window[0],), (width,)) for array in arcs[:3])
     inside = jnp.arange(width) < window[1]
     return jnp.where(inside, source, source[0]), target, label, inside[:, None]

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 PREFIX = "lifted_jax_"  # of our programs' names, so that no other file in a shared folder is touched
-_MOST_BYTES = 256 * 2**20
+_MOST_BYTES = 256 * 2**20  # on disk, past which the oldest programs are deleted
 
 
 def use_cache() -> None:

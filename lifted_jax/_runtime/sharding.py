@@ -19,7 +19,7 @@ SPLIT = PartitionSpec(AXIS)
 
 
 def flat_mesh(mesh: Any) -> Mesh:
-    """All the devices of a user's mesh along one axis."""
+    """A mesh with all the devices of a user's mesh along one axis."""
     if not isinstance(mesh, Mesh) or mesh.empty:
         raise InputError(f"the mesh must be a jax.sharding.Mesh with devices, not {shown(mesh)}")
     if (

@@ -85,7 +85,10 @@ class ExactRelaxation(Relaxation):
 
 
 def times(matrix: Sparse, vector: Array) -> Array:
-    """Each row's first term is gathered, which is quicker than scattering it, and most rows have no other."""
+    """A sparse matrix times a traced vector.
+
+    Each row's first term is gathered, which is quicker than scattering it, and most rows have no other.
+    """
     matrix = matrix.tocsr()
     if not matrix.nnz:
         return jnp.zeros(matrix.shape[0], vector.dtype)

@@ -46,7 +46,10 @@ def test_the_heuristic_bounds_every_partial_assignment(seed, maximising, largest
     for place in range(5):
         agree = (states[place:, :, None] == states[place:, None]).all(0)
         truth = reduce(np.where(agree, case.scores, -np.inf), axis=1)
-        found = tree.heuristic(place, states)
+        found = np.full(states.shape[1], tree.value - sum(tree.offsets[place:]))
+        for table in (table for bucket in tree.buckets[place:] for table in bucket):
+            if table.sender is None or table.sender < place:
+                found += table.values[tuple(states[other] for other in table.scope)]
         assert (found >= truth - 1e-9).all()
         assert not tree.exact or found == pytest.approx(truth)
     assert tree.exact == (largest == np.inf)

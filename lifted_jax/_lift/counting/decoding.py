@@ -24,7 +24,9 @@ Bound = dict[Variable, Ints]  # the places of some variables, in each of several
 
 
 class World:
-    """Each constant gets a *place* in a row, in which every cluster is an interval.
+    """A world decoded from a counting plan.
+
+    Each constant gets a *place* in a row, in which every cluster is an interval.
 
     `tables` has the result of each of the tape's decisive steps. A choice's stream is the step that
     eliminated it. Under marginal MAP, an atom that is summed out has the state -1.
@@ -59,7 +61,7 @@ class World:
                 )
 
     def states(self, name: str | None, keys: Ints) -> Ints:
-        """Of the stated theory's variables."""
+        """The states of some of the stated theory's variables."""
         assert name is not None
         if name in self._program.relations:
             return self._values(name, keys)
@@ -87,7 +89,7 @@ class World:
 
     @cached_property
     def _place(self) -> Ints:
-        """Of each constant."""
+        """The place of each constant, once the clusters' splits have been decided."""
         members = self._program.base.members.copy()
         numbers = itertools.count()
         for cluster, parts, counted, _ in self._clusters.splits:
@@ -104,7 +106,7 @@ class World:
     def _pick(
         self, tensor: Tensor, axes: list[Axis], given: dict[Axis, Any], stream: int, numbers: Ints
     ) -> Ints:
-        """For each numbered choice, a joint state of these axes, given states of the tensor's others."""
+        """Picks a joint state of these axes for each numbered choice, given states of the tensor's others."""
         others = [axis for axis in tensor.axes if axis not in axes]
         table = self._tables[tensor.step].transpose([tensor.axes.index(axis) for axis in others + axes])
         rows = table[tuple(given[axis] for axis in others)].reshape(-1, math.prod(table.shape[len(others) :]))

@@ -59,7 +59,7 @@ class Operation(abc.ABC):
     def error(self, xp: Any, result: Computed, /, *operands: Any, **_: Any) -> Any: ...
 
     def marginal_error(self, result: Computed, /, *operands: Any, **_: Any) -> Any:
-        """Only the host asks for this, and never when maximising."""
+        """How far rounding can have moved the marginals. Only the host asks for this, and never when maximising."""
         raise NotImplementedError
 
 
@@ -147,7 +147,10 @@ class Max(Operation):
 
 @dataclass(frozen=True)
 class LogSum(Operation):
-    """Taken as the largest entry plus log1p of the rest, so that a result near 0 is accurate to its size."""
+    """The log of a sum of exponentials.
+
+    It is taken as the largest entry plus log1p of the rest, so that a result near 0 is accurate to its size.
+    """
 
     axes: tuple[int, ...]
 
@@ -241,7 +244,10 @@ class AtLeastOne(Operation):
         return sum(self._terms(backend.xp, false, true, n))
 
     def error(self, xp: Any, result: Computed, false: Computed, true: Computed, n: Computed) -> Any:
-        """The function is increasing and convex, so it errs most where both arguments are too high."""
+        """A bound on the result's error.
+
+        The function is increasing and convex, so it errs most where both arguments are too high.
+        """
 
         def rounding(terms: tuple[Any, Any, Any]) -> Any:
             # The witness term is rate / expm1(rate) times as sensitive as the rate, which is at most 750.

@@ -1,4 +1,4 @@
-"""From the variables of a model as it was stated, to their places among a plan's probes."""
+"""A map from the variables of a model as it was stated to their places among a plan's probes."""
 
 from functools import cached_property
 from typing import Any
@@ -42,7 +42,7 @@ class Probes:
         return own.at[self._sources].add(further / self._program.copies[self._sources])
 
     def marginals(self, counts: Floats) -> Floats:
-        """From the expected count at each of the plan's probes."""
+        """The stated variables' marginals, from the expected count at each of the plan's probes."""
         own = np.clip(counts / np.maximum(self._program.copies, 1), 0, 1)
         return np.append(own, own[self._sources])
 

@@ -1,4 +1,4 @@
-"""From a theory to a tape, and from atoms to their places among the tape's probes."""
+"""A theory compiled to a tape, with the place of each atom among the tape's probes."""
 
 import math
 from collections.abc import Sequence
@@ -115,7 +115,7 @@ class Program:
         self.steps = len(tape.steps)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickled plan can be run but not decoded, since the planner's records hold closures."""
+        """Leaves out the planner, whose records hold closures. So a pickled plan can be run but not decoded."""
         return {name: own for name, own in vars(self).items() if name not in ("planner", "_lifter")}
 
     def own_keys(self, name: str, keys: Ints) -> Ints:
@@ -190,7 +190,7 @@ class Program:
                 self._add(tables[table], atoms, keys[:0])
 
     def _add_probes(self) -> tuple[Ints, Floats]:
-        """Every orbit gets a factor, so that it is summed even if no formula has it."""
+        """Adds the probes. Every orbit gets a factor, so that it is summed even if no formula has it."""
         copies = []
         states = []
         for name, family in self.atoms.families.items():
@@ -236,7 +236,10 @@ class Program:
 
 
 def _maximised_predicates(task: str, stated: Theory, definitions: Definitions, atoms: Atoms) -> set[str]:
-    """Those that are maximised whole. A defined atom has one possible state, so it may go with its arguments."""
+    """The predicates that are maximised whole.
+
+    A defined atom has one possible state, so it may go with its arguments.
+    """
     if task != "mmap":
         return set(atoms.families if task == "map" else ())
     names = {pattern.predicate for pattern in stated.reported if is_whole(pattern)}

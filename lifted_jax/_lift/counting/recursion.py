@@ -27,12 +27,12 @@ from lifted_jax._lift.counting.unrolling import Unrolling
 UNDECIDED = -1  # in place of a state
 _MOST_CONSTANTS = 5000  # a world has a state for each pair
 _ARC_ENTRIES = 7  # making and keeping an arc costs as much as this many table entries
-_LEVEL_ENTRIES = 4000
+_LEVEL_ENTRIES = 4000  # a level's own overhead costs as much as this many table entries
 _ENTRY, _CONTEXT, _MOVE, _OPTION, _LABEL = "entry", "context", "move", "option", "label"
 
 
 class TooLong(LimitError):
-    """A domain recursion applies, but has too many subproblems."""
+    """The error that a domain recursion applies, but has too many subproblems."""
 
 
 class _Budget:

@@ -59,7 +59,7 @@ class Tally:
 
     @property
     def cap(self) -> int:
-        """No range tells apart the counts from this one on, or else they begin again at it."""
+        """The count from which on no range tells counts apart, or else at which they begin again."""
         return self.period or math.ceil(self.edges.max(initial=0))
 
     def range_of(self, counts: Any) -> Ints:
@@ -143,7 +143,10 @@ class Tally:
 
 
 def _none_one_or_all(tape: Tape, slot: Slot, false: Tensor, true: Tensor, size: Known) -> _Weights:
-    """The score is linear in the count, so the best of the counts from 1 on is at an end. All counts as 2."""
+    """The best weights of no true atom, of one, and of all, which counts as 2.
+
+    The score is linear in the count, so the best of the counts from 1 on is at an end.
+    """
     index = _indices(_COUNT, 3)
     trues = tape.compute(lambda index, size: np.where(index == 2, size, np.minimum(index, size)), index, size)
     falses = tape.compute(np.subtract, size, trues)

@@ -97,7 +97,7 @@ def _windows(sources: list[Ints]) -> Ints:
 
 @dataclass(frozen=True)
 class PathSum:
-    """For each node and each column of the labels' weights, the total or the best weight of its paths."""
+    """The operation that gives the total or the best weight of each node's paths, for each column of label weights."""
 
     nodes: int
     width: int

@@ -16,7 +16,9 @@ _OWN, _UNDECIDED = -2, -1  # the last columns: the removed constant's type, and 
 
 
 class Unrolling:
-    """`charge` is told each level's arcs and columns before they are made, and how many constants are left.
+    """The trellis of a domain recursion, built level by level.
+
+    `charge` is told each level's arcs and columns before they are made, and how many constants are left.
 
     A label is (move, rest, among, chosen): so many of some constants make the move and, if `rest` is a move,
     the others make that one.

@@ -1,4 +1,4 @@
-"""Both sides at once, for a model whose whole interaction is one forest of groups."""
+"""A solver that finds both sides at once, for a model whose whole interaction is one forest of groups."""
 
 import math
 from dataclasses import dataclass
@@ -40,7 +40,9 @@ class Nested:
 
 @dataclass(frozen=True, kw_only=True)
 class NestedCounts(Solver[Nested]):
-    """Small groups are summed directly and large ones by FFT, and then all directly if time allows.
+    """Solves one forest of groups.
+
+    Small groups are summed directly and large ones by FFT, and then all directly if time allows.
 
     If `exactly`, it goes straight to the direct sums, or refuses.
     """

@@ -32,7 +32,7 @@ def _opaque(tree: Any) -> Any:
 
 
 class _Probed:
-    """Only listed states have probes."""
+    """The names of a count model's probes, which only listed states have."""
 
     def __init__(self, names: CountNames) -> None:
         self.names = names

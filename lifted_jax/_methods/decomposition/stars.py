@@ -33,7 +33,10 @@ class StarState:
 
 @dataclass(frozen=True, kw_only=True)
 class Stars(Solver[StarState]):
-    """Stars descend fast but can stick at a corner, which the annealed bound after them rounds."""
+    """Descent on the MAP dual bound by star updates.
+
+    They descend fast but can stick at a corner, which the annealed bound after them rounds.
+    """
 
     leads: bool = True
 

@@ -36,7 +36,7 @@ class Factorised(Relaxation):
 
     @staticmethod
     def at(restarts: Restarts) -> "Factorised":
-        """At the best point so far or, with none, near the uniform distribution."""
+        """The relaxation at the best point so far or, with none, near the uniform distribution."""
         family = restarts.family
         if restarts.best:
             return Factorised(family, restarts.best[1], restarts.best[0])
@@ -75,7 +75,10 @@ class Factorised(Relaxation):
         )
 
     def allowance(self, parameters: Array, potentials: Array, value: Array) -> Array:
-        """The support was chosen before these tables. If a zero lies inside it, the bound is -inf."""
+        """The most that rounding can have moved the bound.
+
+        The support was chosen before these tables. If a zero lies inside it, the bound is -inf.
+        """
         monomials = self.monomials
         outside = segment_sum(
             1 - self._support(potentials)[monomials.states], monomials.owner, len(monomials.form)

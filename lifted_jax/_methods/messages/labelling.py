@@ -68,7 +68,7 @@ def _score(model: Pairwise, states: Ints) -> float:
 
 
 def _improved(model: Pairwise, states: Ints, regret: Floats, margin: float, clock: Clock) -> Ints:
-    """After expansion moves among the labels with at most this `regret`, until none gains or time is short."""
+    """Makes expansion moves among the labels with at most this `regret`, until none gains or time is short."""
     score = _score(model, states)
     candidate = regret <= margin
     stale = np.ones(model.states, bool)  # labels whose move may gain

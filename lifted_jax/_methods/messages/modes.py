@@ -91,7 +91,7 @@ class Mixture(NamedTuple):
 
 
 def _distances(graph: Graph, one: Point, other: Point) -> Floats:
-    """For each variable, the most that a probability differs."""
+    """The most that each variable's probabilities differ between two points."""
     return np.maximum.reduceat(np.abs(one.beliefs - other.beliefs), graph.first_state[:-1])
 
 
@@ -109,7 +109,7 @@ def _regions(graph: Graph, moved: Bools) -> tuple[int, Ints]:
 
 
 def mixture(graph: Graph, points: list[Point]) -> Mixture:
-    """Of two or more points."""
+    """Mixes two or more points, region by region."""
     moved = np.any([_distances(graph, points[0], other) > _MOVED for other in points[1:]], 0)
     count, region = _regions(graph, moved)
     values = np.array([totals(region, point.terms, count) for point in points])
@@ -149,7 +149,7 @@ class _Search:
         return self.clock.remaining <= self.reserve
 
     def settled(self, point: Point, tolerance: float, known: Point | None = None) -> Point | None:
-        """Where the messages settle or stall, or None if that is at the `known` point."""
+        """The point at which the messages settle or stall, or None if that is the `known` one."""
         rate, least = RATE, self.passing.rate
         for sweeps in _SWEEPS:
             if point.residual <= tolerance or self.is_late:
@@ -193,7 +193,10 @@ class _Search:
         return found, is_met
 
     def weighed(self, potentials: Floats, tolerance: float) -> Mixture | None:
-        """None if there is no other mode, or if messages that do not settle cannot be ruled out."""
+        """The mixture of the modes that can be found.
+
+        It is None if there is no other mode, or if messages that do not settle cannot be ruled out.
+        """
         (others, is_met), known = self.others(potentials), self.known
         if not others:
             return None
@@ -241,7 +244,7 @@ class Weighing(Solver[Weighed]):
         return replace(step, state=Weighed(step.state, step), done=False, settled=False, unsettled=True)
 
     def relaxation(self, state: Weighed, work: Workspace) -> Relaxation | None:
-        """The structure is that of the messages from a uniform start."""
+        """The relaxation of the messages from a uniform start."""
         return self.propagator.relaxation(state.own, work)
 
     def _weigh(self, held: Step, work: Workspace, clock: Clock) -> Step[Weighed]:

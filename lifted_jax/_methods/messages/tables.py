@@ -51,7 +51,10 @@ def for_kernels(work: Workspace, clock: Clock) -> Pairwise:
 
 
 def with_floor(model: Pairwise) -> Pairwise:
-    """With no zeros, nor entries so low that they would swamp the rest. It serves upper bounds and estimates alone."""
+    """Raises a model's zeros, and entries so low that they would swamp the rest, to a floor.
+
+    It serves upper bounds and estimates alone.
+    """
     entries = np.append(model.unary, model.templates)
     typical = np.median(np.append(np.abs(entries[np.isfinite(entries) & (entries != 0)]), 1.0))
     kept = np.where(entries < -_SWAMPING * (1 + typical), -np.inf, entries)
@@ -63,7 +66,7 @@ def with_floor(model: Pairwise) -> Pairwise:
 
 
 def message_type(model: Pairwise) -> type:
-    """For iterating on a model with no zeros."""
+    """The float type in which messages iterate on a model with no zeros."""
     largest = max(np.abs(model.unary).max(), np.abs(model.templates).max())
     return np.float32 if largest < _NARROW_RANGE else np.float64
 
@@ -76,7 +79,7 @@ def kernel_constant(model: Pairwise) -> float:
 
 
 def couplings(model: Pairwise) -> Floats:
-    """Half the range of each edge's table, once its unary parts are out. For two states, that is Ising's coupling."""
+    """Each edge's coupling: half the range of its table, once the unary parts are out. For two states it is Ising's."""
     tables = model.templates - model.templates.mean(0)
     tables = tables - tables.mean(1, keepdims=True)
     return np.ptp(tables, (0, 1))[model.template] / 2

@@ -80,7 +80,7 @@ def _remoteness(graph: Graph, rng: np.random.Generator) -> Floats:
 
 @dataclass(frozen=True, kw_only=True)
 class Neighbourhoods(Solver[Population]):
-    """It maximises every variable, which for marginal MAP gives good candidates quickly."""
+    """Large-neighbourhood search. It maximises every variable, which for marginal MAP gives good candidates quickly."""
 
     role: ClassVar[Role] = Role.SEARCH
     worlds: ClassVar[int] = _WORLDS
@@ -117,7 +117,10 @@ class Neighbourhoods(Solver[Population]):
         return Step(state, bounds, "search", graph.cost, done=self._is_stalled(state))
 
     def _starts_from_a_beam(self, state: Population, work: Workspace, clock: Clock) -> bool:
-        """For marginal MAP no other beam maximises everything, and its world is often the best start."""
+        """Whether to start from a beam's world.
+
+        For marginal MAP no other beam maximises everything, and that world is often the best start.
+        """
         seconds = work.simplified(clock).graph.tables * table_seconds(clock)
         return work.task == "mmap" and not state.moves and seconds < _BEAM_SHARE * clock.limit
 
@@ -128,13 +131,13 @@ class Neighbourhoods(Solver[Population]):
         return work.simplified(clock).core_maximised | True
 
     def _joined(self, state: Population, newcomers: Ints, work: Workspace, clock: Clock) -> Population:
-        """With these worlds in place of the last ones."""
+        """Puts these worlds in place of the last ones."""
         kept = state.worlds.shape[1] - newcomers.shape[1]
         worlds, before = (np.column_stack([old[:, :kept], newcomers]) for old in (state.worlds, state.before))
         return self._judged(replace(state, before=before), worlds, work, clock)
 
     def _refreshed(self, state: Population, work: Workspace, clock: Clock) -> Population:
-        """With annealed worlds, if they are due. They come just after a round's shaking."""
+        """Brings in annealed worlds, if they are due. They come just after a round's shaking."""
         if state.cooling is None or state.credit > 0 or state.moves % _MOVES != min(state.moves, 1):
             return state
         begin, rng = clock.elapsed, work.rng(state.moves, self.worlds, 0)
@@ -162,7 +165,10 @@ class Neighbourhoods(Solver[Population]):
         return replace(state, credit=state.credit - (clock.elapsed - begin))
 
     def _judged(self, state: Population, worlds: Ints, work: Workspace, clock: Clock) -> Population:
-        """At the end of a round each world keeps what it gained. The first takes the best parts of all."""
+        """Scores the worlds.
+
+        At the end of a round each keeps what it gained, and the first takes the best parts of all.
+        """
         graph, potentials = work.simplified(clock).graph, state.potentials
         if state.moves % _MOVES == 0:
             worlds = fused(graph, potentials, state.before, worlds)
@@ -181,7 +187,10 @@ def _noted(state: Population, value: float) -> Population:
 
 @dataclass(frozen=True, kw_only=True)
 class SummedNeighbourhoods(Neighbourhoods):
-    """For marginal MAP. Its moves sum what they can, and its worlds are compared by their exact values."""
+    """Large-neighbourhood search for marginal MAP.
+
+    Its moves sum what they can, and its worlds are compared by their exact values.
+    """
 
     worlds: ClassVar[int] = _SUMMED_WORLDS
 
@@ -195,7 +204,10 @@ class SummedNeighbourhoods(Neighbourhoods):
         return work.simplified(clock).core_maximised
 
     def _judged(self, state: Population, worlds: Ints, work: Workspace, clock: Clock) -> Population:
-        """Where an exact sum is too large, all are compared with the same few summed variables held."""
+        """Scores the worlds by their sums.
+
+        Where an exact sum is too large, all have the same few summed variables held.
+        """
         graph, maximised = work.simplified(clock).graph, self._maximised(work, clock)
         summing = summing_order(work, clock)
         most = (work.problem.max_entries or _MOST_ENTRIES) / (4 * worlds.shape[1])

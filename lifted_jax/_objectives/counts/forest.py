@@ -14,7 +14,7 @@ from lifted_jax._objectives.counts.tilts import ByTilt, choose_tilts, cumulants,
 from lifted_jax._objectives.summation import accurate_sum
 
 Fields = Float[Array, "2 variables"]
-ABOVE, BELOW = 1, -1
+ABOVE, BELOW = 1, -1  # the sign of a bound's side
 
 _CUMULANT_ROUNDINGS = 128  # of tilt × count, on the way up any forest
 

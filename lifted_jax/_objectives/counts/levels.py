@@ -37,7 +37,9 @@ def with_first(columns: Array, first: Array) -> Array:
 
 
 class Level(eqx.Module):
-    """An *item* is the count of some variables. Each one here is the sum of two of the level before.
+    """One level of a forest of counts.
+
+    An *item* is the count of some variables. Each one here is the sum of two of the level before.
 
     The first items complete a group, and of those the first `roots` are inside no other group.
 
@@ -76,17 +78,19 @@ class Level(eqx.Module):
         return short[: self.lengths[0]], long[: self.lengths[1]]
 
     def added(self, values: Float[Array, "tilts items"]) -> Float[Array, "tilts items"]:
-        """For quantities that add up over parts."""
+        """Joins a quantity that adds up over parts, by adding each item's two parts."""
         return jnp.add(*jnp.split(_moved(values, self.source, self.target), 2, 1))
 
     def weights(self, entries: Entries) -> Table:
-        """Those of the groups that are completed here."""
+        """The log weights of each count of the groups that are completed here."""
         possible = self.counts <= self.sizes[: self.complete]
         return jnp.where(possible, entries[self.first_entry + self.counts * possible], LOG_ZERO)
 
 
 class Forest(eqx.Module):
-    """The `direct` levels are summed term by term, and the `tilted` ones after them are bounded by FFT.
+    """A forest of nested groups, level by level.
+
+    The `direct` levels are summed term by term, and the `tilted` ones after them are bounded by FFT.
 
     Attributes:
         leaves: The variables, which are the items before the first level.

@@ -24,12 +24,14 @@ class Links(eqx.Module):
     scopes: Int[Data, "axes factors"]
 
     def along(self, values: Float[Array, "2 factors"], axis: int) -> Array:
-        """Shaped to broadcast against the tables."""
+        """Reshapes the values of one axis's states to broadcast against the tables."""
         return values.reshape(*(2 if other == axis else 1 for other in range(len(self.scopes))), -1)
 
 
 class Network(eqx.Module):
-    """A *unit* is a binary variable or, after those, a slot of the choices. A group counts some units.
+    """The structure of a count model, as arrays.
+
+    A *unit* is a binary variable or, after those, a slot of the choices. A group counts some units.
 
     A group scores slope × count + square × count², plus the entry for its count if it has entries. Integer
     fields that are named for numbers hold their places among the potentials.
@@ -83,7 +85,7 @@ class Network(eqx.Module):
         return segment_sum(by_unit[self.member_unit], self.member_group, len(self.sizes))
 
     def spread(self, by_group: ByGroup) -> ByUnit:
-        """For each unit, the sum over its groups."""
+        """The sum over each unit's groups."""
         return segment_sum(by_group[self.member_group], self.member_unit, self.units)
 
     def most(self, by_group: ByGroup) -> Float[Array, ""]:
@@ -113,7 +115,10 @@ class Numbers(eqx.Module):
 
     @staticmethod
     def of(network: Network, potentials: Array, probes: Array) -> "Numbers":
-        """There is a probe for each state of each binary variable, and then for each listed state."""
+        """Reads the numbers from the potentials.
+
+        There is a probe for each state of each binary variable, and then for each listed state.
+        """
         potentials = jnp.maximum(potentials, LOG_ZERO)
         of_variables, of_listed = jnp.split(probes, [2 * network.variables])
         fields = potentials[network.fields] + of_variables.reshape(-1, 2).T
