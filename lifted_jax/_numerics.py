@@ -23,7 +23,7 @@ _FLOOR_DEPTH = 100.0  # nats, at least
 # Operations that a table entry has passed through before a method sees it, with some to spare.
 INPUT_ROUNDINGS = 16
 # Marginals count as exact while the allowance on the scores that compete is under this.
-SHARP = 1e-2
+MARGINAL_TOLERANCE = 1e-2
 
 
 def precision(value: float) -> float:
@@ -72,8 +72,8 @@ def potentials_of(forms: Sparse, values: Floats) -> Floats:
     if lengths.max(initial=0) <= 1:
         return potentials
     sizes = abs(forms) @ np.abs(finite_values)
-    doubtful = (lengths > 1) & (lengths * sizes > 8 * np.abs(potentials))
-    rows = np.flatnonzero(doubtful & np.isfinite(potentials))
+    cancelling = (lengths > 1) & (lengths * sizes > 8 * np.abs(potentials))
+    rows = np.flatnonzero(cancelling & np.isfinite(potentials))
     chosen = forms[rows]
     parts = _exact_products(chosen.data, finite_values[chosen.indices]).ravel().tolist()
     ends = (4 * chosen.indptr).tolist()

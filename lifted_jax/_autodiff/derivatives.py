@@ -48,7 +48,7 @@ def accurate_potentials(forms: Sparse, values: Array) -> Array:
     return potentials.at[rows].set(jnp.where(potentials[rows] == -jnp.inf, -jnp.inf, accurate))
 
 
-class Solution(NamedTuple):
+class RelaxedSolution(NamedTuple):
     """What solving a relaxation gives.
 
     Attributes:
@@ -94,7 +94,7 @@ class Solved:
             value += self.sign * self.relaxation.allowance(parameters, potentials, value)
         return outward(jnp.where(possible, value, -jnp.inf), self.sign, dtype)
 
-    def _solver(self, steps: int) -> Callable[..., Solution]:
+    def _solver(self, steps: int) -> Callable[..., RelaxedSolution]:
         """A function whose answer is the value or its gradient, by `order`."""
         relaxation = self.relaxation
 
@@ -136,7 +136,7 @@ class Solved:
                 differentiable_gradient(primals[0], *primals[2:]) * tangents[0]
             )
 
-        def solved(inputs: Array, low: Array, start: Array, order: int) -> Solution:
+        def solved(inputs: Array, low: Array, start: Array, order: int) -> RelaxedSolution:
             value, remainder, gradient, *parameters = solve(*lax.stop_gradient((inputs, low, start)))
             rest = gradient, low, *parameters
             answer = (
@@ -144,7 +144,7 @@ class Solved:
                 if order
                 else differentiable_value(inputs, value, *rest)
             )
-            return Solution(answer, remainder, parameters[0])
+            return RelaxedSolution(answer, remainder, parameters[0])
 
         return solved
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from lifted_jax._autodiff.derivatives import Solution, Solved
+from lifted_jax._autodiff.derivatives import RelaxedSolution, Solved
 from lifted_jax._autodiff.precision import split_values
 from lifted_jax._errors import InputError, Refusal, check_number
 from lifted_jax._methods.catalogue import check_method, finest, make_method
@@ -128,7 +128,7 @@ def _solve(
 
 def solve_values(
     structure: Structure, values: Array, low: Array, start: Array, steps: int | None, order: int
-) -> Solution:
+) -> RelaxedSolution:
     """The solution for a model's values, and what their type rounded away."""
     steps = _DEFAULT_STEPS if steps is None else steps
     check_number("steps", steps, 0, numbers.Integral)

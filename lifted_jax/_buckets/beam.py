@@ -14,13 +14,13 @@ from lifted_jax._arrays import Ints
 from lifted_jax._buckets.beam_steps import (
     UNDERFLOW,
     Arcs,
+    HostOperations,
     Nodes,
-    Ragged,
     Stepped,
     maximising_step,
     summing_step,
 )
-from lifted_jax._buckets.levels import Level
+from lifted_jax._buckets.levels import SearchLevel
 from lifted_jax._buckets.tree import BucketTree
 from lifted_jax._numerics import ROUNDING
 from lifted_jax._runtime.clock import Clock
@@ -52,12 +52,12 @@ class Searched:
     variance: float = math.inf
 
 
-def _root(tree: BucketTree, levels: list[Level]) -> np.ndarray:
+def _root(tree: BucketTree, levels: list[SearchLevel]) -> np.ndarray:
     return np.zeros((1, len(levels[0].strides)), np.min_scalar_type(max(tree.sizes)))
 
 
 def _descent(
-    nodes: Nodes, levels: list[Level], width: int, number: Callable[[], float], clock: Clock
+    nodes: Nodes, levels: list[SearchLevel], width: int, number: Callable[[], float], clock: Clock
 ) -> Iterator[tuple[Stepped, int]]:
     """Each level's step, with how many nodes it expanded. `number` gives each its random number or least score.
 
@@ -79,14 +79,14 @@ def _descent(
             if always_compiles() or compiled.is_ready():
                 with quicker_side(clock, "beam", expanded) as on_device:
                     found = compiled.step(nodes, index, own, clock) if on_device else None
-                    found = found or step(nodes, level, own, width, Ragged())
-        found = found or step(nodes, level, own, width, Ragged())
+                    found = found or step(nodes, level, own, width, HostOperations())
+        found = found or step(nodes, level, own, width, HostOperations())
         yield found, expanded
         nodes = found.nodes
 
 
 def _paths(
-    levels: list[Level], trail: list[Arcs], nodes: Ints, states: Ints, rng: np.random.Generator
+    levels: list[SearchLevel], trail: list[Arcs], nodes: Ints, states: Ints, rng: np.random.Generator
 ) -> float:
     """Fills in the states along a random path to each of some last nodes. Returns the variance that thinning added."""
     variance, count = 0.0, len(nodes)
@@ -110,7 +110,7 @@ def _paths(
     return variance
 
 
-def _rounding(levels: list[Level], width: int, fall: float) -> float:
+def _rounding(levels: list[SearchLevel], width: int, fall: float) -> float:
     """The allowance for a path whose heuristic falls this far. No entry on it is below that and the offsets."""
     size = 40 + fall + sum(abs(level.offset) + math.log(level.size) for level in levels)
     roundings = sum(_ROUNDINGS + 2 * (len(level.tables) + len(level.sent)) for level in levels)
@@ -118,7 +118,12 @@ def _rounding(levels: list[Level], width: int, fall: float) -> float:
 
 
 def _sum_component(
-    tree: BucketTree, levels: list[Level], width: int, states: Ints, rng: np.random.Generator, clock: Clock
+    tree: BucketTree,
+    levels: list[SearchLevel],
+    width: int,
+    states: Ints,
+    rng: np.random.Generator,
+    clock: Clock,
 ) -> Searched:
     """Bounds and estimates one component's ln Z, relative to the tree's value."""
     nodes = Nodes(_root(tree, levels), np.ones(1), np.ones(1))
@@ -141,7 +146,7 @@ def _sum_component(
 
 def _max_component(
     tree: BucketTree,
-    levels: list[Level],
+    levels: list[SearchLevel],
     width: int,
     least: float,
     states: Ints,
@@ -164,7 +169,7 @@ def _max_component(
 
 def search(
     tree: BucketTree,
-    components: list[list[Level]],
+    components: list[list[SearchLevel]],
     width: int,
     count: int,
     rng: np.random.Generator,

@@ -1,6 +1,6 @@
 """One level of a beam: extend each node by each state, merge those with one context, and thin them to the width.
 
-The steps are written once, for the arrays of `Ragged` on the host and for the padded ones of `compiled_beam`.
+The steps are written once, for the arrays of `HostOperations` on the host and for the padded ones of `compiled_beam`.
 """
 
 from typing import Any, NamedTuple
@@ -68,7 +68,7 @@ def sorted_by_context(words: Any, xp: Any) -> tuple[Any, Any]:
     return order, xp.concatenate([xp.ones(1, bool), differs, xp.ones(1, bool)])
 
 
-class Ragged:
+class HostOperations:
     """The operations whose results have a length that depends on the data, in NumPy."""
 
     xp = np

@@ -16,7 +16,7 @@ from lifted_jax._buckets.beam_steps import (
     sorted_by_context,
     summing_step,
 )
-from lifted_jax._buckets.levels import Level
+from lifted_jax._buckets.levels import SearchLevel
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.padding import pad, padded_length
@@ -43,7 +43,7 @@ class _PaddedLevel(NamedTuple):
 
 
 class _Padded:
-    """The operations of `Ragged` with results of a fixed length. Groups past the last are empty."""
+    """The `HostOperations`, with results of a fixed length. Groups past the last are empty."""
 
     xp = jnp
 
@@ -91,7 +91,7 @@ def beam_step(nodes: Nodes, level: _PaddedLevel, number: Array, width: int) -> t
 class CompiledLevels:
     """The levels of one component, with their tables on the device."""
 
-    def __init__(self, levels: list[Level], width: int, nodes: Nodes) -> None:
+    def __init__(self, levels: list[SearchLevel], width: int, nodes: Nodes) -> None:
         arrays = [np.zeros(1), *(array for level in levels for array in level.tables + level.sent)]
         first = starts(np.array([array.size for array in arrays]))
         self._levels, self._width = levels, width

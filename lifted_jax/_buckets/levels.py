@@ -11,14 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifted_jax._arrays import Floats
-from lifted_jax._buckets.tables import Table
+from lifted_jax._buckets.tables import BucketTable
 from lifted_jax._buckets.tree import BucketTree
 
 _WORD = 8  # columns are compared this many at a time
 
 
 @dataclass(frozen=True, eq=False)
-class Level:
+class SearchLevel:
     """A level assigns one place of the tree.
 
     Attributes:
@@ -75,7 +75,7 @@ def _depth_first(tree: BucketTree, only_maximised: bool) -> list[list[int]]:
     return components
 
 
-def _levels(tree: BucketTree, places: list[int], sent: dict[int, list[Table]]) -> list[Level]:
+def _levels(tree: BucketTree, places: list[int], sent: dict[int, list[BucketTable]]) -> list[SearchLevel]:
     last_read = {other: place for place in places for table in tree.buckets[place] for other in table.scope}
     columns: dict[int, int] = {}
     spare: list[int] = []
@@ -101,11 +101,13 @@ def _levels(tree: BucketTree, places: list[int], sent: dict[int, list[Table]]) -
         tables = [table.values.reshape(size, -1) for table in bucket]
         messages = [table.values.ravel() for table in sent[place]]
         offset = float(tree.offsets[place])
-        levels.append(Level(place, size, tables, messages, offset, strides, freed_at[place], columns[place]))
+        levels.append(
+            SearchLevel(place, size, tables, messages, offset, strides, freed_at[place], columns[place])
+        )
     return levels
 
 
-def levels_of(tree: BucketTree, only_maximised: bool) -> list[list[Level]]:
+def levels_of(tree: BucketTree, only_maximised: bool) -> list[list[SearchLevel]]:
     """The levels of each component that has a split bucket. The tree's graph must have no copies."""
     sent = defaultdict(list)
     for bucket in tree.buckets:

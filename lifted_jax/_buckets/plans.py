@@ -102,7 +102,7 @@ class Plan:
             return Solution(self.factors, SlicedPass(program, inputs, clock, partial(on_device, mesh=mesh)))
         run = DevicePass(self.rolled, inputs, self.factors.unary, clock)
         # The device does not measure how deep its tables are, so its allowance is the larger.
-        is_close = run.value.sharp and run.value.allowance <= precision(run.value.value) / 2
+        is_close = run.value.accurate and run.value.allowance <= precision(run.value.value) / 2
         return (
             Solution(self.factors, run)
             if is_close or run.value.value == -math.inf

@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from lifted_jax._arrays import Floats, Ints, groups, join, runs, starts
+from lifted_jax._arrays import Floats, Ints, groups, runs, starts
 from lifted_jax._buckets.networks import GraphNetwork
 from lifted_jax._buckets.ordering import greedy_order
 from lifted_jax._buckets.plans import Plan, by_buckets

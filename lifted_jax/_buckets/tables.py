@@ -11,7 +11,7 @@ from lifted_jax._program.builder import Scope
 from lifted_jax._program.logs import CHAINED, LOWEST, added
 
 
-class Table(NamedTuple):
+class BucketTable(NamedTuple):
     """A log table with a largest entry of 0. Its scope is places in the elimination order, ascending."""
 
     scope: Scope
@@ -36,7 +36,7 @@ def additions(count: int) -> float:
     return min(count, CHAINED) + math.log2(count)
 
 
-def product(tables: Sequence[Table], sizes: Sequence[int]) -> tuple[Scope, Floats]:
+def product(tables: Sequence[BucketTable], sizes: Sequence[int]) -> tuple[Scope, Floats]:
     """The sum of log tables, on all their places."""
     scope = tuple(sorted({place for table in tables for place in table.scope}))
     aligned = [

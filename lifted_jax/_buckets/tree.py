@@ -12,9 +12,9 @@ import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, groups
 from lifted_jax._buckets.partition import partition
-from lifted_jax._buckets.tables import Table, additions, normalised, product
+from lifted_jax._buckets.tables import BucketTable, additions, normalised, product
 from lifted_jax._ground.graph import Graph
-from lifted_jax._numerics import ROUNDING, SHARP, allowance
+from lifted_jax._numerics import MARGINAL_TOLERANCE, ROUNDING, allowance
 from lifted_jax._program.builder import Scope
 from lifted_jax._program.logs import drawn, log_sum, softmax
 from lifted_jax._runtime.clock import Clock
@@ -33,7 +33,7 @@ class BucketTree:
         offsets: By place, what was taken out of the messages that it sent.
         value: ln Z, or the MAP or marginal MAP value. It is an upper bound unless `exact`.
         allowance: The most that rounding has moved the value.
-        sharp: Whether rounding has left the conditionals accurate.
+        accurate: Whether rounding has left the conditionals accurate.
         split: By place, whether its bucket was split into mini-buckets.
         entries: In all the joined tables.
     """
@@ -42,11 +42,11 @@ class BucketTree:
     order: Ints
     sizes: list[int]
     maximised: Bools
-    buckets: list[list[Table]]
+    buckets: list[list[BucketTable]]
     offsets: Floats
     value: float
     allowance: float
-    sharp: bool
+    accurate: bool
     split: Bools
     entries: int
 
@@ -129,7 +129,7 @@ def eliminate(
     given = np.full(len(rank), -1) if given is None else given
     sizes = np.where(given < 0, graph.sizes, 1)[order].tolist()
     copies = graph.copies[order]
-    buckets: list[list[Table]] = [[] for _ in rank]
+    buckets: list[list[BucketTable]] = [[] for _ in rank]
     constants = [float(potentials[graph.constant])]
     for variable, top, table in _model_tables(graph, potentials, rank, given, clock):
         constants.append(graph.copies[variable] * top)
@@ -151,7 +151,7 @@ def eliminate(
             message, top, spread = normalised(_power_sum(values, weight)[None])
             offsets[place] += top[0]
             if len(scope) > 1:
-                buckets[scope[1]].append(Table(scope[1:], message[0], spread[0], place))
+                buckets[scope[1]].append(BucketTable(scope[1:], message[0], spread[0], place))
 
     offsets *= copies
     value = math.fsum([*constants, *offsets.tolist()])
@@ -170,7 +170,7 @@ def eliminate(
         offsets=offsets,
         value=value,
         allowance=rounding,
-        sharp=bool(local.sum() < SHARP),
+        accurate=bool(local.sum() < MARGINAL_TOLERANCE),
         split=split,
         entries=entries,
     )
@@ -178,7 +178,7 @@ def eliminate(
 
 def _model_tables(
     graph: Graph, potentials: Floats, rank: Ints, given: Ints, clock: Clock
-) -> Iterator[tuple[int, float, Table]]:
+) -> Iterator[tuple[int, float, BucketTable]]:
     """Yields one of each factor's variables, what was taken out of its table, and the table at the given states."""
     for alike in groups(np.column_stack([graph.sizes, given >= 0])):
         states = np.arange(int(graph.sizes[alike[0]])) if given[alike[0]] < 0 else given[alike, None]
@@ -186,7 +186,7 @@ def _model_tables(
         for variable, place, values, top, spread in zip(
             alike.tolist(), rank[alike].tolist(), *unary, strict=True
         ):
-            yield variable, top, Table((place,), values, spread)
+            yield variable, top, BucketTable((place,), values, spread)
     places, fixed = rank.tolist(), given.tolist()
     for block in graph.blocks:
         templates, tops, spreads = normalised(potentials[block.templates])
@@ -196,10 +196,12 @@ def _model_tables(
             free = [places[v] for v in scope if fixed[v] < 0]
             values = values.transpose(sorted(range(len(free)), key=free.__getitem__))
             top = tops[template] if free else potentials[block.templates[(template, *given[scope])]]
-            yield scope[0], float(top), Table(tuple(sorted(free)), values, float(spreads[template]))
+            yield scope[0], float(top), BucketTable(tuple(sorted(free)), values, float(spreads[template]))
 
 
-def _mini_buckets(bucket: list[Table], widths: Floats, largest: float, clock: Clock) -> list[list[Table]]:
+def _mini_buckets(
+    bucket: list[BucketTable], widths: Floats, largest: float, clock: Clock
+) -> list[list[BucketTable]]:
     """Partitions a bucket into mini-buckets of at most `largest` entries. `widths` has the log of each place's size."""
     room = math.log(largest) + 1e-9
     if room == math.inf or widths[list({place for table in bucket for place in table.scope})].sum() <= room:
@@ -217,7 +219,7 @@ def _power_sum(values: Floats, weight: float) -> Floats:
 
 
 def _weighted(
-    parts: list[list[Table]], sizes: list[int], maximised: bool
+    parts: list[list[BucketTable]], sizes: list[int], maximised: bool
 ) -> list[tuple[Scope, Floats, float]]:
     """Each mini-bucket's joined table and its even Hölder weight, with their first marginals matched."""
     joined = [product(part, sizes) for part in parts]

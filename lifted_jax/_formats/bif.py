@@ -40,7 +40,7 @@ _PHRASES = re.compile(rf'{QUOTED}|[(\[][^()\[\]]*+[)\]](?=\s*(?:,|$))|[^\s,|"]++
 ROW_TOLERANCE = 0.02  # on the sum of a row, for files with two decimals
 
 
-class _Row(NamedTuple):
+class _ProbabilityRow(NamedTuple):
     """A statement of a `probability` block. `kind` is `table`, `default`, or `(` for one with `states`."""
 
     offset: int
@@ -52,7 +52,7 @@ class _Row(NamedTuple):
 class _Block(NamedTuple):
     offset: int
     heading: str
-    rows: list[_Row]
+    rows: list[_ProbabilityRow]
 
 
 def is_bif(source: Source) -> bool:
@@ -61,7 +61,7 @@ def is_bif(source: Source) -> bool:
 
 def read_bif(sources: list[Source], databases: list[Source], options: Options) -> FactorGraph:
     file = _File(only_source(sources, options, "BIF"))
-    tables = _Tables(file)
+    tables = _BayesianNetwork(file)
     numbers = {name: number for number, name in enumerate(file.states)}
     by_shape = defaultdict(list)
     for name, table in tables.logs.items():
@@ -81,7 +81,7 @@ def read_bif(sources: list[Source], databases: list[Source], options: Options) -
         names=file.states,
         states=file.states.values(),
     )
-    for cause, offset in file.doubts.values():
+    for cause, offset in file.warnings.values():
         warn(cause, file.place(offset))
     return graph
 
@@ -107,7 +107,7 @@ class _File:
         self.states: States = {}
         self.declared_at: dict[str, int] = {}
         self.blocks: list[_Block] = []
-        self.doubts: dict[str, tuple[str, int]] = {}  # the first of each kind, with its offset
+        self.warnings: dict[str, tuple[str, int]] = {}  # the first of each kind, with its offset
         while self.skip() < len(source.text):
             block = self.expect(_BLOCK, "network, variable or probability, with a name and {")
             if block[1] == "variable":
@@ -154,7 +154,7 @@ class _File:
             if note[1].lstrip(' \t"').startswith("observed"):
                 advice = f"give it as NAME=STATE in a file ({argument('evidence', flag='-e')})"
                 cause = f"JavaBayes takes this property for evidence, and here it is skipped; {advice}"
-                self.doubts.setdefault("observed", (cause, note.start()))
+                self.warnings.setdefault("observed", (cause, note.start()))
         self.cursor += 1
 
     def variable(self, name: str, offset: int) -> None:
@@ -174,16 +174,16 @@ class _File:
         self.states[name] = {state: number for number, state in enumerate(states)}
         self.declared_at[name] = offset
 
-    def row(self, match: re.Match[str]) -> _Row:
+    def row(self, match: re.Match[str]) -> _ProbabilityRow:
         states, entries = "", _plain(match[2])
         if match[1] == "(":
             states, bracket, entries = entries.rpartition(")")
             if not bracket:
                 self.fail("syntax error: this row's bracket is never closed", match.start())
-        return _Row(match.start(), match[1], states, entries.replace(",", " ").split())
+        return _ProbabilityRow(match.start(), match[1], states, entries.replace(",", " ").split())
 
 
-class _Tables:
+class _BayesianNetwork:
     """The meaning: each variable's parents, and its log table with an axis for each and then its own."""
 
     def __init__(self, file: _File) -> None:
@@ -259,7 +259,7 @@ class _Tables:
         self.check_rows(name, table, block.offset)
         return table
 
-    def index(self, name: str, row: _Row) -> tuple[int | None, ...]:
+    def index(self, name: str, row: _ProbabilityRow) -> tuple[int | None, ...]:
         """The parents' states in a row. pyAgrum's `*` stands for all, and gives None."""
         parents = self.parents[name]
         states = _names(row.states, lambda names: len(names) == len(parents))
@@ -272,7 +272,7 @@ class _Tables:
         return tuple(self.states[parent].get(state) for parent, state in zip(parents, states, strict=True))
 
     def check_rows(self, name: str, table: Floats, offset: int) -> None:
-        """Fails if a row is missing, and doubts one that is no distribution."""
+        """Fails if a row is missing, and warns of one that is no distribution."""
         with np.errstate(over="ignore"):
             sums = np.exp(table).sum(-1)
 
@@ -286,4 +286,4 @@ class _Tables:
         worst = np.abs(sums - 1).argmax()
         if abs(sums.flat[worst] - 1) > ROW_TOLERANCE:
             cause = f"the {row(worst)} of {name} sums to {sums.flat[worst]:.6g}; tables are taken as written"
-            self.file.doubts.setdefault("sum", (cause, offset))
+            self.file.warnings.setdefault("sum", (cause, offset))

@@ -104,7 +104,7 @@ def _ground_atom(text: str, theory: Theory) -> tuple[str, list[str]]:
 def without_atoms(model: MLN, given: Iterable[str | Iterable[str]]) -> MLN:
     """The model without its hard evidence on these atoms, patterns and predicates."""
     theory = before = model._theory
-    patterns, doubts = defaultdict(list), {}
+    patterns, suspects = defaultdict(list), {}
     for text in dict.fromkeys(text for own in given for text in items(own)):
         pattern = parse_atom(text, before)
         name, types = pattern.predicate, before.predicates[pattern.predicate].types
@@ -115,8 +115,8 @@ def without_atoms(model: MLN, given: Iterable[str | Iterable[str]]) -> MLN:
         for variable in logic.free_variables(pattern):
             kind = types[pattern.terms.index(variable)]
             if len(variable) > 2 and variable != kind:
-                doubts.setdefault(kind, (variable, text))
-    for kind, (variable, text) in doubts.items():
+                suspects.setdefault(kind, (variable, text))
+    for kind, (variable, text) in suspects.items():
         cause = f"{variable} is no {kind}, so it stands for all of them"
         warn(cause + nearest(variable, before.positions[kind]), text)
     for name, own in patterns.items():

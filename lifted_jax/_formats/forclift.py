@@ -51,7 +51,7 @@ def is_forclift(source: Source) -> bool:
 
 def read_forclift(sources: list[Source], databases: list[Source], options: Options) -> MLN:
     translation = Translation("Forclift", sources, options)
-    reader = _Reader(translation)
+    reader = _ForcliftReader(translation)
     for line, text in lines(translation.source):
         reader.read(text, line)
     reader.declare_domains()
@@ -71,7 +71,7 @@ def _negated(literal: str) -> str:
     return literal[1:] if literal[0] == "!" else f"!{literal}"
 
 
-class _Reader:
+class _ForcliftReader:
     """Adds each line to a translation. `types` has those of the line's variables."""
 
     def __init__(self, translation: Translation) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from lifted_jax._arrays import Bools, Floats
 from lifted_jax._errors import InputError, shown
 from lifted_jax._formats.lexicon import plural
-from lifted_jax._formats.tables import Cells, Table, title
+from lifted_jax._formats.tables import Cells, DataTable, title
 from lifted_jax._models.labels import Column, name_of
 from lifted_jax._models.names import as_number, as_truth, bare, has_numbers, tidy
 from lifted_jax._models.theory import Theory
@@ -33,7 +33,7 @@ class Listed:
 
 
 @dataclass(frozen=True, eq=False)
-class _Layout:
+class _FrameLayout:
     """Which cells hold constants, and which hold numbers or truths.
 
     With `across`, which holds further constants, each of its labels has one of the `values`. Otherwise there is
@@ -49,7 +49,7 @@ class _Layout:
 class Reader:
     """Reads one table as atoms of one predicate. `what` names the table in messages."""
 
-    def __init__(self, table: Table, theory: Theory, name: str, what: str) -> None:
+    def __init__(self, table: DataTable, theory: Theory, name: str, what: str) -> None:
         self.table, self.theory, self.name, self.what = table, theory, name, what
         self.types = theory.predicates[name].types
         self.arity, self.width = len(self.types), len(table.columns)
@@ -79,7 +79,7 @@ class Reader:
             if self.table.is_series or all(
                 as_truth(label) is not None for label in self._column(cells).labels
             ):
-                return Cells(cells.name, self._truths(cells, _Layout([], [])) == 1)
+                return Cells(cells.name, self._truths(cells, _FrameLayout([], [])) == 1)
             return cells
 
         table = replace(self.table, columns=list(map(converted, self.table.columns)))
@@ -87,15 +87,15 @@ class Reader:
 
     # Layouts
 
-    def _trivial(self) -> _Layout | None:
+    def _trivial(self) -> _FrameLayout | None:
         """The layout of a table with no rows, or of the one value of a predicate with no arguments; otherwise None."""
         if not len(self.table) or (self.table.header and not self.width):
-            return _Layout([Cells.of(None, [])] * self.arity, [])
+            return _FrameLayout([Cells.of(None, [])] * self.arity, [])
         if not self.arity and (len(self.table) > 1 or self.width > 1):
             raise InputError(f"{self.what} must be one value, since {self.name} has no arguments")
-        return None if self.arity else _Layout([], self.table.columns)
+        return None if self.arity else _FrameLayout([], self.table.columns)
 
-    def _layout_of_facts(self) -> _Layout:
+    def _layout_of_facts(self) -> _FrameLayout:
         table, arity, width = self.table, self.arity, self.width
         columns, levels = table.columns, len(table.index)
         boolean = all(cells.kind == "boolean" for cells in columns)
@@ -105,7 +105,7 @@ class Reader:
             return self._rows(columns)
         if width == 1 and levels == arity and (boolean or (table.is_series and table.has_labels)):
             reading = "its labels were read as the constants; if its values are, give those as a list"
-            return _Layout(table.index, columns, reading=reading)
+            return _FrameLayout(table.index, columns, reading=reading)
         if table.is_series:
             if arity == 1 and (len(table) > 2 or not table.has_default_index or columns[0].kind == "text"):
                 self._refuse_if_truths()
@@ -113,7 +113,7 @@ class Reader:
         if named := self._named():
             return self._rows(named)
         if self._fits_across() and (boolean or (table.has_labels and self._are_constants(columns))):
-            return _Layout(table.index, columns, table.header)
+            return _FrameLayout(table.index, columns, table.header)
         if self._has_leading_labels():
             rest = columns[arity - 1 :]
             if all(cells.kind == "boolean" for cells in rest) or self._are_constants(rest):
@@ -126,14 +126,14 @@ class Reader:
             self._refuse_if_truths()
         return self._rows(columns)
 
-    def _rows(self, parts: list[Cells]) -> _Layout:
+    def _rows(self, parts: list[Cells]) -> _FrameLayout:
         """A part for each argument, and perhaps one of truths: the only Boolean one, or else the last."""
         if len(parts) == self.arity:
             # Booleans can be constants, but not of a type that has other ones. Then a column is missing.
             named = {kind for kind, cells in zip(self.types, parts, strict=True) if cells.kind == "text"}
             if parts[-1].kind == "boolean" and self.types[-1] in named:
                 self._refuse_shape(", besides that of truths")
-            return _Layout(parts, [])
+            return _FrameLayout(parts, [])
         if len(parts) != self.arity + 1:
             is_wide = self._fits_across() and all(cells.kind != "text" for cells in parts)
             wide = " (with the last argument across, they must be Boolean)" if is_wide else ""
@@ -152,20 +152,20 @@ class Reader:
             row = self.table.row(int((truths.column.codes == own.index(wrong[0])).argmax()))
             found = f"{row} has {shown(wrong[0])}{self._under(truths)}"
             raise InputError(f"{cause}, so drop the extra one; it could only hold true or false, but {found}")
-        return _Layout(arguments, [truths])
+        return _FrameLayout(arguments, [truths])
 
-    def _layout_of_numbers(self) -> _Layout:
+    def _layout_of_numbers(self) -> _FrameLayout:
         table, arity, width = self.table, self.arity, self.width
         columns, levels = table.columns, len(table.index)
         if not (table.header or table.is_series):
             return self._numbered_rows(columns) if width == arity + 1 else self._refuse_unlabelled()
         if width == 1 and levels == arity:
-            return _Layout(table.index, columns)
+            return _FrameLayout(table.index, columns)
         if table.is_series:
             needed = f"a Series with an index level for each argument ({', '.join(self.types)})"
             raise InputError(f"{self.what} must be {needed}, or a frame with the last argument across")
         if (named := self._named()) and len(named) == arity + 1:
-            return _Layout(named[:-1], named[-1:])
+            return _FrameLayout(named[:-1], named[-1:])
         rows = columns if width == arity + 1 else None
         if not rows and table.has_labels and levels + width == arity + 1:
             rows = [*table.index, *columns]
@@ -173,7 +173,7 @@ class Reader:
             return self._across_after_labels()
         if not named and self._fits_across() and self._is_across(could_be_rows=bool(rows)):
             self._refuse_if_ids()
-            return _Layout(table.index, columns, table.header, self._as_across())
+            return _FrameLayout(table.index, columns, table.header, self._as_across())
         if named or not rows:
             wide = ", or only numbers with the last argument across" if self._fits_across() else ""
             self._refuse_shape(f" and one for the numbers{wide}")
@@ -195,13 +195,13 @@ class Reader:
             self._refuse_both()
         return table.has_labels or not (integer_ids or (kinds[0] == "integer" and table.has_default_index))
 
-    def _numbered_rows(self, parts: list[Cells]) -> _Layout:
+    def _numbered_rows(self, parts: list[Cells]) -> _FrameLayout:
         *down, numbers = parts
         if self.arity > 1 and self.table.header and down[-1].kind == "real" and numbers.kind != "text":
-            own = self._numbers(down[-1], _Layout([], []))
+            own = self._numbers(down[-1], _FrameLayout([], []))
             if ((own >= 0) & (own <= 1)).all():
                 self._refuse_both()
-        return _Layout(down, [numbers], reading=f"the last of {self._columns()} was read as the numbers")
+        return _FrameLayout(down, [numbers], reading=f"the last of {self._columns()} was read as the numbers")
 
     def _named(self) -> list[Cells]:
         """The columns or index levels that are named after the types, if all are, and then the other columns."""
@@ -240,14 +240,14 @@ class Reader:
         unindexed = self.table.has_default_index or leading[0].kind == "text"
         return all(cells.kind == "real" for cells in rest) and (named or (unindexed and len(rest) > 2))
 
-    def _across_after_labels(self) -> _Layout:
+    def _across_after_labels(self) -> _FrameLayout:
         leading, rest = self.table.columns[: self.arity - 1], self.table.columns[self.arity - 1 :]
         across = Cells.of(self.table.header[0].name, [cells.name for cells in rest])
-        return _Layout(leading, rest, [across], self._as_across())
+        return _FrameLayout(leading, rest, [across], self._as_across())
 
     # Cells
 
-    def _listed(self, layout: _Layout, numbers: list[Floats]) -> Listed:
+    def _listed(self, layout: _FrameLayout, numbers: list[Floats]) -> Listed:
         arguments = [self._column(cells) for cells in layout.down]
         if layout.across:
             arguments = [replace(own, codes=np.repeat(own.codes, len(numbers))) for own in arguments]
@@ -272,13 +272,13 @@ class Reader:
             raise InputError(f"a value is missing from {self.what} in {place}")
         return cells.column
 
-    def _truths(self, cells: Cells, layout: _Layout) -> Floats:
+    def _truths(self, cells: Cells, layout: _FrameLayout) -> Floats:
         column = self._column(cells)
         truths = np.array([_truth(label) for label in column.labels], np.float64)[column.codes]
         self._check(~np.isnan(truths), cells, "true or false", layout)
         return truths
 
-    def _numbers(self, cells: Cells, layout: _Layout) -> Floats:
+    def _numbers(self, cells: Cells, layout: _FrameLayout) -> Floats:
         if cells.kind != "text" and not cells.missing.any():
             return cells.values.astype(np.float64)
         column = self._column(cells)
@@ -288,7 +288,7 @@ class Reader:
 
     # Messages
 
-    def _check(self, right: Bools, cells: Cells, needed: str, layout: _Layout) -> None:
+    def _check(self, right: Bools, cells: Cells, needed: str, layout: _FrameLayout) -> None:
         if not right.all():
             row = int(right.argmin())
             cause = f"{self.what} must be {needed}, but {self.table.row(row)} has {shown(cells.values[row])}"
@@ -330,7 +330,7 @@ class Reader:
         if not (ids := self._possible_ids()):
             return
         if self.theory.predicates[self.name].exclusive == (self.arity - 1,):
-            total = sum(self._numbers(cells, _Layout([], [])) for cells in table.columns)
+            total = sum(self._numbers(cells, _FrameLayout([], [])) for cells in table.columns)
             if np.allclose(total, 1):
                 return
         noun = "float ids" if any(cells.kind == "real" for cells in ids) else "ids"

@@ -81,7 +81,7 @@ class Cells:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class DataTable:
     """Columns, with the levels of the labels down its side and across its top.
 
     A Series or a dict has no `header`. Plain rows have none either, and are not `is_series`.
@@ -129,7 +129,7 @@ def is_frame(given: Any) -> bool:
     return _is_pandas(given) or (hasattr(type(given), "schema") and hasattr(type(given), "select"))
 
 
-def as_table(given: Any, what: str) -> Table:
+def as_table(given: Any, what: str) -> DataTable:
     if _is_pandas(given):
         return _of_pandas(given)
     if isinstance(given, Mapping):
@@ -155,12 +155,12 @@ def _plain(item: Any) -> Any:
     return item.item() if getattr(item, "shape", None) == () else item
 
 
-def _unindexed(columns: list[Cells], count: int, titled: bool) -> Table:
+def _unindexed(columns: list[Cells], count: int, titled: bool) -> DataTable:
     header = [Cells.of(None, [column.name for column in columns])] if titled else []
-    return Table(columns, [Cells(None, np.arange(count))], header)
+    return DataTable(columns, [Cells(None, np.arange(count))], header)
 
 
-def _of_pandas(table: Any) -> Table:
+def _of_pandas(table: Any) -> DataTable:
     def cells(part: Any) -> Cells:
         if part.dtype.kind in _KINDS and (values := part.to_numpy()).dtype.kind in _KINDS:
             return Cells(part.name, values)
@@ -176,14 +176,14 @@ def _of_pandas(table: Any) -> Table:
         return [cells(index.get_level_values(level)) for level in range(index.nlevels)]
 
     if table.ndim == 1:
-        return Table([cells(table)], levels(table.index), [], is_series=True)
+        return DataTable([cells(table)], levels(table.index), [], is_series=True)
     # A spare separator in a CSV file gives a column with no name and no values.
     spare = [str(name).startswith("Unnamed: ") and part.isna().all() for name, part in table.items()]
     table = table.loc[:, ~np.array(spare)] if any(spare) else table
-    return Table([cells(part) for _, part in table.items()], levels(table.index), levels(table.columns))
+    return DataTable([cells(part) for _, part in table.items()], levels(table.index), levels(table.columns))
 
 
-def _of_frame(given: Any) -> Table:
+def _of_frame(given: Any) -> DataTable:
     import narwhals
 
     def cells(part: Any) -> Cells:
@@ -198,13 +198,13 @@ def _of_frame(given: Any) -> Table:
     return _unindexed([cells(part) for part in frame.iter_columns()], len(frame), titled=True)
 
 
-def _of_mapping(given: Mapping[Any, Any], what: str) -> Table:
+def _of_mapping(given: Mapping[Any, Any], what: str) -> DataTable:
     """Values by their keys, or columns by their names."""
     values = list(given.values())
     if not any(
         hasattr(value, "__len__") and np.ndim(value) for value in values if not isinstance(value, str)
     ):
-        return Table(
+        return DataTable(
             [Cells.of(None, values)],
             _of_rows(list(given), what).columns or [Cells.of(None, [])],
             [],
@@ -222,7 +222,7 @@ def _of_mapping(given: Mapping[Any, Any], what: str) -> Table:
     return _unindexed(columns, len(parts[0]), titled=True)
 
 
-def _of_array(array: np.ndarray, what: str) -> Table:
+def _of_array(array: np.ndarray, what: str) -> DataTable:
     if array.ndim not in (1, 2):
         raise InputError(f"{what} must be rows, not an array of shape {array.shape}")
     if array.dtype == object:
@@ -238,7 +238,7 @@ def _of_array(array: np.ndarray, what: str) -> Table:
     return _unindexed(columns, len(array), titled=bool(names))
 
 
-def _of_rows(rows: list[Any], what: str) -> Table:
+def _of_rows(rows: list[Any], what: str) -> DataTable:
     """Makes a table from rows, each of which is a sequence, a record, or one constant."""
     if rows and all(isinstance(row, Mapping) for row in rows):
         names = dict.fromkeys(name for row in rows for name in row)

@@ -16,7 +16,7 @@ from lifted_jax._formats.lexicon import plural, shorten
 from lifted_jax._formats.mln.query import items
 from lifted_jax._formats.options import Options
 from lifted_jax._formats.source import Source
-from lifted_jax._formats.uai_tables import Numbers, full_tables, tables_of_exceptions, tables_of_runs
+from lifted_jax._formats.uai_tables import UaiNumbers, full_tables, tables_of_exceptions, tables_of_runs
 from lifted_jax._models.factor_graph import FactorGraph, Factors
 
 _TABLES = {
@@ -49,7 +49,7 @@ def read_uai(sources: list[Source], databases: list[Source], options: Options) -
 
 def _parse_tables(source: Source) -> tuple[Ints, list[Factors]]:
     """The domain sizes, and the factors grouped by shape in order of first appearance."""
-    numbers = Numbers(source, skip=1)
+    numbers = UaiNumbers(source, skip=1)
     kind = numbers.tokens[0].upper()
     count = numbers.integer("the number of variables")
     limit = _limits.TABLE_ENTRIES
@@ -86,7 +86,7 @@ def _parse_evidence(sources: list[Source], sizes: Ints) -> dict[int, int]:
     """Merged files, each a count and that many pairs, with or without a sample count of 1 before it."""
     evidence: dict[int, int] = {}
     for source in sources:
-        numbers = Numbers(source)
+        numbers = UaiNumbers(source)
         if not numbers.tokens:
             continue
         count = numbers.integer("the number of observed variables")
@@ -110,7 +110,7 @@ def _parse_variables(query: list[str], count: int) -> list[int]:
     variables = []
     for item in query:
         if item.startswith("@"):
-            numbers = Numbers(Source.load(item[1:]))
+            numbers = UaiNumbers(Source.load(item[1:]))
             stated = numbers.integer("the number of query variables")
             listed = len(numbers.tokens) - 1
             if stated != listed:

@@ -22,7 +22,7 @@ _COMMENT = re.compile(r"(?:#|//|%|^[ \t]*c(?!\S))[^\n]*", re.MULTILINE)
 _RUN = re.compile(r"\(\s*+([^\s():]++)\s*+:\s*+(\d{1,18})\s*+\)")
 
 
-class Numbers:
+class UaiNumbers:
     """The white-space-separated tokens of a file. A token's line is found only for an error."""
 
     def __init__(self, source: Source, skip: int = 0) -> None:
@@ -84,7 +84,7 @@ class Numbers:
         return index in itertools.accumulate(len(line.split()) for line in self.source.text.split("\n"))
 
 
-def full_tables(numbers: Numbers, shapes: Shapes, log: bool) -> tuple[Floats, Ints]:
+def full_tables(numbers: UaiNumbers, shapes: Shapes, log: bool) -> tuple[Floats, Ints]:
     """Reads tables that are each written as a size and then every entry."""
     begin, sizes = numbers.cursor, list(map(math.prod, shapes))
     heads = starts(np.array(sizes, np.int64) + 1)
@@ -100,7 +100,7 @@ def full_tables(numbers: Numbers, shapes: Shapes, log: bool) -> tuple[Floats, In
     return entries, heads[:-1] + 1
 
 
-def _check_full_table(numbers: Numbers, factor: int, size: int, previous: int | None, log: bool) -> None:
+def _check_full_table(numbers: UaiNumbers, factor: int, size: int, previous: int | None, log: bool) -> None:
     """Fails if the next table has a wrong size or entry. `previous` is where the one before began."""
     start = numbers.cursor
     misplaced = numbers.tokens[start : start + 1] != [str(size)] and not numbers.starts_line(start)
@@ -113,7 +113,7 @@ def _check_full_table(numbers: Numbers, factor: int, size: int, previous: int | 
     numbers.entries(range(numbers.cursor, numbers.cursor + size), log)
 
 
-def tables_of_runs(numbers: Numbers, shapes: Shapes, log: bool) -> tuple[Floats, Ints]:
+def tables_of_runs(numbers: UaiNumbers, shapes: Shapes, log: bool) -> tuple[Floats, Ints]:
     """Reads tables as `full_tables` does, where `(value:count)` stands for that many equal entries."""
     sizes = list(map(math.prod, shapes))
     indices, counts = [], []
@@ -135,7 +135,7 @@ def tables_of_runs(numbers: Numbers, shapes: Shapes, log: bool) -> tuple[Floats,
     return np.repeat(numbers.entries(indices, log), counts), starts(np.array(sizes, np.int64))[:-1]
 
 
-def tables_of_exceptions(numbers: Numbers, shapes: Shapes, log: bool) -> tuple[Floats, Ints]:
+def tables_of_exceptions(numbers: UaiNumbers, shapes: Shapes, log: bool) -> tuple[Floats, Ints]:
     """Reads tables that are each a default entry, a count, and that many rows of states with their own entry."""
     sizes = np.array(list(map(math.prod, shapes)), np.int64)
     first = starts(sizes)[:-1]

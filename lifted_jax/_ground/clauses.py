@@ -9,7 +9,7 @@ from lifted_jax._arrays import grid, join, ravel
 from lifted_jax._errors import Contradiction, argument
 from lifted_jax._ground.conditioning import Conditioner
 from lifted_jax._ground.counting_rules import CountEncoder
-from lifted_jax._ground.functions import Rule, as_rule, functions_of, observed_states
+from lifted_jax._ground.functions import FunctionRule, as_rule, functions_of, observed_states
 from lifted_jax._ground.schemas import MEMBER, Schema, schemas
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import OWN_STATE, Relation
@@ -62,7 +62,7 @@ class Grounder(CountEncoder):
         for schema in schemas(others, self.clock):
             self._add_schema(schema)
 
-    def _add_rule(self, rule: Rule, formula: Formula) -> None:
+    def _add_rule(self, rule: FunctionRule, formula: Formula) -> None:
         """Adds a rule as functions. Only the arguments that pick its variables are grounded."""
         self._turn_to(formula)
         names = sorted(formula.free - rule.choices.keys())

@@ -80,7 +80,7 @@ class Function:
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
+class FunctionRule:
     """A formula that says: unless `otherwise` holds, the `relation` fixes the last of the `choices`.
 
     Attributes:
@@ -145,7 +145,7 @@ def _is_single_valued(atom: Atom, axis: int, atoms: Atoms) -> bool:
     return relation.default == FALSE and len(np.unique(others, axis=0)) == len(others)
 
 
-def as_rule(formula: Formula, atoms: Atoms) -> Rule | None:
+def as_rule(formula: Formula, atoms: Atoms) -> FunctionRule | None:
     """A hard clause of `!` atoms, one relation on all their values, and evidence on their other arguments."""
     if not formula.hard or not isinstance(formula.tree, Or) or logic.quantified(formula.tree):
         return None
@@ -175,7 +175,7 @@ def as_rule(formula: Formula, atoms: Atoms) -> Rule | None:
         if heads in ([], [output := str(relation.terms[axis])]):
             chosen[output] = chosen.pop(output)
             others = (tree if sign else Not(tree) for tree, sign in rest if tree is not relation)
-            return Rule(chosen, relation, value, bool(heads), logic.disjoin(*others), formula.place)
+            return FunctionRule(chosen, relation, value, bool(heads), logic.disjoin(*others), formula.place)
     return None
 
 
@@ -239,7 +239,7 @@ class _Parts:
 
 
 def functions_of(
-    rule: Rule, keys: dict[str, Ints], atoms: Atoms, fresh_keys: Callable[[int], Ints]
+    rule: FunctionRule, keys: dict[str, Ints], atoms: Atoms, fresh_keys: Callable[[int], Ints]
 ) -> list[Function]:
     """The rule's groundings, whose variables have these keys for each choice."""
     *inputs, output = rule.choices

@@ -24,7 +24,7 @@ _FIRST_KEY = _limits.ATOM_KEYS + 2**60  # of an added variable, past those of an
 _ADDED_KIND = 2**20  # of an added variable, past the kinds of any model
 
 
-class _Tables:
+class _AddedTables:
     """Collects the tables that stand for some of a graph's factors, and numbers the variables that they add."""
 
     def __init__(self, graph: Graph) -> None:
@@ -105,7 +105,7 @@ class _Tables:
         )
 
 
-def _small_counts_as_tables(tables: _Tables) -> list[Block]:
+def _small_counts_as_tables(tables: _AddedTables) -> list[Block]:
     """The blocks that are left. Overlapping tables make large cliques, so a count that meets others must be tiny."""
     graph = tables.graph
     counts = [block for block in graph.blocks if block.kind in COUNTS]
@@ -123,7 +123,7 @@ def _small_counts_as_tables(tables: _Tables) -> list[Block]:
     return left
 
 
-def _tangled_functions_as_tables(tables: _Tables, blocks: list[Block]) -> list[Block]:
+def _tangled_functions_as_tables(tables: _AddedTables, blocks: list[Block]) -> list[Block]:
     """The blocks that are left, in which each variable is the output of one function at most, and not its own input."""
     functions, count = [block for block in blocks if block.kind is Kind.FUNCTION], len(tables.graph.sizes)
     left = [block for block in blocks if block.kind is not Kind.FUNCTION]
@@ -157,7 +157,7 @@ def narrow(graph: Graph, kept: Collection[Kind] = (), clock: Clock | None = None
     """
     if not any(block.wide for block in graph.blocks):
         return graph
-    tables = _Tables(graph)
+    tables = _AddedTables(graph)
     blocks = _small_counts_as_tables(tables)
     if Kind.FUNCTION in kept:
         blocks = _tangled_functions_as_tables(tables, blocks)

@@ -9,11 +9,11 @@ from typing import Any
 from lifted_jax import _limits
 from lifted_jax._errors import LimitError, Refusal, within_limits
 from lifted_jax._layers.elimination import elimination_of
-from lifted_jax._layers.engine import Engine
+from lifted_jax._layers.engine import LayerEngine
 from lifted_jax._layers.ground import Ground
-from lifted_jax._layers.parts import Parts, Predicates, Variables
-from lifted_jax._layers.propagation import Propagation
-from lifted_jax._layers.sources import GraphSource, NetworkSource, Source
+from lifted_jax._layers.parts import GraphVariables, Parts, Predicates
+from lifted_jax._layers.propagation import LayerPropagation
+from lifted_jax._layers.sources import GraphSource, NetworkSource, TableSource
 from lifted_jax._layers.structured import StructuredGraph, StructuredNetwork
 from lifted_jax._methods import planner
 from lifted_jax._methods.catalogue import check_method
@@ -40,7 +40,7 @@ def _lifted_cost(model: Model) -> float:
     return population.cost(None) if population else 0
 
 
-def _eliminated(parts: Parts, source: Callable[[], Source], name: str) -> Engine | Refusal:
+def _eliminated(parts: Parts, source: Callable[[], TableSource], name: str) -> LayerEngine | Refusal:
     """Elimination of the layer's own network, in which a rule that fixes a value is a lookup."""
     network = source().network
     cheap = max(tuning.LAYER_ENTRIES, tuning.LAYER_SWEEPS * network.entries)
@@ -54,11 +54,11 @@ def _eliminated(parts: Parts, source: Callable[[], Source], name: str) -> Engine
     return Ground(parts, source(), found)
 
 
-def _propagated(parts: Parts, source: Callable[[], Source], sweeps: int) -> Engine:
-    return Ground(parts, source(), Propagation(source().network, sweeps))
+def _propagated(parts: Parts, source: Callable[[], TableSource], sweeps: int) -> LayerEngine:
+    return Ground(parts, source(), LayerPropagation(source().network, sweeps))
 
 
-def _if_exact(structured: Callable[[], Engine]) -> Engine | Refusal:
+def _if_exact(structured: Callable[[], LayerEngine]) -> LayerEngine | Refusal:
     return structured() if structured().side == "exact" else Refusal("the planner has no exact structure")
 
 
@@ -67,9 +67,9 @@ def _engines(
     parts: Parts,
     name: str,
     sweeps: int,
-    source: Callable[[], Source],
-    structured: Callable[[], Engine],
-) -> Iterator[Engine | Refusal]:
+    source: Callable[[], TableSource],
+    structured: Callable[[], LayerEngine],
+) -> Iterator[LayerEngine | Refusal]:
     """The engines that may go before the method's own structure, the best first."""
     cost = _lifted_cost(model) if name in ("auto", "exact", "bp") else math.inf
     if cost > tuning.GROUNDED_POPULATION:
@@ -86,7 +86,7 @@ def _check_size(count: float, what: str, limit: int) -> None:
         raise LimitError(f"{what}, and a layer's limit is {limit:,}; use smaller domains")
 
 
-def engine_for(model: Model, method: Any, inputs: tuple[str, ...], steps: int | None) -> Engine:
+def engine_for(model: Model, method: Any, inputs: tuple[str, ...], steps: int | None) -> LayerEngine:
     if isinstance(model, MLN):
         model = _without_soft_evidence(model, inputs)
         parts = Predicates(Atoms(model._theory))
@@ -97,7 +97,7 @@ def engine_for(model: Model, method: Any, inputs: tuple[str, ...], steps: int | 
     else:
         count = model.domain_sizes.sum(dtype=float)
         _check_size(count, f"the variables have {count:,.0f} states in all", _limits.TABLE_ENTRIES)
-        parts = Variables(model)
+        parts = GraphVariables(model)
         source = partial(GraphSource, model, parts)
         structured = cache(partial(StructuredGraph, model, parts, method, steps))
     name, sweeps = check_method(method, "sum").name, tuning.LAYER_SWEEPS if steps is None else steps

@@ -13,20 +13,20 @@ from scipy import sparse
 from lifted_jax._arrays import Ints
 from lifted_jax._buckets.ordering import greedy_order
 from lifted_jax._layers.ground import Algorithm
-from lifted_jax._layers.sources import Tables
+from lifted_jax._layers.sources import ExampleTables
 from lifted_jax._program.convolutions import are_counts_apart
 from lifted_jax._program.elimination import eliminate
 from lifted_jax._program.loops import Rolled, rolled
 from lifted_jax._program.network import Network
 from lifted_jax._program.traced.arrays import never, unfloored
 from lifted_jax._program.traced.run import Trace
-from lifted_jax._program.traced.semirings import Logs
+from lifted_jax._program.traced.semirings import TracedLogs
 from lifted_jax._runtime.clock import Clock
 
 _MANY_VARIABLES = 5000  # for which a greedy order is slow to find
 
 
-class Elimination(Algorithm):
+class LayerElimination(Algorithm):
     """Bucket elimination along one order. A question whose tables are partly 0 gets a shorter program."""
 
     side: ClassVar[str] = "exact"
@@ -40,7 +40,7 @@ class Elimination(Algorithm):
         return f"elimination of {self.whole.program.entries:,.0f} entries"
 
     def _value(
-        self, tables: Tables, maximised: bool = False, key: Array | None = None, quick: bool = False
+        self, tables: ExampleTables, maximised: bool = False, key: Array | None = None, quick: bool = False
     ) -> Array:
         absent = frozenset(number for number, table in enumerate(tables.tables) if table is None)
         if absent not in self._programs:
@@ -51,32 +51,32 @@ class Elimination(Algorithm):
             self._programs[absent],
             tables.tables,
             tables.zeros(),
-            Logs(maximised),
+            TracedLogs(maximised),
             tables.counted,
             key,
             quick,
         )
         return run.value + tables.constant
 
-    def log_partition(self, tables: Tables) -> Array:
+    def log_partition(self, tables: ExampleTables) -> Array:
         return self._value(tables, quick=True)
 
-    def entropy(self, tables: Tables) -> Array:
+    def entropy(self, tables: ExampleTables) -> Array:
         """ln Z less the mean score, which is its derivative along the tables. Where no world is possible, 0."""
         zero = tables.zeros()
         scores = jax.tree.map(lambda table: jnp.where(table > never(zero.dtype) / 2, table, 0), tables.tables)
         value, mean = jax.jvp(
-            lambda own: self._value(Tables(own, tables.counted, zero)), [tables.tables], [scores]
+            lambda own: self._value(ExampleTables(own, tables.counted, zero)), [tables.tables], [scores]
         )
         return jnp.where(unfloored(value + tables.constant) == -jnp.inf, 0, value - mean)
 
-    def marginals(self, tables: Tables, count: int) -> list[Array]:
+    def marginals(self, tables: ExampleTables, count: int) -> list[Array]:
         return self._slopes(tables, count, False, None)
 
-    def choices(self, tables: Tables, count: int, key: Array | None) -> list[Array]:
+    def choices(self, tables: ExampleTables, count: int, key: Array | None) -> list[Array]:
         return self._slopes(tables, count, key is None, key)
 
-    def _slopes(self, tables: Tables, count: int, maximised: bool, key: Array | None) -> list[Array]:
+    def _slopes(self, tables: ExampleTables, count: int, maximised: bool, key: Array | None) -> list[Array]:
         def value(unary: list) -> Array:
             return self._value(tables._replace(tables=unary + tables.tables[count:]), maximised, key)
 
@@ -104,14 +104,14 @@ def _forms(network: Network, most: float) -> Iterator[Network]:
         yield network.with_counters()
 
 
-def elimination_of(network: Network, most: float) -> Elimination | None:
+def elimination_of(network: Network, most: float) -> LayerElimination | None:
     """The best that is found with at most this many entries."""
     best = None
     for form in _forms(network, most):
         for order in _orders(form):
             limit = most if best is None else min(most, best.whole.cost)
             if program := eliminate(form, order, Clock(math.inf), most=limit, batched=math.inf):
-                found = Elimination(form, order, rolled(program))
+                found = LayerElimination(form, order, rolled(program))
                 best = found if best is None or found.whole.cost < best.whole.cost else best
                 if program.entries <= 2 * network.entries and not network.functions:
                     break  # no order can be much better

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 
-from lifted_jax._layers.parts import ByState, Example, Name, Parts, States, Variables
+from lifted_jax._layers.parts import ByState, Example, GraphVariables, Name, Parts, States
 
 
 @contextmanager
@@ -57,7 +57,7 @@ def _(first: Callable, second: Callable, primals: tuple, tangents: tuple) -> tup
     return value, sum(jax.tree.leaves(products), jnp.zeros_like(value))
 
 
-class Engine(abc.ABC):
+class LayerEngine(abc.ABC):
     """An engine answers a layer's questions, each for one example.
 
     Attributes:
@@ -82,7 +82,7 @@ class Engine(abc.ABC):
         """Runs one of the methods below, compiled."""
         return getattr(self, question)(*arguments)
 
-    def __deepcopy__(self, memo: dict) -> "Engine":
+    def __deepcopy__(self, memo: dict) -> "LayerEngine":
         return self
 
     @abc.abstractmethod
@@ -104,13 +104,13 @@ class Engine(abc.ABC):
 
     def held(self, example: Example) -> dict[Name, States]:
         """The labels, with each absent variable held at its first state."""
-        if example.present is None or not isinstance(self.parts, Variables):
+        if example.present is None or not isinstance(self.parts, GraphVariables):
             return example.labels
         present = self.parts.split(example.present)
         return {name: jnp.where(own, example.labels.get(name, -1), 0) for name, own in present.items()}
 
     def _shown(self, example: Example, found: dict[Name, Array], blank: int) -> dict[Name, Array]:
-        if example.present is None or not isinstance(self.parts, Variables):
+        if example.present is None or not isinstance(self.parts, GraphVariables):
             return found
         present = self.parts.split(example.present)
         return {name: jnp.where(present[name], own.T, blank).T for name, own in found.items()}

@@ -10,9 +10,9 @@ from jax import Array
 
 from lifted_jax._arrays import join
 from lifted_jax._ground.functions import NO_VALUE
-from lifted_jax._layers.engine import Engine
+from lifted_jax._layers.engine import LayerEngine
 from lifted_jax._layers.parts import ByState, Example, Name, Parts, States
-from lifted_jax._layers.sources import Source, Tables
+from lifted_jax._layers.sources import ExampleTables, TableSource
 from lifted_jax._program.traced.arrays import entries, floored, never, take, unfloored
 
 
@@ -26,26 +26,28 @@ class Algorithm(abc.ABC):
     def description(self) -> str: ...
 
     @abc.abstractmethod
-    def log_partition(self, tables: Tables) -> Array: ...
+    def log_partition(self, tables: ExampleTables) -> Array: ...
 
     @abc.abstractmethod
-    def marginals(self, tables: Tables, count: int) -> list[Array]: ...
+    def marginals(self, tables: ExampleTables, count: int) -> list[Array]: ...
 
     @abc.abstractmethod
-    def choices(self, tables: Tables, count: int, key: Array | None) -> list[Array]: ...
+    def choices(self, tables: ExampleTables, count: int, key: Array | None) -> list[Array]: ...
 
     @abc.abstractmethod
-    def entropy(self, tables: Tables) -> Array: ...
+    def entropy(self, tables: ExampleTables) -> Array: ...
 
 
-class Ground(Engine):
-    def __init__(self, parts: Parts, source: Source, algorithm: Algorithm) -> None:
+class Ground(LayerEngine):
+    def __init__(self, parts: Parts, source: TableSource, algorithm: Algorithm) -> None:
         super().__init__(parts, parts.evidence())
         self.source, self.algorithm = source, algorithm
         self.side, self.description = algorithm.side, algorithm.description
         self.can_score = sum(parts.counts.values()) == len(source.network.sizes)
 
-    def _tables(self, example: Example, labels: Mapping[Name, States], for_all: bool = False) -> Tables:
+    def _tables(
+        self, example: Example, labels: Mapping[Name, States], for_all: bool = False
+    ) -> ExampleTables:
         """The log tables of an example under its labels.
 
         With `for_all`, every part has a unary table, if only of zeros.
@@ -63,7 +65,9 @@ class Ground(Engine):
                 )
             unary.append(table)
         own = self.source.tables(example)
-        return Tables(unary + own.tables, [None] * len(unary) + own.counted, own.constant + example.zero)
+        return ExampleTables(
+            unary + own.tables, [None] * len(unary) + own.counted, own.constant + example.zero
+        )
 
     def log_partition(self, example: Example) -> Array:
         return unfloored(self.algorithm.log_partition(self._tables(example, self.held(example))))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from lifted_jax._errors import InputError, check_number, shown
 from lifted_jax._layers.choosing import engine_for
-from lifted_jax._layers.engine import Engine
+from lifted_jax._layers.engine import LayerEngine
 from lifted_jax._layers.parts import Example, Predicates, check_shape
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model, check_model
@@ -35,7 +35,7 @@ class Worlds(eqx.Module):
     -1 means unobserved in a label, and absent in an answer.
     """
 
-    _engine: Engine
+    _engine: LayerEngine
     _example: Example
     _unit: Float[Array, ""]  # has the answers' type, and gains an axis if `vmap` returns these worlds
 
@@ -94,7 +94,7 @@ class Layer(eqx.Module):
     """
 
     weights: Float[Array, " formulas"] | tuple[Float[Array, "..."], ...]
-    _engine: Engine
+    _engine: LayerEngine
     _inputs: tuple[str, ...] = eqx.field(static=True)
 
     def __init__(

@@ -166,7 +166,7 @@ class Predicates(Parts):
 
 
 @dataclass(eq=False)
-class Variables(Parts):
+class GraphVariables(Parts):
     """The parts of a factor graph. Each is named by its number of states."""
 
     graph: FactorGraph

@@ -10,9 +10,9 @@ from jax import Array, lax
 
 from lifted_jax._arrays import runs, starts
 from lifted_jax._layers.ground import Algorithm
-from lifted_jax._layers.sources import Tables
-from lifted_jax._objectives.factor_tables import ByPort, Counts, Table, Traced
-from lifted_jax._objectives.propagation import RATE, Block, MessageGraph, Messages, Port, bethe, sweep
+from lifted_jax._layers.sources import ExampleTables
+from lifted_jax._objectives.factor_tables import ByPort, CountTable, FactorTable, TracedTable
+from lifted_jax._objectives.propagation import RATE, MessageBlock, MessageGraph, Messages, Port, bethe, sweep
 from lifted_jax._program.network import Network
 from lifted_jax._program.traced.arrays import never, take
 
@@ -24,9 +24,9 @@ def _entropy_terms(logs: Array) -> Array:
     return -jnp.exp(logs) * logs.clip(_NEGLIGIBLE)
 
 
-def _entropy(table: Table, offers: ByPort) -> Array:
+def _entropy(table: FactorTable, offers: ByPort) -> Array:
     """The total entropy of a block's beliefs."""
-    if isinstance(table, Traced):
+    if isinstance(table, TracedTable):
         axes = range(len(offers))
         spread = (jnp.expand_dims(offers[axis], [a for a in axes if a != axis]) for axis in axes)
         return _entropy_terms(jax.nn.log_softmax(sum(spread, table.entries), tuple(axes))).sum()
@@ -39,7 +39,7 @@ def _entropy(table: Table, offers: ByPort) -> Array:
     return log_total - mean
 
 
-class Propagation(Algorithm):
+class LayerPropagation(Algorithm):
     """Loopy belief propagation on a layer's network. Its answers are differentiated through the sweeps."""
 
     side: ClassVar[str] = "estimate"
@@ -54,10 +54,12 @@ class Propagation(Algorithm):
     def description(self) -> str:
         return f"{self.steps} sweeps of belief propagation on {self.network.entries:,.0f} entries"
 
-    def _block(self, table: Array, scopes: np.ndarray) -> Block:
-        return Block(Traced(table), tuple(map(Port, table.shape[:-1], self._first_state[scopes.T])))
+    def _block(self, table: Array, scopes: np.ndarray) -> MessageBlock:
+        return MessageBlock(
+            TracedTable(table), tuple(map(Port, table.shape[:-1], self._first_state[scopes.T]))
+        )
 
-    def _graph(self, tables: Tables) -> tuple[MessageGraph, Array]:
+    def _graph(self, tables: ExampleTables) -> tuple[MessageGraph, Array]:
         """The kernel's graph, and the constant that it leaves out."""
         dtype, constant = tables.constant.dtype, tables.constant
         unary, blocks = tables.zeros(len(self._state_variable)), []
@@ -72,7 +74,7 @@ class Propagation(Algorithm):
             elif not len(first):
                 constant += jnp.broadcast_to(table[0] if group.counts else table, len(group.rows)).sum()
             elif group.counts:
-                blocks.append(Block(Counts(table, np.ones((1, 1), np.int32)), (Port(2, first),)))
+                blocks.append(MessageBlock(CountTable(table, np.ones((1, 1), np.int32)), (Port(2, first),)))
             else:
                 blocks.append(self._block(table, group.scopes))
         for function, allowed in zip(self.network.functions, self._allowed, strict=True):
@@ -85,20 +87,20 @@ class Propagation(Algorithm):
         copies = np.ones(len(self.network.sizes), dtype)
         return MessageGraph(unary, self._state_variable, copies, tuple(blocks), least), constant
 
-    def _messages(self, tables: Tables, maximise: bool = False) -> Messages:
+    def _messages(self, tables: ExampleTables, maximise: bool = False) -> Messages:
         graph = replace(self._graph(tables)[0], maximise=maximise)
         start = [[tables.zeros(*port.shape) for port in block.ports] for block in graph.blocks]
         step = jax.checkpoint(lambda old, _: (sweep(old, graph, RATE), None), prevent_cse=False)
         return lax.scan(step, start, length=self.steps)[0]
 
-    def log_partition(self, tables: Tables) -> Array:
+    def log_partition(self, tables: ExampleTables) -> Array:
         graph, constant = self._graph(tables)
         # This form of the Bethe estimate is stationary in the messages.
         value, terms, _ = bethe(self._messages(lax.stop_gradient(tables)), graph)
         impossible = terms.min(initial=0) < never(value.dtype) / 2
         return constant + jnp.where(impossible, never(value.dtype), value)
 
-    def entropy(self, tables: Tables) -> Array:
+    def entropy(self, tables: ExampleTables) -> Array:
         """The entropy of each factor's beliefs and each variable's, less what they count twice."""
         graph, messages = self._graph(tables)[0], self._messages(tables)
         beliefs = graph.beliefs(messages)
@@ -110,7 +112,7 @@ class Propagation(Algorithm):
             value -= sum(port.read(by_state).sum() for port in block.ports)
         return value
 
-    def _unary_beliefs(self, tables: Tables, count: int, maximise: bool) -> list[Array]:
+    def _unary_beliefs(self, tables: ExampleTables, count: int, maximise: bool) -> list[Array]:
         beliefs = self._graph(tables)[0].beliefs(self._messages(tables, maximise))
         members = (group.scopes[:, 0] for group in self.network.groups[:count])
         return [
@@ -118,10 +120,10 @@ class Propagation(Algorithm):
             for own in members
         ]
 
-    def marginals(self, tables: Tables, count: int) -> list[Array]:
+    def marginals(self, tables: ExampleTables, count: int) -> list[Array]:
         return list(map(jax.nn.softmax, self._unary_beliefs(tables, count, maximise=False)))
 
-    def choices(self, tables: Tables, count: int, key: Array | None) -> list[Array]:
+    def choices(self, tables: ExampleTables, count: int, key: Array | None) -> list[Array]:
         """Decodes a world by max-product.
 
         A sample is the best world once each state has Gumbel noise (Papandreou and Yuille 2011).

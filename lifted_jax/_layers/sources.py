@@ -19,7 +19,7 @@ from lifted_jax._errors import LimitError
 from lifted_jax._ground.functions import Function
 from lifted_jax._ground.grounding import ground
 from lifted_jax._ground.narrowing import narrow
-from lifted_jax._layers.parts import Example, Name, Predicates, Variables
+from lifted_jax._layers.parts import Example, GraphVariables, Name, Predicates
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph
 from lifted_jax._models.mln import MLN
 from lifted_jax._program.network import Group, Network
@@ -31,7 +31,7 @@ from lifted_jax._solve.relaxation import times
 _MANY_GROUPS = 8
 
 
-class Tables(NamedTuple):
+class ExampleTables(NamedTuple):
     """The finite log tables of one example.
 
     Each group has its tables, or None if they are 0; and which factors count, or None if all do.
@@ -46,7 +46,7 @@ class Tables(NamedTuple):
         return jnp.broadcast_to(jnp.where(self.constant > 0, 0, 0).astype(self.constant.dtype), shape)
 
 
-class Source(abc.ABC):
+class TableSource(abc.ABC):
     """The source of a layer's network and tables.
 
     The network's first groups are one unary table for each part's `members`. The model's own come after.
@@ -60,7 +60,7 @@ class Source(abc.ABC):
         self.network = Network(sizes, unary + own, functions)
 
     @abc.abstractmethod
-    def tables(self, example: Example) -> Tables:
+    def tables(self, example: Example) -> ExampleTables:
         """The tables of the model's own groups, for one example."""
 
 
@@ -69,8 +69,8 @@ def _repeats(scopes: Ints) -> Ints:
     return (scopes[:, :, None] == scopes[:, None]).argmax(2) if scopes.shape[1] else scopes
 
 
-class GraphSource(Source):
-    def __init__(self, graph: FactorGraph, parts: Variables) -> None:
+class GraphSource(TableSource):
+    def __init__(self, graph: FactorGraph, parts: GraphVariables) -> None:
         self.members = parts.members
         alike = defaultdict(
             list
@@ -98,7 +98,7 @@ class GraphSource(Source):
             self._picks.append((numbers, axes, stacked[-1].scopes))
         self._wire(graph.domain_sizes, stacked, [])
 
-    def tables(self, example: Example) -> Tables:
+    def tables(self, example: Example) -> ExampleTables:
         tables, counted = [], []
         for numbers, axes, scopes in self._picks:
             arrays = (example.weights[number] for number in numbers)
@@ -107,10 +107,10 @@ class GraphSource(Source):
                 table = jnp.einsum(table, [..., *axes], [..., *sorted(set(axes))])
             tables.append(table)
             counted.append(None if example.present is None else take(example.present, scopes).all(1))
-        return Tables(tables, counted, jnp.zeros((), example.dtype))
+        return ExampleTables(tables, counted, jnp.zeros((), example.dtype))
 
 
-class NetworkSource(Source):
+class NetworkSource(TableSource):
     """The source for a Markov logic network, which has no soft evidence on the layer's inputs."""
 
     def __init__(self, model: MLN, parts: Predicates) -> None:
@@ -145,10 +145,10 @@ class NetworkSource(Source):
                 self._forms.append(forms[scored][first])
         self._wire(sizes, own, functions)
 
-    def tables(self, example: Example) -> Tables:
+    def tables(self, example: Example) -> ExampleTables:
         dtype = example.dtype
         values = [*self._model._with(weights=example.weights)._parts(), never(dtype)]
         vector = jnp.concatenate([jnp.asarray(part, dtype).ravel() for part in values])
         potentials = floored(times(self._graph.forms.astype(dtype), vector))
         tables: list[Array | None] = [take(potentials, forms) for forms in self._forms]
-        return Tables(tables, [None] * len(tables), potentials[self._graph.constant])
+        return ExampleTables(tables, [None] * len(tables), potentials[self._graph.constant])

@@ -12,12 +12,12 @@ from jax import Array, lax
 
 from lifted_jax import _limits
 from lifted_jax._arrays import Ints
-from lifted_jax._autodiff.derivatives import Solution
+from lifted_jax._autodiff.derivatives import RelaxedSolution
 from lifted_jax._autodiff.structure import Structure, TracedMarginals, solve_values, structure
 from lifted_jax._errors import LimitError, Refusal, within_limits
 from lifted_jax._layers import worlds
-from lifted_jax._layers.engine import Engine
-from lifted_jax._layers.parts import ByState, Example, Name, Parts, Predicates, States, Variables
+from lifted_jax._layers.engine import LayerEngine
+from lifted_jax._layers.parts import ByState, Example, GraphVariables, Name, Parts, Predicates, States
 from lifted_jax._layers.penalties import Penalised, with_state_scores
 from lifted_jax._layers.sources import GraphSource, NetworkSource
 from lifted_jax._layers.worlds import Decoder
@@ -31,7 +31,7 @@ from lifted_jax._solve.beliefs import Layout
 _STEPS = 50  # of the optimiser, by default
 
 
-class Structured(Engine):
+class Structured(LayerEngine):
     """Labels break ties, so each set of labelled parts has a structure of its own, built when it is first needed.
 
     A structure sees each table less its largest entry. So a huge number reaches it only as a penalty, and swamps
@@ -84,7 +84,7 @@ class Structured(Engine):
                 self._structures[names] = structure(self._variant(names), self._method)
         return self._structures[names]
 
-    def _solved(self, example: Example, order: int) -> Solution:
+    def _solved(self, example: Example, order: int) -> RelaxedSolution:
         own, values = self._structure(self._varied(example)), self._values(example)
         start = own.parameters.astype(values.dtype)
         return solve_values(own, values, jnp.zeros_like(values), start, self._steps, order)
@@ -176,7 +176,7 @@ class StructuredGraph(Structured):
 
     can_score = True
 
-    def __init__(self, graph: FactorGraph, parts: Variables, method: Any, steps: int | None) -> None:
+    def __init__(self, graph: FactorGraph, parts: GraphVariables, method: Any, steps: int | None) -> None:
         self._graph, self._members = FactorGraph(graph.domain_sizes, graph.factors), parts.members
         self._eliminated = cache(partial(worlds.by_elimination, parts, partial(GraphSource, graph, parts)))
         super().__init__(parts, method, steps, parts.evidence(), ())

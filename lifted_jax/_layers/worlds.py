@@ -20,11 +20,11 @@ from lifted_jax._errors import Contradiction, Refusal, accepted, within_limits
 from lifted_jax._layers.elimination import elimination_of
 from lifted_jax._layers.ground import Ground
 from lifted_jax._layers.parts import Example, Name, Parts, Predicates, States
-from lifted_jax._layers.sources import Source
+from lifted_jax._layers.sources import TableSource
 from lifted_jax._lift.counting.decoding import World
 from lifted_jax._lift.counting.evaluation import evaluate
 from lifted_jax._lift.counting.plans import plan
-from lifted_jax._lift.counting.program import Program
+from lifted_jax._lift.counting.program import CountingProgram
 from lifted_jax._methods.exact.counted_worlds import counted_world, needed_steps
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import value_count
@@ -66,7 +66,7 @@ def by_relaxation(relaxation: Relaxation, variables: Mapping[Name, Ints], parts:
     return _in_float64(world)
 
 
-def _plan(model: MLN, is_random: bool) -> Program | Refusal:
+def _plan(model: MLN, is_random: bool) -> CountingProgram | Refusal:
     given = model._theory, value_count(model), "sum" if is_random else "map", None, Clock(math.inf)
     return plan(*given, signed=False, exhaustive=is_random)
 
@@ -85,7 +85,7 @@ def by_counting(model: MLN, names: list[Any], is_random: bool) -> Decoder | Refu
     )
 
 
-def by_elimination(parts: Parts, source: Callable[[], Source]) -> Decoder | Refusal:
+def by_elimination(parts: Parts, source: Callable[[], TableSource]) -> Decoder | Refusal:
     """Elimination of the ground model, as a layer of its own would run it."""
     grounded = within_limits(source)
     if isinstance(grounded, Refusal):
@@ -112,7 +112,7 @@ def by_counting_on_host(
         return refusal
 
     @lru_cache(1)  # for a batch of keys
-    def solved(values: bytes, labels: tuple[tuple[str, bytes], ...]) -> tuple[Program, dict | None]:
+    def solved(values: bytes, labels: tuple[tuple[str, bytes], ...]) -> tuple[CountingProgram, dict | None]:
         known = _with_labels(model, parts, {name: np.frombuffer(own, np.int32) for name, own in labels})
         program = accepted(_plan(known, is_random))
         return program, evaluate(program, np.append(np.frombuffer(values), -np.inf), Clock(math.inf)).tables

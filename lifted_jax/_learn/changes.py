@@ -24,7 +24,7 @@ _BATCH_STATES = 1_000_000  # at a time, which bounds the memory
 _WANTED = "#wanted"  # the relation that picks a batch of variables
 
 
-class Variables(NamedTuple):
+class PredictedVariables(NamedTuple):
     """Some of a predicate's variables, by their sorted numbers: those whose `axes` are in the relation `guard`."""
 
     keys: Ints
@@ -68,7 +68,7 @@ def _ways(formula: Formula, family: Family) -> Iterator[tuple[dict[int, Term], T
         yield key, logic.conjoin(*(logic.negate(_equal(atom, key, family)) for atom in own[:number]))
 
 
-def batches(free: Atoms, name: str) -> Iterator[Variables]:
+def batches(free: Atoms, name: str) -> Iterator[PredictedVariables]:
     """The variables of a predicted predicate, a few at a time so that the clock is heard between them."""
     family, relation = free.families[name], free.relations[name]
     most, shape = max(_BATCH_STATES // max(family.states, 1), 1), family.key_shape
@@ -76,24 +76,29 @@ def batches(free: Atoms, name: str) -> Iterator[Variables]:
         keys = unique(family.locate(free.unknown(name))[0]) - family.first_key
         for begin in range(0, len(keys), most):
             own = keys[begin : begin + most]
-            yield Variables(own, family.axes, relation_of(shape, unravel(own, shape)))
+            yield PredictedVariables(own, family.axes, relation_of(shape, unravel(own, shape)))
         return
     if family.count * family.states > 2 * _limits.LISTED_ATOMS:
         cause = f"pseudo-likelihood lists the atoms of {name}, and the limit is {_limits.LISTED_ATOMS:,}"
         raise LimitError(f"{cause}; give {name} a scope (:=), or use smaller databases")
     if family.count <= most:
-        yield Variables(np.arange(family.count), [], relation_of((), np.zeros((1, 0), np.int64)))
+        yield PredictedVariables(np.arange(family.count), [], relation_of((), np.zeros((1, 0), np.int64)))
         return
     longest, every = int(np.argmax(shape)), np.arange(family.count).reshape(shape)
     width = max(most * shape[longest] // family.count, 1)
     for begin in range(0, shape[longest], width):
         own = np.arange(begin, min(begin + width, shape[longest]))
         guard = relation_of((shape[longest],), own[:, None])
-        yield Variables(every.take(own, longest).ravel(), [family.axes[longest]], guard)
+        yield PredictedVariables(every.take(own, longest).ravel(), [family.axes[longest]], guard)
 
 
 def count_changes(
-    templates: list[Template], atoms: Atoms, name: str, variables: Variables, count: int, clock: Clock
+    templates: list[Template],
+    atoms: Atoms,
+    name: str,
+    variables: PredictedVariables,
+    count: int,
+    clock: Clock,
 ) -> Sparse:
     """Counts true groundings by state of each variable: for each of `count` soft formulas, and last for all hard ones.
 

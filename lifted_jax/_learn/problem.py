@@ -10,7 +10,7 @@ import numpy as np
 from lifted_jax._arrays import Bools, Floats
 from lifted_jax._learn.databases import Database
 from lifted_jax._learn.stacking import Formulas
-from lifted_jax._learn.training_set import Example
+from lifted_jax._learn.training_set import TrainingExample
 from lifted_jax._models.mln import MLN
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Problem, Workspace
@@ -66,7 +66,7 @@ class Training:
     model: MLN
     formulas: Formulas
     databases: list[Database]
-    examples: list[Example]
+    examples: list[TrainingExample]
     learned: list[str]
     centre: Floats
     precision: float

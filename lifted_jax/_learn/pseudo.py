@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.special import log_softmax
 
 from lifted_jax._arrays import Floats, Ints, Sparse, classes, find, join, row_classes, totals
-from lifted_jax._learn.changes import Variables, batches, count_changes, links
+from lifted_jax._learn.changes import PredictedVariables, batches, count_changes, links
 from lifted_jax._learn.dependence import dependence
 from lifted_jax._learn.errors import fisher_errors, godambe_errors
 from lifted_jax._learn.problem import MOST_CURVED, Fit, Training
@@ -88,7 +88,7 @@ class _Conditionals:
 
 
 def _conditionals(
-    changes: Sparse, world: MLN, free: Atoms, name: str, variables: Variables, shares: Shares | None
+    changes: Sparse, world: MLN, free: Atoms, name: str, variables: PredictedVariables, shares: Shares | None
 ) -> _Conditionals:
     """The conditionals, from the changes in the counts. A variable that is evidence even in `free` has no target."""
     family, theory, shape = (

@@ -34,7 +34,7 @@ _STACKED_ATOMS = 200_000  # facts and predicted atoms, at which a stack of datab
 
 
 @dataclass(frozen=True, eq=False)
-class Example:
+class TrainingExample:
     """A database, or a stack of them, with its labels. Its log-likelihood is its score less ln Z without those.
 
     Attributes:
@@ -65,7 +65,7 @@ class Example:
         return counts / len(self.worlds), offset / len(self.worlds)
 
 
-def _example(database: Database, formulas: Formulas, seed: int, clock: Clock) -> Example:
+def _example(database: Database, formulas: Formulas, seed: int, clock: Clock) -> TrainingExample:
     clock.check()
     world, atoms = database.world, formulas.atoms(database.world)
     shares = {
@@ -79,7 +79,7 @@ def _example(database: Database, formulas: Formulas, seed: int, clock: Clock) ->
     hidden = any(map(atoms.unknown_count, world._theory.predicates))
     if not hidden and not shares:
         check_constraints(formulas.templates(world), atoms, clock)
-    return Example(database, worlds, shares, hidden)
+    return TrainingExample(database, worlds, shares, hidden)
 
 
 def _stacks(databases: list[Database], formulas: Formulas, learned: list[str]) -> Iterator[list[Database]]:
@@ -98,7 +98,9 @@ def _stacks(databases: list[Database], formulas: Formulas, learned: list[str]) -
     yield from alike.values()
 
 
-def _examples(alike: list[Database], formulas: Formulas, seed: int, clock: Clock) -> Iterator[Example]:
+def _examples(
+    alike: list[Database], formulas: Formulas, seed: int, clock: Clock
+) -> Iterator[TrainingExample]:
     """One for a stack of the databases if that will do, and else one for each."""
     if len(alike) > 1:
         try:
@@ -150,7 +152,7 @@ def _expanded(model: MLN, rules: list[Rule], databases: list[Read], clock: Clock
 
 def training_set(
     model: MLN, databases: list[Any], learned: list[str], unit_clauses: bool, seed: int, clock: Clock
-) -> tuple[Formulas, list[Database], list[Example]]:
+) -> tuple[Formulas, list[Database], list[TrainingExample]]:
     """The formulas to learn, each database, and the examples that those make."""
     theory = model._theory
     if theory.first_fact:

@@ -16,7 +16,7 @@ from lifted_jax._methods.exact.cardinality import has_wide_counts, states_counts
 from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.small_graph import known_small_graph
 from lifted_jax._methods.messages.tables import is_large
-from lifted_jax._methods.planner import Plan, Turn, loaded
+from lifted_jax._methods.planner import EnginePlan, Turn, loaded
 from lifted_jax._methods.search.method import searches
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -75,8 +75,10 @@ def _plain(name: str, **options: Any) -> Callable[[Workspace, Clock], Solver]:
 
 
 def _propagation(clock: Clock, is_dense: bool, **options: Any) -> Solver:
-    form = "messages.bethe:DensePropagation" if is_dense else "belief_propagation.method:Propagation"
-    return loaded("messages.modes:Weighing", clock)(propagator=loaded(form, clock)(brief=True, **options))
+    form = "messages.bethe:DensePropagation" if is_dense else "belief_propagation.method:LiftedPropagation"
+    return loaded("messages.modes:Weighing", clock)(
+        propagator=loaded(form, clock)(in_portfolio=True, **options)
+    )
 
 
 def _checked_propagation(work: Workspace, clock: Clock) -> Solver:
@@ -106,7 +108,7 @@ def _lagrangian(work: Workspace, clock: Clock) -> Solver:
 
 
 def _exact(*turns: Turn, seconds: float = math.inf) -> list[Stage]:
-    return planner.stages(Request(timely=True, most_seconds=seconds), *turns)
+    return planner.stages(Request(time_limited=True, most_seconds=seconds), *turns)
 
 
 _NOT_LEFT_TO_COUNTS = _Condition(
@@ -224,13 +226,13 @@ class Auto(Method):
         # Unless the weights are known, nothing shows whether signed terms will cancel.
         request = Request(need=Need.FUNCTION, signed=work.problem.ties != "none")
         lifted = replace(request, most_entries=tuning.LIFTED_BUDGETS * budget)
-        if isinstance(found := planner.plan(work, lifted, clock, [Turn.FIRST]), Plan):
+        if isinstance(found := planner.plan(work, lifted, clock, [Turn.FIRST]), EnginePlan):
             return found.solver, found.state
         # Bounds on counts each need a program of their own.
         if counts := None if work.problem.stacked else finest_counts(work, clock):
             return counts
         budget = _exact_budget(work, budget, clock)
         ground = replace(request, most_entries=budget)
-        if isinstance(found := planner.plan(work, ground, clock, [Turn.QUICK, Turn.SLOW]), Plan):
+        if isinstance(found := planner.plan(work, ground, clock, [Turn.QUICK, Turn.SLOW]), EnginePlan):
             return found.solver, found.state
         return loaded("decomposition.method:WMB", clock)().finest(work, budget, clock)

@@ -1,7 +1,7 @@
 """The one planner of exact inference, which every front door asks.
 
 A front door states a `Request`: what it needs from a run, and its budget. The planner tries the engines from the
-cheapest on, and gives a `Plan`, or a `Refusal` with each engine's reason.
+cheapest on, and gives a `EnginePlan`, or a `Refusal` with each engine's reason.
 JAX is loaded only for an engine that needs it.
 """
 
@@ -18,11 +18,11 @@ from lifted_jax._methods import costs
 from lifted_jax._methods.counts.choosing import has_nested_counts, only_counts_serve
 from lifted_jax._methods.exact.cardinality import CountElimination, has_wide_counts
 from lifted_jax._methods.exact.counting import Counting
-from lifted_jax._methods.exact.elimination import Elimination, is_quick, worth_ordering
+from lifted_jax._methods.exact.elimination import BucketElimination, is_quick, worth_ordering
 from lifted_jax._methods.exact.engine import Need, Request
-from lifted_jax._methods.exact.forest import Forest, is_large_forest
+from lifted_jax._methods.exact.forest import TreeContraction, is_large_forest
 from lifted_jax._methods.exact.small_graph import SmallGraph, is_small_graph
-from lifted_jax._methods.exact.tensors import Contraction, UnsimplifiedContraction
+from lifted_jax._methods.exact.tensors import TensorContraction, UnsimplifiedContraction
 from lifted_jax._methods.messages.tables import is_asymmetric
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -32,7 +32,7 @@ from lifted_jax._solve.solver import Skipped, Solver, Stage
 T = TypeVar("T")
 
 
-class Plan(NamedTuple):
+class EnginePlan(NamedTuple):
     """A plan is an engine that has taken a model, and is ready to run.
 
     Attributes:
@@ -85,7 +85,7 @@ def _signed_counting(work: Workspace, request: Request, clock: Clock) -> Solver 
 def _groups(work: Workspace, request: Request, clock: Clock) -> Solver | None:
     if not has_nested_counts(work, clock):
         return None
-    return loaded("counts.nested:NestedCounts", clock)(exactly=not request.timely)
+    return loaded("counts.nested:NestedCounts", clock)(exactly=not request.time_limited)
 
 
 def _count_elimination(work: Workspace, request: Request, clock: Clock) -> Solver | None:
@@ -95,7 +95,7 @@ def _count_elimination(work: Workspace, request: Request, clock: Clock) -> Solve
 
 def _lifted_forest(work: Workspace, request: Request, clock: Clock) -> Solver | None:
     """Finding a forest's equal subtrees loads JAX, so it is for a request with no budget."""
-    if request.timely or request.most_entries < math.inf or work.task != "sum":
+    if request.time_limited or request.most_entries < math.inf or work.task != "sum":
         return None
     if len(work.graph(clock).sizes) <= tuning.LARGE_FOREST:
         return None
@@ -107,7 +107,7 @@ def _lifted_forest(work: Workspace, request: Request, clock: Clock) -> Solver | 
 def _forest(work: Workspace, request: Request, clock: Clock) -> Solver | None:
     if work.problem.stacked or not is_large_forest(work, clock):
         return None
-    return Forest() if work.graph(clock).cost <= request.most_entries else None
+    return TreeContraction() if work.graph(clock).cost <= request.most_entries else None
 
 
 def _elimination(work: Workspace, request: Request, clock: Clock) -> Solver | Refusal:
@@ -119,13 +119,13 @@ def _elimination(work: Workspace, request: Request, clock: Clock) -> Solver | Re
         return Refusal(f"exact elimination needs over {request.most_entries:,.0f} table entries")
     if work.problem.stacked:
         return loaded("decomposition.unrelaxed:EliminationCircuit", clock)()
-    return Elimination(**vars(request))
+    return BucketElimination(**vars(request))
 
 
 def _contraction(work: Workspace, request: Request, clock: Clock) -> Solver | None:
     if work.task != "sum":
         return None
-    return (UnsimplifiedContraction if request.need is Need.FUNCTION else Contraction)(**vars(request))
+    return (UnsimplifiedContraction if request.need is Need.FUNCTION else TensorContraction)(**vars(request))
 
 
 def _no_order(work: Workspace, request: Request, clock: Clock) -> Refusal:
@@ -153,14 +153,14 @@ def _groups_turn(work: Workspace, request: Request, clock: Clock) -> Turn:
 
 
 def _ground_turn(work: Workspace, request: Request, clock: Clock) -> Turn | None:
-    return None if request.timely and only_counts_serve(work, clock) else Turn.QUICK
+    return None if request.time_limited and only_counts_serve(work, clock) else Turn.QUICK
 
 
 def _elimination_turn(work: Workspace, request: Request, clock: Clock) -> Turn | None:
     """The turn in which elimination is tried, if any. In the slow turn it follows contraction."""
     if work.problem.stacked or request.most_entries < math.inf:
         return Turn.QUICK
-    if not request.timely:
+    if not request.time_limited:
         return Turn.QUICK if is_quick(work, clock) else Turn.SLOW
     if _ground_turn(work, request, clock) is None:
         return None
@@ -181,7 +181,7 @@ def _contraction_turn(work: Workspace, request: Request, clock: Clock) -> Turn |
     return turn
 
 
-class _Row(NamedTuple):
+class _EngineRow(NamedTuple):
     """A row of the table of engines.
 
     Its engine is tried in this `turn`, for these `needs`, if that is the turn which `when` gives it.
@@ -203,25 +203,25 @@ class _Row(NamedTuple):
 _VALUE, _WORLDS, _JOINT, _FUNCTION = Need
 _MOST = _VALUE, _WORLDS, _FUNCTION
 _ORDER = (
-    _Row(Turn.FIRST, _small_graph, [_VALUE]),
-    _Row(Turn.FIRST, _counting, _MOST, _counting_turn),
-    _Row(Turn.FIRST, _groups, _MOST, _groups_turn),
-    _Row(Turn.QUICK, _count_elimination, _MOST, _ground_turn),
-    _Row(Turn.QUICK, _lifted_forest, [_VALUE, _FUNCTION], _ground_turn),
-    _Row(Turn.QUICK, _forest, _MOST, _ground_turn),
-    _Row(Turn.QUICK, _elimination, [*_MOST, _JOINT], _elimination_turn),
-    _Row(Turn.QUICK, _counting, _MOST, _counting_turn),
-    _Row(Turn.QUICK, _groups, _MOST, _groups_turn),
-    _Row(Turn.SLOW, _contraction, _MOST, _contraction_turn),
-    _Row(Turn.SLOW, _elimination, _MOST, _elimination_turn),
-    _Row(Turn.SLOW, _groups, _MOST, _groups_turn),
-    _Row(Turn.SLOW, _signed_counting, [_FUNCTION]),
-    _Row(Turn.LATE, _elimination, [_VALUE], _elimination_turn),
-    _Row(Turn.LATE, _no_order, [_WORLDS, _JOINT], _elimination_turn),
+    _EngineRow(Turn.FIRST, _small_graph, [_VALUE]),
+    _EngineRow(Turn.FIRST, _counting, _MOST, _counting_turn),
+    _EngineRow(Turn.FIRST, _groups, _MOST, _groups_turn),
+    _EngineRow(Turn.QUICK, _count_elimination, _MOST, _ground_turn),
+    _EngineRow(Turn.QUICK, _lifted_forest, [_VALUE, _FUNCTION], _ground_turn),
+    _EngineRow(Turn.QUICK, _forest, _MOST, _ground_turn),
+    _EngineRow(Turn.QUICK, _elimination, [*_MOST, _JOINT], _elimination_turn),
+    _EngineRow(Turn.QUICK, _counting, _MOST, _counting_turn),
+    _EngineRow(Turn.QUICK, _groups, _MOST, _groups_turn),
+    _EngineRow(Turn.SLOW, _contraction, _MOST, _contraction_turn),
+    _EngineRow(Turn.SLOW, _elimination, _MOST, _elimination_turn),
+    _EngineRow(Turn.SLOW, _groups, _MOST, _groups_turn),
+    _EngineRow(Turn.SLOW, _signed_counting, [_FUNCTION]),
+    _EngineRow(Turn.LATE, _elimination, [_VALUE], _elimination_turn),
+    _EngineRow(Turn.LATE, _no_order, [_WORLDS, _JOINT], _elimination_turn),
 )
 
 
-def _stage(row: _Row, request: Request, work: Workspace, clock: Clock) -> list[Solver | Skipped]:
+def _stage(row: _EngineRow, request: Request, work: Workspace, clock: Clock) -> list[Solver | Skipped]:
     offered = row.offer(work, request, clock)
     return [Skipped("exact", offered)] if isinstance(offered, Refusal) else [offered] if offered else []
 
@@ -235,7 +235,7 @@ def stages(request: Request, *turns: Turn) -> list[Stage]:
 
 def plans(
     work: Workspace, request: Request, clock: Clock, turns: Collection[Turn] = tuple(Turn)
-) -> Iterator[Plan | Refusal]:
+) -> Iterator[EnginePlan | Refusal]:
     """The answer of each engine that applies, in order. Each is planned only when it is asked for."""
     for row in _ORDER:
         offered = row.offer(work, request, clock) if row.turn in turns else None
@@ -243,7 +243,7 @@ def plans(
             yield offered if isinstance(offered, Refusal) else _planned(offered, work, request, clock)
 
 
-def _planned(solver: Solver, work: Workspace, request: Request, clock: Clock) -> Plan | Refusal:
+def _planned(solver: Solver, work: Workspace, request: Request, clock: Clock) -> EnginePlan | Refusal:
     state = within_limits(solver.init, work, clock)
     if isinstance(state, Refusal):
         return state
@@ -257,7 +257,7 @@ def _planned(solver: Solver, work: Workspace, request: Request, clock: Clock) ->
         return Refusal(
             f"an exact plan has {cost:,.0f} table entries, and the budget is {request.most_entries:,.0f}"
         )
-    return Plan(solver, state, side, cost)
+    return EnginePlan(solver, state, side, cost)
 
 
 def first(answers: Iterable[T | Refusal]) -> T | Refusal:
@@ -272,6 +272,6 @@ def first(answers: Iterable[T | Refusal]) -> T | Refusal:
 
 def plan(
     work: Workspace, request: Request, clock: Clock, turns: Collection[Turn] = tuple(Turn)
-) -> Plan | Refusal:
+) -> EnginePlan | Refusal:
     """The first plan that meets the request."""
     return first(plans(work, request, clock, turns))

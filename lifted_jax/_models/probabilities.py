@@ -13,10 +13,10 @@ from lifted_jax._models.derivations import shifted, stated
 from lifted_jax._models.guesses import distinct, overwritten, with_probabilities
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.observing import are_rivals, closed_as, dropped, facts_of
-from lifted_jax._models.theory import UNKNOWN, Guesses, Probabilities, Theory
+from lifted_jax._models.theory import UNKNOWN, GivenProbabilities, Guesses, Theory
 
 
-def given_probabilities(theory: Theory) -> dict[str, Probabilities]:
+def given_probabilities(theory: Theory) -> dict[str, GivenProbabilities]:
     """The given probabilities whose soft evidence still stands."""
     return {name: own for name, own in theory.probabilities.items() if name in theory.guesses}
 
@@ -24,7 +24,7 @@ def given_probabilities(theory: Theory) -> dict[str, Probabilities]:
 def guessed(model: MLN, name: str, atoms: Ints, values: Floats) -> MLN:
     """Gives atoms these probabilities, in place of any earlier ones of the same variables."""
     atoms, values = distinct(model._theory, name, atoms, values)
-    new = Probabilities(atoms, values, np.zeros(len(atoms), bool))
+    new = GivenProbabilities(atoms, values, np.zeros(len(atoms), bool))
     return with_probabilities(_noted(model, name, new), name, atoms, values)
 
 
@@ -33,7 +33,7 @@ def from_database(model: MLN, name: str, atoms: Ints, values: Floats) -> MLN:
     exclusive = model._theory.predicates[name].exclusive
     is_soft = (values > 0) & (values < 1)
     kept = are_rivals(atoms, atoms[is_soft], exclusive)
-    new = Probabilities(atoms[kept], values[kept], np.ones(kept.sum(), bool))
+    new = GivenProbabilities(atoms[kept], values[kept], np.ones(kept.sum(), bool))
     model = _noted(model, name, new)
     model = _marked(model, name, atoms[is_soft], _log_odds(values[is_soft]), np.full(is_soft.sum(), UNKNOWN))
     return _shared_out(model, name, new) if exclusive else model
@@ -48,7 +48,7 @@ def as_in_database(model: MLN, names: Collection[str]) -> MLN:
     return model._with(_theory=replace(model._theory, probabilities={}))
 
 
-def restored(model: MLN, before: Theory, name: str, given: Probabilities) -> MLN:
+def restored(model: MLN, before: Theory, name: str, given: GivenProbabilities) -> MLN:
     """Records the probabilities in a model whose evidence already has what they gave on the domains `before`."""
     blank = replace(before, facts={}, soft_atoms={}, guesses={}, probabilities={})
     alone = _shared_out(MLN(model.weights, {}, blank), name, given)
@@ -76,8 +76,8 @@ def _log_odds(values: Floats) -> Floats:
     return np.log(values) - np.log1p(-values)
 
 
-def _some(given: Probabilities, which: Bools) -> Probabilities:
-    return Probabilities(*(array[which] for array in given))
+def _some(given: GivenProbabilities, which: Bools) -> GivenProbabilities:
+    return GivenProbabilities(*(array[which] for array in given))
 
 
 def _statuses(theory: Theory, name: str, atoms: Ints) -> Ints:
@@ -86,15 +86,15 @@ def _statuses(theory: Theory, name: str, atoms: Ints) -> Ints:
     return np.append(facts.status, -1)[find_rows(facts.atoms, atoms)]
 
 
-def _noted(model: MLN, name: str, new: Probabilities) -> MLN:
+def _noted(model: MLN, name: str, new: GivenProbabilities) -> MLN:
     theory = model._theory
     if earlier := given_probabilities(theory).get(name):
         earlier = _some(earlier, ~are_rivals(earlier.atoms, new.atoms, theory.predicates[name].exclusive))
-        new = Probabilities(*map(np.concatenate, zip(earlier, new, strict=True)))
+        new = GivenProbabilities(*map(np.concatenate, zip(earlier, new, strict=True)))
     return model._with(_theory=replace(theory, probabilities={**theory.probabilities, name: new}))
 
 
-def _shared_out(model: MLN, name: str, given: Probabilities) -> MLN:
+def _shared_out(model: MLN, name: str, given: GivenProbabilities) -> MLN:
     """Adds these probabilities' soft evidence. If those of one variable add up to over 1, they leave nothing over."""
     keys = np.delete(given.atoms, model._theory.predicates[name].exclusive, 1)
     first, variable = classes(keys)

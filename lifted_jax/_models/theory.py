@@ -95,7 +95,7 @@ class Guesses:
     status: Ints  # FALSE for a probability of 0, TRUE for 1, UNKNOWN for any other, and -1 for none
 
 
-class Probabilities(NamedTuple):
+class GivenProbabilities(NamedTuple):
     """The probabilities of a predicate's distinct atoms, as they were given: by a database, or else from Python."""
 
     atoms: Ints
@@ -164,7 +164,7 @@ class Theory:
     # The atoms whose probabilities in a database were to be their marginals, with those. Reading then fits them.
     posteriors: tuple[tuple[Atom, float], ...] = ()
     guesses: Mapping[str, Guesses] = field(default_factory=dict)
-    probabilities: Mapping[str, Probabilities] = field(default_factory=dict)  # which gave the guesses
+    probabilities: Mapping[str, GivenProbabilities] = field(default_factory=dict)  # which gave the guesses
     declared_types: frozenset[str] = frozenset()  # those whose constants the model lists
     fixed_domains: bool = False  # its formulas were written for these sizes, so evidence may add no constant
     # For each type that was given labels in Python, those that differ from their constants' bare names.

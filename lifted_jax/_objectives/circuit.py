@@ -17,7 +17,7 @@ from jaxtyping import Bool, Float, Int
 
 from lifted_jax._numerics import LOG_ZERO
 from lifted_jax._objectives import Data
-from lifted_jax._objectives.power_sums import Odds, Paired, Ragged, add, get
+from lifted_jax._objectives.power_sums import Odds, Paired, RaggedRows, add, get
 from lifted_jax._objectives.summation import accurate_sum
 
 Scalar = Float[Array, ""]
@@ -67,13 +67,13 @@ def _put(array: Array, update: Array, start: Array | int) -> Array:
     return lax.dynamic_update_slice_in_dim(array, update, start, array.ndim - 1, allow_negative_indices=False)
 
 
-def _rows(circuit: Circuit, window: Array) -> tuple[Ragged | Paired, Array, int]:
+def _rows(circuit: Circuit, window: Array) -> tuple[RaggedRows | Paired, Array, int]:
     """A window's rows, and the start and number of its positions in each plane."""
     start = circuit.entry_start[window]
     width = circuit.positions.size // circuit.planes
     used = circuit.positions[:width] < circuit.entry_start[window + 1] - start
     if circuit.has_second is None:
-        return Ragged(used, _take(circuit.entry_row, start, width)), start, width
+        return RaggedRows(used, _take(circuit.entry_row, start, width)), start, width
     return Paired(used, _take(circuit.has_second, start, width)), start, width
 
 

@@ -33,7 +33,7 @@ def segment_totals(values: Array, segment: Array, count: int, maximise: bool = F
     return top + jnp.log(segment_sum(jnp.exp(values - top[segment]), segment, count))
 
 
-class Table(eqx.Module):
+class FactorTable(eqx.Module):
     """The log potentials of a block's factors."""
 
     entries: Float[Data, "..."]
@@ -47,7 +47,7 @@ class Table(eqx.Module):
         """The log sum or the maximum of each factor's entries plus all their offers."""
 
 
-class Axes(Table):
+class Axes(FactorTable):
     """Tables with a port for each axis. With a `weight` w, each sum is the power sum w ln Σ exp(x / w)."""
 
     weight: Float[Data, " #factors"] | None = None
@@ -81,7 +81,7 @@ def _along_first(offer: Array, table: Array) -> Array:
     return jnp.expand_dims(offer, range(1, table.ndim - 1))
 
 
-class Dense(Axes):
+class DenseTable(Axes):
     """Full tables of one shape."""
 
     def onto(self, axis: int, others: ByPort, maximise: bool) -> Array:
@@ -97,7 +97,7 @@ class Dense(Axes):
         return table
 
 
-class Traced(Dense):
+class TracedTable(DenseTable):
     """Full tables at weight 1 inside a user's program, where the sums over the states are not written out.
 
     Written out, they run four times as fast on one large model. But under `vmap` and `grad` they run no faster,
@@ -115,7 +115,7 @@ class Traced(Dense):
         return top + jnp.log(jnp.exp(joined - top).sum(0))
 
 
-class Potts(Axes):
+class PottsTable(Axes):
     """Pairwise tables with one entry each, which equal states score. It is never negative."""
 
     def onto(self, axis: int, others: ByPort, maximise: bool) -> Array:
@@ -131,7 +131,7 @@ class Potts(Axes):
         return self.entries * added(*distributions, of=jnp.multiply)
 
 
-class Wide(Table):
+class WideTable(FactorTable):
     """Factors on many binary variables, with one port for all their axes. They are never written out as tables.
 
     Attributes:
@@ -165,21 +165,21 @@ def _impossible(like: Array) -> float:
     return -(float(jnp.finfo(like.dtype).max) ** 0.75)
 
 
-class Conjunctions(Wide):
+class ConjunctionTable(WideTable):
     """Factors with one entry each, which is scored when all their literals hold."""
 
     def _passed(self, offers: Array, maximise: bool) -> tuple[Array, Array]:
         return conjunction_messages(self.entries, self._padded(offers, 1), maximise)
 
 
-class Counts(Wide):
+class CountTable(WideTable):
     """Factors with an entry for each number of literals that hold. A number past a table's end is forbidden."""
 
     def _passed(self, offers: Array, maximise: bool) -> tuple[Array, Array]:
         return count_messages(self.entries, self._padded(offers, 0), maximise)
 
 
-class Ragged(Table):
+class RaggedTable(FactorTable):
     """Tables of any shapes, end to end, so that a program's size does not follow the number of shapes.
 
     Its one port has a *slot* for each state of each edge. A *link* joins an entry to a slot.

@@ -11,7 +11,7 @@ from jax.ops import segment_max, segment_sum
 from jaxtyping import Bool, Float, Int, Scalar
 
 from lifted_jax._objectives import Data
-from lifted_jax._objectives.propagation import Block
+from lifted_jax._objectives.propagation import MessageBlock
 from lifted_jax._objectives.summation import accurate_sum
 
 LEAST_LOG_PROBABILITY = -40.0  # of a state in the support, so that its field can be read
@@ -54,11 +54,11 @@ class Polynomial(Score):
         return jnp.abs(self.coefficients) @ (jnp.exp(logs) * (1 - logs)) + self.state_copies.sum()
 
 
-class Tables(Score):
+class BlockScore(Score):
     """The score as the message kernel's blocks, which store a shared table once and a Potts table as one number."""
 
     unary: Float[Data, " states"]
-    blocks: tuple[Block, ...]
+    blocks: tuple[MessageBlock, ...]
 
     def expected(self, log_q: ByState) -> Scalar:
         q = jnp.exp(log_q)

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int, Scalar
 
 
-class Moves(eqx.Module):
+class ShiftMoves(eqx.Module):
     """Cost shifts along edges, a batch at a time. A node takes in a region's max-marginal, or hands back a share.
 
     No two moves of a batch have the same region. Padding has a node and an edge past the last.
@@ -27,7 +27,7 @@ def run_moves(
     unary: Float[Array, "nodes states"],
     real: Bool[Array, "nodes states"],
     tables: tuple[Float[Array, "_regions ..."], ...],
-    moves: Moves,
+    moves: ShiftMoves,
     stop: Scalar,
     turns: Scalar,
 ) -> tuple[Float[Array, "nodes states"], Float[Array, "edges states"]]:

@@ -30,7 +30,7 @@ def add(array: Array, index: Data, update: Array) -> Array:
     return array.at[index].add(update, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-class Ragged(eqx.Module):
+class RaggedRows(eqx.Module):
     """Rows of any lengths, end to end. The odds are each entry's log probability within its row."""
 
     used: Bool[Array, " entries"]

@@ -25,7 +25,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int, Scalar
 
 from lifted_jax._objectives import Data
-from lifted_jax._objectives.factor_tables import Axes, ByPort, Table, segment_totals
+from lifted_jax._objectives.factor_tables import Axes, ByPort, FactorTable, segment_totals
 
 RATE = 0.7  # of the way to its update that a message moves; undamped parallel updates oscillate on a grid
 _UNCHECKED_SWEEPS = 10  # between two residuals, each of which costs half a sweep
@@ -73,10 +73,10 @@ class Port(eqx.Module):
         )
 
 
-class Block(eqx.Module):
+class MessageBlock(eqx.Module):
     """Factors whose tables have one layout. In a lifted model each stands for `multiplicity` of them."""
 
-    table: Table
+    table: FactorTable
     ports: tuple[Port, ...]
     multiplicity: Float[Data, " factors"] | None = None
 
@@ -106,7 +106,7 @@ class MessageGraph(eqx.Module):
     unary: Float[Data, " states"]
     state_variable: Int[Data, " states"]
     copies: Float[Data, " variables"]
-    blocks: tuple[Block, ...]
+    blocks: tuple[MessageBlock, ...]
     least: Float[Data, ""] | None = None
     maximise: bool = eqx.field(static=True, default=False)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lifted_jax._arrays import Ints, groups
-from lifted_jax._program.steps import MOST_OPERANDS, Input, Kernel, Piece, Program, Shape, Step, View
+from lifted_jax._program.steps import MOST_OPERANDS, Input, Kernel, Piece, Program, ProgramStep, Shape, View
 
 Scope = tuple[int, ...]
 
@@ -132,7 +132,8 @@ class Builder:
 
         ordered = sorted(self._batches, key=lambda batch: batch.level)
         steps = (
-            Step(b.kernel, len(b.items), tuple(map(pieces, zip(*b.items, strict=True)))) for b in ordered
+            ProgramStep(b.kernel, len(b.items), tuple(map(pieces, zip(*b.items, strict=True))))
+            for b in ordered
         )
         return Program(self.inputs, list(steps))
 

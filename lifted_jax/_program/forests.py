@@ -9,7 +9,7 @@ import numpy as np
 from lifted_jax._arrays import Ints, groups
 from lifted_jax._program.builder import kernel_of, pieces_of
 from lifted_jax._program.network import Network
-from lifted_jax._program.steps import Input, Kernel, Program, Step
+from lifted_jax._program.steps import Input, Kernel, Program, ProgramStep
 from lifted_jax._runtime.clock import Clock
 
 _STEP_ENTRIES = 2**22  # at most, so that the joined tables stay small and the clock is looked at between them
@@ -19,7 +19,7 @@ class _Steps:
     """A writer of steps, a whole batch at a time. A table is known by its number in one sequence."""
 
     def __init__(self, inputs: list[Input]) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[ProgramStep] = []
         self.first = np.cumsum([0, *(len(own.rows) for own in inputs), 1]).tolist()
 
     def add(self, kernel: Kernel, *operands: Ints) -> Ints:
@@ -31,7 +31,7 @@ class _Steps:
             pieces = (
                 pieces_of(source, own - first[source]) for source, own in zip(sources, numbers, strict=True)
             )
-            self.steps.append(Step(kernel, len(numbers[0]), tuple(pieces)))
+            self.steps.append(ProgramStep(kernel, len(numbers[0]), tuple(pieces)))
             self.first.append(self.first[-1] + len(numbers[0]))
         return np.arange(begin, self.first[-1])
 

@@ -8,7 +8,7 @@ import numpy as np
 from lifted_jax._arrays import Floats, Ints, join
 from lifted_jax._program.rounding import Value, value_of
 from lifted_jax._program.semirings import LOGS, Semiring
-from lifted_jax._program.steps import NO_ENTRY, Piece, Program, Step
+from lifted_jax._program.steps import NO_ENTRY, Piece, Program, ProgramStep
 from lifted_jax._runtime.clock import Clock
 
 # From a step's number, the numbers of its choices, and their options' log weights along the last axis, to an option.
@@ -46,7 +46,7 @@ class Pass:
             return tables[..., rows[0] : rows[0] + 1, :]
         return tables[..., rows, :]
 
-    def _operands(self, step: Step) -> list[Floats]:
+    def _operands(self, step: ProgramStep) -> list[Floats]:
         def gathered(pieces: list[Piece]) -> Floats:
             parts = [self._tables(piece.source, piece.items) for piece in pieces]
             found = np.empty((*parts[0].shape[:-2], step.count, max(part.shape[-1] for part in parts)))
@@ -164,7 +164,7 @@ class Pass:
                     states_of(source)[:, items] = entry if places is None else [own[places] for own in entry]
         return [states_of(source) for source in wanted]
 
-    def _scores(self, step: Step, terms: Floats | None, kept: Ints) -> Floats:
+    def _scores(self, step: ProgramStep, terms: Floats | None, kept: Ints) -> Floats:
         """The log weight of each term of the sums that some worlds reach: by item, by world and by term."""
         if terms is not None:
             found = terms[:, *kept, _upto(step.count)[:, None], _upto(terms.shape[-1])].transpose(1, 2, 0)

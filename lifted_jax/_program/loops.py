@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lifted_jax._arrays import Ints
-from lifted_jax._program.steps import Program, Step
+from lifted_jax._program.steps import Program, ProgramStep
 
 _LONGEST_PATTERN = 48  # steps, since the search tries every period up to this
 _FEWEST_REPEATS = 3  # for a scan to be shorter than its steps written out
@@ -61,7 +61,7 @@ class Rolled:
         return self.program.entries + (_WINDOW_COST - 1) * small + STEP_ENTRIES * self.length
 
 
-def _step(program: Program, source: int) -> Step:
+def _step(program: Program, source: int) -> ProgramStep:
     return program.steps[source - program.unit - 1]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lifted_jax._arrays import Floats
-from lifted_jax._numerics import ROUNDING, SHARP, allowance
+from lifted_jax._numerics import MARGINAL_TOLERANCE, ROUNDING, allowance
 from lifted_jax._program.steps import MOST_OPERANDS, Program
 
 # An entry is added to the other operands', taken from the largest term, exponentiated, and normalised.
@@ -19,17 +19,17 @@ class Value(NamedTuple):
 
     Attributes:
         allowance: The most that rounding has moved it.
-        sharp: Whether rounding has left the marginals and the worlds accurate.
+        accurate: Whether rounding has left the marginals and the worlds accurate.
     """
 
     value: float
     allowance: float
-    sharp: bool
+    accurate: bool
 
     def plus(self, constant: float) -> "Value":
         value = self.value + constant
         added = allowance(0, max(constant, 0.0), value, 0.0) if value > -math.inf else 0.0
-        return Value(value, self.allowance + added, self.sharp)
+        return Value(value, self.allowance + added, self.accurate)
 
 
 def value_of(program: Program, tops: Floats, depths: Floats | float) -> Value:
@@ -49,4 +49,4 @@ def value_of(program: Program, tops: Floats, depths: Floats | float) -> Value:
     local = _ROUNDINGS * ROUNDING * np.broadcast_to(np.minimum(depths, reach), tops.shape)
     local[made] += ROUNDING * (2 * terms + _ROUNDINGS)
     rounding = copies @ local + allowance(0, tops.clip(0).sum(), value, log_worlds)
-    return Value(value, float(rounding), bool(local.sum() < SHARP))
+    return Value(value, float(rounding), bool(local.sum() < MARGINAL_TOLERANCE))

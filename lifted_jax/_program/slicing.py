@@ -116,7 +116,7 @@ class SlicedPass:
         self._values, self._beliefs, self._loss = [], np.zeros(len(self._entries)), 0.0
         numbers = range(contraction.slices)
         slices = run(contraction, (self._entries[contraction.slice(number)] for number in numbers), clock)
-        total, rounding, sharp = -math.inf, 0.0, self._light.value.sharp
+        total, rounding, accurate = -math.inf, 0.0, self._light.value.accurate
         for number, (own, beliefs, loss) in zip(numbers, slices, strict=True):
             self._values.append(own.value)
             if own.value > -math.inf:
@@ -125,12 +125,14 @@ class SlicedPass:
                 self._beliefs *= before
                 self._beliefs[contraction.slice(number)] += share * beliefs
                 self._loss = before * self._loss + share * loss
-                rounding, sharp = max(rounding, own.allowance), sharp and own.sharp
+                rounding, accurate = max(rounding, own.allowance), accurate and own.accurate
         total = top = max(self._values)
         if top > -math.inf and not contraction.maximised:
             total = top + math.log(math.fsum(math.exp(value - top) for value in self._values))
             rounding += _ROUNDINGS * ROUNDING * (abs(total) + 2 * math.log(contraction.slices) + 1)
-        self.value = Value(total, rounding + self._light.value.allowance, sharp).plus(self._light.value.value)
+        self.value = Value(total, rounding + self._light.value.allowance, accurate).plus(
+            self._light.value.value
+        )
 
     def backward(self, wanted: Collection[int], clock: Clock) -> tuple[list[Floats], float]:
         shapes = self._contraction.shapes

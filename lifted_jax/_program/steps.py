@@ -87,7 +87,7 @@ class Piece(NamedTuple):
     places: Ints | None = None
 
 
-class Step(NamedTuple):
+class ProgramStep(NamedTuple):
     kernel: Kernel
     count: int  # pyright: ignore
     operands: tuple[list[Piece], ...]
@@ -109,7 +109,7 @@ class Program:
     """A program is its inputs, and its steps in an order in which each comes after its sources."""
 
     inputs: list[Input]
-    steps: list[Step]
+    steps: list[ProgramStep]
 
     @property
     def unit(self) -> int:
@@ -143,7 +143,7 @@ class Program:
         }
         return Program(self.inputs, [step._replace(kernel=kernels[step.kernel]) for step in self.steps])
 
-    def numbers(self, step: Step, operand: int) -> Ints:
+    def numbers(self, step: ProgramStep, operand: int) -> Ints:
         """The number of the table that each of a step's items reads as this operand."""
         found = np.empty(step.count, np.int64)
         for source, items, places in step.operands[operand]:

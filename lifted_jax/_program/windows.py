@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lifted_jax._arrays import Bools, Ints, join, runs, starts
-from lifted_jax._program.steps import MOST_OPERANDS, NO_ENTRY, Program, Step
+from lifted_jax._program.steps import MOST_OPERANDS, NO_ENTRY, Program, ProgramStep
 from lifted_jax._runtime.padding import pad_last, padded_length
 
 ONE, ZERO = 0, 1  # the first slots of the memory. The inputs follow, and then the rows
@@ -78,7 +78,7 @@ def _stages(terms: int, fan_in: int) -> list[int]:
     return left
 
 
-def _entries(step: Step) -> int:
+def _entries(step: ProgramStep) -> int:
     return step.count * step.kernel.entries // step.kernel.terms
 
 
@@ -160,7 +160,7 @@ def lay_out(program: Program, sources: Sequence[int], common: bool = False) -> M
     return Memory(windows, inputs, base, input_slots)
 
 
-def _all_terms(steps: list[Step], fan_in: int) -> int:
+def _all_terms(steps: list[ProgramStep], fan_in: int) -> int:
     """Each row costs its terms, and about two more."""
     return sum((fan_in + 2) * _entries(step) * sum(_stages(step.kernel.terms, fan_in)) for step in steps)
 
@@ -175,7 +175,7 @@ def _capacity(input_slots: int, rows: int, windows: int, tables: int) -> tuple[i
     return length, length, length // 16, length // 4
 
 
-def _term_slots(step: Step, operand: int, bases: Ints) -> Ints:
+def _term_slots(step: ProgramStep, operand: int, bases: Ints) -> Ints:
     """The slot of one operand, by term and then by item and entry."""
     kernel = step.kernel
     entries = np.broadcast_to(kernel.views[operand].entries(), kernel.shape).reshape(kernel.terms, 1, -1)

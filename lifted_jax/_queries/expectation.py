@@ -131,6 +131,6 @@ def _by_chords(model: MLN, formula: Formula, runs: Runs) -> Answer:
             # A bend that is lost in the slack shows only that the weight can be much larger.
             variance = min(max(found[-1].bend, slack / 50) / weight**2, groundings**2 / 4)
     # A chord between loose bounds says nothing of the slope.
-    if estimate is None and (sharp := [chords for chords in found if chords.slack <= tight]):
-        estimate = min(sharp, key=lambda chords: chords.upper - chords.lower).slope
+    if estimate is None and (close := [chords for chords in found if chords.slack <= tight]):
+        estimate = min(close, key=lambda chords: chords.upper - chords.lower).slope
     return Answer.within(interval[0] if interval[0] == interval[1] else estimate, *interval)

@@ -133,12 +133,12 @@ def _by_elimination(model: Model, axes: list[Axis], clock: Clock) -> Joint | Ref
     """The joint table by exact elimination. Its variables are not eliminated, so the last step holds it."""
     truths = known_truths(model, [atom for axis in axes for atom in _atoms(axis)])
     work = focused(model, [atom for atom, truth in truths.items() if isinstance(truth, Atom)])
-    found = planner.plan(work, Request(need=Need.JOINT, timely=True), clock)
+    found = planner.plan(work, Request(need=Need.JOINT, time_limited=True), clock)
     if isinstance(found, Refusal):
         return found
     plan, graph, kept = found.state.plan, found.state.graph, found.state.kept.tolist()
     run = plan.on_host(work.potentials(graph), clock).run
-    value, _, sharp = run.value
+    value, _, accurate = run.value
     if value == -math.inf:
         raise unsatisfiable()
     scores = run.logs(len(plan.program.counts) - 1, 0).ravel() if kept else np.zeros(1)
@@ -150,7 +150,7 @@ def _by_elimination(model: Model, axes: list[Axis], clock: Clock) -> Joint | Ref
         variable, state = located(work, atom, clock)
         return states[:, kept.index(variable)] == state
 
-    return Joint.of(_histogram(axes, holds, softmax(scores)), "exact" if sharp else "rounded", sharp)
+    return Joint.of(_histogram(axes, holds, softmax(scores)), "exact" if accurate else "rounded", accurate)
 
 
 def _histogram(axes: list[Axis], holds: Callable[[Atom], Floats], weights: Floats) -> Floats:

@@ -18,7 +18,7 @@ from lifted_jax._ground.terms import check_entries
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph, Factors
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.theory import TRUE
-from lifted_jax._numerics import SHARP, allowance, precision
+from lifted_jax._numerics import MARGINAL_TOLERANCE, allowance, precision
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust, one_hot
 from lifted_jax._solve.bounds import Bounds, merge
@@ -99,8 +99,8 @@ def _of_graph(model: FactorGraph, task: str) -> Bounds:
         return allowance(_SUMMING + repeats, gains, value, float(sizes.sum()))
 
     layout = Layout(OwnNumbers(), first)
-    sharp = not lowest and rounding(unary_losses) < SHARP
-    marginals = Beliefs(layout, mass / totals[variable], FIRST_INTERVAL, Trust.EXACT) if sharp else None
+    accurate = not lowest and rounding(unary_losses) < MARGINAL_TOLERANCE
+    marginals = Beliefs(layout, mass / totals[variable], FIRST_INTERVAL, Trust.EXACT) if accurate else None
     bounds = Bounds.above(independent + high, rounding(independent + high), FIRST_INTERVAL, marginals)
     is_top = fields == top[variable]
     best = state[is_top][starts(np.bincount(variable[is_top], minlength=len(sizes)))[:-1]]

@@ -13,13 +13,13 @@ from lifted_jax._choosers import Chooser, Deviating, Random
 from lifted_jax._errors import Refusal, unsatisfiable, within_limits
 from lifted_jax._lift.counting.decoding import World
 from lifted_jax._lift.counting.evaluation import evaluate
-from lifted_jax._lift.counting.program import Program
+from lifted_jax._lift.counting.program import CountingProgram
 from lifted_jax._methods import planner
 from lifted_jax._methods.exact.counting import LiftedPlan
 from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.ground import GroundPlan
 from lifted_jax._methods.exact.tensors import Core
-from lifted_jax._numerics import SHARP
+from lifted_jax._numerics import MARGINAL_TOLERANCE
 from lifted_jax._program.semirings import TOLERATED_LOSS
 from lifted_jax._program.steps import Program as Steps
 from lifted_jax._runtime.clock import Clock
@@ -49,7 +49,7 @@ class _Core(_Planned):
 
 @dataclass(frozen=True, eq=False)
 class _Lifted(Decoder):
-    program: Program
+    program: CountingProgram
     tables: dict[Any, Floats]
 
     def worlds(self, chooser: Chooser, count: int) -> Worlds:
@@ -85,32 +85,34 @@ def _of_core(core: Core, work: Workspace, clock: Clock) -> Decoder | Refusal:
     value, rounding, _ = solution.value
     if solution.marginals(clock)[1] > TOLERATED_LOSS:
         return Refusal("some probabilities are too small to multiply")
-    sharp = rounding + simplified.allowance(value) < SHARP
-    return _Core(value, sharp, work.ground(clock), _batch(core.plan), solution, simplified)
+    accurate = rounding + simplified.allowance(value) < MARGINAL_TOLERANCE
+    return _Core(value, accurate, work.ground(clock), _batch(core.plan), solution, simplified)
 
 
 def decoder_of(plan: Any, work: Workspace, count: int, clock: Clock) -> Decoder | Refusal:
     """The tables of an engine's plan, from which `count` worlds will be read at once."""
     if isinstance(plan, LiftedPlan):
         found = evaluate(plan.program, work.values, clock)
-        return _Lifted(found.value, found.sharp or plan.program.maximising, plan.program, found.tables or {})
+        return _Lifted(
+            found.value, found.accurate or plan.program.maximising, plan.program, found.tables or {}
+        )
     if isinstance(plan, GroundPlan):
         check_size(count, len(plan.graph.sizes))
         solution = plan.plan.on_host(work.potentials(plan.graph), clock)
         return _Planned(
-            solution.value.value, solution.value.sharp, work.ground(clock), _batch(plan.plan), solution
+            solution.value.value, solution.value.accurate, work.ground(clock), _batch(plan.plan), solution
         )
     if isinstance(plan, Core):
         check_size(count, len(plan.simplified.source.sizes))
         return _of_core(plan, work, clock)
-    from lifted_jax._worlds.groups import Groups  # needs JAX
+    from lifted_jax._worlds.groups import GroupDecoder  # needs JAX
 
-    return within_limits(Groups.of, work, count, clock)
+    return within_limits(GroupDecoder.of, work, count, clock)
 
 
 def exact_decoder(work: Workspace, count: int, clock: Clock) -> Decoder | Refusal:
     """A decoder for `count` worlds at once, from the first of the planner's plans that keeps its precision."""
-    plans = planner.plans(work, Request(need=Need.WORLDS, timely=True), clock)
+    plans = planner.plans(work, Request(need=Need.WORLDS, time_limited=True), clock)
     found = planner.first(
         each if isinstance(each, Refusal) else decoder_of(each.state, work, count, clock) for each in plans
     )

@@ -10,9 +10,9 @@ from lifted_jax._choosers import Chooser
 from lifted_jax._errors import Refusal
 from lifted_jax._methods.counts.model import CountModel
 from lifted_jax._methods.counts.nested import affordable_terms
-from lifted_jax._numerics import ROUNDING, SHARP, is_log_zero, potentials_of, precision
+from lifted_jax._numerics import MARGINAL_TOLERANCE, ROUNDING, is_log_zero, potentials_of, precision
 from lifted_jax._objectives.counts import nested
-from lifted_jax._objectives.counts.decoding import Tables, decode
+from lifted_jax._objectives.counts.decoding import UpwardTables, decode
 from lifted_jax._objectives.counts.levels import Forest
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
@@ -23,15 +23,15 @@ _WIDEST = 0.01  # nats between the bounds from FFTs. It bounds the share of the 
 
 
 @dataclass(frozen=True, eq=False)
-class Groups(GroundDecoder):
+class GroupDecoder(GroundDecoder):
     """The tables of one forest of groups, from which a chooser on the host makes worlds."""
 
     model: CountModel
     forest: Forest
-    tables: Tables
+    tables: UpwardTables
 
     @staticmethod
-    def of(work: Workspace, count: int, clock: Clock) -> "Groups | Refusal":
+    def of(work: Workspace, count: int, clock: Clock) -> "GroupDecoder | Refusal":
         model = CountModel.of(work, clock)
         (schedule,) = model.schedules
         check_size(count, model.network.variables)
@@ -50,15 +50,15 @@ class Groups(GroundDecoder):
         value = float(unscaled(high))
         if value > -math.inf and high - low > _WIDEST:
             return Refusal("the groups are too large to sum closely")
-        is_accurate = model.roundings(with_members=False) * ROUNDING * magnitude / scale < SHARP
+        is_accurate = model.roundings(with_members=False) * ROUNDING * magnitude / scale < MARGINAL_TOLERANCE
         exact = bool(is_accurate and high - low <= precision(value))
         batch = BATCH_ENTRIES // model.network.variables + 1
-        tables = Tables(potentials, unscaled(fields), [list(map(unscaled, level)) for level in joined])
-        return Groups(value, exact, model.names.ground, batch, model, forest, tables)
+        tables = UpwardTables(potentials, unscaled(fields), [list(map(unscaled, level)) for level in joined])
+        return GroupDecoder(value, exact, model.names.ground, batch, model, forest, tables)
 
     def states(self, chooser: Chooser, worlds: Ints) -> Ints:
         network = self.model.network
-        streams = iter(range(2 * len(self.tables.joined) + len(network.pendants) + 2, 0, -1))
+        streams = iter(range(2 * len(self.tables.joined) + len(network.dangling) + 2, 0, -1))
 
         def pick(scores: Floats) -> Ints:
             numbers = np.arange(len(scores))[:, None] + len(scores) * worlds

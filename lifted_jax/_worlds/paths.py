@@ -39,5 +39,5 @@ def beam_samples(work: Workspace, count: int, clock: Clock) -> tuple[Ints, bool]
         return None
     simplified = work.simplified(clock)
     states = simplified.extend(tree.complete(found.states, rng, clock)[0], None, rng, clock)[0]
-    exact = tree.sharp and found.upper - found.lower + simplified.slack <= 1e-6
+    exact = tree.accurate and found.upper - found.lower + simplified.slack <= 1e-6
     return states[: len(work.graph(clock).sizes)], exact

@@ -82,10 +82,10 @@ def _trace(result: Any, x: str) -> tuple[np.ndarray, ...]:
 def _tied(result: Result) -> Any:
     """The decomposition bound whose classes a run was splitting, if any."""
     from lifted_jax._methods.decomposition.lifted_bound import LiftedBound  # loads JAX
-    from lifted_jax._methods.decomposition.schedule import Schedule
+    from lifted_jax._methods.decomposition.schedule import RefinementSchedule
 
     for _, state in result._run.portfolio.states:
-        bound = (state.coarse or state.joined) if isinstance(state, Schedule) else state
+        bound = (state.coarse or state.joined) if isinstance(state, RefinementSchedule) else state
         if isinstance(bound, LiftedBound):
             return bound
     return None

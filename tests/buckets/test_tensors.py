@@ -17,7 +17,7 @@ from lifted_jax._buckets.rotations import Annealing
 from lifted_jax._choosers import Random
 from lifted_jax._ground.scoring import ground_scores
 from lifted_jax._methods.exact import planned
-from lifted_jax._methods.exact.tensors import Contraction
+from lifted_jax._methods.exact.tensors import TensorContraction
 from lifted_jax._runtime.clock import Clock
 
 
@@ -99,7 +99,7 @@ def test_annealing_mends_a_bad_tree():
 
 @pytest.mark.parametrize("style", STYLES)
 def test_extreme_numbers_give_no_false_bound(style, all_heavy):
-    check(Strip(style, 0, 8, width=3), Only(Contraction()), "sum")
+    check(Strip(style, 0, 8, width=3), Only(TensorContraction()), "sum")
 
 
 def test_what_the_floors_carry_is_left_to_logs(all_heavy):
@@ -107,6 +107,6 @@ def test_what_the_floors_carry_is_left_to_logs(all_heavy):
     pairs = [(0, 1), (1, 2), (2, 3), (3, 0)]
     tables = np.array([np.eye(2)] * 3 + [1 - np.eye(2)]) * 900
     model = lj.FactorGraph([2] * 4, [lj.Factors(pairs, tables)])
-    result, value = lj.infer(model, Only(Contraction())), 2700 + np.log(8)
+    result, value = lj.infer(model, Only(TensorContraction())), 2700 + np.log(8)
     assert_meet((result.lower, result.upper), (value, value))
     assert not result.exact and lj.infer(model).upper == pytest.approx(value)

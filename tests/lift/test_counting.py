@@ -22,7 +22,7 @@ import lifted_jax as lj
 from lifted_jax._errors import LimitError, accepted
 from lifted_jax._lift.counting.evaluation import evaluate
 from lifted_jax._lift.counting.histograms import log_multinomial
-from lifted_jax._lift.counting.operations import NUMPY, AtLeastOne, Backend, Computed, LogSum
+from lifted_jax._lift.counting.operations import NUMPY, AtLeastOne, Backend, LogSum, Tracked
 from lifted_jax._lift.counting.plans import plan
 from lifted_jax._methods.exact.counted import Counted, marginals
 from lifted_jax._methods.exact.counting import best_world
@@ -102,7 +102,7 @@ def test_lifted_plans_agree_with_enumeration(kind, task, seed):
         world = Assignment(case.model, Atoms(case.model._theory), beliefs).to_dict()
         assert case.given(world) == pytest.approx([found.value]), case.text
     else:
-        assert task == "sum" and found.sharp
+        assert task == "sum" and found.accurate
         computed = marginals_of(case.model, program)
         expected = {name: case.marginal(name) for name in case.values}
         assert {name: computed[name] for name in expected} == pytest.approx(expected, abs=1e-7), case.text
@@ -116,7 +116,7 @@ def test_a_rare_witness():
     found = evaluated(model)
     assert_exact(found, n**2 * softplus(5) + mpmath.log(mpmath.expm1(free)))
     probability = float(mpmath.sigmoid(odds) / -mpmath.expm1(-free))
-    assert found.sharp and marginals_of(model, planned(model))["S(1)"] == pytest.approx(probability)
+    assert found.accurate and marginals_of(model, planned(model))["S(1)"] == pytest.approx(probability)
 
 
 @pytest.mark.parametrize("n", [1, 2, 100, 10**6])
@@ -191,7 +191,7 @@ def test_a_signed_plan_owns_up_to_cancellation():
         if weight >= -1.5:
             assert_exact(found, truth)
         if weight <= -3:
-            assert found.below == np.inf and not found.sharp and np.isnan(value)
+            assert found.below == np.inf and not found.accurate and np.isnan(value)
 
 
 def test_a_log_sum_near_zero_keeps_its_relative_accuracy():
@@ -211,7 +211,7 @@ def test_the_error_of_a_log_sum_holds_when_its_terms_are_far_off():
     rng = np.random.default_rng(0)
     logs = rng.normal(size=(200, 3)) * 10 ** rng.uniform(-3, 18, (200, 1))
     errors = 10 ** rng.uniform(-18, 4, logs.shape)
-    found = LogSum((1,)).apply(NUMPY, Computed(logs, errors))
+    found = LogSum((1,)).apply(NUMPY, Tracked(logs, errors))
     for row, sign in itertools.product(range(len(logs)), (-1, 1)):
         terms = [mpmath.exp(mpf(a) + sign * mpf(e)) for a, e in zip(logs[row], errors[row], strict=True)]
         assert abs(mpmath.log(sum(terms)) - found.value[row]) <= found.error[row] * (1 + 1e-9)
@@ -241,14 +241,16 @@ def test_weights_that_cancel(task):
     # These cancel between factors, and swamp the weight that decides T.
     lost = evaluated(population(1000, "S(p)\nT(p)\nS(x).\n1e17 T(x)\n0.3 T(x)\n-1e17 T(x) ^ S(x)"), task)
     assert_holds(lost, 1000 * best(mpf(0.3)))
-    assert not lost.sharp and masked.sharp != maximising
+    assert not lost.accurate and masked.accurate != maximising
 
 
-def test_marginals_stay_sharp_beside_a_huge_ln_z():
+def test_marginals_stay_accurate_beside_a_huge_ln_z():
     model = population(10**6, "S(p)\nT(p, p, p)\n1.3 S(x)\n0.5 T(x, y, z)")
     found = evaluated(model)
     assert_exact(found, 10**6 * softplus(1.3) + 10**18 * softplus(0.5))
-    assert found.sharp and marginals_of(model, planned(model))["S(1)"] == pytest.approx(expit(1.3), abs=1e-12)
+    assert found.accurate and marginals_of(model, planned(model))["S(1)"] == pytest.approx(
+        expit(1.3), abs=1e-12
+    )
 
 
 def test_a_million_smokers_are_exact():
@@ -262,7 +264,7 @@ def test_a_million_smokers_are_exact():
         ways + k * float(softplus(1.5)) + (n - k) * (1.5 + np.log(2)) + k * (n - k) * float(broken - kept)
     )
     assert_exact(found, n**2 * kept + logsumexp(scores))
-    assert found.sharp
+    assert found.accurate
 
 
 def test_a_counting_constraint_on_a_million_watches_the_clock():

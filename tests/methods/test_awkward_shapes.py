@@ -14,7 +14,7 @@ from lifted_jax._lift.lifting import lift
 from lifted_jax._lift.population import first_order
 from lifted_jax._methods.decomposition import split_or_join
 from lifted_jax._methods.messages.cuts import Cut
-from lifted_jax._methods.messages.flows import Network
+from lifted_jax._methods.messages.flows import FlowNetwork
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.problem import Problem, Workspace
@@ -41,7 +41,7 @@ def test_push_and_relabel_moves_as_much_as_scipy(seed):
     rng, count = np.random.default_rng(seed), 200
     ends = np.argwhere(np.triu(rng.random((count, count)) < rng.uniform(0.005, 0.05), 1)).T
     capacities, excess = rng.integers(0, 9, ends.shape), rng.integers(-20, 20, count)
-    network = Network(ends, capacities, excess)
+    network = FlowNetwork(ends, capacities, excess)
     side = network.saturate(Clock(np.inf))
 
     matrix = np.zeros((count + 2,) * 2, np.int32)

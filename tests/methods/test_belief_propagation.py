@@ -9,7 +9,7 @@ from oracle import factor_case, people
 from solvers import Only
 
 import lifted_jax as lj
-from lifted_jax._methods.decomposition.stars import Stars
+from lifted_jax._methods.decomposition.stars import StarDescent
 from lifted_jax._methods.messages import lifted, propagator
 
 
@@ -65,7 +65,7 @@ def test_messages_are_exact_on_a_tree_of_wide_factors(build, key):
     assert found.estimate == pytest.approx(exact.upper, abs=1e-7) and found.trace[-1].cost < 1000
     assert found.marginals[key] == pytest.approx(exact.marginals[key], abs=1e-7)
     best = lj.infer(model, "exact", task="map").upper
-    assert best - 1e-9 <= lj.infer(model, Only(Stars(name="stars")), task="map").upper < best + 0.5
+    assert best - 1e-9 <= lj.infer(model, Only(StarDescent(name="stars")), task="map").upper < best + 0.5
 
 
 def test_a_layers_sweeps_are_exact_on_a_tree_of_counts():
@@ -85,5 +85,5 @@ def test_dense_and_ragged_blocks_agree_on_a_tree_of_triples(monkeypatch):
         result = lj.infer(case.model, "bp")
         assert result.estimate == pytest.approx(case.value())
         assert result.marginals[2] == pytest.approx(case.marginal(2))
-        dual = lj.infer(case.model, Only(Stars(name="stars")), task="map")
+        dual = lj.infer(case.model, Only(StarDescent(name="stars")), task="map")
         assert dual.upper == pytest.approx(case.value("map"))

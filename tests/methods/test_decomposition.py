@@ -14,7 +14,7 @@ import lifted_jax as lj
 from lifted_jax._lift.colouring import stable_colouring, subdivide
 from lifted_jax._lift.lifting import lift
 from lifted_jax._methods.decomposition.circuit.assembly import assemble
-from lifted_jax._methods.decomposition.warm_start import Parameters, inherit
+from lifted_jax._methods.decomposition.warm_start import ShiftsAndWeights, inherit
 from lifted_jax._objectives import decomposition
 from lifted_jax._objectives.decomposition import Smoothing
 from lifted_jax._runtime.clock import Clock
@@ -53,7 +53,7 @@ class Tied:
             self.point[: len(program.shift_weight)],
             np.array(region[: len(program.weighting.even)]),
         )
-        self.parameters = Parameters(shifts, np.array(univariate), region)
+        self.parameters = ShiftsAndWeights(shifts, np.array(univariate), region)
 
     def assemble(self, node):
         return assemble(lift(self.graph, node)[0])

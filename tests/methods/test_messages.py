@@ -14,8 +14,8 @@ from solvers import CLOCK, Only, steps, workspace
 
 import lifted_jax as lj
 from lifted_jax._ground.pairwise import independent_sets, peeling_order
-from lifted_jax._methods.decomposition.stars import Stars
-from lifted_jax._methods.exact.forest import Forest
+from lifted_jax._methods.decomposition.stars import StarDescent
+from lifted_jax._methods.exact.forest import TreeContraction
 from lifted_jax._methods.messages.bethe import DensePropagation
 from lifted_jax._methods.messages.cuts import MinimumCut
 from lifted_jax._methods.messages.labelling import DenseStars
@@ -25,10 +25,10 @@ from lifted_jax._methods.messages.reweighted import Reweighted
 
 SOLVERS = [
     (Reweighted(), "sum"),
-    (DensePropagation(brief=True), "sum"),
+    (DensePropagation(in_portfolio=True), "sum"),
     (DenseMeanField(), "sum"),
     (DenseStars(), "map"),
-    (Stars(name="dual"), "map"),
+    (StarDescent(name="dual"), "map"),
 ]
 each_solver = pytest.mark.parametrize(("solver", "task"), SOLVERS, ids=[solver.name for solver, _ in SOLVERS])
 seeds = st.integers(0, 2**32 - 1)
@@ -115,7 +115,7 @@ def test_a_shared_asymmetric_table_is_not_copied_for_each_edge():
 def test_no_phase_of_star_updates_raises_the_bound(seed):
     rng = np.random.default_rng(seed)
     case = factor_case([2] * 9, [grid_graph(3, 2, seed), ([(0, 2, 4, 6, 8)], 3 * rng.normal(size=[2] * 5))])
-    values = [step.bounds.upper for step in steps(Stars(name="stars"), workspace(case.model, "map"), 6)]
+    values = [step.bounds.upper for step in steps(StarDescent(name="stars"), workspace(case.model, "map"), 6)]
     assert (np.diff(values) <= 1e-10).all() and values[-1] >= case.value("map") - 1e-10
 
 
@@ -123,7 +123,7 @@ def test_no_phase_of_star_updates_raises_the_bound(seed):
 @given(seed=seeds, scale=among(0.5, 2))
 def test_the_bethe_bound_beats_mean_field_on_any_relabelled_attractive_model(seed, scale):
     model = pairwise(*with_states_swapped(attractive(seed, scale), seed))
-    result, _ = holds(model, DensePropagation(brief=True), "sum")
+    result, _ = holds(model, DensePropagation(in_portfolio=True), "sum")
     assert result.lower_from == "bethe"
     assert result.lower > lj.infer(model, Only(DenseMeanField())).lower
 
@@ -131,7 +131,7 @@ def test_the_bethe_bound_beats_mean_field_on_any_relabelled_attractive_model(see
 def test_a_frustrated_model_gets_no_bethe_bound():
     """Here the Bethe estimate is above ln Z."""
     triangle = factor_case([2] * 3, [([(0, 1), (1, 2), (0, 2)], -3 * np.eye(2))])
-    result, value = holds(triangle.model, DensePropagation(brief=True), "sum")
+    result, value = holds(triangle.model, DensePropagation(in_portfolio=True), "sum")
     assert lj.infer(triangle.model, lj.BeliefPropagation()).estimate > value > result.lower
 
 
@@ -148,7 +148,7 @@ def test_a_cut_proves_an_attractive_binary_model(seed, scale):
 @examples(20)
 @given(case=st.builds(Strip, among(*STYLES), seeds, st.just(70), st.just(1), among(2, 3)))
 def test_contraction_on_chains(task, case):
-    assert check_solver(case, Forest(), task).exact or case.style not in ("zeros", "-1e30", "mild")
+    assert check_solver(case, TreeContraction(), task).exact or case.style not in ("zeros", "-1e30", "mild")
 
 
 @pytest.mark.parametrize("task", ["sum", "map"])
@@ -159,7 +159,7 @@ def test_contraction_agrees_with_elimination_on_forests(task, seed, bushiness):
     edges = np.c_[later, (later * rng.random(199) ** bushiness).astype(int)][rng.random(199) < 0.95]
     edges = rng.permuted(rng.permutation(200)[edges], axis=1)
     model = pairwise(rng.normal(size=(200, 3)), edges, rng.normal(size=(len(edges), 3, 3)))
-    found, exact = lj.infer(model, Only(Forest()), task=task), lj.infer(model, lj.Exact(), task=task)
+    found, exact = lj.infer(model, Only(TreeContraction()), task=task), lj.infer(model, lj.Exact(), task=task)
     assert found.exact and found.upper == pytest.approx(exact.upper, abs=1e-9)
     if task == "sum":
         np.testing.assert_allclose(*([r.marginals[v] for v in range(200)] for r in (found, exact)), atol=1e-9)

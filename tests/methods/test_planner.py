@@ -27,10 +27,10 @@ def chain(n):
 @pytest.mark.parametrize(
     ("model", "engine"),
     [
-        (lj.examples.smokers(3), "Elimination"),
+        (lj.examples.smokers(3), "BucketElimination"),
         (lj.examples.smokers(500), "Counting"),
         (lj.examples.cities(3, 40), "NestedCounts"),
-        (chain(2000), "Forest"),
+        (chain(2000), "TreeContraction"),
     ],
     ids=["few people", "many people", "groups", "chain"],
 )

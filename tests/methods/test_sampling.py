@@ -8,7 +8,7 @@ from oracle import factor_case, spin_glass
 from solvers import CLOCK, steps, workspace
 
 import lifted_jax as lj
-from lifted_jax._methods.belief_propagation.method import Propagation
+from lifted_jax._methods.belief_propagation.method import LiftedPropagation
 from lifted_jax._methods.search.gibbs import Gibbs, MeasuredGibbs, Rounds
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import more_accurate
@@ -49,7 +49,7 @@ def test_gibbs_samples_a_wide_quantifier():
 
 def test_gibbs_marginals_keep_their_names_after_a_lifted_guess():
     work = workspace(lj.examples.complete(80, -0.001))
-    guess = steps(Propagation(), work, 1)[0].bounds.marginals
+    guess = steps(LiftedPropagation(), work, 1)[0].bounds.marginals
     drawn = steps(Gibbs(), work, 1, guess=guess)[0].bounds.marginals
     found, expected = (Marginals(work.model, work.atoms, beliefs)["V"] for beliefs in (drawn, guess))
     np.testing.assert_allclose(found, expected, atol=0.02)

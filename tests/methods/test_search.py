@@ -16,7 +16,7 @@ import lifted_jax as lj
 from lifted_jax._buckets.beam import search
 from lifted_jax._buckets.neighbourhoods import neighbourhood, solve
 from lifted_jax._ground.scoring import ground_scores
-from lifted_jax._methods.search.cooling import Cooling, Schedule
+from lifted_jax._methods.search.cooling import Cooling, CoolingSchedule
 from lifted_jax._methods.search.fusion import fused
 from lifted_jax._methods.search.guides import guide_for
 from lifted_jax._methods.search.neighbourhoods import Neighbourhoods, SummedNeighbourhoods
@@ -141,7 +141,7 @@ def test_cooling_finds_the_best_of_many_states():
     case = tangle(0, zeros=0)
     work, rng = workspace(case.model, "map"), np.random.default_rng(0)
     graph = work.graph(CLOCK)
-    worlds, _ = Cooling.of(graph, work.potentials(graph), rng, CLOCK).worlds(Schedule(), rng, CLOCK)
+    worlds, _ = Cooling.of(graph, work.potentials(graph), rng, CLOCK).worlds(CoolingSchedule(), rng, CLOCK)
     assert ground_scores(graph, work.potentials(graph), worlds).max() == pytest.approx(case.value("map"))
 
 

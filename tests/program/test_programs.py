@@ -19,7 +19,7 @@ from lifted_jax._program.loops import Rolled, rolled
 from lifted_jax._program.network import Group, Network
 from lifted_jax._program.traced.arrays import floored, unfloored
 from lifted_jax._program.traced.run import Trace
-from lifted_jax._program.traced.semirings import Logs
+from lifted_jax._program.traced.semirings import TracedLogs
 from lifted_jax._runtime.clock import Clock
 
 CLOCK = Clock(math.inf)
@@ -154,7 +154,7 @@ def test_jax_gives_two_derivatives_and_worlds(kind, layout):
 
     def value(own, maximised=False, key=None):
         inputs = [floored(jnp.asarray(table)) for table in (*own, *tables[count:])]
-        return unfloored(Trace(laid_out, inputs, jnp.zeros(()), Logs(maximised), key=key).value)
+        return unfloored(Trace(laid_out, inputs, jnp.zeros(()), TracedLogs(maximised), key=key).value)
 
     @jax.jit
     def answers(own):

@@ -15,14 +15,14 @@ from lifted_jax._choosers import Random
 from lifted_jax._errors import LimitError, accepted
 from lifted_jax._methods.counts.model import CountModel
 from lifted_jax._methods.exact.counting import Counting
-from lifted_jax._methods.exact.elimination import Elimination
+from lifted_jax._methods.exact.elimination import BucketElimination
 from lifted_jax._methods.exact.engine import Need
-from lifted_jax._methods.exact.forest import Forest
+from lifted_jax._methods.exact.forest import TreeContraction
 from lifted_jax._queries.samples import Samples
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Problem, Workspace
 from lifted_jax._worlds import exact
-from lifted_jax._worlds.groups import Groups
+from lifted_jax._worlds.groups import GroupDecoder
 from lifted_jax._worlds.ranking import ranked
 from lifted_jax._worlds.reading import assignment_of
 
@@ -45,7 +45,7 @@ def by(engine, work, count, clock):
 def by_groups(work, count, clock):
     if not CountModel.of(work, clock).is_nested:
         raise LimitError("not nested")
-    return Groups.of(work, count, clock)
+    return GroupDecoder.of(work, count, clock)
 
 
 def by_counting(work, count, clock, needs=""):
@@ -56,9 +56,13 @@ def by_counting(work, count, clock, needs=""):
 
 
 WAYS = {
-    "buckets of a graph": (lambda seed: random_case("graph", seed), partial(by, Elimination), 20_000),
-    "buckets of a network": (lambda seed: random_case("counting", seed), partial(by, Elimination), 2000),
-    "contraction": (tree_case, partial(by, Forest), 20_000),
+    "buckets of a graph": (lambda seed: random_case("graph", seed), partial(by, BucketElimination), 20_000),
+    "buckets of a network": (
+        lambda seed: random_case("counting", seed),
+        partial(by, BucketElimination),
+        2000,
+    ),
+    "contraction": (tree_case, partial(by, TreeContraction), 20_000),
     "groups": (random_crowd, by_groups, 20_000),
     "counting": (lambda seed: random_case("mln", seed), by_counting, 150),
     "tallies": (lambda seed: random_case("counting", seed), lambda *a: by_counting(*a, "tallied"), 150),

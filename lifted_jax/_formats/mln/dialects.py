@@ -51,7 +51,7 @@ def unmarked(text: str) -> str:
     return re.sub(rf"{QUOTED}|\?(\w+)", plain, text)
 
 
-class _Doubt(NamedTuple):
+class _Ambiguity(NamedTuple):
     message: str
     place: str
     likely: bool  # whether the file seems to be another tool's
@@ -62,27 +62,30 @@ class Dialect:
     """The tool that was named, if any, and the first of each kind of thing that others would read differently."""
 
     name: str | None
-    doubts: dict[str, _Doubt] = field(default_factory=dict)
+    ambiguities: dict[str, _Ambiguity] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.name not in (None, *DIALECTS):
             raise InputError(f"unknown dialect {shown(self.name)}; choose one of {', '.join(DIALECTS)}")
 
-    def doubt(self, kind: str, difference: str, dialect: str, place: str, likely: bool) -> None:
-        earlier = self.doubts.get(kind)
+    def note_ambiguity(self, kind: str, difference: str, dialect: str, place: str, likely: bool) -> None:
+        earlier = self.ambiguities.get(kind)
         if self.name is None and (earlier is None or likely > earlier.likely):
             message = f"{difference}; {argument('dialect', dialect)} follows that"
-            self.doubts[kind] = _Doubt(message, place, likely)
+            self.ambiguities[kind] = _Ambiguity(message, place, likely)
 
     def report(self) -> None:
         """Warns, in one line, of what the tools read differently.
 
         Python's users hear only of what is likely to be a mistake, since most write for this reader.
         """
-        doubts = sorted(self.doubts.values(), key=lambda doubt: not doubt.likely)
-        if doubts and (doubts[0].likely or speaks_of_flags()):
-            first, *rest = doubts
-            messages = [first.message, *(f"Also at {doubt.place}, {doubt.message}" for doubt in rest)]
+        ambiguities = sorted(self.ambiguities.values(), key=lambda ambiguity: not ambiguity.likely)
+        if ambiguities and (ambiguities[0].likely or speaks_of_flags()):
+            first, *rest = ambiguities
+            messages = [
+                first.message,
+                *(f"Also at {ambiguity.place}, {ambiguity.message}" for ambiguity in rest),
+            ]
             warn(f"the tools disagree on this file: {'. '.join(messages)}", first.place)
 
     def translated(self, text: str, vocabulary: Vocabulary, place: str, marked: set[str]) -> str:
@@ -105,7 +108,9 @@ class Dialect:
             raise InputError(f"{cause}; add the ?, or quotes", place)
         for kind in sorted(parsed.differences - ({REACH, MIXED} if marked else set())):
             difference, dialect = _FORMULAS[kind]
-            self.doubt(kind, f"in {shorten(text)}, {difference}", dialect, place, likely=kind != MIXED)
+            self.note_ambiguity(
+                kind, f"in {shorten(text)}, {difference}", dialect, place, likely=kind != MIXED
+            )
         return edited(text, parsed.edits)
 
 

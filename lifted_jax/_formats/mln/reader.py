@@ -23,7 +23,7 @@ from lifted_jax._models.derivations import settled, stated
 from lifted_jax._models.logic import Atom
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.probabilities import regrown, restored
-from lifted_jax._models.theory import SEMANTICS, TRUE, Probabilities, Theory
+from lifted_jax._models.theory import SEMANTICS, TRUE, GivenProbabilities, Theory
 
 
 def read_mln(sources: list[Source], databases: list[Source], options: Options) -> MLN:
@@ -78,8 +78,8 @@ def read_mln(sources: list[Source], databases: list[Source], options: Options) -
     if posteriors and model._theory.formulas:
         difference = "pracmln takes a probability in a database to fix the marginal, and here it is a prior"
         place = next(place for p, place in probabilities.values() if 0 < p < 1)
-        dialect.doubt("probability", difference, "pracmln", place, likely=is_marked)
-    _doubt_closed(model._theory, dialect, is_marked)
+        dialect.note_ambiguity("probability", difference, "pracmln", place, likely=is_marked)
+    _note_if_closed(model._theory, dialect, is_marked)
     dialect.report()
     return model
 
@@ -114,12 +114,12 @@ def _with_probabilities(model: MLN, statements: Statements, domains: Mapping[str
     for name, own in statements.probabilities.items():
         values, in_database = map(np.array, zip(*own.values(), strict=True))
         model = restored(
-            model, before, name, Probabilities(np.array(list(own), np.int64), values, in_database)
+            model, before, name, GivenProbabilities(np.array(list(own), np.int64), values, in_database)
         )
     return settled(statements.evidence.with_priors(regrown(model, before), before.predicates))
 
 
-def _doubt_closed(theory: Theory, dialect: Dialect, is_marked: bool) -> None:
+def _note_if_closed(theory: Theory, dialect: Dialect, is_marked: bool) -> None:
     """Notes the predicates with unlisted atoms that a tool would open or close, and this reader would not."""
     other = "pracmln" if is_marked else "tuffy"
     for name in (other, "alchemy"):
@@ -132,7 +132,7 @@ def _doubt_closed(theory: Theory, dialect: Dialect, is_marked: bool) -> None:
                 difference = (
                     f"Alchemy closes {', '.join(own)}, and here evidence with a ? closes no predicate"
                 )
-            dialect.doubt(name, difference, name, theory.predicates[own[0]].place, likely=False)
+            dialect.note_ambiguity(name, difference, name, theory.predicates[own[0]].place, likely=False)
 
 
 def _has_unlisted(theory: Theory, name: str) -> bool:

@@ -260,7 +260,7 @@ class Statements:
             return True
         if predicate and "^" not in outside and body.endswith("."):
             difference = "Tuffy takes :- to derive evidence, and here it is LoMRF's definite clause"
-            self.dialect.doubt(":-", difference, "tuffy", place, likely=True)
+            self.dialect.note_ambiguity(":-", difference, "tuffy", place, likely=True)
         return False
 
     def _derivation(self, head: str, sign: str, body: str, place: str) -> None:

@@ -37,7 +37,7 @@ def split_weight(text: str, vocabulary: Vocabulary, place: str) -> tuple[float |
     if _DECIMAL_COMMA.match(text):
         cause = f"syntax error in {shorten(text)}: write the number with a point, not a comma"
         raise InputError(cause, place)
-    parsed = (math.nan, 0) if _NOT_FINITE.match(text) else _Reader(text, vocabulary, place).sum(0, 0)
+    parsed = (math.nan, 0) if _NOT_FINITE.match(text) else _WeightParser(text, vocabulary, place).sum(0, 0)
     return (None, text) if parsed is None else (parsed[0], text[parsed[1] :].strip())
 
 
@@ -65,7 +65,7 @@ def _applied(function: Callable[..., float], *operands: float) -> float:
 
 
 @dataclass
-class _Reader:
+class _WeightParser:
     """A parser of a weight that is written as arithmetic. Outside brackets, a space ends the weight."""
 
     text: str

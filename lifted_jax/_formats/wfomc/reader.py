@@ -37,11 +37,11 @@ def is_wfomc(source: Source) -> bool:
 
 def read_wfomc(sources: list[Source], databases: list[Source], options: Options) -> MLN:
     translation = Translation("WFOMC", sources, options)
-    _Reader(translation).read()
+    _WfomcReader(translation).read()
     return translation.model(databases)
 
 
-class _Reader:
+class _WfomcReader:
     """A parser of a WFOMC file. The domain is read first, since the meaning of a count depends on its size."""
 
     def __init__(self, translation: Translation) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, classes, columns, join, ravel, runs, starts
 from lifted_jax._choosers import Chooser
-from lifted_jax._lift.counting.planner import Elimination
-from lifted_jax._lift.counting.program import Program
+from lifted_jax._lift.counting.planner import EliminatedAxes
+from lifted_jax._lift.counting.program import CountingProgram
 from lifted_jax._lift.counting.recursion import UNDECIDED, Recursion
 from lifted_jax._lift.counting.slots import Slot, Variable, orbit
 from lifted_jax._lift.counting.tally import Tallied
@@ -32,7 +32,7 @@ class World:
     eliminated it. Under marginal MAP, an atom that is summed out has the state -1.
     """
 
-    def __init__(self, program: Program, tables: dict[Any, Floats], chooser: Chooser) -> None:
+    def __init__(self, program: CountingProgram, tables: dict[Any, Floats], chooser: Chooser) -> None:
         self._chooser = chooser
         self._program = program
         self._planner = program.planner
@@ -203,7 +203,7 @@ class World:
             return self._chosen[axis]
         return self._states(axis.name, self._ground(axis, bound, count))
 
-    def _inverted_states(self, elimination: Elimination, key: Slot, places: Ints) -> Ints:
+    def _inverted_states(self, elimination: EliminatedAxes, key: Slot, places: Ints) -> Ints:
         """The states of an inverted orbit's atoms, given the atoms that were eliminated later."""
         joined, axes, step = elimination
         bound = dict(zip(key.arguments, places.T, strict=True))

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._arrays import Floats, Sparse
-from lifted_jax._lift.counting.operations import NUMPY, Computed, signs_of
-from lifted_jax._lift.counting.program import Program
-from lifted_jax._numerics import ROUNDING, SHARP, is_log_zero, potentials_of
+from lifted_jax._lift.counting.operations import NUMPY, Tracked, signs_of
+from lifted_jax._lift.counting.program import CountingProgram
+from lifted_jax._numerics import MARGINAL_TOLERANCE, ROUNDING, is_log_zero, potentials_of
 from lifted_jax._runtime.clock import Clock
 
 _MARGIN = 1 + 1e-6  # for the rounding of the error itself, and for products of roundings
@@ -21,25 +21,25 @@ class Evaluation:
 
     Attributes:
         value: -inf if no world is possible. A signed plan may be unable to tell, and then `below` is inf.
-        sharp: Whether the plan's marginals can be trusted.
+        accurate: Whether the plan's marginals can be trusted.
         tables: For decoding, if the plan maximises or is exhaustive, and any world is possible.
     """
 
     value: float
     above: float
     below: float
-    sharp: bool
+    accurate: bool
     tables: dict[Any, Floats] | None
 
 
-def evaluate(program: Program, values: Floats, clock: Clock) -> Evaluation:
+def evaluate(program: CountingProgram, values: Floats, clock: Clock) -> Evaluation:
     """Runs the plan on a model's values."""
     tape = program.tape
     last = program.result.step
     potentials = potentials_of(program.forms, values)
     probes = np.zeros(len(program.copies))
     errors = np.append(_potential_errors(program.forms, values, potentials), probes)
-    vector = Computed(program.vector(np, potentials, probes), errors)
+    vector = Tracked(program.vector(np, potentials, probes), errors)
     decisive = tape.decisive if program.maximising or program.exhaustive else ()
     results = tape.run(NUMPY, vector, tape.constants, {last, *decisive}, clock)
     value = float(results[last].value.real)
@@ -55,12 +55,14 @@ def evaluate(program: Program, values: Floats, clock: Clock) -> Evaluation:
         positive = error < math.log(2) and signs_of(np, results[last].value) > 0
         below = -math.log1p(-math.expm1(error)) if positive else math.inf
     # JAX rounds each level of a trellis more coarsely than the host does.
-    sharp = below * tape.depth < SHARP
-    if not sharp and below < math.inf:
+    accurate = below * tape.depth < MARGINAL_TOLERANCE
+    if not accurate and below < math.inf:
         # The error may lie in terms that do not compete, such as a large independent part of the model.
         tracked = vector._replace(marginal_error=np.zeros(len(errors)))
-        sharp = bool(tape.run(NUMPY, tracked, tape.constants, {last}, clock)[last].marginal_error < SHARP)
-    return Evaluation(value, error, below, sharp, tables if program.exhaustive else None)
+        accurate = bool(
+            tape.run(NUMPY, tracked, tape.constants, {last}, clock)[last].marginal_error < MARGINAL_TOLERANCE
+        )
+    return Evaluation(value, error, below, accurate, tables if program.exhaustive else None)
 
 
 def _potential_errors(forms: Sparse, values: Floats, potentials: Floats) -> Floats:

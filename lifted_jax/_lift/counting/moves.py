@@ -15,7 +15,7 @@ from lifted_jax._arrays import Bools, Ints, grid, starts
 from lifted_jax._errors import LimitError
 from lifted_jax._lift.counting.cells import CellModel
 from lifted_jax._lift.counting.slots import Variable
-from lifted_jax._lift.counting.tables import ABSENT, Table, Tables
+from lifted_jax._lift.counting.tables import ABSENT, CellTable, CellTables
 
 NONE = 0  # a move that is never made
 NO_TYPE = -1
@@ -28,7 +28,7 @@ class Move(NamedTuple):
     On a pair, they take the other constant from one type to another. On one constant, they end its turn.
     """
 
-    table: Table
+    table: CellTable
     rows: list[int]
     own: Variable | None  # the variable of the constant whose turn it is
     gain: tuple[int, ...]  # of its counts and the domain's
@@ -54,7 +54,7 @@ class Moves:
     """
 
     def __init__(
-        self, model: CellModel, tables: Tables, cells: list[int], singles: Bools, population: int
+        self, model: CellModel, tables: CellTables, cells: list[int], singles: Bools, population: int
     ) -> None:
         self._tables = tables
         self._directed = model.incoming is not None
@@ -131,7 +131,7 @@ class Moves:
     def _cell(self, kind: int) -> int:
         return self._cells[self.group[kind]]
 
-    def _promised(self, table: Table) -> Ints:
+    def _promised(self, table: CellTable) -> Ints:
         return np.where(self._incoming, table.results, ABSENT)
 
     def _pair_moves(self, own: int, other: int) -> list[int]:
@@ -164,7 +164,7 @@ class Moves:
         return self._merged(table, rows, variable, gains[rows] * self.whole, NO_TYPE, targets[rows])
 
     def _merged(
-        self, table: Table, rows: Ints, own: Variable | None, gains: Ints, source: int, targets: Ints
+        self, table: CellTable, rows: Ints, own: Variable | None, gains: Ints, source: int, targets: Ints
     ) -> list[int]:
         """Adds a move for each distinct gain and target among these rows."""
         alike = defaultdict(list)

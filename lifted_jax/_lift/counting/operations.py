@@ -32,20 +32,20 @@ class Backend(NamedTuple):
 NUMPY = Backend(np, lambda array: array)
 
 
-class Computed(NamedTuple):
+class Tracked(NamedTuple):
     """An array, with its error and its marginal error where those are being tracked."""
 
     value: Any
     error: Any = None
     marginal_error: Any = None
 
-    def map(self, function: Callable[[Any], Any]) -> "Computed":
-        return Computed(*(None if array is None else function(array) for array in self))
+    def map(self, function: Callable[[Any], Any]) -> "Tracked":
+        return Tracked(*(None if array is None else function(array) for array in self))
 
 
 class Operation(abc.ABC):
-    def apply(self, backend: Backend, *operands: Computed) -> Computed:
-        result = Computed(self.value(backend, *(operand.value for operand in operands)))
+    def apply(self, backend: Backend, *operands: Tracked) -> Tracked:
+        result = Tracked(self.value(backend, *(operand.value for operand in operands)))
         if operands[0].error is not None:
             result = result._replace(error=self.error(backend.xp, result, *operands))
         if operands[0].marginal_error is not None:
@@ -56,9 +56,9 @@ class Operation(abc.ABC):
     def value(self, backend: Backend, /, *arrays: Any, **_: Any) -> Any: ...
 
     @abc.abstractmethod
-    def error(self, xp: Any, result: Computed, /, *operands: Any, **_: Any) -> Any: ...
+    def error(self, xp: Any, result: Tracked, /, *operands: Any, **_: Any) -> Any: ...
 
-    def marginal_error(self, result: Computed, /, *operands: Any, **_: Any) -> Any:
+    def marginal_error(self, result: Tracked, /, *operands: Any, **_: Any) -> Any:
         """How far rounding can have moved the marginals. Only the host asks for this, and never when maximising."""
         raise NotImplementedError
 
@@ -73,10 +73,10 @@ class Take(Operation):
     def value(self, backend: Backend, array: Any, index: Any = None) -> Any:
         return array[(slice(None),) * self.axis + (self.index if index is None else index,)]
 
-    def error(self, xp: Any, result: Computed, table: Computed, index: Computed | None = None) -> Any:
+    def error(self, xp: Any, result: Tracked, table: Tracked, index: Tracked | None = None) -> Any:
         return self.value(NUMPY, table.error, index and index.value)
 
-    def marginal_error(self, result: Computed, table: Computed, index: Computed | None = None) -> Any:
+    def marginal_error(self, result: Tracked, table: Tracked, index: Tracked | None = None) -> Any:
         return self.value(NUMPY, table.marginal_error, index and index.value)
 
 
@@ -91,10 +91,10 @@ class Concatenate(Operation):
         full = (xp.broadcast_to(a, a.shape[: a.ndim - len(self.shared)] + self.shared) for a in arrays)
         return xp.concatenate([array.reshape(-1, math.prod(self.shared)) for array in full])
 
-    def error(self, xp: Any, result: Computed, *tables: Computed) -> Any:
+    def error(self, xp: Any, result: Tracked, *tables: Tracked) -> Any:
         return self.value(NUMPY, *(table.error for table in tables))
 
-    def marginal_error(self, result: Computed, *tables: Computed) -> Any:
+    def marginal_error(self, result: Tracked, *tables: Tracked) -> Any:
         return self.value(NUMPY, *(table.marginal_error for table in tables))
 
 
@@ -112,11 +112,11 @@ class Add(Operation):
     def value(self, backend: Backend, *arrays: Any) -> Any:
         return _pairwise(backend.xp.add, arrays, lambda array: array)
 
-    def error(self, xp: Any, result: Computed, *parts: Computed) -> Any:
+    def error(self, xp: Any, result: Tracked, *parts: Tracked) -> Any:
         rounding = math.ceil(math.log2(len(parts))) * ROUNDING
         return _pairwise(xp.add, parts, lambda part: rounding * abs(part.value) + part.error)
 
-    def marginal_error(self, result: Computed, *parts: Computed) -> Any:
+    def marginal_error(self, result: Tracked, *parts: Tracked) -> Any:
         return _pairwise(np.maximum, parts, lambda part: part.marginal_error)
 
 
@@ -126,10 +126,10 @@ class Scale(Operation):
     def value(self, backend: Backend, array: Any, power: Any) -> Any:
         return array * power
 
-    def error(self, xp: Any, result: Computed, factor: Computed, power: Computed) -> Any:
+    def error(self, xp: Any, result: Tracked, factor: Tracked, power: Tracked) -> Any:
         return (8 * ROUNDING * abs(factor.value) + factor.error) * power.value
 
-    def marginal_error(self, result: Computed, factor: Computed, power: Computed) -> Any:
+    def marginal_error(self, result: Tracked, factor: Tracked, power: Tracked) -> Any:
         return factor.marginal_error * (power.value > 0)
 
 
@@ -140,7 +140,7 @@ class Max(Operation):
     def value(self, backend: Backend, array: Any) -> Any:
         return array.max(self.axes)
 
-    def error(self, xp: Any, result: Computed, table: Computed) -> Any:
+    def error(self, xp: Any, result: Tracked, table: Tracked) -> Any:
         shifted = table.value - xp.expand_dims(result.value, self.axes)
         return ((1 - 4 * ROUNDING) * shifted + table.error).max(self.axes)
 
@@ -175,7 +175,7 @@ class LogSum(Operation):
         log_total = xp.where(near_one, xp.log1p(xp.where(near_one, rest, 0.0)), xp.log(abs(total)))
         return top + log_total + xp.where(total < 0, 1j, 0j)
 
-    def error(self, xp: Any, result: Computed, table: Computed) -> Any:
+    def error(self, xp: Any, result: Tracked, table: Tracked) -> Any:
         """The terms' absolute errors add up, so one that is negligible even at its largest costs nothing."""
         top = table.value.real.max(self.axes, keepdims=True)
         shifted = table.value.real - top
@@ -201,7 +201,7 @@ class LogSum(Operation):
         relative = xp.logaddexp(0, peak + xp.log(radius + 1e-300) - least_total)
         return relative + FUNCTION_ROUNDING * abs(log_total) + last
 
-    def marginal_error(self, result: Computed, table: Computed) -> Any:
+    def marginal_error(self, result: Tracked, table: Tracked) -> Any:
         """Error moves no probability unless a second term could rival the largest."""
         logs = table.value.real
         shifted = logs - logs.max(self.axes, keepdims=True)
@@ -243,7 +243,7 @@ class AtLeastOne(Operation):
     def value(self, backend: Backend, false: Any, true: Any, n: Any) -> Any:
         return sum(self._terms(backend.xp, false, true, n))
 
-    def error(self, xp: Any, result: Computed, false: Computed, true: Computed, n: Computed) -> Any:
+    def error(self, xp: Any, result: Tracked, false: Tracked, true: Tracked, n: Tracked) -> Any:
         """A bound on the result's error.
 
         The function is increasing and convex, so it errs most where both arguments are too high.
@@ -254,7 +254,7 @@ class AtLeastOne(Operation):
             sensitivity = xp.minimum(1, 750 * abs(terms[2]))
             return 3 * FUNCTION_ROUNDING * (sum(map(abs, terms)) + sensitivity)
 
-        def raised(argument: Computed, other: Computed) -> Any:
+        def raised(argument: Tracked, other: Tracked) -> Any:
             # Rounding the log odds is as if the smaller argument had moved.
             size = abs(argument.value) + xp.maximum(other.value - argument.value, 0)
             return argument.value + (argument.error + 4 * ROUNDING * size)
@@ -263,7 +263,7 @@ class AtLeastOne(Operation):
         highest = self._terms(xp, raised(false, true), raised(true, false), n.value)
         return abs(sum(highest) - result.value) + 2 * rounding(computed) + rounding(highest)
 
-    def marginal_error(self, result: Computed, false: Computed, true: Computed, n: Computed) -> Any:
+    def marginal_error(self, result: Tracked, false: Tracked, true: Tracked, n: Tracked) -> Any:
         odds = true.value - false.value
         error = false.error + true.error
         rival = np.exp(np.minimum(error - abs(odds), 0))

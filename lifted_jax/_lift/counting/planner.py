@@ -38,7 +38,7 @@ _MOST_GROUNDED = 30  # constants in a cluster
 _COUNTING_COST = 10_000  # at least: a histogram enlarges every later table, so small steps go first
 
 
-class Elimination(NamedTuple):
+class EliminatedAxes(NamedTuple):
     joined: Tensor
     axes: list[Axis]  # that were summed out of it
     step: int  # that did so
@@ -74,7 +74,7 @@ class Planner:
         self.clusters = Clusters(tape, sizes)
         self.variables = self.clusters.variables
         self.factors: list[Tensor] = []
-        self.eliminations: list[Elimination] = []
+        self.eliminations: list[EliminatedAxes] = []
         self.tallied: list[Tallied] = []
         self.recursions: list[Recursion] = []
 
@@ -213,7 +213,7 @@ class Planner:
         joined = self.tape.add(parts)
         axes = [axis for axis in joined.axes if orbit(axis) == key]
         result = self.tape.eliminate(joined, axes, self.clusters.is_maximised(key))
-        self.eliminations.append(Elimination(joined, axes, result.step))
+        self.eliminations.append(EliminatedAxes(joined, axes, result.step))
         if orders > 1:
             result = self.tape.scale(result, Known((), 1 / orders))
         self._remove(factors)

@@ -5,7 +5,7 @@ import math
 from lifted_jax._errors import LimitError, Refusal, within_limits
 from lifted_jax._lift.counting.definitions import Definitions
 from lifted_jax._lift.counting.planner import MOST_FACTORS
-from lifted_jax._lift.counting.program import Program
+from lifted_jax._lift.counting.program import CountingProgram
 from lifted_jax._lift.counting.recursion import TooLong
 from lifted_jax._lift.counting.rewriting import rewritings
 from lifted_jax._lift.counting.tape import Tape
@@ -32,7 +32,7 @@ def plan(
     signed: bool = True,
     patience: float = math.inf,
     exhaustive: bool = False,
-) -> Program | Refusal:
+) -> CountingProgram | Refusal:
     """A lifted elimination of the theory, with only positive terms if there is a quick plan of that kind.
 
     Args:
@@ -48,20 +48,20 @@ def plan(
     if len(theory.formulas) > _MOST_FORMULAS or len(theory.predicates) > MOST_FACTORS:
         return Refusal(f"counting takes at most {_MOST_FORMULAS:,} formulas and {MOST_FACTORS} predicates")
 
-    def program(rewritten: Theory, skolemise: bool, patience: float) -> Program | Refusal:
+    def program(rewritten: Theory, skolemise: bool, patience: float) -> CountingProgram | Refusal:
         tape = Tape(max_entries or _TABLE_ENTRIES, max_entries or _TOTAL_ENTRIES, clock)
         try:  # A limit shows only when the tape, deep in the planning, reaches it.
-            return Program(
+            return CountingProgram(
                 theory, Definitions(rewritten, skolemise), value_count, task, tape, patience, exhaustive
             )
         except LimitError as error:
             return (LongRecursion if isinstance(error, TooLong) else Refusal)(str(error))
 
-    def positive(patience: float) -> Program | Refusal:
+    def positive(patience: float) -> CountingProgram | Refusal:
         for rewritten in rewritings(theory):
             found = program(rewritten, False, patience)
             if isinstance(
-                found, Program | LongRecursion
+                found, CountingProgram | LongRecursion
             ):  # a rewriting would only come to the same recursion
                 break
         return found  # pyright: ignore
@@ -72,8 +72,8 @@ def plan(
     if not (signed and task == "sum" and skolemised.negative):
         return positive(patience)
     quick = positive(min(patience, _QUICK_ENTRIES))
-    if isinstance(quick, Program):
+    if isinstance(quick, CountingProgram):
         return quick
-    if isinstance(with_signs := program(theory, True, 0), Program):
+    if isinstance(with_signs := program(theory, True, 0), CountingProgram):
         return with_signs
     return positive(patience) if isinstance(quick, LongRecursion) and patience > _QUICK_ENTRIES else quick

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, join, runs, starts
-from lifted_jax._lift.counting.program import Program
+from lifted_jax._lift.counting.program import CountingProgram
 from lifted_jax._models.theory import TRUE
 
 
@@ -20,7 +20,7 @@ class Probes:
         copies: How many atoms share each probe.
     """
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: CountingProgram) -> None:
         self._program = program
         families = program.relations.values()
         counts = np.array([len(program.first) - 1, *(family.count for family in families)])

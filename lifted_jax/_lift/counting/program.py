@@ -12,7 +12,7 @@ from lifted_jax._errors import LimitError
 from lifted_jax._ground.grounding import evidence_terms, weight_positions
 from lifted_jax._ground.terms import NOTHING
 from lifted_jax._lift.counting.definitions import CountedBody, Definitions, Sum
-from lifted_jax._lift.counting.operations import Backend, Computed
+from lifted_jax._lift.counting.operations import Backend, Tracked
 from lifted_jax._lift.counting.planner import Planner, Stuck
 from lifted_jax._lift.counting.slots import Slot, Variable
 from lifted_jax._lift.counting.support import Support
@@ -30,7 +30,7 @@ _MOST_SINGLED_OUT = 40
 _MOST_TUPLES = 2000  # of base clusters, in one formula
 
 
-class Program:
+class CountingProgram:
     """A planned elimination, as a function of potentials and probes.
 
     A *probe* is added to one state of every atom of an orbit, so its derivative is an expected count.
@@ -132,7 +132,7 @@ class Program:
         potentials = xp.maximum(potentials, LOG_ZERO)
         return xp.append(potentials + 1j * self.negations if self.signed else potentials, probes)
 
-    def run(self, backend: Backend, vector: Computed, constants: Sequence[Any]) -> Computed:
+    def run(self, backend: Backend, vector: Tracked, constants: Sequence[Any]) -> Tracked:
         """The tape's result. JAX takes the constants as arguments, since it is slow to compile them in."""
         return self.tape.run(backend, vector, constants, [self.result.step])[self.result.step]
 

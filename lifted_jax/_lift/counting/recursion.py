@@ -19,7 +19,7 @@ from lifted_jax._lift.counting.clusters import Clusters
 from lifted_jax._lift.counting.histograms import MULTINOMIAL_ROUNDINGS, log_multinomial
 from lifted_jax._lift.counting.moves import NO_TYPE, NONE, Move, Moves
 from lifted_jax._lift.counting.support import Support
-from lifted_jax._lift.counting.tables import ZERO, Tables
+from lifted_jax._lift.counting.tables import ZERO, CellTables
 from lifted_jax._lift.counting.tape import Axis, Known, Tape, Tensor
 from lifted_jax._lift.counting.trellis import DEAD, PathSum, Trellis
 from lifted_jax._lift.counting.unrolling import Unrolling
@@ -96,7 +96,7 @@ class Recursion:
         if population > _MOST_CONSTANTS:
             raise TooLong(f"quantifiers that share their atoms take at most {_MOST_CONSTANTS:,} individuals")
 
-        self._tables = Tables(model, tape, support)
+        self._tables = CellTables(model, tape, support)
         singles = np.array([clusters[cell].single for cell in cells])
         self.moves = Moves(model, self._tables, cells, singles, population)
         budget = _Budget(tape, limit, population, self._columns)

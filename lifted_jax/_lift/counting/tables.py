@@ -20,7 +20,7 @@ ABSENT = -1  # the result of a tally that a table does not have
 _UNBOUNDED = 2**30  # stands for a count with no upper end
 
 
-class Table(NamedTuple):
+class CellTable(NamedTuple):
     """A row for each possible entry: its local atoms' states, its tallies' results, and its number."""
 
     slots: list[Slot]
@@ -29,7 +29,7 @@ class Table(NamedTuple):
     entries: Ints
 
 
-class Tables:
+class CellTables:
     """The tables of a domain recursion's cells.
 
     The entries of `tensors` are numbered end to end. `empty` stands for a table that has no factor.
@@ -45,12 +45,12 @@ class Tables:
             cells: self._add(tape.add(factors), support) for cells, factors in model.tables.items()
         }
 
-    def on(self, *cells: int) -> Table:
+    def on(self, *cells: int) -> CellTable:
         """The table on these cells. The first of a pair is that of the constant that is being removed."""
         directed = self._model.incoming is not None
         return self._tables.get(cells if directed else tuple(sorted(cells)), self.empty)
 
-    def gains(self, table: Table, variable: Variable) -> Ints:
+    def gains(self, table: CellTable, variable: Variable) -> Ints:
         """What each entry adds to the counts of one of its constants, and to the domain's."""
         gains = np.zeros(table.results.shape, np.int64)
         for k, (name, tally) in enumerate(self._model.tallies.items()):
@@ -71,7 +71,7 @@ class Tables:
         highest = np.array([end[result] for end, result in zip(ends, results, strict=True)], np.int64)
         return np.where([tally.period for tally in self.tallies], _UNBOUNDED, highest)
 
-    def _add(self, tensor: Tensor, support: Support) -> Table:
+    def _add(self, tensor: Tensor, support: Support) -> CellTable:
         context = tuple(i for i, axis in enumerate(tensor.axes) if axis not in self._model.local)
         slots = [axis for axis in tensor.axes if isinstance(axis, Slot) and axis in self._model.local]
         possible = support.of(tensor).any(context)
@@ -81,7 +81,7 @@ class Tables:
         self.tensors.append(tensor)
         return table
 
-    def _table(self, slots: list[Slot], states: Ints, entries: Ints) -> Table:
+    def _table(self, slots: list[Slot], states: Ints, entries: Ints) -> CellTable:
         by_name = {slot.name: column for slot, column in zip(slots, states.T, strict=True)}
         results = [by_name.get(tally.result, np.full(len(states), ABSENT)) for tally in self.tallies]
-        return Table(slots, states, np.column_stack(results), entries)
+        return CellTable(slots, states, np.column_stack(results), entries)

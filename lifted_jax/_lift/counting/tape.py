@@ -9,7 +9,7 @@ import numpy as np
 
 from lifted_jax._errors import LimitError
 from lifted_jax._lift.counting import operations
-from lifted_jax._lift.counting.operations import Backend, Computed, Operation, Take
+from lifted_jax._lift.counting.operations import Backend, Operation, Take, Tracked
 from lifted_jax._lift.counting.trellis import PathSum, Trellis
 from lifted_jax._numerics import ROUNDING
 from lifted_jax._runtime.clock import Clock
@@ -206,12 +206,12 @@ class Tape:
     def run(
         self,
         backend: Backend,
-        vector: Computed,
+        vector: Tracked,
         constants: Sequence[Any],
         wanted: Collection[int],
         clock: Clock | None = None,
-        given: Mapping[int, Computed] | None = None,
-    ) -> dict[int, Computed]:
+        given: Mapping[int, Tracked] | None = None,
+    ) -> dict[int, Tracked]:
         """The results of the wanted steps, with errors and marginal errors if the vector has them.
 
         Steps whose results are `given` are not run again.
@@ -247,9 +247,9 @@ class Tape:
         return sorted(needed)
 
 
-def _tracked_like(vector: Computed, constant: Any, roundings: int) -> Computed:
+def _tracked_like(vector: Tracked, constant: Any, roundings: int) -> Tracked:
     if vector.error is None:
-        return Computed(constant)
+        return Tracked(constant)
     zeros = np.broadcast_to(0.0, constant.shape)
     error = roundings * ROUNDING * abs(constant) if roundings else zeros
-    return Computed(constant, error, None if vector.marginal_error is None else zeros)
+    return Tracked(constant, error, None if vector.marginal_error is None else zeros)

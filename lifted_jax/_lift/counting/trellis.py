@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, classes, join, starts
-from lifted_jax._lift.counting.operations import FUNCTION_ROUNDING, Backend, Computed
+from lifted_jax._lift.counting.operations import FUNCTION_ROUNDING, Backend, Tracked
 from lifted_jax._numerics import LOG_ZERO, ROUNDING
 
 END, DEAD = 0, 1  # the node where every path ends, and one that has no path
@@ -104,22 +104,22 @@ class PathSum:
     depth: int
     maximising: bool
 
-    def apply(self, backend: Backend, weights: Computed, *arrays: Computed) -> Computed:
+    def apply(self, backend: Backend, weights: Tracked, *arrays: Tracked) -> Tracked:
         trellis = Trellis(*(array.value for array in arrays))
         if backend.path_sums:
-            return Computed(
+            return Tracked(
                 backend.path_sums(weights.value, trellis, self.nodes, self.width, self.maximising).ravel()
             )
         wide, errors = self._sweep(trellis, weights.value, weights.error)
         values = wide.astype(np.float64)
         if weights.error is None:
-            return Computed(values.ravel())
+            return Tracked(values.ravel())
         errors += ROUNDING * abs(values)
         if weights.marginal_error is None:
-            return Computed(values.ravel(), errors.ravel())
+            return Tracked(values.ravel(), errors.ravel())
         # The marginals come from a sweep in float64.
         marginal_errors = errors + 2 * self.depth * ROUNDING * abs(values) + weights.marginal_error.max(0)
-        return Computed(values.ravel(), errors.ravel(), np.minimum(marginal_errors, 1e20).ravel())
+        return Tracked(values.ravel(), errors.ravel(), np.minimum(marginal_errors, 1e20).ravel())
 
     def _sweep(self, trellis: Trellis, weights: Floats, weight_errors: Any) -> tuple[Floats, Floats]:
         """The values in wide floats and, if the weights have errors, theirs.

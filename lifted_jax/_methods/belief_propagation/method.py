@@ -16,7 +16,7 @@ from lifted_jax._solve.solver import Method, Role, Solver, Stage
 
 
 @dataclass(frozen=True, kw_only=True)
-class Propagation(Propagator):
+class LiftedPropagation(Propagator):
     """Belief propagation on the stable colouring."""
 
     role: ClassVar[Role] = Role.ESTIMATE
@@ -42,9 +42,9 @@ class BeliefPropagation(Method):
         def solvers(work: Workspace, clock: Clock) -> list[Solver]:
             if is_asymmetric(work, clock):
                 return [Weighing(propagator=DensePropagation())]
-            return [Weighing(propagator=Propagation(), required=True)]
+            return [Weighing(propagator=LiftedPropagation(), required=True)]
 
         return [solvers]
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
-        return Propagation(), Propagation().init(work, clock)
+        return LiftedPropagation(), LiftedPropagation().init(work, clock)

@@ -10,7 +10,7 @@ from lifted_jax._ground.terms import NOTHING
 from lifted_jax._methods.counts.joins import Joiner
 from lifted_jax._methods.counts.monomials import MOST_ATOMS, Monomial, expand, is_observed
 from lifted_jax._methods.counts.sides import Side, counts_of, has_many_states, in_cells, listed_rows
-from lifted_jax._methods.counts.statement import Counts, Tally
+from lifted_jax._methods.counts.statement import Counts, TallyFactors
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import OWN_STATE, Atoms
 from lifted_jax._models.bindings import Bindings
@@ -82,7 +82,7 @@ class CountingFormula:
             coefficient=join((part.coefficient for part in parts), np.float64),
         )
 
-    def tally(self, position: int, joiner: Joiner) -> Tally:
+    def tally(self, position: int, joiner: Joiner) -> TallyFactors:
         """A factor for each grounding. A hard formula scores its `position` where it is false."""
         names, free = sorted(self.formula.free), logic.free_variables(self.terms[0])
         shape = [joiner.sizes[name] for name in names]
@@ -114,4 +114,4 @@ class CountingFormula:
             return np.where(truth[tuple(map(holds, slots))] != self.formula.hard, position, NOTHING)
 
         row = ravel(groundings.table(free), [joiner.sizes[name] for name in free])
-        return Tally(self._counts(free, joiner), row, gate, scored)
+        return TallyFactors(self._counts(free, joiner), row, gate, scored)

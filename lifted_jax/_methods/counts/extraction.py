@@ -14,7 +14,7 @@ from lifted_jax._methods.counts.counting_terms import CountingFormula
 from lifted_jax._methods.counts.joins import Joiner
 from lifted_jax._methods.counts.monomials import MOST_ATOMS, Monomial, expand, is_observed, unified
 from lifted_jax._methods.counts.sides import bilinear, has_many_states
-from lifted_jax._methods.counts.statement import Counts, Likings, Statement, Tally
+from lifted_jax._methods.counts.statement import Counts, Likings, Statement, TallyFactors
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph
@@ -42,7 +42,7 @@ def of_factor_graph(model: FactorGraph) -> Statement:
     def scored(factor: Ints, count: Floats, state: int) -> Ints:
         return first[factor] + count.astype(np.int64)
 
-    return Statement(tallies=[Tally(counts, np.arange(len(scopes)), np.full(len(scopes), -1), scored)])
+    return Statement(tallies=[TallyFactors(counts, np.arange(len(scopes)), np.full(len(scopes), -1), scored)])
 
 
 def many_state_predicates(atoms: Atoms) -> list[str]:

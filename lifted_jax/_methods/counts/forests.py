@@ -6,7 +6,7 @@ import numpy as np
 
 from lifted_jax._arrays import Bools, Ints, Sparse, starts
 from lifted_jax._errors import LimitError
-from lifted_jax._objectives.counts.levels import Forest, Level
+from lifted_jax._objectives.counts.levels import CountLevel, Forest
 from lifted_jax._runtime.clock import Clock
 
 ROOT = -1
@@ -44,15 +44,15 @@ def nestings(members: Sparse, groups: Ints, most: int, clock: Clock) -> list[Nes
 
 
 @dataclass(frozen=True, eq=False)
-class Schedule:
+class ForestSchedule:
     """A nesting's levels. They number groups by their positions in it, with one more for none."""
 
     leaves: Ints
-    levels: list[Level]
+    levels: list[CountLevel]
     groups: int
 
     @staticmethod
-    def of(nesting: Nesting, first_entry: Ints) -> "Schedule":
+    def of(nesting: Nesting, first_entry: Ints) -> "ForestSchedule":
         count = len(nesting.groups)
         parent = np.where(nesting.parent == ROOT, count, nesting.parent)
         leaves = np.flatnonzero(nesting.home != ROOT)
@@ -76,11 +76,11 @@ class Schedule:
             lengths = (*(parts.max(1) + 1).tolist(), int(sizes.max()) + 1)
             entry = first_entry[nesting.groups[done]]
             levels.append(
-                Level(source, target[:-1], sizes, group, parent[done], entry, int(root.sum()), lengths)
+                CountLevel(source, target[:-1], sizes, group, parent[done], entry, int(root.sum()), lengths)
             )
             unfinished[done] = False
             owner = np.append(parent[done], group[len(done) :])
-        return Schedule(leaves, levels, count)
+        return ForestSchedule(leaves, levels, count)
 
     @property
     def costs(self) -> Ints:

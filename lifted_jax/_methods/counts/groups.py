@@ -10,7 +10,7 @@ from lifted_jax._arrays import Bools, Floats, Ints, Sparse, classes, join, row_c
 from lifted_jax._errors import LimitError
 from lifted_jax._ground.terms import check_entries
 from lifted_jax._methods.counts.blocks import in_blocks
-from lifted_jax._methods.counts.statement import Statement, Tally
+from lifted_jax._methods.counts.statement import Statement, TallyFactors
 from lifted_jax._methods.counts.units import Units
 from lifted_jax._runtime.clock import Clock
 
@@ -21,7 +21,7 @@ ONE = -1  # in place of a group: a count that is always 1
 class Tabled:
     """A tally, each of whose counts is an offset plus a multiple of one group's count."""
 
-    tally: Tally
+    tally: TallyFactors
     group: Ints
     multiple: Floats
 
@@ -138,7 +138,7 @@ class _Collector:
         self.count += len(first)
         return multiples, np.append(np.arange(self.count - len(first), self.count), ONE)
 
-    def add_tally(self, tally: Tally, matrix: Sparse) -> Tabled:
+    def add_tally(self, tally: TallyFactors, matrix: Sparse) -> Tabled:
         listed = matrix.tocoo()
         multiple = np.zeros(matrix.shape[0])
         multiple[listed.row] = listed.data

@@ -10,11 +10,11 @@ from lifted_jax._arrays import Floats
 from lifted_jax._errors import unsatisfiable
 from lifted_jax._methods.counts.finding import SOURCE
 from lifted_jax._methods.counts.model import CountModel
-from lifted_jax._methods.counts.names import Probabilities
+from lifted_jax._methods.counts.names import CountMarginals
 from lifted_jax._methods.counts.relaxation import MixedRelaxation
 from lifted_jax._methods.counts.worlds import drawn_slots, even_draws, scored
 from lifted_jax._numerics import ROUNDING, is_log_zero, potentials_of
-from lifted_jax._objectives.counts.programs import Above, Below, Reached, Side, optimise
+from lifted_jax._objectives.counts.programs import Above, Below, BoundSide, Reached, optimise
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import affordable, device_pace, note_pace
@@ -34,10 +34,10 @@ _COLDEST = 1e4  # inverse temperature, for MAP
 
 
 @dataclass(frozen=True, eq=False)
-class Descent:
+class SideState:
     """One side's progress."""
 
-    side: Side
+    side: BoundSide
     point: Floats
     last: Reached | None = None
     stalled: bool = False
@@ -53,8 +53,8 @@ class Mixed:
 
     model: CountModel
     potentials: Floats
-    above: Descent
-    below: Descent | None
+    above: SideState
+    below: SideState | None
     starts: int = 0
     beta: float = 1.0
     seconds: float = 0.0
@@ -74,12 +74,12 @@ class MixedCounts(Solver[Mixed]):
         model = CountModel.of(work, clock)
         choices = model.network.choices
         above = Above(model.network, model.cover(min(TERMS, work.problem.max_entries or TERMS)))
-        descents = [Descent(above, np.zeros(above.size)), None]
+        descents = [SideState(above, np.zeros(above.size)), None]
         if model.table_schedules is not None:
             forests = (schedule.forest(schedule.direct_levels(TERMS)) for schedule in model.table_schedules)
             typical = np.bincount(choices.cell) / np.bincount(choices.slot_cell)
             below = Below(model.network, next(forests, None), (1 + typical[choices.slot_cell]) ** -0.5)
-            descents[1] = Descent(below, np.zeros(below.size), stalled=True)
+            descents[1] = SideState(below, np.zeros(below.size), stalled=True)
         return Mixed(model, potentials_of(model.forms, work.values), *descents)
 
     def step(self, state: Mixed, work: Workspace, progress: Progress, clock: Clock) -> Step[Mixed]:
@@ -111,7 +111,7 @@ class MixedCounts(Solver[Mixed]):
         )
         return Step(state, bounds, "lower" if goes_below else "optimise", state.model.cost(TERMS), done)
 
-    def _descend(self, descent: Descent, state: Mixed, progress: Progress, clock: Clock) -> Descent:
+    def _descend(self, descent: SideState, state: Mixed, progress: Progress, clock: Clock) -> SideState:
         kernel, work = f"{self.name} {descent.side.sign}", state.model.cost(TERMS)
         wanted = min(_FIRST_EVALUATIONS * 3**descent.phases, self.most_evaluations)
         if kernel in clock.paces:
@@ -128,9 +128,9 @@ class MixedCounts(Solver[Mixed]):
         gain = descent.side.sign * (descent.last.value - reached.value) if descent.last else math.inf
         width = min(state.beta * progress.bounds.width, abs(reached.value))
         stalled = not gain > _STALLED * width or reached.evaluations < budget
-        return Descent(descent.side, np.asarray(reached.point), reached, bool(stalled), descent.phases + 1)
+        return SideState(descent.side, np.asarray(reached.point), reached, bool(stalled), descent.phases + 1)
 
-    def _bounds(self, descent: Descent, state: Mixed, work: Workspace) -> Bounds:
+    def _bounds(self, descent: SideState, state: Mixed, work: Workspace) -> Bounds:
         model, reached, is_above = state.model, descent.last, descent.side.sign > 0
         assert reached is not None
         if is_above and is_log_zero(reached.value / state.beta):
@@ -151,7 +151,7 @@ class MixedCounts(Solver[Mixed]):
                     bounds, scored(model, state.potentials, 1 * (known[1:binary:2] > draws), slots, self.name)
                 )
             return bounds
-        probabilities = Probabilities(model.names, model.network.choices, known.clip(0, 1), *shares)
+        probabilities = CountMarginals(model.names, model.network.choices, known.clip(0, 1), *shares)
         trust = Trust.UPPER_BOUND if is_above else Trust.MEAN_FIELD
         beliefs = Beliefs(model.names.layout, probabilities, self.name, trust, -descent.side.sign * side[0])
         if is_above:

@@ -11,14 +11,14 @@ from lifted_jax._ground.graph import Graph
 from lifted_jax._ground.narrowing import narrow
 from lifted_jax._methods.counts.entries import Entries
 from lifted_jax._methods.counts.finding import Found, find_counts
-from lifted_jax._methods.counts.forests import Schedule, nestings
+from lifted_jax._methods.counts.forests import ForestSchedule, nestings
 from lifted_jax._methods.counts.groups import ONE
-from lifted_jax._methods.counts.links import pendants_and_links
+from lifted_jax._methods.counts.links import dangling_and_links
 from lifted_jax._methods.counts.listing import Listing
 from lifted_jax._methods.counts.names import CountNames
 from lifted_jax._methods.counts.units import Units
 from lifted_jax._objectives.counts.choices import Choices
-from lifted_jax._objectives.counts.network import Network
+from lifted_jax._objectives.counts.network import CountNetwork
 from lifted_jax._objectives.counts.upper import Cover
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import GroundModel, Workspace
@@ -39,14 +39,14 @@ class CountModel:
         table_schedules: Forests for just those, or None if one cannot hold them all.
     """
 
-    network: Network
+    network: CountNetwork
     forms: Sparse
     graph: Graph
     names: CountNames
-    schedules: list[Schedule]
+    schedules: list[ForestSchedule]
     planted: Bools
     tabled: Bools
-    table_schedules: list[Schedule] | None
+    table_schedules: list[ForestSchedule] | None
 
     @staticmethod
     def of(work: Workspace, clock: Clock) -> "CountModel":
@@ -71,7 +71,7 @@ class CountModel:
 
     def cost(self, terms: float) -> int:
         network = self.network
-        links = sum(links.forms.size for links in (*network.pendants, *network.links))
+        links = sum(links.forms.size for links in (*network.dangling, *network.links))
         forests = sum(schedule.cost(schedule.direct_levels(terms)) for schedule in self.schedules)
         return self.probes + network.units + len(network.entries) + links + forests
 
@@ -165,22 +165,22 @@ def _build(found: Found, work: Workspace, clock: Clock) -> CountModel | Refusal:
 
     held = np.zeros(count, bool)
     held[join([counted[:, :count].indices, unit[entries.gate_unit]])] = True
-    pendants, links = pendants_and_links(graph, held)
+    dangling, links = dangling_and_links(graph, held)
     if np.isin(unit[entries.gate_unit], join(part.scopes for part in links)).any():
         return Refusal("an atom beside a count must have no links")
     copies = graph.copies.copy()
-    copies[join([unit[entries.gate_unit], *(part.scopes[1:] for part in pendants)])] = 0.0
+    copies[join([unit[entries.gate_unit], *(part.scopes[1:] for part in dangling)])] = 0.0
 
     atoms, likings = work.atoms, found.statement.likings
     listings = [Listing.of(name, likings, atoms, len(work.values)) for name in units.cells if atoms]
     forms = _Forms(graph.forms)
     pairs = groups.pairs[roles.products].T
     listed = counted.tocoo()
-    network = Network(
+    network = CountNetwork(
         constant=forms.add(constant)[0],
         fields=np.stack([graph.unary[::2], forms.add(graph.forms[graph.unary[1::2]] + fields[:count])]),
         copies=copies,
-        pendants=pendants,
+        dangling=dangling,
         links=links,
         choices=_choices(units, listings, fields[count:], forms),
         member_group=listed.row,
@@ -201,10 +201,10 @@ def _build(found: Found, work: Workspace, clock: Clock) -> CountModel | Refusal:
         gate_variable=unit[entries.gate_unit],
     )
 
-    def schedules(chosen: Bools, most: int) -> tuple[list[Schedule], Bools]:
+    def schedules(chosen: Bools, most: int) -> tuple[list[ForestSchedule], Bools]:
         forests = nestings(counted[:, :count], np.flatnonzero(chosen), most, clock)
         planted = np.isin(np.arange(len(kept)), join(forest.groups for forest in forests))
-        return [Schedule.of(forest, entries.first[kept]) for forest in forests], planted
+        return [ForestSchedule.of(forest, entries.first[kept]) for forest in forests], planted
 
     tabled = entries.tabled[kept]
     table_schedules, in_tables = schedules(tabled & network.binary, 1)

@@ -57,7 +57,7 @@ class CountNames:
 
 
 @dataclass(frozen=True, eq=False)
-class Probabilities:
+class CountMarginals:
     """A count model's marginals, indexed like a vector.
 
     An unlisted state's probability is its slot's share times its variable's scale.

@@ -12,7 +12,7 @@ from lifted_jax._methods.counts.finding import SOURCE
 from lifted_jax._methods.counts.model import CountModel
 from lifted_jax._methods.counts.relaxation import NestedRelaxation
 from lifted_jax._methods.counts.worlds import even_draws, scored
-from lifted_jax._numerics import ROUNDING, SHARP, is_log_zero, potentials_of, precision
+from lifted_jax._numerics import MARGINAL_TOLERANCE, ROUNDING, is_log_zero, potentials_of, precision
 from lifted_jax._objectives.counts.nested import FROZEN
 from lifted_jax._objectives.counts.programs import both_sides
 from lifted_jax._runtime import engine
@@ -80,7 +80,7 @@ class NestedCounts(Solver[Nested]):
             low, high, magnitude, marginals = run(potentials)
             bounds = Bounds.above(high, rounding * magnitude, self.name)
             if not is_log_zero(low):
-                exact = high - low <= precision(0.0) and rounding * magnitude < SHARP
+                exact = high - low <= precision(0.0) and rounding * magnitude < MARGINAL_TOLERANCE
                 marginals = (marginals / np.repeat(model.graph.copies, 2)).clip(0, 1)
                 beliefs = Beliefs(
                     model.names.layout, marginals, self.name, Trust.EXACT if exact else Trust.ESTIMATE

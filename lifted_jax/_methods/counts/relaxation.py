@@ -16,9 +16,9 @@ from lifted_jax._methods.counts.names import CountNames
 from lifted_jax._numerics import ROUNDING
 from lifted_jax._objectives.choosing import TracedChooser
 from lifted_jax._objectives.counts import nested
-from lifted_jax._objectives.counts.decoding import Tables, decode
+from lifted_jax._objectives.counts.decoding import UpwardTables, decode
 from lifted_jax._objectives.counts.forest import ABOVE
-from lifted_jax._objectives.counts.network import Numbers
+from lifted_jax._objectives.counts.network import CountNumbers
 from lifted_jax._objectives.counts.programs import Above
 from lifted_jax._objectives.implicit import curvature_at_minimum
 from lifted_jax._objectives.phase import minimise
@@ -84,17 +84,17 @@ class NestedRelaxation(_OfCounts, ExactRelaxation):
 
     def objective(self, parameters: Array, potentials: Array, probes: Array) -> Array:
         network, forest = _opaque((self.model.network, self.forest))
-        return nested.bounds(network, forest, Numbers.of(network, potentials, probes), [ABOVE])[0]
+        return nested.bounds(network, forest, CountNumbers.of(network, potentials, probes), [ABOVE])[0]
 
     def allowance(self, parameters: Array, potentials: Array, value: Array) -> Array:
         probes = jnp.zeros(len(self.copies))
-        return self.rounding * Numbers.of(_opaque(self.model.network), potentials, probes).magnitude
+        return self.rounding * CountNumbers.of(_opaque(self.model.network), potentials, probes).magnitude
 
     def world(self, potentials: Array, key: Array | None) -> Array:
         network, forest = self.model.network, self.forest
         potentials = potentials * (nested.FROZEN if key is None else 1.0)
         opaque_network, opaque_forest = _opaque((network, forest))
-        tables = Tables(potentials, *nested.tables(opaque_network, opaque_forest, potentials)[2:])
+        tables = UpwardTables(potentials, *nested.tables(opaque_network, opaque_forest, potentials)[2:])
         return decode(network, forest, tables, TracedChooser.of(key).pick, 1, jnp)[:, 0]
 
 

@@ -39,7 +39,7 @@ class Bilinear:
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class TallyFactors:
     """Factors that each look at one of the counts, and perhaps at one binary variable, their *gate*.
 
     Attributes:
@@ -68,7 +68,7 @@ class Likings:
 @dataclass(eq=False)
 class Statement:
     bilinear: list[Bilinear] = field(default_factory=list)
-    tallies: list[Tally] = field(default_factory=list)
+    tallies: list[TallyFactors] = field(default_factory=list)
     likings: list[Likings] = field(default_factory=list)
 
     @property

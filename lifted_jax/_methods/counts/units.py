@@ -25,7 +25,7 @@ from lifted_jax._models.atoms import Family
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class VariableCells:
     """The variables of a predicate with many states, sorted by all the counts that they are in."""
 
     family: Family
@@ -45,7 +45,7 @@ class Units:
     """
 
     keys: Ints
-    cells: dict[str, Cells]
+    cells: dict[str, VariableCells]
 
     @staticmethod
     def of(statement: Statement, many_states: dict[str, Family]) -> "Units":
@@ -57,7 +57,7 @@ class Units:
             check_entries(family.count)
             labels = [part.cells for part in counts if part.predicate == name and part.cells is not None]
             examples, cell = classes(columns([np.zeros(family.count, np.int64), *labels], family.count))
-            cells[name] = Cells(family, cell, examples)
+            cells[name] = VariableCells(family, cell, examples)
             check_entries(10 * cells[name].slots, family.predicate.place)
         return Units(keys, cells)
 

@@ -68,7 +68,7 @@ def scored(model: CountModel, potentials: Floats, states: Ints, slots: Ints, sou
         potentials[network.entries[reached]],
         potentials[network.gates[states[network.gate_variable[gated]], gated]],
     ]
-    for links in (*network.pendants, *network.links):
+    for links in (*network.dangling, *network.links):
         terms.append(potentials[links.forms[(*states[links.scopes], np.arange(links.scopes.shape[1]))]])
     chosen = np.append(states, slots - np.searchsorted(choices.slot_cell, choices.cell))
     witness = Beliefs(names.layout, _OneHot(names.layout.first[:-1] + chosen), source)

@@ -9,7 +9,7 @@ import numpy as np
 
 from lifted_jax._arrays import Ints, Sparse, summed
 from lifted_jax._lift.lifting import Lifted
-from lifted_jax._methods.decomposition.program import Program
+from lifted_jax._methods.decomposition.program import DecompositionProgram
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +17,7 @@ class Assembly:
     """A program, and where a lifted model's members and separators are in it."""
 
     lifted: Lifted
-    program: Program
+    program: DecompositionProgram
     weight: Ints  # of each separator, or -1 if it is not shifted
     first_shift: Ints
     member_univariate: Ints

@@ -12,8 +12,8 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Saved, Solver, Step
 
-_BRIEF_STEPS = 3  # on a ground model, where mean field needs no classes from an upper bound
-_BRIEF_ENTRIES = 30_000  # beyond the unary ones, on a population
+_QUICK_STEPS = 3  # on a ground model, where mean field needs no classes from an upper bound
+_QUICK_POPULATION_ENTRIES = 30_000  # beyond the unary ones, on a population
 
 
 def split_and_optimise(
@@ -71,8 +71,8 @@ class CoarseToFine(Solver[LiftedBound]):
         return state.relaxation()
 
 
-def brief_bound(work: Workspace, clock: Clock) -> CoarseToFine:
+def quick_bound(work: Workspace, clock: Clock) -> CoarseToFine:
     """A cheap upper bound, whose clusters tie mean field on a population that is too large to ground."""
     if work.groundable(clock):
-        return CoarseToFine(name="gdd", splitter=VariableSplitter(), most_steps=_BRIEF_STEPS)
-    return CoarseToFine(name="wmb", splitter=DomainSplitter(), most_entries=_BRIEF_ENTRIES)
+        return CoarseToFine(name="gdd", splitter=VariableSplitter(), most_steps=_QUICK_STEPS)
+    return CoarseToFine(name="wmb", splitter=DomainSplitter(), most_entries=_QUICK_POPULATION_ENTRIES)

@@ -15,8 +15,8 @@ from jax.sharding import Mesh
 from lifted_jax._arrays import Floats
 from lifted_jax._methods.decomposition.assembly import Assembly
 from lifted_jax._methods.decomposition.circuit.program import CircuitProgram
-from lifted_jax._methods.decomposition.program import Capacity, Packed, Program
-from lifted_jax._methods.decomposition.warm_start import Parameters
+from lifted_jax._methods.decomposition.program import Capacity, DecompositionProgram, Packed
+from lifted_jax._methods.decomposition.warm_start import ShiftsAndWeights
 from lifted_jax._objectives import decomposition
 from lifted_jax._objectives.circuit import Scalar, Tables
 from lifted_jax._objectives.decomposition import Decomposition, Point, Smoothing
@@ -93,13 +93,13 @@ def sharded_phase(*arguments: Any, optimizer: Optimizer, mesh: Mesh) -> tuple:
 class Descent:
     """A program on the device and a point in it. The fields from `value` on are at that point."""
 
-    program: Program
+    program: DecompositionProgram
     capacity: Capacity
     packed: Packed  # its structure is on the device
     tables: Array
     optimizer: Optimizer
     mesh: Mesh | None
-    parameters: Parameters
+    parameters: ShiftsAndWeights
     work: float  # of one evaluation
     value: float = np.inf
     floor_cost: float = 0.0  # about what the bound would gain from a weight floor of 0
@@ -112,7 +112,7 @@ class Descent:
     def at(
         work: Workspace,
         assembly: Assembly,
-        parameters: Parameters,
+        parameters: ShiftsAndWeights,
         optimizer: Optimizer,
         previous: Capacity | None,
         growth: float,
@@ -171,7 +171,7 @@ class Descent:
         univariate = univariate[: len(program.weighting.univariate_node)]
         return replace(
             self,
-            parameters=Parameters(point[:shifts], univariate, region[: len(program.weighting.even)]),
+            parameters=ShiftsAndWeights(point[:shifts], univariate, region[: len(program.weighting.even)]),
             value=float(value),
             floor_cost=float(slope * weight_floor),
             converged=bool(converged) and self.optimizer is None,

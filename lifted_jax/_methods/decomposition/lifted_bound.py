@@ -19,8 +19,8 @@ from lifted_jax._methods.decomposition.descent import Descent
 from lifted_jax._methods.decomposition.program import Capacity
 from lifted_jax._methods.decomposition.relaxation import Decomposed, DenselyDecomposed
 from lifted_jax._methods.decomposition.rounding import Magnitudes
-from lifted_jax._methods.decomposition.warm_start import Parameters, even_start, inherit
-from lifted_jax._numerics import SHARP, allowance, is_log_zero
+from lifted_jax._methods.decomposition.warm_start import ShiftsAndWeights, even_start, inherit
+from lifted_jax._numerics import MARGINAL_TOLERANCE, allowance, is_log_zero
 from lifted_jax._objectives.phase import Optimizer
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Layout, NamedGraph, Trust
@@ -144,7 +144,7 @@ class LiftedBound:
         arrays = vars(self.descent.parameters)
         if any(saved[name].shape != array.shape for name, array in arrays.items()):
             return self
-        descent = replace(self.descent, parameters=Parameters(*(saved[name] for name in arrays)))
+        descent = replace(self.descent, parameters=ShiftsAndWeights(*(saved[name] for name in arrays)))
         if (
             work.starts_warm
         ):  # the optimum has moved, and a bound that is no longer smoothed would stall on the way
@@ -250,7 +250,8 @@ def optimise(bound: LiftedBound, work: Workspace, source: str, clock: Clock) -> 
         sorted_rows = bound.assembly.program.sorted_rows
         roundings = bound.magnitudes.roundings
         is_precise = (
-            rounding < SHARP or allowance(roundings, largest_entry(sorted_rows, potentials), 0, 0) < SHARP
+            rounding < MARGINAL_TOLERANCE
+            or allowance(roundings, largest_entry(sorted_rows, potentials), 0, 0) < MARGINAL_TOLERANCE
         )
         beliefs = replace(beliefs, trust=Trust.EXACT if is_precise else Trust.ESTIMATE)
         return bound, Bounds.around(cold.value, rounding, source, beliefs)

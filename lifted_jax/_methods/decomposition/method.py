@@ -9,7 +9,7 @@ from lifted_jax._errors import InputError, accepted, check_number, shown
 from lifted_jax._methods.decomposition.coarse_to_fine import CoarseToFine
 from lifted_jax._methods.decomposition.split_or_join import SplitOrJoin
 from lifted_jax._methods.decomposition.splitters import VariableSplitter
-from lifted_jax._methods.decomposition.stars import Stars
+from lifted_jax._methods.decomposition.stars import StarDescent
 from lifted_jax._methods.decomposition.unrelaxed import EliminationCircuit
 from lifted_jax._methods.exact import elimination
 from lifted_jax._methods.lagrangian.stage import with_lines
@@ -26,7 +26,7 @@ from lifted_jax._solve.solver import Method, Solver, Stage
 def _stars(name: str, work: Workspace, clock: Clock) -> list[Solver]:
     if work.task != "map":
         return []
-    return [DenseStars(name=name) if is_large(work, clock) else Stars(name=name)]
+    return [DenseStars(name=name) if is_large(work, clock) else StarDescent(name=name)]
 
 
 @dataclass(frozen=True)

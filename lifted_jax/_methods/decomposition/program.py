@@ -45,7 +45,7 @@ class Packed(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Program(abc.ABC):
+class DecompositionProgram(abc.ABC):
     """A `Decomposition` before padding, whose regions are a circuit or templates."""
 
     weighting: Weighting

@@ -11,7 +11,7 @@ from jax import Array, lax
 from lifted_jax._methods.decomposition.assembly import Assembly
 from lifted_jax._methods.decomposition.descent import phase
 from lifted_jax._methods.decomposition.rounding import Magnitudes
-from lifted_jax._methods.decomposition.warm_start import Parameters
+from lifted_jax._methods.decomposition.warm_start import ShiftsAndWeights
 from lifted_jax._objectives import decomposition, templates
 from lifted_jax._objectives.decomposition import Smoothing
 from lifted_jax._objectives.implicit import curvature_at_minimum
@@ -28,7 +28,7 @@ class Decomposed(Relaxation):
     assembly: Assembly
     magnitudes: Magnitudes
     layout: Layout
-    parameters: Parameters
+    parameters: ShiftsAndWeights
     weight_floor: float
 
     def __post_init__(self) -> None:

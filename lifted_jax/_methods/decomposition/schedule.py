@@ -12,7 +12,7 @@ _SLOW_TO_JOIN = 30_000  # regions: from here the i-bound climbs to its limit one
 
 
 @dataclass(frozen=True, eq=False)
-class Schedule:
+class RefinementSchedule:
     """Two structures, of which the better gives the bound, and what each kind of step has gained.
 
     Attributes:
@@ -67,7 +67,7 @@ class Schedule:
         hopeless = self.coarse.finest or (self.splits > 3 and 20 * joinable < lifted.cost - len(lifted.unary))
         return self.coarse.final_cost < min(self.limit, math.inf if hopeless else 8 * lifted.cost + 2000)
 
-    def with_tree(self, joined: LiftedBound, ibound: int) -> "Schedule":
+    def with_tree(self, joined: LiftedBound, ibound: int) -> "RefinementSchedule":
         paid = self.upper < self.upper_at_join - self.split_gain_since_join
         return replace(
             self,
@@ -80,7 +80,7 @@ class Schedule:
         )
 
 
-def next_action(schedule: Schedule, lower: float) -> tuple[str | None, int]:
+def next_action(schedule: RefinementSchedule, lower: float) -> tuple[str | None, int]:
     """Chooses `split`, `join`, `optimise` (the tree) or None if nothing is left; and the i-bound for a join."""
     ibound = _next_ibound(schedule)
     rates = _rates(schedule, ibound, lower)
@@ -91,7 +91,7 @@ def next_action(schedule: Schedule, lower: float) -> tuple[str | None, int]:
     return max(rates, key=rates.__getitem__, default=None), ibound
 
 
-def _next_ibound(schedule: Schedule) -> int:
+def _next_ibound(schedule: RefinementSchedule) -> int:
     """The i-bound of the next join, or 0 if no join would give a new tree."""
     coarse = schedule.coarse
     most = schedule.most_ibound or math.inf
@@ -124,7 +124,7 @@ def _is_complete(joined: LiftedBound | None) -> bool:
     return len({scope[0] for scope in scopes}) == len(scopes)
 
 
-def _rates(schedule: Schedule, ibound: int, lower: float) -> dict[str, float]:
+def _rates(schedule: RefinementSchedule, ibound: int, lower: float) -> dict[str, float]:
     """The nats that each thing left to do is expected to gain, for an entry in a phase."""
     coarse, joined, upper = schedule.coarse, schedule.joined, schedule.upper
     rates = {}

@@ -10,7 +10,7 @@ from lifted_jax._lift.lifting import Lifted, lift
 from lifted_jax._lift.orbits import Orbits
 from lifted_jax._methods.decomposition.coarse_to_fine import split_and_optimise
 from lifted_jax._methods.decomposition.lifted_bound import begin
-from lifted_jax._methods.decomposition.schedule import Schedule, next_action
+from lifted_jax._methods.decomposition.schedule import RefinementSchedule, next_action
 from lifted_jax._methods.decomposition.splitters import DomainSplitter, Splitter, VariableSplitter
 from lifted_jax._methods.decomposition.unrelaxed import EliminationCircuit
 from lifted_jax._methods.exact import elimination
@@ -30,7 +30,7 @@ _LARGEST_IBOUND = 40
 
 
 @dataclass(frozen=True, kw_only=True)
-class SplitOrJoin(Solver[Schedule]):
+class SplitOrJoin(Solver[RefinementSchedule]):
     """The upper bound of `WMB`, whose options it has."""
 
     ibound: int | None
@@ -49,12 +49,16 @@ class SplitOrJoin(Solver[Schedule]):
         splits = work.atoms or len(work.graph(clock).sizes) > _FEW_VARIABLES
         return VariableSplitter(*options) if splits else None
 
-    def init(self, work: Workspace, clock: Clock) -> Schedule:
+    def init(self, work: Workspace, clock: Clock) -> RefinementSchedule:
         splitter = self.splitter(work, clock)
         coarse = splitter and splitter.first(work, clock)
-        return Schedule(self.ibound, self.thesis, work.limit, splitter, coarse, on_ground=coarse is None)
+        return RefinementSchedule(
+            self.ibound, self.thesis, work.limit, splitter, coarse, on_ground=coarse is None
+        )
 
-    def step(self, state: Schedule, work: Workspace, progress: Progress, clock: Clock) -> Step[Schedule]:
+    def step(
+        self, state: RefinementSchedule, work: Workspace, progress: Progress, clock: Clock
+    ) -> Step[RefinementSchedule]:
         action, ibound = next_action(state, progress.bounds.lower)
         step = Step(state, Bounds(), "optimise")
         if action == "join":
@@ -82,12 +86,14 @@ class SplitOrJoin(Solver[Schedule]):
         done = step.bounds.lower > -math.inf or next_action(state, progress.bounds.lower)[0] is None
         return Step(state, step.bounds, step.event, step.cost, done=done, hint=hint, orbits=orbits)
 
-    def _eliminates(self, state: Schedule, work: Workspace, clock: Clock) -> bool:
+    def _eliminates(self, state: RefinementSchedule, work: Workspace, clock: Clock) -> bool:
         """Whether exact elimination is allowed, and costs less than the joins that it would save."""
         seconds = min(clock.remaining / 1.5, 1 + 2 * clock.elapsed * (state.joins > 0))
         return state.on_ground and elimination.fits(work, clock, seconds=seconds, width=self.ibound)
 
-    def _basis(self, state: Schedule, work: Workspace, clock: Clock) -> tuple[NamedGraph, Lifted, Ints]:
+    def _basis(
+        self, state: RefinementSchedule, work: Workspace, clock: Clock
+    ) -> tuple[NamedGraph, Lifted, Ints]:
         """The structure whose regions are joined."""
         if state.coarse and not state.on_ground:
             return state.coarse.named, state.coarse.lifted, state.coarse.member
@@ -101,8 +107,8 @@ class SplitOrJoin(Solver[Schedule]):
         return ground, *work.once("ordered", ordered)
 
     def join(
-        self, state: Schedule, ibound: int, work: Workspace, clock: Clock, budget: int | None = None
-    ) -> tuple[Schedule, bool]:
+        self, state: RefinementSchedule, ibound: int, work: Workspace, clock: Clock, budget: int | None = None
+    ) -> tuple[RefinementSchedule, bool]:
         """The state with the largest tree that fits, and whether that is a new one."""
         is_only_hope = not (state.coarse or state.joined or budget)
         # The basis has a table for each factor, even where they share one, so it is not built in vain.
@@ -128,12 +134,14 @@ class SplitOrJoin(Solver[Schedule]):
             raise too_many_entries(basis.cost, work.limit)
         return replace(state, ibound=max(tried, 1)), False
 
-    def save(self, state: Schedule) -> Saved:
+    def save(self, state: RefinementSchedule) -> Saved:
         saved = {"ibound": state.ibound, "on_ground": state.on_ground, "splits": state.splits}
         saved |= {"coarse": state.splitter.save(state.coarse)} if state.splitter and state.coarse else {}
         return saved | ({"joined": state.joined.save()} if state.joined else {})
 
-    def restore(self, state: Schedule, saved: Saved, work: Workspace, clock: Clock) -> Schedule:
+    def restore(
+        self, state: RefinementSchedule, saved: Saved, work: Workspace, clock: Clock
+    ) -> RefinementSchedule:
         state = replace(state, splits=int(saved["splits"]))
         if state.splitter and state.coarse and "coarse" in saved:
             state = replace(state, coarse=state.splitter.restore(state.coarse, saved["coarse"], work, clock))
@@ -143,14 +151,14 @@ class SplitOrJoin(Solver[Schedule]):
         state, _ = self.join(state, int(saved["ibound"]), work, clock)
         return replace(state, joined=state.joined and state.joined.restored(saved["joined"], work))
 
-    def relaxation(self, state: Schedule, work: Workspace) -> Relaxation:
+    def relaxation(self, state: RefinementSchedule, work: Workspace) -> Relaxation:
         bounds = [bound for bound in (state.coarse, state.joined) if bound]
         if state.eliminated and (work.order(Clock(math.inf)).entries <= work.limit or not bounds):
             return accepted(EliminationCircuit().init(work, Clock(math.inf))).relaxation()
         return min(bounds, key=lambda bound: bound.upper).relaxation()
 
 
-def _grounded_if_due(state: Schedule, work: Workspace, clock: Clock) -> Schedule:
+def _grounded_if_due(state: RefinementSchedule, work: Workspace, clock: Clock) -> RefinementSchedule:
     if state.on_ground or not state.wants_ground:
         return state
     refused = isinstance(within_limits(work.ground, clock), Refusal)

@@ -32,7 +32,7 @@ class StarState:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stars(Solver[StarState]):
+class StarDescent(Solver[StarState]):
     """Descent on the MAP dual bound by star updates.
 
     They descend fast but can stick at a corner, which the annealed bound after them rounds.

@@ -7,7 +7,7 @@ import numpy as np
 from lifted_jax._arrays import Floats, Ints, Sparse, groups, join, runs, starts
 from lifted_jax._lift.lifting import Lifted, Regions
 from lifted_jax._methods.decomposition.assembly import Assembly
-from lifted_jax._methods.decomposition.program import Capacity, Packed, Program
+from lifted_jax._methods.decomposition.program import Capacity, DecompositionProgram, Packed
 from lifted_jax._methods.decomposition.separators import Separators
 from lifted_jax._objectives.templates import Axis, Delivery, Index, RegionBlock, ShiftBlock, Span, Templates
 
@@ -37,7 +37,7 @@ def suits(lifted: Lifted, finest: bool) -> bool:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class TemplateProgram(Program):
+class TemplateProgram(DecompositionProgram):
     """A bound as templates. It has one capacity, with no padding, and numbers its entries as its tables do."""
 
     templates: Templates
@@ -74,7 +74,7 @@ def _delivery(column: Ints, receiver: Ints, count: Floats) -> Delivery | None:
     return Delivery(_index(column), receiver.astype(np.int32), _broadcast(count)) if len(column) else None
 
 
-class _Layout(Separators):
+class _TemplateSeparators(Separators):
     """The separators, laid out for templates. None is absorbed, since that would make one region wait for another."""
 
     def __init__(self, lifted: Lifted) -> None:
@@ -171,4 +171,4 @@ def _chosen(regions: Regions, rows: Ints) -> Regions:
 
 
 def lay_out(lifted: Lifted) -> Assembly:
-    return _Layout(lifted).assemble()
+    return _TemplateSeparators(lifted).assemble()

@@ -6,12 +6,12 @@ import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, find, runs, totals
 from lifted_jax._methods.decomposition.assembly import Assembly
-from lifted_jax._methods.decomposition.program import Capacity, Program
+from lifted_jax._methods.decomposition.program import Capacity, DecompositionProgram
 from lifted_jax._runtime.padding import pad
 
 
 @dataclass(frozen=True, eq=False)
-class Parameters:
+class ShiftsAndWeights:
     """A bound's shifts and weights, with no padding, so that they serve at any capacity."""
 
     shifts: Floats
@@ -22,7 +22,7 @@ class Parameters:
     def weights(self) -> tuple[Floats, Floats]:
         return self.univariate, self.region
 
-    def pack(self, program: Program, capacity: Capacity, weight_floor: float) -> Floats:
+    def pack(self, program: DecompositionProgram, capacity: Capacity, weight_floor: float) -> Floats:
         """The point that the objective takes. A weight at its floor is raised, since a root of 0 never moves."""
         by_node = _roots(self.univariate[: len(program.weighting.regular)], weight_floor)
         parts = self.shifts, by_node, _roots(self.region, weight_floor * program.weighting.even)
@@ -34,17 +34,17 @@ def _roots(weights: Floats, floor: Floats | float) -> Floats:
     return np.sqrt(np.maximum(weights - floor, 0.05 * floor))
 
 
-def _with_univariate(program: Program, shifts: Floats, region: Floats) -> Parameters:
+def _with_univariate(program: DecompositionProgram, shifts: Floats, region: Floats) -> ShiftsAndWeights:
     weighting = program.weighting
     load = totals(weighting.weight_node, weighting.common * region, len(weighting.regular))
-    return Parameters(shifts, 1 - load, region)
+    return ShiftsAndWeights(shifts, 1 - load, region)
 
 
-def even_start(program: Program) -> Parameters:
+def even_start(program: DecompositionProgram) -> ShiftsAndWeights:
     return _with_univariate(program, np.zeros(len(program.shift_weight)), 0.95 * program.weighting.even)
 
 
-def inherit(new: Assembly, parent: Ints, old: Assembly, parameters: Parameters) -> Parameters:
+def inherit(new: Assembly, parent: Ints, old: Assembly, parameters: ShiftsAndWeights) -> ShiftsAndWeights:
     """Copies each separator's shift and weight from its parent. `parent` maps new nodes to old ones.
 
     A separator that has become a message or been absorbed drops them, which only tightens the bound.

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from lifted_jax._arrays import Floats
-from lifted_jax._lift.counting.operations import Backend, Computed
+from lifted_jax._lift.counting.operations import Backend, Tracked
 from lifted_jax._lift.counting.probes import Probes
-from lifted_jax._lift.counting.program import Program
-from lifted_jax._numerics import ROUNDING, SHARP, is_log_zero, potentials_of
+from lifted_jax._lift.counting.program import CountingProgram
+from lifted_jax._numerics import MARGINAL_TOLERANCE, ROUNDING, is_log_zero, potentials_of
 from lifted_jax._objectives.trellis import path_sums
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
@@ -22,11 +22,11 @@ from lifted_jax._solve.relaxation import ExactRelaxation
 JAX = Backend(jnp, jax.lax.stop_gradient, path_sums)
 
 
-def marginals(program: Program, values: Floats, clock: Clock) -> Beliefs:
-    """Each variable's distribution. Use it only if the evaluation is sharp."""
+def marginals(program: CountingProgram, values: Floats, clock: Clock) -> Beliefs:
+    """Each variable's distribution. Use it only if the evaluation is accurate."""
 
     def log_partition(probes: Array, potentials: Array, constants: Sequence[Array]) -> Array:
-        return program.run(JAX, Computed(program.vector(jnp, potentials, probes)), constants).value.real
+        return program.run(JAX, Tracked(program.vector(jnp, potentials, probes)), constants).value.real
 
     probes = np.zeros(len(program.copies))
     potentials = potentials_of(program.forms, values)
@@ -38,7 +38,7 @@ def marginals(program: Program, values: Floats, clock: Clock) -> Beliefs:
 class Counted(ExactRelaxation):
     """A lifted plan as an exact structure. It gives NaN where a signed plan has lost its precision."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: CountingProgram) -> None:
         self.program = program
         self.cost = program.cost
         self.forms = program.forms
@@ -51,10 +51,10 @@ class Counted(ExactRelaxation):
         vector = program.vector(jnp, potentials, self._probes.planned(jnp.asarray(probes)))
         constants: list[Any] = [jnp.asarray(constant) for constant in program.tape.constants]
         if not program.signed:
-            return program.run(JAX, Computed(vector), constants).value
+            return program.run(JAX, Tracked(vector), constants).value
         errors = 4 * ROUNDING * abs(jax.lax.stop_gradient(vector))
-        result = program.run(JAX, Computed(vector, errors), constants)
+        result = program.run(JAX, Tracked(vector, errors), constants)
         value = result.value.real
-        trusted = (result.error < SHARP) | is_log_zero(value + result.error)
+        trusted = (result.error < MARGINAL_TOLERANCE) | is_log_zero(value + result.error)
         # Multiplying spoils the gradient too, where adding would not.
         return value * jnp.where(trusted, 1.0, jnp.nan)

@@ -15,9 +15,9 @@ import numpy as np
 from jax import Array
 
 from lifted_jax._arrays import starts
-from lifted_jax._lift.counting.operations import Computed
-from lifted_jax._lift.counting.planner import Elimination
-from lifted_jax._lift.counting.program import Program
+from lifted_jax._lift.counting.operations import Tracked
+from lifted_jax._lift.counting.planner import EliminatedAxes
+from lifted_jax._lift.counting.program import CountingProgram
 from lifted_jax._lift.counting.recursion import Recursion
 from lifted_jax._lift.counting.slots import Slot, Variable
 from lifted_jax._lift.counting.tally import Tallied
@@ -26,7 +26,7 @@ from lifted_jax._methods.exact.counted import JAX
 from lifted_jax._methods.exact.replay import replay, states_by_choice
 from lifted_jax._objectives.choosing import TracedChooser
 
-Step = Elimination | Tallied | Recursion
+Step = EliminatedAxes | Tallied | Recursion
 
 
 class _Groundings(NamedTuple):
@@ -42,7 +42,7 @@ class _Groundings(NamedTuple):
 
 def _decided(step: Step) -> tuple[int, Sequence[Axis], Sequence[Axis]]:
     """The time at which a step was recorded, the axes that it decides, and the axes that it is given."""
-    if isinstance(step, Elimination):
+    if isinstance(step, EliminatedAxes):
         return step.step, step.axes, step.joined.axes
     return (
         step.factor.step,
@@ -56,7 +56,7 @@ def _names(axes: Iterable[Axis]) -> set[str | None]:
     return {axis.name if isinstance(axis, Slot) else None for axis in axes}
 
 
-def needed_steps(program: Program, names: Collection[str]) -> tuple[list[Step], set[str | None]]:
+def needed_steps(program: CountingProgram, names: Collection[str]) -> tuple[list[Step], set[str | None]]:
     """The steps that these predicates' states depend on, from the last, and the predicates that those must list."""
     planner, needed, kept = program.planner, {None, *names}, []
     steps: list[Step] = [*planner.eliminations, *planner.tallied, *planner.recursions]
@@ -69,7 +69,7 @@ def needed_steps(program: Program, names: Collection[str]) -> tuple[list[Step], 
 
 
 def counted_world(
-    program: Program, names: Collection[str], potentials: Array, key: Array | None
+    program: CountingProgram, names: Collection[str], potentials: Array, key: Array | None
 ) -> dict[str, Array]:
     """The states of these predicates' variables, with any state where the evidence decides.
 
@@ -86,11 +86,11 @@ class _World:
     """
 
     def __init__(
-        self, program: Program, names: Collection[str], potentials: Array, chooser: TracedChooser
+        self, program: CountingProgram, names: Collection[str], potentials: Array, chooser: TracedChooser
     ) -> None:
         self._program, self._chooser, self._clusters = program, chooser, program.planner.clusters
         tape, base = program.tape, program.base
-        vector = Computed(program.vector(jnp, potentials, jnp.zeros(len(program.copies))))
+        vector = Tracked(program.vector(jnp, potentials, jnp.zeros(len(program.copies))))
         results = tape.run(JAX, vector, [jnp.asarray(constant) for constant in tape.constants], tape.decisive)
         self._tables = {step: result.value for step, result in results.items()}
         self._type_sizes = np.bincount(program.constants.type, minlength=len(program.constants.types))
@@ -113,7 +113,7 @@ class _World:
             if counted and counted.name in needed:
                 self._undo_count(counted, parts, states)
         for step in steps[len(last) :]:
-            if isinstance(step, Elimination):
+            if isinstance(step, EliminatedAxes):
                 self._undo_inversion(step)
             elif isinstance(step, Tallied):
                 self._undo_tally(step)
@@ -136,7 +136,7 @@ class _World:
         return states.ravel()
 
     def _is_ground(self, step: Step) -> bool:
-        return isinstance(step, Elimination) and not self._clusters.variables(*step.joined.axes)
+        return isinstance(step, EliminatedAxes) and not self._clusters.variables(*step.joined.axes)
 
     def _value(self, known: Known) -> Array:
         return jnp.asarray(np.asarray(known.values, np.int64))[tuple(self._chosen[a] for a in known.axes)]
@@ -211,7 +211,7 @@ class _World:
         inside = (self._inside(part, at.places[variable]) for part in parts)
         self._write(counted, at, sum(state * own for state, own in zip(states, inside, strict=True)))
 
-    def _undo_inversion(self, step: Elimination) -> None:
+    def _undo_inversion(self, step: EliminatedAxes) -> None:
         axes: list[Any] = step.axes
         at = self._groundings(sorted(self._clusters.variables(*axes)))
         # Atoms such as F(x, y) and F(y, x) were summed out together, so they are chosen in one order only.

@@ -11,7 +11,7 @@ from lifted_jax._errors import Refusal, unsatisfiable
 from lifted_jax._lift.counting.decoding import World
 from lifted_jax._lift.counting.evaluation import evaluate
 from lifted_jax._lift.counting.plans import LongRecursion, plan
-from lifted_jax._lift.counting.program import Program
+from lifted_jax._lift.counting.program import CountingProgram
 from lifted_jax._methods.exact.engine import Engine, Need
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._runtime.pace import host_pace
@@ -30,7 +30,7 @@ _ENTRIES_A_STEP = 200_000  # take as long to eliminate as one step of a plan tak
 class LiftedPlan:
     """A lifted elimination. Once it is `evaluated`, only its marginals are left."""
 
-    program: Program
+    program: CountingProgram
     evaluated: bool = False
 
     @property
@@ -42,7 +42,7 @@ class LiftedPlan:
         return (self.program.cost + _ENTRIES_A_STEP * self.program.steps) * host_pace(clock)
 
 
-def best_world(program: Program, tables: dict[Any, Floats]) -> Beliefs:
+def best_world(program: CountingProgram, tables: dict[Any, Floats]) -> Beliefs:
     """The best world, read from the tables of a plan that maximises."""
     widest = max(family.states for family in (*program.atoms.families.values(), *program.relations.values()))
     return unlisted_assignment(World(program, tables, Chooser()).states, widest, "exact")
@@ -59,7 +59,7 @@ class Counting(Engine[LiftedPlan]):
             return program
         return LiftedPlan(program) if program.cost <= affordable else Refusal("counting would take too long")
 
-    def _program(self, work: Workspace, patience: float, clock: Clock) -> Program | Refusal:
+    def _program(self, work: Workspace, patience: float, clock: Clock) -> CountingProgram | Refusal:
         """The counting plan, or a refusal. Planning a recursion is most of its work, so the workspace keeps either."""
         assert work.atoms is not None
         limit, exhaustive = work.problem.max_entries, self.need is Need.WORLDS
@@ -83,15 +83,15 @@ class Counting(Engine[LiftedPlan]):
         witness = None if found.tables is None else best_world(program, found.tables)
         above = Bounds.above(found.value, found.above, self.name)
         bounds = merge(above, Bounds.below(found.value, found.below, self.name, witness))
-        if program.signed and not (found.sharp and bounds.meet):
+        if program.signed and not (found.accurate and bounds.meet):
             # Its terms have cancelled, so a slower plan with no negative ones is worth its time.
             with contextlib.suppress(OutOfTime), clock.timing("structure"):
                 if isinstance(positive := replace(self, signed=False).init(work, clock), LiftedPlan):
                     return Step(positive, bounds, "count", program.cost)
-        return Step(replace(state, evaluated=True), bounds, "count", program.cost, done=not found.sharp)
+        return Step(replace(state, evaluated=True), bounds, "count", program.cost, done=not found.accurate)
 
     def _marginals(self, state: LiftedPlan, work: Workspace, clock: Clock) -> Step[LiftedPlan] | Refusal:
-        if self.timely and state.seconds(clock) > clock.remaining + 0.1 * clock.limit:
+        if self.time_limited and state.seconds(clock) > clock.remaining + 0.1 * clock.limit:
             return Refusal("the marginals would take too long to compile")
         with clock.timing(None):
             from lifted_jax._methods.exact.counted import marginals

@@ -84,11 +84,11 @@ def solve(work: Workspace, source: str, clock: Clock) -> tuple[Bounds, int]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Elimination(GroundEngine):
+class BucketElimination(GroundEngine):
     """Bucket elimination (thesis Algorithm 1)."""
 
     def init(self, work: Workspace, clock: Clock) -> GroundPlan | Refusal:
-        if self.timely and not worth_ordering(work, clock):
+        if self.time_limited and not worth_ordering(work, clock):
             return Refusal("the ground model is too large to look for an elimination order")
         if not fits(work, clock):
             return _too_large(work, clock)

@@ -24,21 +24,21 @@ class Request:
     """A request is a need and a budget. With no budget, an engine is held only by its limit on memory.
 
     Attributes:
-        timely: Whether an engine must fit in its share of the time left, because other methods can follow.
-        most_seconds: A further limit on a timely engine's time.
+        time_limited: Whether an engine must fit in its share of the time left, because other methods can follow.
+        most_seconds: A further limit on the time of an engine that is `time_limited`.
         most_entries: A limit on the plan's cost.
         signed: Whether a plan may have terms that cancel.
     """
 
     need: Need = Need.VALUE
-    timely: bool = False
+    time_limited: bool = False
     most_seconds: float = math.inf
     most_entries: float = math.inf
     signed: bool = True
 
     def seconds(self, clock: Clock, share: float = EXACT_SHARE) -> float:
         """The time that an engine may take."""
-        return min(share * clock.remaining, self.most_seconds) if self.timely else math.inf
+        return min(share * clock.remaining, self.most_seconds) if self.time_limited else math.inf
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,7 +30,7 @@ def is_large_forest(work: Workspace, clock: Clock) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Forest(GroundEngine):
+class TreeContraction(GroundEngine):
     """Tree contraction, for a model that `is_large_forest`."""
 
     def init(self, work: Workspace, clock: Clock) -> GroundPlan:

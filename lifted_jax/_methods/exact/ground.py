@@ -56,12 +56,12 @@ class GroundPlan:
 
 def answers(solution: Solution, layout: Layout, maximised: Bools | None, source: str, clock: Clock) -> Bounds:
     """A solution's value with its marginals or, unless `maximised` is None, with those variables' best states."""
-    value, rounding, sharp = solution.value
+    value, rounding, accurate = solution.value
     if value == -math.inf:
         raise unsatisfiable()
     with clock.timing("optimise"):
         if maximised is None:
-            trust = Trust.EXACT if sharp else Trust.ESTIMATE
+            trust = Trust.EXACT if accurate else Trust.ESTIMATE
             marginals = Beliefs(layout, solution.marginals(clock)[0], "exact", trust)
             return Bounds.around(value, rounding, source, marginals)
         states = one_hot(solution.factors.sizes, np.where(maximised, solution.best(clock), -1))

@@ -17,7 +17,7 @@ from lifted_jax._program.semirings import FLOOR, TOLERATED_LOSS
 from lifted_jax._program.slicing import Contraction
 from lifted_jax._program.traced.arrays import entries, floored, never
 from lifted_jax._program.traced.run import Trace
-from lifted_jax._program.traced.semirings import Logs
+from lifted_jax._program.traced.semirings import TracedLogs
 from lifted_jax._program.traced.slicing import contracted
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.placement import always_compiles, has_accelerator
@@ -94,7 +94,7 @@ class Planned(ExactRelaxation):
 
         def value(probes: Array) -> Array:
             inputs = self._inputs(potentials, probes)
-            return Trace(self.plan.rolled, inputs, jnp.zeros(()), Logs(key is None), key=key).value
+            return Trace(self.plan.rolled, inputs, jnp.zeros(()), TracedLogs(key is None), key=key).value
 
         variable, state = (own.astype(np.int32) for own in runs(0, self.factors.sizes))
         return jax.ops.segment_sum(state * (jax.grad(value)(jnp.zeros(len(state))) > 0.5), variable, count)

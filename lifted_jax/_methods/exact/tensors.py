@@ -14,7 +14,7 @@ from lifted_jax._errors import Refusal, unsatisfiable
 from lifted_jax._ground.graph import Graph
 from lifted_jax._methods.exact.engine import Engine, Need
 from lifted_jax._methods.exact.ground import GroundEngine, GroundPlan
-from lifted_jax._numerics import SHARP
+from lifted_jax._numerics import MARGINAL_TOLERANCE
 from lifted_jax._program.semirings import TOLERATED_LOSS
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace, table_seconds
@@ -92,7 +92,7 @@ def plan_of(graph: Graph, seconds: float, work: Workspace, clock: Clock, host: b
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contraction(Engine[Core]):
+class TensorContraction(Engine[Core]):
     """A contraction of the simplified model. Barren nodes may leave its value in reach but not its marginals."""
 
     def init(self, work: Workspace, clock: Clock) -> Core | Refusal:
@@ -124,7 +124,7 @@ class Contraction(Engine[Core]):
         if loss < TOLERATED_LOSS:
             bounds = merge(bounds, Bounds.below(value + math.log1p(-loss), rounding, self.name))
         if loss < TOLERATED_LOSS and state.has_marginals:
-            trust = Trust.EXACT if rounding < SHARP else Trust.ESTIMATE
+            trust = Trust.EXACT if rounding < MARGINAL_TOLERANCE else Trust.ESTIMATE
             marginals = Beliefs(
                 work.layout(simplified.source, clock), simplified.marginals(found), self.name, trust
             )

@@ -13,7 +13,7 @@ from lifted_jax._errors import Refusal
 from lifted_jax._ground.pairwise import Pairwise
 from lifted_jax._methods.exclusion.merging import Merged, cliques
 from lifted_jax._methods.search.conditioning import cutset
-from lifted_jax._numerics import SHARP, allowance
+from lifted_jax._numerics import MARGINAL_TOLERANCE, allowance
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace
 from lifted_jax._solve.beliefs import Beliefs, Trust
@@ -88,7 +88,7 @@ class Exclusion(Solver[Cliques]):
             rounding = allowance(
                 roundings, 4 * (model.magnitude - abs(model.constant)), 0.0, model.copies.sum()
             )
-            exact = merged.several.max() == -np.inf and below.sharp and rounding < SHARP
+            exact = merged.several.max() == -np.inf and below.accurate and rounding < MARGINAL_TOLERANCE
             trust = Trust.EXACT if exact else Trust.ESTIMATE
             marginals = (
                 None if held.any() else _marginals(merged, restricted, held_order.rank, trust, work, clock)

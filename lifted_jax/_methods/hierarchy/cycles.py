@@ -12,7 +12,7 @@ from scipy.special import softmax
 from lifted_jax._arrays import Floats
 from lifted_jax._errors import too_many_entries
 from lifted_jax._ground.graph import Graph
-from lifted_jax._methods.hierarchy.levels import Level
+from lifted_jax._methods.hierarchy.levels import RegionLevel
 from lifted_jax._numerics import allowance
 from lifted_jax._objectives.padded_stars import run_moves
 from lifted_jax._runtime import engine
@@ -34,7 +34,7 @@ class Levels:
     """
 
     graph: Graph
-    levels: list[Level]
+    levels: list[RegionLevel]
     summing: bool
     constant: float
     cost: int
@@ -48,7 +48,7 @@ class Levels:
         cost = len(graph.sizes) * states + sum(len(b.scopes) * states ** len(b.shape) for b in graph.blocks)
         if cost > limit:
             raise too_many_entries(cost, limit)
-        level = Level.ground(graph, potentials)
+        level = RegionLevel.ground(graph, potentials)
         # A variable that stands for several has no factors.
         alone = (np.logaddexp if summing else np.maximum).reduce(level.unary, 1)
         constants = np.append(potentials[graph.constant], (graph.copies - 1) * alone)
@@ -114,7 +114,7 @@ def cycle(hierarchy: Levels, changed: bool, clock: Clock) -> Levels:
     return replace(hierarchy, roundings=hierarchy.roundings + roundings, gains=max(hierarchy.gains, gains))
 
 
-def _update_stars(hierarchy: Levels, level: Level, clock: Clock) -> float:
+def _update_stars(hierarchy: Levels, level: RegionLevel, clock: Clock) -> float:
     """Updates the stars of a level, and returns the most roundings that this cost one entry."""
     if not level.tables:
         return 0.0

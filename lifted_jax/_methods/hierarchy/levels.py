@@ -24,7 +24,7 @@ from lifted_jax._numerics import floored
 
 
 @dataclass(eq=False)
-class Level:
+class RegionLevel:
     """The tables of one level, and the groups of its nodes' states."""
 
     region_graph: RegionGraph
@@ -38,7 +38,7 @@ class Level:
         self.width = 1
 
     @staticmethod
-    def ground(graph: Graph, potentials: Floats) -> Level:
+    def ground(graph: Graph, potentials: Floats) -> RegionLevel:
         count = len(graph.sizes)
         states = int(graph.sizes.max(initial=1))
         # The constant is in no table, and its size would only deepen the floor.
@@ -58,9 +58,9 @@ class Level:
         unary = np.full((count, states), floor)
         unary[runs(0, graph.sizes)] = np.maximum(potentials[graph.unary], floor)
         tables = [np.concatenate(by_arity[arity]) for arity in region_graph.counts]
-        return Level(region_graph, unary, tables, np.arange(states) < graph.sizes[:, None], floor)
+        return RegionLevel(region_graph, unary, tables, np.arange(states) < graph.sizes[:, None], floor)
 
-    def copy(self) -> Level:
+    def copy(self) -> RegionLevel:
         twin = copy.copy(self)
         twin.unary = self.unary.copy()
         twin.tables = [table.copy() for table in self.tables]
@@ -95,11 +95,11 @@ class Level:
         stacks = (tables for tables in [self.unary, *self.tables] if tables.size)
         return float(sum(tables.reshape(len(tables), -1).max(1).clip(0).sum() for tables in stacks))
 
-    def add_level(self) -> Level:
+    def add_level(self) -> RegionLevel:
         """AddLvl (section 6.5.1): the level above, with one state a node and no cost."""
         region_graph = self.region_graph.above
         tables = [np.zeros((count, *[1] * arity)) for arity, count in region_graph.counts.items()]
-        return Level(
+        return RegionLevel(
             region_graph,
             np.zeros((region_graph.nodes, 1)),
             tables,
@@ -107,7 +107,7 @@ class Level:
             self.floor,
         )
 
-    def split(self, above: Level, group: Ints, width: int) -> None:
+    def split(self, above: RegionLevel, group: Ints, width: int) -> None:
         """SplitSS (section 6.5.2): the groups become finer, and each new state above gets its parent's entries."""
         node = np.nonzero(self.real)[0]
         parent = np.zeros((self.region_graph.nodes + 1, width), np.int64)
@@ -132,7 +132,7 @@ class Level:
                 new.swapaxes(0, axis)[~above.real[node]] = self.floor + min(table.max(), 0.0)
         self.group, self.width = np.where(self.real, group, 0), width
 
-    def _links(self, above: Level) -> list[tuple[Floats, list[tuple[Floats, Scope, list[int]]]]]:
+    def _links(self, above: RegionLevel) -> list[tuple[Floats, list[tuple[Floats, Scope, list[int]]]]]:
         """Each table above, with an axis for each child node, and the tables here that lie under it."""
         regions, scopes = self.regions, self.region_graph.scopes
         parents = dict(zip(above.region_graph.scopes, above.regions, strict=True))
@@ -149,7 +149,7 @@ class Level:
             coarse = coarse.take(self.group[scope[axis]], axis)
         return coarse
 
-    def push_up(self, above: Level, summing: bool) -> None:
+    def push_up(self, above: RegionLevel, summing: bool) -> None:
         """Each table hands over its maximum within each group. With `summing`, a node hands over its sum."""
         order = np.argsort(self.group, 1, kind="stable")
         firsts = [np.flatnonzero(np.diff(groups, prepend=-1)) for groups in np.sort(self.group, 1)]
@@ -167,7 +167,7 @@ class Level:
                 shape = [self.width if axis in axes else 1 for axis in range(parent.ndim)]
                 parent += coarse.transpose(np.argsort(axes)).reshape(shape)
 
-    def pull_down(self, above: Level) -> None:
+    def pull_down(self, above: RegionLevel) -> None:
         """Each table above shares out its max-marginals among those under it."""
         for parent, children in self._links(above):
             for turn, (table, scope, axes) in enumerate(children):

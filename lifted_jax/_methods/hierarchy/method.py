@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from lifted_jax._methods.exact.cardinality import CountElimination, has_wide_counts
-from lifted_jax._methods.exact.elimination import Elimination
+from lifted_jax._methods.exact.elimination import BucketElimination
 from lifted_jax._methods.hierarchy.cardinality import CardinalityHierarchy
 from lifted_jax._methods.hierarchy.solver import HierarchySolver
 from lifted_jax._methods.mean_field.solver import MeanFieldSolver
@@ -31,7 +31,7 @@ class Hierarchy(Method):
     def _bounds(self, work: Workspace, clock: Clock) -> list[Solver]:
         if has_wide_counts(work, clock):
             return [
-                CountElimination(name=self.name, timely=True),
+                CountElimination(name=self.name, time_limited=True),
                 CardinalityHierarchy(rule=self.split, required=True),
             ]
         return [HierarchySolver(rule=self.split, required=True, guides=True), MeanFieldSolver()]
@@ -39,4 +39,4 @@ class Hierarchy(Method):
 
 def _small_counts(work: Workspace, clock: Clock) -> list[Solver]:
     small = has_wide_counts(work, clock) and len(work.stated(clock).sizes) <= _FEW_VARIABLES
-    return [Elimination(timely=True)] if small else []
+    return [BucketElimination(time_limited=True)] if small else []

@@ -7,7 +7,7 @@ import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, runs, starts
 from lifted_jax._lift.lifting import Scope
-from lifted_jax._objectives.padded_stars import Moves
+from lifted_jax._objectives.padded_stars import ShiftMoves
 
 _BATCH_OVERHEAD = 500  # in table entries
 _WIDTHS = 2 ** np.arange(15)
@@ -35,7 +35,7 @@ def _waves(scopes: list[Scope], nodes: int) -> Ints:
 
 @dataclass(frozen=True, eq=False)
 class RegionEdges:
-    """An edge joins a region to the node on one of its axes. The fields are those of `Moves`, and `wave` is by node."""
+    """An edge joins a region to the node on one of its axes. Fields are as in `ShiftMoves`; `wave` is by node."""
 
     kind: Ints
     region: Ints
@@ -65,7 +65,7 @@ class RegionEdges:
         order = np.lexsort((self.node[edge], stage))
         return _Sequence(edge[order], giving[order], stage[order], shares[self.node[edge[order]]])
 
-    def _batched(self, sequences: list[_Sequence], entries: int) -> tuple[Moves, Ints]:
+    def _batched(self, sequences: list[_Sequence], entries: int) -> tuple[ShiftMoves, Ints]:
         """The moves at the quickest width for tables of this size, and where each sequence's batches begin."""
         edge, giving, stage, shares = map(np.concatenate, zip(*sequences, strict=True))
         first_moves = starts(np.array([len(sequence.edge) for sequence in sequences]))[:-1]
@@ -89,7 +89,7 @@ class RegionEdges:
             table[batch, place] = column
             return table
 
-        moves = Moves(
+        moves = ShiftMoves(
             kind=np.where(giving, 0, self.kind[edge])[place == 0].astype(np.int32),
             region=padded(self.region[edge], 0),
             edge=padded(edge, len(self.node)),
@@ -98,14 +98,14 @@ class RegionEdges:
         )
         return moves, batch[first_moves]
 
-    def emptying(self, entries: int) -> tuple[Moves, int]:
+    def emptying(self, entries: int) -> tuple[ShiftMoves, int]:
         """The moves in which each edge takes in its max-marginal, and the number of their batches."""
         edge = np.argsort(self.kind, kind="stable")
         sequence = _Sequence(edge, np.zeros(len(edge), bool), self.kind[edge], np.ones(len(edge)))
         moves = self._batched([sequence], entries)[0]
         return moves, len(moves.kind)
 
-    def sweeps(self, entries: int) -> tuple[Moves, int]:
+    def sweeps(self, entries: int) -> tuple[ShiftMoves, int]:
         """The moves there and back, then of a sweep that leaves every region an equal share; and where that begins."""
         later, earlier = self.later, self.earlier
         most = np.maximum(np.bincount(self.node, later), np.bincount(self.node, earlier))

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from lifted_jax._arrays import runs
 from lifted_jax._methods.exact import elimination
 from lifted_jax._methods.hierarchy.cycles import Levels, cycle
-from lifted_jax._methods.hierarchy.levels import Level
+from lifted_jax._methods.hierarchy.levels import RegionLevel
 from lifted_jax._methods.hierarchy.state_splitting import finer_groups
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace
@@ -60,11 +60,11 @@ def grow(state: Growth, rule: str, work: Workspace, clock: Clock) -> tuple[Growt
     return Growth(hierarchy, state.growing, state.steps + 1, state.cycles + 1, upper, gain, first_gain), event
 
 
-def _entries_above(hierarchy: Levels, level: Level) -> int:
+def _entries_above(hierarchy: Levels, level: RegionLevel) -> int:
     return 0 if level is hierarchy.levels[-1] else level.region_graph.above.cost(level.width**2)
 
 
-def _wider(hierarchy: Levels, level: Level, rule: str, room: float) -> tuple[int, int] | None:
+def _wider(hierarchy: Levels, level: RegionLevel, rule: str, room: float) -> tuple[int, int] | None:
     """The next number of groups for a level, and the entries that it adds. Each costs a compilation."""
     if not level.region_graph.scopes or (level is not hierarchy.levels[-1] and level.uncoarsened):
         return None

@@ -9,13 +9,13 @@ import numpy as np
 
 from lifted_jax._arrays import Floats, Ints
 from lifted_jax._lift.splitting import best_cuts, project
-from lifted_jax._methods.hierarchy.levels import Level
+from lifted_jax._methods.hierarchy.levels import RegionLevel
 
 _FEATURES = 24  # of a random projection, which keeps the distances between states
 _DEEPEST = 1e15  # keeps float32 from overflowing
 
 
-def _features(level: Level, rng: np.random.Generator) -> Floats:
+def _features(level: RegionLevel, rng: np.random.Generator) -> Floats:
     """Each state's rows, projected at random."""
     features = np.zeros((level.region_graph.nodes, level.states, _FEATURES), np.float32)
     for scope, table in zip(level.region_graph.scopes, level.regions, strict=True):
@@ -31,7 +31,7 @@ def _features(level: Level, rng: np.random.Generator) -> Floats:
     return features
 
 
-def finer_groups(level: Level, width: int, rule: str, rng: np.random.Generator) -> Ints:
+def finer_groups(level: RegionLevel, width: int, rule: str, rng: np.random.Generator) -> Ints:
     """Cuts each node's groups in two, the most promising first, until it has `width` or all are single."""
     if width >= level.real.sum(1).max():
         return np.cumsum(level.real, 1) - 1

@@ -19,7 +19,7 @@ _LEAST_LOGIT = -1e3  # its exponential is 0, and unlike -inf it can be averaged
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class VariationalFamily:
     """The distributions with one factor a node. Vectors are over the nodes' states, unless named `graph_`."""
 
     named: NamedGraph
@@ -29,7 +29,7 @@ class Family:
     graph_maximised: Bools
 
     @staticmethod
-    def of(work: Workspace, orbits: Orbits | None, clock: Clock) -> "Family":
+    def of(work: Workspace, orbits: Orbits | None, clock: Clock) -> "VariationalFamily":
         """The family with a node for each orbit or, given no orbits, for each ground variable."""
         named = orbits or work.ground(clock)
         graph = named.graph
@@ -46,7 +46,7 @@ class Family:
         clock.check()
         ascent = Ascent(monomials, potentials, growing=orbits is not None)
         logits = np.maximum(potentials[graph.unary], _LEAST_LOGIT)
-        return Family(named, node, ascent, logits, np.repeat(work.maximised(graph), graph.sizes))
+        return VariationalFamily(named, node, ascent, logits, np.repeat(work.maximised(graph), graph.sizes))
 
     @property
     def monomials(self) -> Monomials:

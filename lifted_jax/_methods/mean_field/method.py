@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from lifted_jax._methods.decomposition.coarse_to_fine import brief_bound
+from lifted_jax._methods.decomposition.coarse_to_fine import quick_bound
 from lifted_jax._methods.lagrangian.stage import with_lines
-from lifted_jax._methods.mean_field.family import Family
+from lifted_jax._methods.mean_field.family import VariationalFamily
 from lifted_jax._methods.mean_field.restarts import Restarts
 from lifted_jax._methods.mean_field.solver import MeanFieldSolver, MeanFieldState
 from lifted_jax._methods.messages.mean_field import DenseMeanField
@@ -27,12 +27,12 @@ class MeanField(Method):
     structure_from: ClassVar[tuple[str, ...]] = ("mean-field",)
 
     def stages(self) -> list[Stage]:
-        return with_lines(_dense, lambda work, clock: [brief_bound(work, clock), _SOLVER])
+        return with_lines(_dense, lambda work, clock: [quick_bound(work, clock), _SOLVER])
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
         orbits: Any = None
         if not work.groundable(clock):
-            upper = brief_bound(work, clock)
+            upper = quick_bound(work, clock)
             orbits = upper.splitter.finest(upper.init(work, clock), work, budget, clock).named
-        restarts = Restarts(Family.of(work, orbits, clock))
+        restarts = Restarts(VariationalFamily.of(work, orbits, clock))
         return _SOLVER, MeanFieldState(restarts, restarts)

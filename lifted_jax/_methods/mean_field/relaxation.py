@@ -9,7 +9,7 @@ from jax.ops import segment_max, segment_sum
 
 from lifted_jax._arrays import Bools, Floats, runs
 from lifted_jax._errors import InputError
-from lifted_jax._methods.mean_field.family import Family
+from lifted_jax._methods.mean_field.family import VariationalFamily
 from lifted_jax._methods.mean_field.restarts import Restarts
 from lifted_jax._numerics import LOG_ZERO, ROUNDING
 from lifted_jax._objectives import mean_field
@@ -25,7 +25,7 @@ class Factorised(Relaxation):
 
     side = "lower"
 
-    def __init__(self, family: Family, support: Bools, logits: Floats) -> None:
+    def __init__(self, family: VariationalFamily, support: Bools, logits: Floats) -> None:
         self.monomials = monomials = family.monomials.select(family.monomials.within(support))
         self.layout = family.layout
         self.forms = family.named.graph.forms

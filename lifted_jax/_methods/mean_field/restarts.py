@@ -7,7 +7,7 @@ import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, runs
 from lifted_jax._errors import unsatisfiable
-from lifted_jax._methods.mean_field.family import Family
+from lifted_jax._methods.mean_field.family import VariationalFamily
 from lifted_jax._methods.mean_field.feasibility import Infeasible
 from lifted_jax._methods.search.conditioning import conditioned_value, cutset_value
 from lifted_jax._methods.search.cooling import reheated
@@ -35,7 +35,7 @@ class Restarts:
         optima: For `sum`, those that the marginals mix.
     """
 
-    family: Family
+    family: VariationalFamily
     steps: int = 0
     starts: int = 0
     fruitless: int = 0

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from lifted_jax._methods.mean_field.family import Family
+from lifted_jax._methods.mean_field.family import VariationalFamily
 from lifted_jax._methods.mean_field.relaxation import Factorised
 from lifted_jax._methods.mean_field.restarts import Restarts, restart
 from lifted_jax._runtime.clock import Clock
@@ -43,7 +43,9 @@ class MeanFieldSolver(Solver[State]):
     def step(self, state: State, work: Workspace, progress: Progress, clock: Clock) -> Step[State]:
         if state is None or state.current.family.named is not (progress.orbits or work.ground(clock)):
             with clock.timing("structure"):
-                current = Restarts(Family.of(work, progress.orbits, clock), steps=int(state is not None))
+                current = Restarts(
+                    VariationalFamily.of(work, progress.orbits, clock), steps=int(state is not None)
+                )
             state = MeanFieldState(current, state.best if state else current)
         current = state.current
 

@@ -33,18 +33,18 @@ def _bethe_bound(state: Passing, wiring: PairwiseWiring, work: Workspace, clock:
 
 @dataclass(frozen=True, kw_only=True)
 class DensePropagation(Propagator):
-    """Belief propagation on a pairwise model's dense tables. If it is `brief` it gives lower bounds too."""
+    """Belief propagation on a pairwise model's dense tables. If it is `in_portfolio` it gives lower bounds too."""
 
     role: ClassVar[Role] = Role.ALONE
 
     def init(self, work: Workspace, clock: Clock) -> Passing:
         wiring = wire_pairwise(work, clock)
-        return Passing.start(wiring, tables.message_type(wiring.model) if self.brief else np.float64)
+        return Passing.start(wiring, tables.message_type(wiring.model) if self.in_portfolio else np.float64)
 
     def step(self, state: Passing, work: Workspace, progress: Progress, clock: Clock) -> Step[Passing]:
         step, wiring = super().step(state, work, progress, clock), wire_pairwise(work, clock)
         model, lower = tables.pairwise_of(work, clock), Bounds()
-        if self.brief and mean_field.suits(wiring, model):
+        if self.in_portfolio and mean_field.suits(wiring, model):
             if work.once("flips", lambda: attractive_flips(model), shared=False) is not None:
                 lower = _bethe_bound(step.state, wiring, work, clock)
             elif step.done:

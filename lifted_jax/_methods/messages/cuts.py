@@ -11,7 +11,7 @@ from lifted_jax._ground.pairwise import Pairwise, attractive_flips
 from lifted_jax._ground.scoring import total
 from lifted_jax._methods.exact.forest import is_large_forest
 from lifted_jax._methods.messages import tables
-from lifted_jax._methods.messages.flows import Network
+from lifted_jax._methods.messages.flows import FlowNetwork
 from lifted_jax._numerics import allowance
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace
@@ -53,7 +53,7 @@ class Cut:
         residual = np.array([self.penalty - flow, self.penalty + flow]).clip(0, 2 * supply)
         scale = _LEVELS / max(residual.sum() + np.abs(surplus).sum(), 1e-200)
         capacities = (residual * scale).astype(np.int64)
-        network = Network(self.ends, capacities, (surplus * scale).astype(np.int64))
+        network = FlowNetwork(self.ends, capacities, (surplus * scale).astype(np.int64))
         chosen = network.saturate(clock)
         return (flow + (capacities[0] - network.room) / scale).clip(-self.penalty, self.penalty), chosen
 

@@ -14,7 +14,7 @@ _RELABELLING = 0.5  # passes over the arcs, between two searches for the true he
 _LEAST_ROUNDS = 8  # likewise
 
 
-class Network:
+class FlowNetwork:
     """Edges with an integer capacity each way, between nodes that have an excess or, if it is negative, a deficit."""
 
     def __init__(self, ends: Ints, capacities: Ints, excess: Ints) -> None:

@@ -15,8 +15,8 @@ from lifted_jax._lift.colouring import stable_colouring
 from lifted_jax._lift.lifting import Lifted, Regions, lift
 from lifted_jax._methods.messages.passing import Wiring
 from lifted_jax._numerics import floored
-from lifted_jax._objectives.factor_tables import Conjunctions, Counts, Dense, Ragged
-from lifted_jax._objectives.propagation import Block, MessageGraph, Port
+from lifted_jax._objectives.factor_tables import ConjunctionTable, CountTable, DenseTable, RaggedTable
+from lifted_jax._objectives.propagation import MessageBlock, MessageGraph, Port
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Layout
@@ -65,14 +65,16 @@ class _Nodes(NamedTuple):
         return factors.multiplicity[:, None] / self.copies[factors.scopes]
 
 
-def _dense(factors: _Factors, nodes: _Nodes) -> Block:
+def _dense(factors: _Factors, nodes: _Nodes) -> MessageBlock:
     tables = factors.tables[:1] if (factors.tables == factors.tables[0]).all() else factors.tables
     firsts = nodes.first_state[factors.scopes.T].astype(np.int32, order="C")
     ports = tuple(map(Port, tables.shape[1:], firsts, np.ascontiguousarray(nodes.counts(factors).T)))
-    return Block(Dense(np.ascontiguousarray(np.moveaxis(tables, 0, -1))), ports, factors.multiplicity)
+    return MessageBlock(
+        DenseTable(np.ascontiguousarray(np.moveaxis(tables, 0, -1))), ports, factors.multiplicity
+    )
 
 
-def _wide(parts: list[_Wide], nodes: _Nodes) -> Block:
+def _wide(parts: list[_Wide], nodes: _Nodes) -> MessageBlock:
     def stacked(arrays: list[np.ndarray], **padding: Any) -> np.ndarray:
         width = max(array.shape[1] for array in arrays)
         return np.vstack(
@@ -83,16 +85,16 @@ def _wide(parts: list[_Wide], nodes: _Nodes) -> Block:
     literals, tables = stacked(literals, constant_values=-1), [factors.tables for factors in shapes]
     # A table's last entry is a zero, or else no greater count can be reached, so it serves as padding.
     table = (
-        Counts(stacked(tables, mode="edge"), literals)
+        CountTable(stacked(tables, mode="edge"), literals)
         if tables[0].ndim > 1
-        else Conjunctions(join(tables), literals)
+        else ConjunctionTable(join(tables), literals)
     )
     first = nodes.first_state[stacked([factors.scopes for factors in shapes], mode="edge")].astype(np.int32)
     port = Port(2, first, stacked(list(map(nodes.counts, shapes))))
-    return Block(table, (port,), join((factors.multiplicity for factors in shapes), np.float64))
+    return MessageBlock(table, (port,), join((factors.multiplicity for factors in shapes), np.float64))
 
 
-def _ragged(shapes: list[_Factors], nodes: _Nodes) -> Block:
+def _ragged(shapes: list[_Factors], nodes: _Nodes) -> MessageBlock:
     edge_node = join(factors.scopes for factors in shapes)
     slot_edge, slot_state = runs(nodes.first_state[edge_node], nodes.sizes[edge_node])
     first_slot = starts(nodes.sizes[edge_node])
@@ -105,7 +107,7 @@ def _ragged(shapes: list[_Factors], nodes: _Nodes) -> Block:
         entries.append(np.repeat(entry + np.arange(tables.size), scopes.shape[1]))
         entry, edge = entry + tables.size, edge + scopes.size
     sizes = join(np.full(len(tables), tables[0].size) for tables, _, _ in shapes)
-    table = Ragged(
+    table = RaggedTable(
         entries=join(factors.tables for factors in shapes),
         entry_factor=runs(0, sizes)[0].astype(np.int32),
         link_entry=join(entries, np.int32),
@@ -114,7 +116,7 @@ def _ragged(shapes: list[_Factors], nodes: _Nodes) -> Block:
         factors=len(sizes),
     )
     port = Port(1, slot_state.astype(np.int32), join(map(nodes.counts, shapes), np.float64)[slot_edge])
-    return Block(table, (port,), join((factors.multiplicity for factors in shapes), np.float64))
+    return MessageBlock(table, (port,), join((factors.multiplicity for factors in shapes), np.float64))
 
 
 @dataclass(frozen=True, eq=False)

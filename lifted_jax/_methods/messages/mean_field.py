@@ -36,7 +36,7 @@ def ascend(wiring: PairwiseWiring, logits: Floats, work: Workspace, clock: Clock
     unary = wiring.by_state(model.unary)
     support = unary > -np.inf
     copies = wiring.by_state(np.broadcast_to(model.copies, model.unary.shape))
-    score = mean_field.Tables(graph.state_variable, copies, np.where(support, unary, 0.0), graph.blocks)
+    score = mean_field.BlockScore(graph.state_variable, copies, np.where(support, unary, 0.0), graph.blocks)
     steps = pace.affordable(clock, "messages", 4 * wiring.links, _STEPS)
     log_q, value, _ = engine.run(clock, mean_field.ascend, logits, support, score, np.ones(()), steps)
     value = wiring.constant + float(value)

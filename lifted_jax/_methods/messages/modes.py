@@ -238,7 +238,7 @@ class Weighing(Solver[Weighed]):
         if (known := progress.bounds.marginals) and known.weighs_modes:  # from the other propagator
             return Step(state, Bounds(), "estimate", done=True)
         step: Step = self.propagator.step(state.own, work, progress, clock)
-        is_due = step.done or (self.propagator.brief and step.bounds.estimate is not None)
+        is_due = step.done or (self.propagator.in_portfolio and step.bounds.estimate is not None)
         if state.searched or not is_due or not step.state.wiring.ground.blocks:
             return replace(step, state=replace(state, own=step.state))
         return replace(step, state=Weighed(step.state, step), done=False, settled=False, unsettled=True)
@@ -250,10 +250,10 @@ class Weighing(Solver[Weighed]):
     def _weigh(self, held: Step, work: Workspace, clock: Clock) -> Step[Weighed]:
         passing, propagator = held.state, self.propagator
         graph = passing.wiring.ground
-        shares_time = propagator.brief and work.problem.until == "gap"
+        shares_time = propagator.in_portfolio and work.problem.until == "gap"
         reserve = (1 - _SHARE) * clock.remaining if shares_time else 0.0
         search = _Search(graph, passing, _point(passing), clock, reserve)
-        found = search.weighed(work.potentials(graph), _STILL if propagator.brief else CONVERGED)
+        found = search.weighed(work.potentials(graph), _STILL if propagator.in_portfolio else CONVERGED)
         state = Weighed(held.state, searched=True)
         if found is None:
             step = replace(held, state=state, bounds=Bounds(), event="modes")

@@ -8,8 +8,8 @@ from lifted_jax._arrays import Bools, Floats, Ints, groups, join
 from lifted_jax._ground.pairwise import Pairwise, peeling_order
 from lifted_jax._methods.messages import tables
 from lifted_jax._methods.messages.passing import Wiring
-from lifted_jax._objectives.factor_tables import Axes, Dense, Potts
-from lifted_jax._objectives.propagation import Block, MessageGraph, Port
+from lifted_jax._objectives.factor_tables import Axes, DenseTable, PottsTable
+from lifted_jax._objectives.propagation import MessageBlock, MessageGraph, Port
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.padding import pad_last, snug_length
@@ -61,14 +61,14 @@ def edge_tables(model: Pairwise, template: Ints, turned: Bools) -> list[tuple[In
     templates, every = model.templates, np.arange(len(template))
     if model.is_potts:
         strength = templates[0, 0] - templates[0, 1]
-        return [(every, Potts(strength if len(strength) == 1 else strength[template]))]
+        return [(every, PottsTable(strength if len(strength) == 1 else strength[template]))]
     turned = turned & (templates != templates.swapaxes(0, 1)).any((0, 1))[template]
     both_ways = np.concatenate([templates, templates.swapaxes(0, 1)], -1) if turned.any() else templates
     kind = template + templates.shape[-1] * turned
     kinds = np.count_nonzero(np.bincount(kind))
     if kinds > (_MOST_BLOCKS if model.states > 2 else 1):
-        return [(every, Dense(both_ways[..., kind]))]
-    return [(edges, Dense(both_ways[..., kind[edges[:1]]])) for edges in groups(kind)]
+        return [(every, DenseTable(both_ways[..., kind]))]
+    return [(edges, DenseTable(both_ways[..., kind[edges[:1]]])) for edges in groups(kind)]
 
 
 def _wire(work: Workspace, clock: Clock) -> PairwiseWiring:
@@ -86,7 +86,7 @@ def _wire(work: Workspace, clock: Clock) -> PairwiseWiring:
         entries = table.entries if table.entries.shape[-1] == 1 else pad_last(table.entries, length, 1.0)
         scopes = pad_last(ends[:, edges], length, variables - 1)
         ports = tuple(Port(states, states * scope, share=ones, rate=real) for scope in scopes)
-        blocks.append(Block(replace(table, entries=entries, weight=ones), ports, real))
+        blocks.append(MessageBlock(replace(table, entries=entries, weight=ones), ports, real))
         homes.append(scopes[0])
     unary, copies = pad_last(model.unary, variables).T.ravel(), pad_last(model.copies, variables)
     first_state = states * np.arange(model.variables)

@@ -22,13 +22,13 @@ class Propagator(Solver[Passing]):
     """Loopy belief propagation. Messages that do not settle are damped more and more.
 
     Attributes:
-        brief: Whether it runs beside other solvers. It then answers only once its messages have nearly
+        in_portfolio: Whether it runs beside other solvers. It then answers only once its messages have nearly
             settled, and gives up soon.
         trusted: Whether its settled marginals need no check by sampling.
     """
 
     name: str = "bp"
-    brief: bool = False
+    in_portfolio: bool = False
     trusted: bool = False
 
     @abc.abstractmethod
@@ -37,7 +37,7 @@ class Propagator(Solver[Passing]):
     @property
     def _goal(self) -> float:
         """The residual at which it ends. One that has the time to itself does not keep the others waiting."""
-        if self.brief and self.role is Role.ALONE:
+        if self.in_portfolio and self.role is Role.ALONE:
             return SETTLED if self.trusted else NEARLY
         return CONVERGED
 
@@ -48,9 +48,11 @@ class Propagator(Solver[Passing]):
         marginals = Beliefs(wiring.layout, state.estimate.probabilities, self.name, Trust.ESTIMATE)
         estimate = Estimate(wiring.constant + state.estimate.value, self.name, BETHE_ERROR)
         bounds, unsettled = Bounds(marginals=marginals, estimate=estimate), residual > CONVERGED
-        patience = _MOST_PHASES if not self.brief else _MORE_PHASES if residual < _PROMISING else _FEW_PHASES
+        patience = (
+            _MOST_PHASES if not self.in_portfolio else _MORE_PHASES if residual < _PROMISING else _FEW_PHASES
+        )
         done = residual <= self._goal or state.phases >= patience
-        if not self.brief:
+        if not self.in_portfolio:
             return Step(state, bounds, "propagate", wiring.cost, done, unsettled=unsettled)
         bounds = bounds if residual < NEARLY else Bounds()
         hint, settled = marginals if unsettled else None, self.trusted and residual < SETTLED

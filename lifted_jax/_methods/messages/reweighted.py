@@ -32,7 +32,7 @@ _MOST_FEEDBACK = 0.5  # of a change in a variable's messages, that may come stra
 
 
 @dataclass(frozen=True, eq=False)
-class Descent:
+class ReweightedState:
     """Reweighted messages, their best bound so far, and what the first phase with the final weights gained."""
 
     passing: Passing
@@ -57,18 +57,22 @@ def _reweighted(wiring: PairwiseWiring, probabilities: Floats) -> PairwiseWiring
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reweighted(Solver[Descent]):
+class Reweighted(Solver[ReweightedState]):
     """The upper bound `trw`. Its weights come from the unary tables, and then once more from its beliefs."""
 
     role: ClassVar[Role] = Role.ALONE
     name: str = "trw"
 
-    def init(self, work: Workspace, clock: Clock) -> Descent:
+    def init(self, work: Workspace, clock: Clock) -> ReweightedState:
         wiring = wire_pairwise(work, clock)
         model = wiring.model
-        return Descent(Passing.start(_reweighted(wiring, softmax(model.unary)), tables.message_type(model)))
+        return ReweightedState(
+            Passing.start(_reweighted(wiring, softmax(model.unary)), tables.message_type(model))
+        )
 
-    def step(self, state: Descent, work: Workspace, progress: Progress, clock: Clock) -> Step[Descent]:
+    def step(
+        self, state: ReweightedState, work: Workspace, progress: Progress, clock: Clock
+    ) -> Step[ReweightedState]:
         plain, graph = wire_pairwise(work, clock), state.passing.wiring.graph
         is_root = np.bincount(plain.ends[0], minlength=len(graph.copies)) == 0
         engine.prepare(reweighted_bound, state.passing.messages, graph, is_root)
@@ -89,4 +93,4 @@ class Reweighted(Solver[Descent]):
             passing = replace(passing, wiring=_reweighted(plain, by_variable))
         marginals = Beliefs(plain.layout, probabilities, self.name, Trust.UPPER_BOUND, -upper)
         bounds = Bounds.above(value, rounding, self.name, marginals)
-        return Step(Descent(passing, upper, first_gain), bounds, "messages", model.cost, done)
+        return Step(ReweightedState(passing, upper, first_gain), bounds, "messages", model.cost, done)

@@ -59,7 +59,7 @@ def reheated(sampler: Sampler, world: Ints, round: int, rng: np.random.Generator
     return _annealed(sampler, world[:, None].repeat(CHAINS, 1), temperatures, rng, clock)
 
 
-class Schedule(NamedTuple):
+class CoolingSchedule(NamedTuple):
     """How many coolings there have been, the last one's sweeps, and the seconds for each of those."""
 
     rounds: int = 0
@@ -80,7 +80,9 @@ class Cooling:
             return None
         return Cooling(Sampler(graph, potentials / typical_field(graph, potentials, rng), clock))
 
-    def worlds(self, schedule: Schedule, rng: np.random.Generator, clock: Clock) -> tuple[Ints, Schedule]:
+    def worlds(
+        self, schedule: CoolingSchedule, rng: np.random.Generator, clock: Clock
+    ) -> tuple[Ints, CoolingSchedule]:
         """Some assignments, a column each, and the schedule for the next time."""
         begin, sizes = clock.busy, self.sampler.graph.sizes
         count = min(math.ceil(_SPINS / len(sizes)), _MOST_CHAINS) if self.sampler.is_ising else _FEW_CHAINS
@@ -90,4 +92,4 @@ class Cooling:
         states = rng.integers(sizes[:, None], size=(len(sizes), count))
         states = _annealed(self.sampler, states, temperatures, rng, clock)
         pace = max(clock.busy - begin, 1e-9) / (sweeps + _QUENCHES)
-        return states, Schedule(schedule.rounds + 1, min(sweeps, _MOST_SWEEPS), pace)
+        return states, CoolingSchedule(schedule.rounds + 1, min(sweeps, _MOST_SWEEPS), pace)

@@ -7,7 +7,7 @@ import numpy as np
 
 from lifted_jax._arrays import Bools, Ints
 from lifted_jax._buckets.beam import search
-from lifted_jax._buckets.levels import Level, levels_of
+from lifted_jax._buckets.levels import SearchLevel, levels_of
 from lifted_jax._buckets.ordering import best_orders
 from lifted_jax._buckets.shifting import shifted
 from lifted_jax._buckets.tree import BucketTree, eliminate
@@ -25,7 +25,7 @@ class Guide:
     """A tree, its levels, and the most entries that one of its tables was allowed."""
 
     tree: BucketTree
-    components: list[list[Level]]
+    components: list[list[SearchLevel]]
     largest: float
 
     @property

@@ -17,7 +17,7 @@ from lifted_jax._buckets.neighbourhoods import neighbourhood, solve
 from lifted_jax._errors import Refusal
 from lifted_jax._ground.graph import Graph
 from lifted_jax._ground.scoring import ground_scores
-from lifted_jax._methods.search.cooling import Cooling, Schedule, typical_field
+from lifted_jax._methods.search.cooling import Cooling, CoolingSchedule, typical_field
 from lifted_jax._methods.search.fusion import fused
 from lifted_jax._methods.search.guides import likely_worlds
 from lifted_jax._methods.search.worlds import attained, core_of, core_world, summing_order
@@ -41,7 +41,7 @@ _PATIENCE = 40  # fruitless rounds, beyond twice those up to the last gain
 
 
 @dataclass(frozen=True, eq=False)
-class Population:
+class Incumbents:
     """Worlds of the core, a column each. The first is the best.
 
     Attributes:
@@ -57,7 +57,7 @@ class Population:
     before: Ints
     field: float
     cooling: Cooling | None
-    schedule: Schedule
+    schedule: CoolingSchedule
     moves: int = 0
     best: float = -math.inf
     found: int = 0
@@ -79,14 +79,14 @@ def _remoteness(graph: Graph, rng: np.random.Generator) -> Floats:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Neighbourhoods(Solver[Population]):
+class Neighbourhoods(Solver[Incumbents]):
     """Large-neighbourhood search. It maximises every variable, which for marginal MAP gives good candidates quickly."""
 
     role: ClassVar[Role] = Role.SEARCH
     worlds: ClassVar[int] = _WORLDS
     name: str = "neighbourhoods"
 
-    def init(self, work: Workspace, clock: Clock) -> Population | Refusal:
+    def init(self, work: Workspace, clock: Clock) -> Incumbents | Refusal:
         simplified = core_of(work, clock)
         graph = simplified.graph
         if not simplified.core_maximised.any():
@@ -96,9 +96,11 @@ class Neighbourhoods(Solver[Population]):
         worlds = rng.integers(graph.sizes[:, None], size=(len(graph.sizes), count))
         cooling = work.once("cooling", lambda: Cooling.of(graph, potentials, rng, clock), shared=False)
         field = typical_field(graph, potentials, rng)
-        return Population(floored(potentials, graph.tables), worlds, worlds, field, cooling, Schedule())
+        return Incumbents(
+            floored(potentials, graph.tables), worlds, worlds, field, cooling, CoolingSchedule()
+        )
 
-    def step(self, state: Population, work: Workspace, progress: Progress, clock: Clock) -> Step[Population]:
+    def step(self, state: Incumbents, work: Workspace, progress: Progress, clock: Clock) -> Step[Incumbents]:
         graph, best, begin = work.simplified(clock).graph, state.best, clock.elapsed
         with clock.timing("optimise"):
             if self._starts_from_a_beam(state, work, clock):
@@ -116,7 +118,7 @@ class Neighbourhoods(Solver[Population]):
         state = replace(state, lower=max(progress.bounds.lower, bounds.lower))
         return Step(state, bounds, "search", graph.cost, done=self._is_stalled(state))
 
-    def _starts_from_a_beam(self, state: Population, work: Workspace, clock: Clock) -> bool:
+    def _starts_from_a_beam(self, state: Incumbents, work: Workspace, clock: Clock) -> bool:
         """Whether to start from a beam's world.
 
         For marginal MAP no other beam maximises everything, and that world is often the best start.
@@ -124,19 +126,19 @@ class Neighbourhoods(Solver[Population]):
         seconds = work.simplified(clock).graph.tables * table_seconds(clock)
         return work.task == "mmap" and not state.moves and seconds < _BEAM_SHARE * clock.limit
 
-    def _is_stalled(self, state: Population) -> bool:
+    def _is_stalled(self, state: Incumbents) -> bool:
         return state.moves > 3 * state.found + _MOVES * _PATIENCE
 
     def _maximised(self, work: Workspace, clock: Clock) -> Bools:
         return work.simplified(clock).core_maximised | True
 
-    def _joined(self, state: Population, newcomers: Ints, work: Workspace, clock: Clock) -> Population:
+    def _joined(self, state: Incumbents, newcomers: Ints, work: Workspace, clock: Clock) -> Incumbents:
         """Puts these worlds in place of the last ones."""
         kept = state.worlds.shape[1] - newcomers.shape[1]
         worlds, before = (np.column_stack([old[:, :kept], newcomers]) for old in (state.worlds, state.before))
         return self._judged(replace(state, before=before), worlds, work, clock)
 
-    def _refreshed(self, state: Population, work: Workspace, clock: Clock) -> Population:
+    def _refreshed(self, state: Incumbents, work: Workspace, clock: Clock) -> Incumbents:
         """Brings in annealed worlds, if they are due. They come just after a round's shaking."""
         if state.cooling is None or state.credit > 0 or state.moves % _MOVES != min(state.moves, 1):
             return state
@@ -147,7 +149,7 @@ class Neighbourhoods(Solver[Population]):
         state = replace(state, schedule=schedule, credit=_MOVES_AN_ANNEALING * (clock.elapsed - begin))
         return self._joined(state, worlds, work, clock)
 
-    def _move(self, state: Population, work: Workspace, clock: Clock) -> Population:
+    def _move(self, state: Incumbents, work: Workspace, clock: Clock) -> Incumbents:
         graph, maximised = work.simplified(clock).graph, self._maximised(work, clock)
         rng, count, begin = work.rng(state.moves, self.worlds), state.worlds.shape[1], clock.elapsed
         stalled = (state.moves - state.found) // _MOVES
@@ -164,7 +166,7 @@ class Neighbourhoods(Solver[Population]):
         state = self._judged(replace(state, moves=state.moves + 1), worlds, work, clock)
         return replace(state, credit=state.credit - (clock.elapsed - begin))
 
-    def _judged(self, state: Population, worlds: Ints, work: Workspace, clock: Clock) -> Population:
+    def _judged(self, state: Incumbents, worlds: Ints, work: Workspace, clock: Clock) -> Incumbents:
         """Scores the worlds.
 
         At the end of a round each keeps what it gained, and the first takes the best parts of all.
@@ -180,7 +182,7 @@ class Neighbourhoods(Solver[Population]):
         return _noted(replace(state, worlds=worlds), float(ground_scores(graph, potentials, finalists)[0]))
 
 
-def _noted(state: Population, value: float) -> Population:
+def _noted(state: Incumbents, value: float) -> Incumbents:
     is_gain = value - state.best > 1e-9 + 1e-13 * abs(value)
     return replace(state, best=value, found=state.moves) if is_gain else state
 
@@ -194,7 +196,7 @@ class SummedNeighbourhoods(Neighbourhoods):
 
     worlds: ClassVar[int] = _SUMMED_WORLDS
 
-    def init(self, work: Workspace, clock: Clock) -> Population | Refusal:
+    def init(self, work: Workspace, clock: Clock) -> Incumbents | Refusal:
         state = super().init(work, clock)
         if not isinstance(state, Refusal) and work.simplified(clock).core_maximised.all():
             return Refusal("simplifying has left nothing to sum")
@@ -203,7 +205,7 @@ class SummedNeighbourhoods(Neighbourhoods):
     def _maximised(self, work: Workspace, clock: Clock) -> Bools:
         return work.simplified(clock).core_maximised
 
-    def _judged(self, state: Population, worlds: Ints, work: Workspace, clock: Clock) -> Population:
+    def _judged(self, state: Incumbents, worlds: Ints, work: Workspace, clock: Clock) -> Incumbents:
         """Scores the worlds by their sums.
 
         Where an exact sum is too large, all have the same few summed variables held.

@@ -12,7 +12,7 @@ _STATEMENTS = 3  # a round: Markov's inequality on the beam, and a bet on each s
 _STAKES = np.array([0.003, 0.01, 0.03, 0.1, 0.3, 0.6, 0.9, 0.99])
 _HALVINGS = 24  # of a bisection, which then has the least mean to seven digits of its range
 _DEEPEST = 60.0  # nats under the samples' mean, where the search for a least mean ends
-_DOUBT = 20  # a beam's variance v counts as v (1 + this × v)
+_VARIANCE_INFLATION = 20  # a beam's variance v counts as v (1 + this × v)
 _TYPICAL_SPREAD = 0.15  # p (1 - p), until two beams can be compared
 
 
@@ -62,7 +62,7 @@ class Pool:
     def with_beam(self, estimate: float, variance: float, marginals: Floats, count: int) -> "Pool":
         """Adds a beam's estimate to the pool, and the marginals of this many samples from it."""
         # A beam's measure of its variance levels off near 1, however far off it is.
-        variance *= 1 + _DOUBT * variance
+        variance *= 1 + _VARIANCE_INFLATION * variance
         precision, weight = 1 / max(variance, 1e-20), 1 / (variance + 1 / count)
         estimate += (self.estimate - estimate) * self.precision / (self.precision + precision)
         spread = self.spread

@@ -9,7 +9,7 @@ import numpy as np
 from lifted_jax._arrays import Ints
 from lifted_jax._errors import Refusal
 from lifted_jax._ground.scoring import ground_scores, ground_terms, total
-from lifted_jax._methods.search.cooling import Cooling, Schedule
+from lifted_jax._methods.search.cooling import Cooling, CoolingSchedule
 from lifted_jax._methods.search.fusion import fused
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.bounds import Bounds
@@ -26,7 +26,7 @@ class Annealed:
     """The best world so far, and how to cool the next ones."""
 
     cooling: Cooling
-    schedule: Schedule
+    schedule: CoolingSchedule
     best: Ints  # as a column
     score: float = -math.inf
     fruitless: int = 0
@@ -48,7 +48,7 @@ class BinaryAnnealing(Solver[Annealed]):
         if cooling is None:
             return Refusal("annealing alone is for binary models with small tables and no zeros")
         return Annealed(
-            cooling, Schedule(), work.potentials(graph)[graph.unary].reshape(-1, 2).argmax(1)[:, None]
+            cooling, CoolingSchedule(), work.potentials(graph)[graph.unary].reshape(-1, 2).argmax(1)[:, None]
         )
 
     def step(self, state: Annealed, work: Workspace, progress: Progress, clock: Clock) -> Step[Annealed]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from lifted_jax._methods.decomposition.coarse_to_fine import brief_bound
+from lifted_jax._methods.decomposition.coarse_to_fine import quick_bound
 from lifted_jax._methods.lagrangian.stage import with_lines
 from lifted_jax._methods.mean_field.solver import MeanFieldSolver
 from lifted_jax._methods.spectral.solver import SpectralSolver
@@ -18,5 +18,5 @@ class Spectral(Method):
     def stages(self) -> list[Stage]:
         lower = MeanFieldSolver(share=0.5, gives_marginals=True)
         return with_lines(
-            lambda work, clock: [SpectralSolver(required=True), brief_bound(work, clock), lower]
+            lambda work, clock: [SpectralSolver(required=True), quick_bound(work, clock), lower]
         )

@@ -10,13 +10,13 @@ import numpy as np
 
 from lifted_jax._arrays import Ints, find, join
 from lifted_jax._objectives.counts.levels import Forest
-from lifted_jax._objectives.counts.network import Network
+from lifted_jax._objectives.counts.network import CountNetwork
 
 # It chooses an option for each item and world. Its scores are by item, by world or for all alike, and by option.
 Pick = Callable[[Any], Any]
 
 
-class Tables(NamedTuple):
+class UpwardTables(NamedTuple):
     """What the upward pass leaves for decoding.
 
     Attributes:
@@ -29,7 +29,9 @@ class Tables(NamedTuple):
     joined: list[Any]
 
 
-def decode(network: Network, forest: Forest, tables: Tables, pick: Pick, worlds: int, xp: Any) -> Any:
+def decode(
+    network: CountNetwork, forest: Forest, tables: UpwardTables, pick: Pick, worlds: int, xp: Any
+) -> Any:
     """The state of each variable in each of so many worlds. `xp` is NumPy or jax.numpy."""
     potentials, fields, joined = tables
     levels = (*forest.direct, *forest.tilted)
@@ -57,10 +59,10 @@ def decode(network: Network, forest: Forest, tables: Tables, pick: Pick, worlds:
     gates, rows = network.gate_variable[first], first[:, None] + xp.vstack(of_groups)[group]
     states = _put(states, gates, pick(fields.T[gates, None] + potentials[network.gates.T][rows]))
 
-    for pendants in reversed(network.pendants):
-        scopes, scores = pendants.scopes, potentials[pendants.forms]
+    for factors in reversed(network.dangling):
+        scopes, scores = factors.scopes, potentials[factors.forms]
         for axis in range(1, len(scopes)):
-            scores = scores + pendants.along(fields[:, scopes[axis]], axis)
+            scores = scores + factors.along(fields[:, scopes[axis]], axis)
         scores = scores.reshape(2, -1, scores.shape[-1]).transpose(2, 0, 1)
         joint = pick(scores[xp.arange(len(scores))[:, None], states[scopes[0]]])
         states = _put(states, scopes[1:], xp.stack(xp.unravel_index(joint, (2,) * (len(scopes) - 1))))

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from lifted_jax._numerics import LOG_ZERO, ROUNDING
 from lifted_jax._objectives.counts.convolution import Table, convolve, convolve_tilted, log_total
-from lifted_jax._objectives.counts.levels import Entries, Forest, Level, with_first
+from lifted_jax._objectives.counts.levels import CountLevel, Entries, Forest, with_first
 from lifted_jax._objectives.counts.tilts import ByTilt, choose_tilts, cumulants, envelope
 from lifted_jax._objectives.summation import accurate_sum
 
@@ -27,7 +27,7 @@ class Joined(NamedTuple):
     roots: Table
 
 
-def _completed(level: Level, tables: Table, entries: Entries) -> Table:
+def _completed(level: CountLevel, tables: Table, entries: Entries) -> Table:
     """The level's tables with their groups' weights."""
     if not level.complete:
         return tables

@@ -36,7 +36,7 @@ def with_first(columns: Array, first: Array) -> Array:
     return jnp.hstack([first, columns[:, first.shape[1] :]])
 
 
-class Level(eqx.Module):
+class CountLevel(eqx.Module):
     """One level of a forest of counts.
 
     An *item* is the count of some variables. Each one here is the sum of two of the level before.
@@ -99,7 +99,7 @@ class Forest(eqx.Module):
     """
 
     leaves: Int[Data, " leaves"]
-    direct: tuple[Level, ...]
-    tilted: tuple[Level, ...]
+    direct: tuple[CountLevel, ...]
+    tilted: tuple[CountLevel, ...]
     owners: Int[Data, " items"]
     large: int = eqx.field(static=True)

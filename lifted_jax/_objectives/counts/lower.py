@@ -19,7 +19,7 @@ from lifted_jax._numerics import is_log_zero
 from lifted_jax._objectives.counts.choices import BySlot, ByVariable, Chosen
 from lifted_jax._objectives.counts.forest import BELOW, Fields, log_partition
 from lifted_jax._objectives.counts.levels import Forest
-from lifted_jax._objectives.counts.network import ByGroup, Network, Numbers
+from lifted_jax._objectives.counts.network import ByGroup, CountNetwork, CountNumbers
 from lifted_jax._objectives.counts.upper import Bound
 from lifted_jax._objectives.summation import accurate_sum
 
@@ -27,7 +27,7 @@ _CERTAIN = 1e3  # log odds at which the other state's probability is exactly 0
 _EXPONENT_RANGE = 8.0  # on the log of p - 1 about its start, so that the optimiser cannot run away
 
 
-class Parameters(eqx.Module):
+class LowerParameters(eqx.Module):
     """The log odds of the binary variables, the shifts of the slots, and the log of p - 1 about its start."""
 
     logits: ByVariable
@@ -35,7 +35,9 @@ class Parameters(eqx.Module):
     exponent: Float[Array, ""]
 
 
-def _expected(network: Network, numbers: Numbers, means: ByGroup, variances: ByGroup) -> list[Array]:
+def _expected(
+    network: CountNetwork, numbers: CountNumbers, means: ByGroup, variances: ByGroup
+) -> list[Array]:
     """Lower bounds on the expectations of square × count × (count - size), and of the products."""
     # A group of several states has less variance than its slots together.
     sure = network.binary | (numbers.squares < 0)
@@ -45,7 +47,7 @@ def _expected(network: Network, numbers: Numbers, means: ByGroup, variances: ByG
     return [squares, numbers.products * means[groups].prod(0) - abs(numbers.products) * covariances]
 
 
-def _influence(network: Network, numbers: Numbers) -> ByVariable:
+def _influence(network: CountNetwork, numbers: CountNumbers) -> ByVariable:
     """The most that each binary variable can move the squares, the products and the links."""
     groups = network.product_groups
     by_group = abs(numbers.squares) * network.sizes
@@ -62,7 +64,7 @@ def _log_q(logits: ByVariable, fields: Fields) -> Fields:
     return jax.nn.log_sigmoid(jnp.stack([-logits, logits]))
 
 
-def bound(at: Parameters, network: Network, forest: Forest | None, numbers: Numbers) -> Bound:
+def bound(at: LowerParameters, network: CountNetwork, forest: Forest | None, numbers: CountNumbers) -> Bound:
     """The lower bound at these parameters.
 
     The forest must hold every group with entries of its own. Its `shifts` are those of q.

@@ -28,7 +28,7 @@ class Links(eqx.Module):
         return values.reshape(*(2 if other == axis else 1 for other in range(len(self.scopes))), -1)
 
 
-class Network(eqx.Module):
+class CountNetwork(eqx.Module):
     """The structure of a count model, as arrays.
 
     A *unit* is a binary variable or, after those, a slot of the choices. A group counts some units.
@@ -38,7 +38,7 @@ class Network(eqx.Module):
 
     Attributes:
         copies: How many like variables each one stands for. It is 0 for those that are summed out at once.
-        pendants: Factors whose variables, but for the first, are in no later factor. They are summed out in turn.
+        dangling: Factors whose variables, but for the first, are in no later factor. They are summed out in turn.
         links: The other factors, with their axes in one order of elimination.
         member_group, member_unit: The pairs of a group and a unit that it counts.
         typical: About the count of each group if all states were equally likely.
@@ -51,7 +51,7 @@ class Network(eqx.Module):
     constant: Int[Data, ""]
     fields: Int[Data, "2 variables"]
     copies: Float[Data, " variables"]
-    pendants: tuple[Links, ...]
+    dangling: tuple[Links, ...]
     links: tuple[Links, ...]
     choices: Choices
 
@@ -95,8 +95,8 @@ class Network(eqx.Module):
         return of_variables.sum() + of_cells[self.choices.cell].sum()
 
 
-class Numbers(eqx.Module):
-    """A network's real numbers, with pendants and gates summed out.
+class CountNumbers(eqx.Module):
+    """A network's real numbers, with dangling factors and gates summed out.
 
     Attributes:
         magnitude: The total size of the terms in a world's score, but for zeros.
@@ -114,7 +114,7 @@ class Numbers(eqx.Module):
     magnitude: Float[Array, ""]
 
     @staticmethod
-    def of(network: Network, potentials: Array, probes: Array) -> "Numbers":
+    def of(network: CountNetwork, potentials: Array, probes: Array) -> "CountNumbers":
         """Reads the numbers from the potentials.
 
         There is a probe for each state of each binary variable, and then for each listed state.
@@ -122,14 +122,14 @@ class Numbers(eqx.Module):
         potentials = jnp.maximum(potentials, LOG_ZERO)
         of_variables, of_listed = jnp.split(probes, [2 * network.variables])
         fields = potentials[network.fields] + of_variables.reshape(-1, 2).T
-        for pendants in network.pendants:
-            tables = potentials[pendants.forms]
-            for axis in range(1, len(pendants.scopes)):
-                tables += pendants.along(fields[:, pendants.scopes[axis]], axis)
+        for factors in network.dangling:
+            tables = potentials[factors.forms]
+            for axis in range(1, len(factors.scopes)):
+                tables += factors.along(fields[:, factors.scopes[axis]], axis)
             summed = log_total(tables.reshape(2, -1, tables.shape[-1]), 1)
-            fields = fields.at[:, pendants.scopes[0]].add(summed)
+            fields = fields.at[:, factors.scopes[0]].add(summed)
         gated = log_total(potentials[network.gates] + fields[:, network.gate_variable])
-        return Numbers(
+        return CountNumbers(
             constant=potentials[network.constant],
             fields=fields,
             links=tuple(potentials[links.forms] for links in network.links),
@@ -143,12 +143,12 @@ class Numbers(eqx.Module):
         )
 
 
-def _magnitude(network: Network, size: Array) -> Float[Array, ""]:
+def _magnitude(network: CountNetwork, size: Array) -> Float[Array, ""]:
     def largest(values: Array, owner: Array, count: int) -> Array:
         return jnp.maximum(segment_max(values, owner, count), 0.0).sum()
 
     choices, sizes = network.choices, network.sizes
-    factors = (*network.pendants, *network.links)
+    factors = (*network.dangling, *network.links)
     entries = size[network.entries].at[network.gate_entry].add(size[network.gates].max(0))
     left, right = network.product_groups
     slopes = size[network.slopes] + size[network.squares] * sizes

@@ -15,7 +15,7 @@ from lifted_jax._objectives.counts import lower, nested, upper
 from lifted_jax._objectives.counts.choices import Chosen
 from lifted_jax._objectives.counts.forest import ABOVE, BELOW
 from lifted_jax._objectives.counts.levels import Forest
-from lifted_jax._objectives.counts.network import Network, Numbers
+from lifted_jax._objectives.counts.network import CountNetwork, CountNumbers
 from lifted_jax._objectives.phase import Point, minimise
 from lifted_jax._runtime.engine import slow_to_compile
 
@@ -23,10 +23,10 @@ Potentials = Float[Array, " potentials"]
 Probes = Float[Array, " probes"]
 
 
-class Side(eqx.Module):
+class BoundSide(eqx.Module):
     """One side's bound. Its parameters are all real numbers, and any give a bound."""
 
-    network: Network
+    network: CountNetwork
     sign: ClassVar[int]
 
     @abc.abstractmethod
@@ -34,41 +34,43 @@ class Side(eqx.Module):
         """Parameters of the right shapes."""
 
     @abc.abstractmethod
-    def bound(self, parameters: Any, numbers: Numbers) -> upper.Bound: ...
+    def bound(self, parameters: Any, numbers: CountNumbers) -> upper.Bound: ...
 
     @property
     def size(self) -> int:
         return sum(np.size(part) for part in jax.tree.leaves(self.zeros()))
 
     def at(self, point: Point, potentials: Potentials, probes: Probes) -> upper.Bound:
-        return self.bound(ravel_pytree(self.zeros())[1](point), Numbers.of(self.network, potentials, probes))
+        return self.bound(
+            ravel_pytree(self.zeros())[1](point), CountNumbers.of(self.network, potentials, probes)
+        )
 
 
-class Above(Side):
+class Above(BoundSide):
     cover: upper.Cover
     sign = ABOVE
 
-    def zeros(self) -> upper.Parameters:
-        return upper.Parameters.zeros(self.network, self.cover)
+    def zeros(self) -> upper.UpperParameters:
+        return upper.UpperParameters.zeros(self.network, self.cover)
 
-    def bound(self, parameters: upper.Parameters, numbers: Numbers) -> upper.Bound:
+    def bound(self, parameters: upper.UpperParameters, numbers: CountNumbers) -> upper.Bound:
         return upper.bound(parameters, self.network, self.cover, numbers)
 
 
-class Below(Side):
+class Below(BoundSide):
     """The lower bound as a function of its parameters. `scales` make the curvature in each slot's shift about 1."""
 
     forest: Forest | None
     scales: Float[Any, " slots"]
     sign = BELOW
 
-    def zeros(self) -> lower.Parameters:
+    def zeros(self) -> lower.LowerParameters:
         zeros: list[Any] = [np.zeros(shape) for shape in (self.network.variables, len(self.scales), ())]
-        return lower.Parameters(*zeros)
+        return lower.LowerParameters(*zeros)
 
-    def bound(self, parameters: lower.Parameters, numbers: Numbers) -> upper.Bound:
+    def bound(self, parameters: lower.LowerParameters, numbers: CountNumbers) -> upper.Bound:
         exponent = parameters.exponent * (1 + self.network.variables) ** -0.25
-        scaled = lower.Parameters(parameters.logits, parameters.shifts * self.scales, exponent)
+        scaled = lower.LowerParameters(parameters.logits, parameters.shifts * self.scales, exponent)
         return lower.bound(scaled, self.network, self.forest, numbers)
 
 
@@ -92,7 +94,7 @@ class Reached(NamedTuple):
 
 
 @slow_to_compile
-def optimise(side: Side, start: Point, potentials: Potentials, budget: Array) -> tuple:
+def optimise(side: BoundSide, start: Point, potentials: Potentials, budget: Array) -> tuple:
     """Tightens a bound for at most `budget` evaluations.
 
     Returns the fields of `Reached`. All but the point and the value are from the last evaluation.
@@ -111,7 +113,7 @@ def optimise(side: Side, start: Point, potentials: Potentials, budget: Array) ->
     extras = jnp.zeros(()), probes, jnp.zeros(network.units)
     outcome = minimise(objective, start, extras, budget, None)
     magnitude, marginals, shifts = outcome.extras
-    listed = Numbers.of(network, potentials, probes).listed
+    listed = CountNumbers.of(network, potentials, probes).listed
     chosen = Chosen.of(network.choices, listed, shifts[network.variables :])
     marginals = marginals.at[2 * network.variables :].set(chosen.probabilities)
     found = side.sign * outcome.value, magnitude, outcome.evaluations, marginals, shifts
@@ -119,12 +121,12 @@ def optimise(side: Side, start: Point, potentials: Potentials, budget: Array) ->
 
 
 def both_sides(
-    network: Network, forest: Forest, potentials: Potentials
+    network: CountNetwork, forest: Forest, potentials: Potentials
 ) -> tuple[Array, Array, Array, Probes]:
     """A nested model's lower bound, its upper one, their magnitude, and the marginals."""
 
     def below(probes: Probes) -> tuple[Array, tuple]:
-        numbers = Numbers.of(network, potentials, probes)
+        numbers = CountNumbers.of(network, potentials, probes)
         low, high = nested.bounds(network, forest, numbers, [BELOW, ABOVE])
         return low, (high, numbers.magnitude)
 

@@ -18,7 +18,7 @@ from lifted_jax._objectives.counts.choices import Chosen
 from lifted_jax._objectives.counts.convolution import log_total, relative
 from lifted_jax._objectives.counts.forest import ABOVE, Fields, log_partition
 from lifted_jax._objectives.counts.levels import Entries, Forest
-from lifted_jax._objectives.counts.network import ByGroup, ByUnit, Network, Numbers
+from lifted_jax._objectives.counts.network import ByGroup, ByUnit, CountNetwork, CountNumbers
 from lifted_jax._objectives.summation import accurate_sum
 
 _LOGIT_RANGE = 12.0  # keeps every weight a safe divisor
@@ -33,7 +33,7 @@ class Cover(eqx.Module):
     tabled: Bool[Data, " groups"]
 
 
-class Parameters(eqx.Module):
+class UpperParameters(eqx.Module):
     """The upper bound's parameters. Each is scaled so that the bound's curvature in it is about 1, and starts at 0."""
 
     groups: ByGroup
@@ -44,11 +44,11 @@ class Parameters(eqx.Module):
     shares: tuple[Array, ...]
 
     @staticmethod
-    def zeros(network: Network, cover: Cover) -> "Parameters":
+    def zeros(network: CountNetwork, cover: Cover) -> "UpperParameters":
         by_axis = tuple(np.zeros(links.scopes.shape) for links in network.links)
         parts = len(cover.forests) + bool(network.links)
         lengths = len(network.sizes), len(network.products), parts, ()
-        return Parameters(*map(np.zeros, lengths), by_axis, by_axis)  # pyright: ignore
+        return UpperParameters(*map(np.zeros, lengths), by_axis, by_axis)  # pyright: ignore
 
 
 class Bound(eqx.Module):
@@ -63,7 +63,7 @@ def _limited(logits: Array) -> Array:
     return _LOGIT_RANGE * jnp.tanh(logits / _LOGIT_RANGE)
 
 
-def _polarised(network: Network, numbers: Numbers, moves: Array) -> tuple[ByGroup, ByGroup, Array]:
+def _polarised(network: CountNetwork, numbers: CountNumbers, moves: Array) -> tuple[ByGroup, ByGroup, Array]:
     """Slopes, squares and constants that lie above the products.
 
     A product is two convex squares less the square of a difference, and that lies under its tangent.
@@ -79,7 +79,7 @@ def _polarised(network: Network, numbers: Numbers, moves: Array) -> tuple[ByGrou
     return slopes, squares, strength * touching**2 / 2
 
 
-def _lines(network: Network, cover: Cover, squares: ByGroup, moves: ByGroup) -> tuple[ByGroup, ByGroup]:
+def _lines(network: CountNetwork, cover: Cover, squares: ByGroup, moves: ByGroup) -> tuple[ByGroup, ByGroup]:
     """The slope that each group's square hands to its units, and the line's height where it replaces the group."""
     scale = jnp.sqrt(network.typical + 1)
     touching = network.typical + moves * scale
@@ -89,7 +89,7 @@ def _lines(network: Network, cover: Cover, squares: ByGroup, moves: ByGroup) -> 
     return jnp.where(kept, 2 * squares * network.typical + moves / scale, slope), jnp.where(kept, 0.0, height)
 
 
-def _highest(network: Network, cover: Cover, entries: Entries, temperature: Array) -> ByGroup:
+def _highest(network: CountNetwork, cover: Cover, entries: Entries, temperature: Array) -> ByGroup:
     """A smooth bound on each tabled group's highest entry."""
     group, count = network.entry_group, len(network.sizes)
     top = lax.stop_gradient(jnp.where(cover.tabled, segment_max(entries, group, count), 0.0))
@@ -97,7 +97,9 @@ def _highest(network: Network, cover: Cover, entries: Entries, temperature: Arra
     return jnp.where(cover.tabled, top + temperature * jnp.log(jnp.maximum(total, 1.0)), 0.0)
 
 
-def _links(network: Network, numbers: Numbers, at: Parameters, fields: Fields, weight: Array) -> tuple:
+def _links(
+    network: CountNetwork, numbers: CountNumbers, at: UpperParameters, fields: Fields, weight: Array
+) -> tuple:
     """Each link's power sum, and the weight that is left for each variable alone."""
     claims = [jnp.exp(_limited(shares)) for shares in at.shares]
     claimed = jnp.zeros(network.variables)
@@ -114,7 +116,7 @@ def _links(network: Network, numbers: Numbers, at: Parameters, fields: Fields, w
     return sums, jnp.where(claimed > 0, 0.0, weight)
 
 
-def bound(at: Parameters, network: Network, cover: Cover, numbers: Numbers) -> Bound:
+def bound(at: UpperParameters, network: CountNetwork, cover: Cover, numbers: CountNumbers) -> Bound:
     slopes, squares, constants = _polarised(network, numbers, at.products)
     handed, heights = _lines(network, cover, squares, at.groups)
     count, group = network.entry_count, network.entry_group

@@ -12,14 +12,14 @@ from jax import Array, lax
 
 from lifted_jax._arrays import Ints, groups, join
 from lifted_jax._program.loops import Loop, Rolled
-from lifted_jax._program.steps import Shape, Step
+from lifted_jax._program.steps import ProgramStep, Shape
 from lifted_jax._program.traced.arrays import entries, take
-from lifted_jax._program.traced.semirings import Logs, Semiring
+from lifted_jax._program.traced.semirings import TracedLogs, TracedSemiring
 from lifted_jax._program.traced.windows import fill
 from lifted_jax._program.windows import lay_out
 
 Pool = Callable[[Ints, Shape], Array]  # from the numbers of some tables of one shape, to those tables
-LOGS = Logs()
+LOGS = TracedLogs()
 _FEW_TABLES = 32  # in a program whose messages cannot drift far from 0, and so need no scaling
 
 
@@ -41,7 +41,7 @@ class Trace:
         rolled: Rolled,
         inputs: Sequence[Array | None],
         zero: Array,
-        semiring: Semiring = LOGS,
+        semiring: TracedSemiring = LOGS,
         counted: Sequence[Array | None] | None = None,
         key: Array | None = None,
         quick: bool = False,
@@ -56,7 +56,7 @@ class Trace:
             if table is not None and self.program.counts[source]:
                 is_field = table.ndim == 2 and 1 < len(table) == self.program.counts[source]
                 self._add_input(
-                    source, table, flags, scaled=isinstance(semiring, Logs) and not (quick and is_field)
+                    source, table, flags, scaled=isinstance(semiring, TracedLogs) and not (quick and is_field)
                 )
         self._add_pool([self.program.unit], lambda numbers, _: jnp.zeros(len(numbers), zero.dtype))
         if rolled.windowed:
@@ -85,7 +85,7 @@ class Trace:
         self._pool_of[sources] = len(self._pools)
         self._pools.append(pool)
 
-    def _step(self, source: int) -> Step:
+    def _step(self, source: int) -> ProgramStep:
         return self.program.steps[source - self.program.unit - 1]
 
     def _noise(self, *shape: int) -> Array | None:
@@ -109,7 +109,7 @@ class Trace:
         self._add_pool([source], pool)
 
     def _run_windows(self, sources: list[int]) -> None:
-        assert isinstance(self.semiring, Logs)
+        assert isinstance(self.semiring, TracedLogs)
         memory = lay_out(self.program, sources)
         inputs = [self.tables(numbers).ravel() for numbers in memory.inputs if len(numbers)]
         # Under a user's jit, XLA would otherwise spend long on folding these constants.
@@ -142,7 +142,9 @@ class Trace:
         found = self.tables(numbers.ravel())
         return found.reshape(*numbers.shape, *found.shape[1:]), lambda tables: tables
 
-    def _result(self, step: Step, operands: list[Array], noise: Array | None) -> tuple[Array, Array | None]:
+    def _result(
+        self, step: ProgramStep, operands: list[Array], noise: Array | None
+    ) -> tuple[Array, Array | None]:
         axes, item = (
             [0 if len(own) > 1 else None for own in operands],
             partial(self.semiring.step, step.kernel),

@@ -22,7 +22,7 @@ _FEW_ENTRIES = 64
 _MOST_ONE_HOT = 2**16  # entries in that matrix
 
 
-class Semiring(abc.ABC):
+class TracedSemiring(abc.ABC):
     @abc.abstractmethod
     def step(self, kernel: Kernel, operands: Sequence[Array], noise: Array | None) -> Array:
         """The result of one item. `noise` has a Gumbel variable for each term, if a world is being drawn."""
@@ -47,7 +47,7 @@ def shares(terms: Array, maximised: bool | Array, noise: Array | None) -> Array:
 
 
 @dataclass(frozen=True)
-class Logs(Semiring):
+class TracedLogs(TracedSemiring):
     """The semiring of logs, eliminated by their log-sum or, where the step or `maximised` says so, their maximum."""
 
     maximised: bool = False
@@ -93,7 +93,7 @@ def _read(view: View, table: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Probabilities(Semiring):
+class TracedProbabilities(TracedSemiring):
     """The semiring of probabilities, summed by matrix products, which suits two large operands with no index.
 
     The `floor` is added to each entry, so that nothing underflows. The derivative in it shows what that gave.

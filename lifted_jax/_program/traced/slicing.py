@@ -13,7 +13,7 @@ from lifted_jax._program.semirings import FLOOR
 from lifted_jax._program.slicing import Contraction
 from lifted_jax._program.traced.arrays import entries, log_sum
 from lifted_jax._program.traced.run import Trace
-from lifted_jax._program.traced.semirings import Probabilities
+from lifted_jax._program.traced.semirings import TracedProbabilities
 
 
 def trace_slice(contraction: Contraction, own: Array, floor: Array) -> Trace:
@@ -24,7 +24,7 @@ def trace_slice(contraction: Contraction, own: Array, floor: Array) -> Trace:
     tops = jax.ops.segment_max(lax.stop_gradient(own), owner, len(sizes), indices_are_sorted=True)
     parts = jnp.split(jnp.exp(own - tops[owner]) + floor, starts(sizes)[1:-1].tolist())
     inputs = [part.reshape(1, *each.shape) for part, each in zip(parts, heavy.inputs, strict=True)]
-    run = Trace(rolled(heavy, windows=False), inputs, jnp.zeros_like(floor), Probabilities(floor))
+    run = Trace(rolled(heavy, windows=False), inputs, jnp.zeros_like(floor), TracedProbabilities(floor))
     is_scalar = [not each.shape for each in heavy.inputs]
     run.tops.append(
         (np.arange(len(sizes)), jnp.where(np.array(is_scalar), entries(own, starts(sizes)[:-1]), tops))

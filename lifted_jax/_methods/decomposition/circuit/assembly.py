@@ -10,7 +10,7 @@ from lifted_jax._lift.lifting import Lifted, Regions, Tree
 from lifted_jax._methods.decomposition.assembly import Assembly
 from lifted_jax._methods.decomposition.circuit.program import CircuitProgram
 from lifted_jax._methods.decomposition.circuit.tree_wiring import wire_tree
-from lifted_jax._methods.decomposition.circuit.wiring import Wiring
+from lifted_jax._methods.decomposition.circuit.wiring import CircuitWiring
 from lifted_jax._methods.decomposition.separators import Separators
 
 
@@ -19,7 +19,7 @@ class _Assembler(Separators):
 
     def __init__(self, lifted: Lifted) -> None:
         super().__init__(lifted)
-        self.wiring = Wiring()
+        self.wiring = CircuitWiring()
         self.tree_entries = np.zeros(0, np.int64)
         self.message_row = np.zeros(len(self.node), np.int64)
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from lifted_jax._arrays import Floats, Ints, Sparse, runs, totals
 from lifted_jax._methods.decomposition.circuit.sizes import cancelled
 from lifted_jax._methods.decomposition.circuit.wiring import SortedRows
-from lifted_jax._methods.decomposition.program import Capacity, Packed, Program
+from lifted_jax._methods.decomposition.program import Capacity, DecompositionProgram, Packed
 from lifted_jax._objectives.circuit import Circuit
 from lifted_jax._runtime.padding import pad, padded_length
 
@@ -29,7 +29,7 @@ _FAR = 16
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class CircuitProgram(Program):
+class CircuitProgram(DecompositionProgram):
     """A decomposition whose regions are a circuit.
 
     A row's weight i is univariate weight i, and -1 - i is region weight i.

@@ -7,7 +7,7 @@ import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, join, runs, starts
 from lifted_jax._lift.lifting import Scope, Tree
-from lifted_jax._methods.decomposition.circuit.wiring import Wiring
+from lifted_jax._methods.decomposition.circuit.wiring import CircuitWiring
 
 
 def _spread(shape: tuple[int, ...], axes: tuple[int, ...]) -> Ints:
@@ -18,7 +18,7 @@ def _spread(shape: tuple[int, ...], axes: tuple[int, ...]) -> Ints:
 
 
 def wire_tree(
-    wiring: Wiring, tree: Tree, sizes: list[int], first_row: Ints, first_entry: Ints, first_shift: int
+    wiring: CircuitWiring, tree: Tree, sizes: list[int], first_row: Ints, first_entry: Ints, first_shift: int
 ) -> tuple[Ints, Floats, Ints]:
     """Adds factors, messages and horizontal separators (thesis Algorithm 4).
 

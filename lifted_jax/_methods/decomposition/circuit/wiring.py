@@ -82,7 +82,7 @@ class SortedRows:
         return parts
 
 
-class Wiring:
+class CircuitWiring:
     """A circuit under construction."""
 
     def __init__(self) -> None:
