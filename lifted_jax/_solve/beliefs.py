@@ -71,7 +71,9 @@ class Beliefs:
         They are even for the last variables, which stand for counts, if the layout kept those whole.
         """
         first = self.layout.first[: len(graph.sizes)]
-        known = np.count_nonzero(first < len(self.probabilities))
+        # A vector that is worked out as it is read has no length, and covers all the variables of its layout.
+        length = len(self.probabilities) if isinstance(self.probabilities, np.ndarray) else np.inf
+        known = np.count_nonzero(first < length)
         found = self.probabilities[runs(first[:known], graph.sizes[:known])[1]]
         return np.append(found, 1 / graph.sizes[known:].repeat(graph.sizes[known:]))
 
