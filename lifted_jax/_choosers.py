@@ -18,7 +18,7 @@ from lifted_jax._numerics import is_log_zero
 
 
 class Choice(NamedTuple):
-    """Choices sort in an order in which they can be made."""
+    """The name of one choice in a decoding. They sort in an order in which they can be made."""
 
     minus_stream: int
     number: int

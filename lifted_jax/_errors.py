@@ -155,7 +155,10 @@ def combined(refusals: Sequence[Refusal], method: str = "exact") -> Refusal:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """JAX raises a RuntimeError, but a ValueError when a compiled program is called again."""
+    """Whether an error says that memory ran out.
+
+    JAX raises a RuntimeError, but a ValueError when a compiled program is called again.
+    """
     text = "" if isinstance(error, InputError) else str(error).lower()
     return isinstance(error, MemoryError) or "resource_exhausted" in text or "out of memory" in text
 

@@ -69,7 +69,7 @@ class Solution:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A plan holds no numbers of the model, so it serves any.
+    """A program that solves a ground graph exactly. It holds no numbers of the model, so it serves any.
 
     Attributes:
         entries: Its cost, as the entries of bucket elimination that take the host as long.

@@ -10,7 +10,10 @@ from lifted_jax._runtime.clock import INTERRUPTED
 
 
 def interrupt(*_: Any) -> None:
-    """Python drops an exception that is raised in a finaliser or a collector's callback, so clocks stop too."""
+    """Handles a signal by stopping the run.
+
+    Python drops an exception that is raised in a finaliser or a collector's callback, so clocks stop too.
+    """
     INTERRUPTED.set()
     raise KeyboardInterrupt
 

@@ -63,7 +63,7 @@ def _words(text: str | None) -> list[str]:
 
 
 def _name(predicate: str) -> str:
-    """Markov logic allows no braces in a name, and no leading digit."""
+    """A predicate's name in Markov logic, which allows no braces and no leading digit."""
     return re.sub(r"[{}]|^(?=\d)", "_", predicate)
 
 

@@ -117,7 +117,7 @@ class Translation:
         self._facts.append((line, literal))
 
     def model(self, databases: list[Source]) -> MLN:
-        """Evidence closes no predicate, unless the options do."""
+        """Builds the MLN. Evidence closes no predicate, unless the options do."""
         if not self.predicates:
             raise InputError("the model has no predicate", self.source.name)
         asked = set(items(self.options.open))

@@ -31,7 +31,7 @@ class Schema(NamedTuple):
 
 
 def _key(tree: Tree, atoms: dict[tuple, int]) -> object:
-    """Equal for trees that differ only in constants. Numbers the atoms' predicates and terms in `atoms`."""
+    """A key that trees share if they differ only in constants. It numbers their predicates and terms in `atoms`."""
     if isinstance(tree, Atom):
         number = atoms.setdefault((tree.predicate, tree.terms), len(atoms))
         return number, tree.predicate, *[term if isinstance(term, str) else None for term in tree.terms]

@@ -32,7 +32,9 @@ _STEPS = 50  # of the optimiser, by default
 
 
 class Structured(LayerEngine):
-    """Labels break ties, so each set of labelled parts has a structure of its own, built when it is first needed.
+    """An engine that answers from a structure.
+
+    Labels break ties, so each set of labelled parts has a structure of its own, built when it is first needed.
 
     A structure sees each table less its largest entry. So a huge number reaches it only as a penalty, and swamps
     nothing in the worlds that avoid it.

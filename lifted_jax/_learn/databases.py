@@ -136,7 +136,9 @@ def _are_paths(items: Collection[Any]) -> bool:
 
 
 def _without_unused_constants(theory: Theory, exclusive: Collection[str]) -> Theory:
-    """A file names its constants, so reading one need not cost a copy of a large vocabulary.
+    """A theory without the constants that its evidence does not need.
+
+    A file names its constants, so reading one need not cost a copy of a large vocabulary.
 
     The values of some predicates' `!` arguments stay, since they share what a file's probabilities leave over.
     """

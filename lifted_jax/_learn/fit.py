@@ -215,7 +215,7 @@ def train(
 
 
 def _errors(fit: Fit, clock: Clock) -> Floats | None:
-    """Weights that have not converged are no estimate, and so have none."""
+    """The standard errors of a fit. Weights that have not converged are no estimate, and so have none."""
     if fit.converged and fit.errors and len(fit.weights) <= MOST_CURVED:
         # A fit that stands may have been followed by a stage that used up the time.
         clock.limit = clock.elapsed + min(max(clock.remaining, 1.0), max(clock.elapsed, _FOR_ERRORS))

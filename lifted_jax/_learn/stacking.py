@@ -68,7 +68,7 @@ class Formulas:
         return MLN(self.model.weights, data._log_odds, replace(data._theory, formulas=formulas))
 
     def shape(self, data: MLN) -> tuple:
-        """Equal for databases that can be stacked."""
+        """A key that is equal for databases that can be stacked."""
         domains = data._theory.domains.items()
         return tuple(names if kind in self._numeric else len(names) for kind, names in domains)
 
@@ -99,7 +99,7 @@ class Formulas:
 
 
 def _evidence(data: MLN) -> frozenset:
-    """Equal for databases that have the same evidence."""
+    """A key that is equal for databases with the same evidence."""
     theory = data._theory
     facts = [("hard", name, known.atoms, known.status) for name, known in theory.facts.items()]
     soft = [("soft", name, rows, data._log_odds[name]) for name, rows in theory.soft_atoms.items()]

@@ -58,7 +58,7 @@ def _trusted_bethe(training: Training, start: Fit | None, share: float) -> Gener
 
 
 def fits(training: Training, objective: str, method: Method, optimizer: Optimizer) -> Iterator[Fit]:
-    """Each stands in for those before it."""
+    """Yields successive fits of the weights, each of which stands in for those before it."""
     if objective == "bound":
         yield from BoundedLikelihood(training, method, optimizer).fits(None)
         return

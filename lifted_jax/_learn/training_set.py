@@ -101,7 +101,7 @@ def _stacks(databases: list[Database], formulas: Formulas, learned: list[str]) -
 def _examples(
     alike: list[Database], formulas: Formulas, seed: int, clock: Clock
 ) -> Iterator[TrainingExample]:
-    """One for a stack of the databases if that will do, and else one for each."""
+    """Yields one example for a stack of the databases if that will do, and else one for each."""
     if len(alike) > 1:
         try:
             example = _example(Database(*map(stacked, zip(*alike, strict=True))), formulas, seed, clock)

@@ -146,7 +146,10 @@ class Lifter:
         return family.locate(constants - self.constants.offsets(family.predicate.types))
 
     def _status(self, atom: Atom, rows: Ints) -> Ints:
-        """A state that the evidence only rules out stays unknown here, since base clusters may differ on it."""
+        """The status of each of an atom's groundings.
+
+        A state that the evidence only rules out stays unknown here, since base clusters may differ on it.
+        """
         keys, states = self._locate(atom, rows)
         observed = self.observed[atom.predicate]
         flat = keys - self.atoms.families[atom.predicate].first_key

@@ -192,7 +192,7 @@ _FOR_MARGINALS = [
 
 
 def _stage(for_marginals: bool, row: int, work: Workspace, clock: Clock) -> Sequence[Solver | Skipped]:
-    """A run holds its stages by their row, so that its result can be pickled."""
+    """The solvers of one stage. A run holds its stages by their row, so that its result can be pickled."""
     return (_FOR_MARGINALS if for_marginals else _FOR_THE_GAP)[row](work, clock)
 
 

@@ -49,7 +49,10 @@ def check_method(method: Any, task: str) -> Method:
 
 
 def make_method(name: str, **options: Any) -> Method:
-    """Options that are None are left at their defaults. `auto` has none, so with any it means `wmb`."""
+    """Builds a method from its name.
+
+    Options that are None are left at their defaults. `auto` has none, so with any it means `wmb`.
+    """
     if name not in METHODS:
         raise InputError(f"unknown method {shown(name)}; choose one of {', '.join(METHODS)}")
     given = {key: value for key, value in options.items() if value is not None}

@@ -94,7 +94,10 @@ def _count_elimination(work: Workspace, request: Request, clock: Clock) -> Solve
 
 
 def _lifted_forest(work: Workspace, request: Request, clock: Clock) -> Solver | None:
-    """Finding a forest's equal subtrees loads JAX, so it is for a request with no budget."""
+    """The engine for a forest with equal subtrees.
+
+    Finding a forest's equal subtrees loads JAX, so it is for a request with no budget.
+    """
     if request.time_limited or request.most_entries < math.inf or work.task != "sum":
         return None
     if len(work.graph(clock).sizes) <= tuning.LARGE_FOREST:
@@ -146,7 +149,10 @@ def _counting_turn(work: Workspace, request: Request, clock: Clock) -> Turn:
 
 
 def _groups_turn(work: Workspace, request: Request, clock: Clock) -> Turn:
-    """Groups load JAX, so they follow the ground engines of a small model, unless it is compiled anyway."""
+    """The turn in which the engine for groups is tried.
+
+    Groups load JAX, so they follow the ground engines of a small model, unless it is compiled anyway.
+    """
     if (request.need is Need.FUNCTION and not work.problem.stacked) or not costs.grounds_first(work, clock):
         return Turn.FIRST
     return Turn.SLOW if request.need is Need.VALUE and work.problem.until == "gap" else Turn.QUICK

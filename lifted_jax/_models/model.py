@@ -27,7 +27,7 @@ def has_constraints(model: Model) -> bool:
 
 
 def shape_of(model: Model) -> Any:
-    """Equal for models that one structure serves."""
+    """A key that is equal for models that one structure serves."""
     if isinstance(model, MLN):
         return model._theory.fingerprint
     return model._sizes, model._observed, [f._scopes for f in model.factors], [t.shape for t in model.tables]

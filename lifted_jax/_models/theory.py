@@ -239,7 +239,7 @@ class Theory:
 
     @cached_property
     def fingerprint(self) -> bytes:
-        """Equal for models that one structure serves."""
+        """A hash that is equal for models that one structure serves."""
         sizes = {kind: len(names) for kind, names in self.domains.items()}
         numbers = [self.domains[kind] for relation in self.computed.values() for kind in relation.types]
         structure = sizes, numbers, self.predicates, self.formulas, self.shares, self.closed

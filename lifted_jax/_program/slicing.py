@@ -141,7 +141,7 @@ class SlicedPass:
         return self._light.backward(wanted, clock, given)[0], self._loss
 
     def decode(self, wanted: Collection[int], worlds: Ints, pick: Pick, clock: Clock) -> list[Ints]:
-        """Each slice that some world falls in is run again."""
+        """Decodes some worlds. Each slice that one of them falls in is run again."""
         contraction, steps = self._contraction, len(self._contraction.light.steps)
         chosen = pick(steps + len(contraction.heavy.steps), worlds, np.array(self._values)[None])
         chosen = np.broadcast_to(chosen, worlds.shape)

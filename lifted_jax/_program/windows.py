@@ -161,7 +161,7 @@ def lay_out(program: Program, sources: Sequence[int], common: bool = False) -> M
 
 
 def _all_terms(steps: list[ProgramStep], fan_in: int) -> int:
-    """Each row costs its terms, and about two more."""
+    """The cost of some steps at a fan-in. Each row costs its terms, and about two more."""
     return sum((fan_in + 2) * _entries(step) * sum(_stages(step.kernel.terms, fan_in)) for step in steps)
 
 
@@ -170,7 +170,7 @@ def _window_terms(level_start: Ints, width: int, fan_in: int) -> int:
 
 
 def _capacity(input_slots: int, rows: int, windows: int, tables: int) -> tuple[int, int, int, int]:
-    """The four lengths grow together, so that no one of them alone forces another compilation."""
+    """The four padded lengths. They grow together, so that no one of them alone forces another compilation."""
     length = padded_length(max(input_slots, rows, 16 * windows, 4 * tables), 2**16)
     return length, length, length // 16, length // 4
 

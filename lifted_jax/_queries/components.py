@@ -32,7 +32,7 @@ def split(model: Any, atoms: list[Atom]) -> tuple[Any, Any]:
 
 
 def _split_graph(model: FactorGraph, start: list[int]) -> tuple[FactorGraph, FactorGraph]:
-    """Each part observes the other's variables."""
+    """Splits a graph into the part that is linked to `start` and the rest. Each observes the other's variables."""
     observed = model._observed.array
     scopes = [np.atleast_2d(group._scopes.array) for group in model.factors]
     ends = np.cumsum([len(rows) for rows in scopes], dtype=np.int64)

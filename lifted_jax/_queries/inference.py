@@ -1,4 +1,4 @@
-"""This turns a user's arguments into a run: a new one, or one carried on from a result or a checkpoint."""
+"""The run that a user's arguments ask for: a new one, or one carried on from a result or a checkpoint."""
 
 import numbers
 import os

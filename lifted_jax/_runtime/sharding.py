@@ -50,7 +50,10 @@ def clock_and_mesh(limit: float, mesh: Any) -> tuple[Clock, Mesh | None]:
 
 
 def timer(mesh: Mesh) -> Callable[[], float]:
-    """Processes that share a mesh must take the same decisions, so all read the first one's clock."""
+    """The source of the time on a mesh.
+
+    Processes that share a mesh must take the same decisions, so all read the first one's clock.
+    """
     if not mesh.is_multi_process:
         return time.monotonic
 

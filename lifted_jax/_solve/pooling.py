@@ -217,7 +217,7 @@ class _PooledAtoms:
         return found
 
     def _class_means(self, name: str, rows: Ints, offsets: Ints) -> Floats:
-        """NaN for an atom whose class the sample misses."""
+        """The mean marginal of each atom's class, or NaN where the sample misses the class."""
         orbits, none = self.orbits, np.zeros(0, np.uint64)
         done, labels, means = self.known.get(name, (none, none, np.zeros(0)))
         families = orbits.families(rows)

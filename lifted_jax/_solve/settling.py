@@ -34,7 +34,10 @@ class Watch:
 
     @property
     def is_still(self) -> bool:
-        """Phases grow longer, so their count alone would not show that more time is no use."""
+        """Whether the marginals have stopped moving.
+
+        Phases grow longer, so their count alone would not show that more time is no use.
+        """
         return self.phases >= _STILL_PHASES and self.in_all >= 2 * self.until_then
 
     def after(self, marginals: Beliefs | None, seconds: float, work: Workspace) -> "Watch":

@@ -36,7 +36,10 @@ def warm_up(work: Workspace, method: Method, earlier: Run) -> Saved:
 
 
 def _are_near(old: Floats, new: Floats) -> bool:
-    """Parameters that were fitted to very different numbers are a worse start than none."""
+    """Whether two sets of a model's numbers are close.
+
+    Parameters that were fitted to very different numbers are a worse start than none.
+    """
     finite = np.isfinite(new)
     if not np.array_equal(finite, np.isfinite(old)):
         return False
@@ -44,7 +47,10 @@ def _are_near(old: Floats, new: Floats) -> bool:
 
 
 def _same_theory(old: Theory, new: Theory) -> bool:
-    """Equality overlooks the data's labels, and soft evidence that a mask has turned round."""
+    """Whether a theory is unchanged.
+
+    Equality overlooks the data's labels, and soft evidence that a mask has turned round.
+    """
     return old == new and old.labels == new.labels and not (old.soft_negated or new.soft_negated)
 
 

@@ -1,4 +1,4 @@
-"""This turns a YAML file and overrides into checked jobs.
+"""The configuration of a sweep: checked jobs, from a YAML file and overrides.
 
 Every setting has a dotted name, however the file nests it.
 """
@@ -130,7 +130,7 @@ def _override(text: str) -> Settings:
 
 
 def read_sweep(path: str, overrides: Iterable[str]) -> Sweep:
-    """Paths in the file start from its folder, and those in overrides from the working one."""
+    """Reads a sweep's file. Paths in it start from its folder, and those in overrides from the working one."""
     source = Source.load(path)
     tree = parse(source)
     changes = {

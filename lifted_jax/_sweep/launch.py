@@ -103,7 +103,10 @@ def _run_on_worker(job: Settings) -> Settings:
 
 
 def run_on_cluster(jobs: dict[str, Settings], address: str, keep: Keep) -> None:
-    """Dask hands the job of a worker that dies to another, and cancels those of a client that closes or dies."""
+    """Runs the jobs on a Dask cluster.
+
+    Dask hands the job of a worker that dies to another, and cancels those of a client that closes or dies.
+    """
     distributed = require("distributed", "dask")
     try:
         client = distributed.Client(address, timeout=15, set_as_default=False)

@@ -47,7 +47,7 @@ class Decoder(abc.ABC):
 
 @dataclass(frozen=True, eq=False)
 class GroundDecoder(Decoder):
-    """One that lists a ground graph's variables. It takes a `batch` of worlds at a time."""
+    """A decoder that lists a ground graph's variables. It takes a `batch` of worlds at a time."""
 
     ground: GroundModel
     batch: int

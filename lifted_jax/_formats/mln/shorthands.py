@@ -31,7 +31,7 @@ def refuse_requirement(text: str, vocabulary: Vocabulary, place: str) -> None:
 
 
 def with_variables(text: str, values: Mapping[str, str]) -> str:
-    """pracmln's `$name`, in a weight, stands for the text that was given to it."""
+    """Replaces each of pracmln's `$name`, in a weight, by the text that was given to it."""
     return _VARIABLE.sub(lambda match: values.get(match[1], match[0]), text) if values else text
 
 

@@ -224,7 +224,7 @@ class Statements:
         return self._rules.append(rule)
 
     def _as_template(self, body: str, variable: str, place: str) -> str:
-        """Tuffy's `w: formula` has a formula for each value of w, with that weight."""
+        """Rewrites Tuffy's `w: formula` as a template, which has a formula for each value of w, with that weight."""
         spans = Parsed(body, self.vocabulary, place).free.get(variable)
         if not spans:
             raise InputError(

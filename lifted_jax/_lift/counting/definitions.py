@@ -157,7 +157,10 @@ class Definitions:
         self.sums.append(Sum(total, coefficients))
 
     def _body(self, tree: Exists, free: list[str], source: Formula) -> CountedBody:
-        """Terms share one if their bodies are equivalent but for the names of their variables."""
+        """A term's counted body.
+
+        Terms share one if their bodies are equivalent but for the names of their variables.
+        """
         variables = [*tree.bound, *free]
         shape = logic.substitute(tree.body, {variable: str(i) for i, variable in enumerate(variables)})
         key = _meaning(shape), len(free), *(source.types[variable] for variable in variables)
@@ -176,7 +179,7 @@ class Definitions:
 
 
 def _counted(tree: Count, source: Formula) -> tuple:
-    """Equal for terms that differ only in their limits and the names of their bound variables."""
+    """A key that is equal for terms that differ only in their limits and the names of their bound variables."""
     body = logic.substitute(tree.body, {variable: str(i) for i, variable in enumerate(tree.bound)})
     return body, *(source.types[variable] for variable in tree.bound)
 

@@ -42,7 +42,10 @@ def log_assignments(tape: Tape, size: Known, counts: list[Known], maximising: bo
 
 
 def log_multinomial(*counts: Any) -> Any:
-    """Accurate to its own size, as an entropy plus small remainders. Log factorials would cancel."""
+    """The log of a multinomial coefficient.
+
+    It is an entropy plus small remainders, and so accurate to its own size. Log factorials would cancel.
+    """
     size: Any = sum(counts)
     entropy = sum(count * np.log1p((size - count) / np.maximum(count, 1)) for count in counts)
     remainders = _stirling_remainders(int(np.max(size)))

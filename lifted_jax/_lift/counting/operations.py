@@ -176,7 +176,10 @@ class LogSum(Operation):
         return top + log_total + xp.where(total < 0, 1j, 0j)
 
     def error(self, xp: Any, result: Tracked, table: Tracked) -> Any:
-        """The terms' absolute errors add up, so one that is negligible even at its largest costs nothing."""
+        """A bound on the result's error.
+
+        The terms' absolute errors add up, so one that is negligible even at its largest costs nothing.
+        """
         top = table.value.real.max(self.axes, keepdims=True)
         shifted = table.value.real - top
         top = top.squeeze(self.axes)
@@ -202,7 +205,7 @@ class LogSum(Operation):
         return relative + FUNCTION_ROUNDING * abs(log_total) + last
 
     def marginal_error(self, result: Tracked, table: Tracked) -> Any:
-        """Error moves no probability unless a second term could rival the largest."""
+        """A bound on the marginals' error. Error moves no probability unless a second term could rival the largest."""
         logs = table.value.real
         shifted = logs - logs.max(self.axes, keepdims=True)
         top_error = np.where(shifted == 0, table.error, 0).max(self.axes, keepdims=True)

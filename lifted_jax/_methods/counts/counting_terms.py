@@ -38,7 +38,7 @@ class CountingFormula:
         return Atom(_IN_RANGE, limits)  # pyright: ignore
 
     def _shape(self, term: Exists) -> tuple:
-        """Equal for terms that count the same thing."""
+        """A key that is equal for terms that count the same thing."""
         body = logic.substitute(term.body, {name: f" {i}" for i, name in enumerate(term.bound)})
         return body, *(self.formula.types[name] for name in term.bound)
 
@@ -62,7 +62,7 @@ class CountingFormula:
         return max(map(len, unknown), default=0) == 1 and (len(unknown) == 1 or not many_states)
 
     def _counts(self, free: list[str], joiner: Joiner) -> Counts:
-        """One for each value of the counting term's free variables."""
+        """A count for each value of the counting term's free variables."""
         shape = [joiner.sizes[name] for name in free]
         parts = []
         for monomial in self.monomials:

@@ -150,7 +150,7 @@ class RegionLevel:
         return coarse
 
     def push_up(self, above: RegionLevel, summing: bool) -> None:
-        """Each table hands over its maximum within each group. With `summing`, a node hands over its sum."""
+        """Moves cost up a level: each table's maximum within each group or, with `summing`, a node's sum."""
         order = np.argsort(self.group, 1, kind="stable")
         firsts = [np.flatnonzero(np.diff(groups, prepend=-1)) for groups in np.sort(self.group, 1)]
         for parent, children in self._links(above):
@@ -168,7 +168,7 @@ class RegionLevel:
                 parent += coarse.transpose(np.argsort(axes)).reshape(shape)
 
     def pull_down(self, above: RegionLevel) -> None:
-        """Each table above shares out its max-marginals among those under it."""
+        """Moves cost down a level: each table above shares out its max-marginals among those under it."""
         for parent, children in self._links(above):
             for turn, (table, scope, axes) in enumerate(children):
                 marginal = parent

@@ -34,7 +34,10 @@ class Cut:
 
     @staticmethod
     def of(field: Floats, ends: Ints, edge_tables: Floats) -> "Cut":
-        """Equal to these tables but for a constant. A table that is not supermodular loses its coupling."""
+        """A cut problem that equals these tables but for a constant.
+
+        A table that is not supermodular loses its coupling.
+        """
         (neither, second), (first, both) = edge_tables
         penalty = np.maximum((neither + both - first - second) / 2, 0.0)
         for end, own, other in ((0, first, second), (1, second, first)):

@@ -88,7 +88,10 @@ def _improved(model: Pairwise, states: Ints, regret: Floats, margin: float, cloc
 
 @dataclass(frozen=True, kw_only=True)
 class DenseStars(Solver[Labelling]):
-    """Each phase descends on the dual, and then improves the labelling that its max-marginals suggest."""
+    """MAP on a pairwise model's dense tables, by star updates.
+
+    Each phase descends on the dual, and then improves the labelling that its max-marginals suggest.
+    """
 
     role: ClassVar[Role] = Role.ALONE
     name: str = "stars"

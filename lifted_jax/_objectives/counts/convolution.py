@@ -48,7 +48,7 @@ def _direct(short: Table, long: Table) -> Table:
 
 @jax.custom_vjp
 def convolve(short: Table, long: Table) -> Table:
-    """Term by term, so each entry is accurate to its own size. Its gradient keeps no term in memory."""
+    """Convolves term by term, so each entry is accurate to its own size. Its gradient keeps no term in memory."""
     return _direct(short, long)
 
 

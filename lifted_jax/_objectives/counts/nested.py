@@ -25,7 +25,7 @@ def _rest(network: CountNetwork, forest: Forest, numbers: CountNumbers) -> Array
 
 
 def bounds(network: CountNetwork, forest: Forest, numbers: CountNumbers, sides: Sequence[int]) -> list[Array]:
-    """One for each of the sides. They are equal, and exact, if the forest has no tilted level."""
+    """A bound from each of the sides. They are equal, and exact, if the forest has no tilted level."""
     rest = _rest(network, forest, numbers)
     return [
         rest + value for value in log_partition(forest, numbers.fields, _entries(network, numbers), sides)

@@ -88,7 +88,10 @@ def on_device(
 
 
 def _decode_windows(inputs: Array, windows: Windows) -> tuple[Array, Array]:
-    """Every table that no step reads is a scalar, whose entry is its top."""
+    """Decodes a best world as the gradient of its value.
+
+    Every table that no step reads is a scalar, whose entry is its top.
+    """
 
     def value(inputs: Array) -> tuple[Array, Array]:
         memory, tops = fill(False, windows, inputs, None)

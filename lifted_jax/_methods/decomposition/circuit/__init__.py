@@ -1,1 +1,1 @@
-"""This package lays a lifted model out as the padded arrays of its decomposition bound."""
+"""The layout of a lifted model as the padded arrays of its decomposition bound."""
