@@ -43,7 +43,7 @@ class Example(NamedTuple):
 
     @property
     def zero(self) -> Float[Array, ""]:
-        """Batched and sharded as the example is, which JAX needs of a loop's start and a scatter's target."""
+        """A zero, batched and sharded as the example is, which JAX needs of a loop's start and a scatter's target."""
         firsts = (leaf.ravel()[:1].astype(bool).any() for leaf in jax.tree.leaves(self))
         return sum((jnp.where(first, 0, 0).astype(self.dtype) for first in firsts), jnp.zeros((), self.dtype))
 
