@@ -3,8 +3,8 @@ VENV ?= .venv
 SHARED ?= ../shared
 BIN := $(VENV)/bin
 # The manual's programs, and the tests that lean most on what the libraries do.
-QUICK := tests/test_docs.py tests/front_doors/test_spellings.py tests/program tests/autodiff tests/methods/test_hierarchy.py \
-  tests/methods/test_messages.py tests/methods/test_feasibility.py tests/models
+QUICK := tests/test_docs.py tests/program tests/models tests/front_doors/test_spellings.py \
+  tests/runtime/test_placement.py tests/methods/test_hierarchy.py tests/methods/test_feasibility.py
 
 .PHONY: demo test quick newest oldest device lint wheel benchmark
 

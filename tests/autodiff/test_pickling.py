@@ -7,6 +7,8 @@ import pytest
 
 import lifted_jax as lj
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def _network(text, people):
     return lj.MLN.parse(f"p = {{1, ..., {people}}}\nV(p)\nR(p, p)\n{text}")

@@ -24,6 +24,8 @@ from lifted_jax._queries.samples import Samples
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Problem, Workspace
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 SEEDS = range(int(os.environ.get("LIFTED_JAX_SEEDS", "2")))
 KEYS = jax.random.split(jax.random.key(0), 2000)
 MASKS = (-np.inf, -1e30, -1e20, -1e15, -1e9)

@@ -12,6 +12,8 @@ import lifted_jax as lj
 from lifted_jax._methods.decomposition.stars import StarDescent
 from lifted_jax._methods.messages import lifted, propagator
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def test_belief_propagation_is_exact_on_a_tree_and_lifted_on_a_clique():
     rng = np.random.default_rng(0)

@@ -7,6 +7,8 @@ from scipy.special import logsumexp
 
 from lifted_jax._objectives.wide import conjunction_messages, count_messages
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 FLOOR = -1e4
 
 

@@ -54,7 +54,7 @@ class Trace:
         self._inputs: dict[int, tuple[Array, Array | None]] = {}
         for source, (table, flags) in enumerate(zip(inputs, counted or [None] * len(inputs), strict=True)):
             if table is not None and self.program.counts[source]:
-                is_field = table.ndim == 2 and 1 < len(table) == self.program.counts[source]
+                is_field = table.ndim == 2 and len(table) == self.program.counts[source]
                 self._add_input(
                     source, table, flags, scaled=isinstance(semiring, TracedLogs) and not (quick and is_field)
                 )
