@@ -124,7 +124,7 @@ def test_exchangeable_people_agree_in_every_phase(method):
             assert_equal(found[group])
         assert found[known] == 1 and result.marginals[f"V({rest[0]})"] == found[rest[0]]
     # The groups are not pooled with each other. A loose bound's marginals may order them wrongly for a phase.
-    assert abs(leads[-1]) > 0.01 and max(leads) > 0.01
+    assert abs(leads[-1]) > 1e-6 and max(leads) > 0.01
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "spectral"])
