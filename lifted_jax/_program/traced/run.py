@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lifted_jax._arrays import Ints, groups, join
+from lifted_jax._arrays import Ints, groups, join, runs
 from lifted_jax._program.loops import Loop, Rolled
 from lifted_jax._program.steps import ProgramStep, Shape
 from lifted_jax._program.traced.arrays import entries, take
@@ -78,8 +78,8 @@ class Trace:
         return found[0] if len(found) == 1 else take(jnp.concatenate(found), np.argsort(join(parts)))
 
     def _numbers(self, sources: Any) -> Ints:
-        first = self.program.first
-        return join(np.arange(first[source], first[source + 1]) for source in np.ravel(sources).tolist())
+        first, sources = self.program.first, np.ravel(sources).astype(np.int64)
+        return runs(first[sources], first[sources + 1] - first[sources])[1]
 
     def _add_pool(self, sources: Any, pool: Pool) -> None:
         self._pool_of[sources] = len(self._pools)
