@@ -114,7 +114,7 @@ _METHODS = {
     "elimination": lambda lj: lj.infer(_grid(9, 7, 6), lj.Exact(), task="map", time_limit=300),
     "messages: `bp`": lambda lj: lj.infer(_grid(200, 200, 4), "bp", time_limit=_SHARE_SECONDS),
     "messages: `auto` on a large grid": lambda lj: lj.infer(_grid(300, 300, 4), time_limit=_SHARE_SECONDS),
-    "sampling": lambda lj: lj.sample(_grid(100, 100), 200, seed=0, time_limit=_SHARE_SECONDS),
+    "sampling": lambda lj: lj.sample(_grid(100, 100), 200, seed=0, time_limit=300),
     "neighbourhoods": lambda lj: [move() for move in [_neighbourhoods()] * 5],
     "`search`": lambda lj: lj.infer(_grid(30, 30, 4), "search", time_limit=_SHARE_SECONDS),
     "`gdd`": lambda lj: lj.infer(_grid(60, 60, 4), "gdd", time_limit=_SHARE_SECONDS),

@@ -11,6 +11,7 @@ from lifted_jax._choosers import Random
 from lifted_jax._errors import InputError, Refusal, check_number, require
 from lifted_jax._formats.mln.query import as_text, parse_atom
 from lifted_jax._methods.costs import is_quick_to_search
+from lifted_jax._methods.messages.tables import is_large
 from lifted_jax._models.atoms import OWN_STATE, Atoms
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.logic import Atom
@@ -19,6 +20,7 @@ from lifted_jax._models.model import Model, has_constraints
 from lifted_jax._models.queried import free_shape, instances
 from lifted_jax._models.theory import UNKNOWN
 from lifted_jax._queries.runs import Runs, in_time, without_masks
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.marginals import MissingKey
 from lifted_jax._solve.problem import Problem, Workspace
@@ -153,6 +155,17 @@ def drawn(model: Model, count: int, runs: Runs) -> Samples:
     return Samples(model, worlds, count, source)
 
 
+def _needs_a_beam(work: Workspace, clock: Clock) -> bool:
+    """Whether a beam is affordable and of use. On a large model its paths share their past, and only start chains."""
+    if not is_quick_to_search(work, clock):
+        return False
+    if not is_large(work, clock):
+        return True
+    from lifted_jax._worlds.gibbs import mixes_quickly  # needs JAX
+
+    return not mixes_quickly(work, clock)
+
+
 def _worlds(model: Model, count: int, runs: Runs) -> tuple[Worlds, str]:
     work, clock, chooser = Workspace(Problem(model, seed=runs.seed)), runs.clock, Random((runs.seed,))
     if runs.method.name != "search":
@@ -168,7 +181,7 @@ def _worlds(model: Model, count: int, runs: Runs) -> tuple[Worlds, str]:
         alone = runs.marginals(model)._beliefs
         return independent_samples(work, alone, count), "exact" if alone.trust == Trust.EXACT else "marginals"
     check_size(count, len(work.graph(clock).sizes))
-    searches = runs.method.name == "search" or is_quick_to_search(work, clock)
+    searches = runs.method.name == "search" or _needs_a_beam(work, clock)
     states, is_exact = (searches and beam_samples(work, count, clock)) or (None, False)
     if states is not None and is_exact:
         return named(work.ground(clock), states, chooser), "exact"

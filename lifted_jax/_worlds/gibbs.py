@@ -11,6 +11,7 @@ from lifted_jax._ground.graph import Graph
 from lifted_jax._ground.scoring import ground_terms
 from lifted_jax._methods.mean_field.feasibility import Infeasible, SatSearch
 from lifted_jax._methods.mean_field.monomials import ground_monomials
+from lifted_jax._methods.search.gibbs import sampler_of
 from lifted_jax._methods.search.sampler import KINDS, Sampler
 from lifted_jax._program.logs import drawn, softmax
 from lifted_jax._runtime.clock import Clock, OutOfTime
@@ -21,6 +22,9 @@ from lifted_jax._worlds.ties import Tied
 
 _BURN_IN, _THINNING = 64, 16  # sweeps, if time allows
 _LEAST_CHAINS = 4  # so that the samples do not all come from one mode
+_MEETING_ROUNDS = 8  # each of a burn-in. The last of many variables takes several times as long as most
+_MEETING_SHARE = 0.15  # of the time left
+_FAR_APART = 0.1  # of the variables still differ after a burn-in, in chains that will not meet in time
 _SURELY_MOVED = 20  # samples that should have had another state
 
 
@@ -93,6 +97,26 @@ class _Chains:
 def _at_most(wanted: int, affordable: float) -> int:
     """Rounds what is affordable down to a power of two, so that a busy machine seldom changes what a seed gives."""
     return min(wanted, 2 ** int(math.log2(max(affordable, 1))))
+
+
+def mixes_quickly(work: Workspace, clock: Clock) -> bool:
+    """Whether pairs of chains that start far apart, and share their random numbers, soon meet in every variable.
+
+    They do not if the model has several phases, or a cluster that single moves seldom turn over.
+    """
+    graph, rng = _graph(work, clock), work.rng(2)
+    if not np.isfinite(work.potentials(graph)).all() or (sampler := sampler_of(graph, work, clock)) is None:
+        return False
+    first, last, some, other = 0 * graph.sizes, graph.sizes - 1, *rng.integers([graph.sizes] * 2)
+    pair = np.column_stack([first, some, last, some]), np.column_stack([last, other, other, first])
+    brief, ones = Clock(_MEETING_SHARE * clock.remaining, now=clock.now), np.ones(_BURN_IN)
+    with contextlib.suppress(OutOfTime):
+        for seed in rng.integers(2**63, size=_MEETING_ROUNDS):
+            pair = [sampler.sweep(own, ones, np.random.default_rng(seed), brief).states for own in pair]
+            apart = (pair[0] != pair[1]).mean()
+            if not 0 < apart < _FAR_APART:
+                return not apart
+    return False
 
 
 def refreshed(work: Workspace, samples: Ints, clock: Clock) -> Ints:
