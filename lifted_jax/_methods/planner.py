@@ -23,6 +23,7 @@ from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.forest import TreeContraction, is_large_forest
 from lifted_jax._methods.exact.small_graph import SmallGraph, is_small_graph
 from lifted_jax._methods.exact.tensors import TensorContraction, UnsimplifiedContraction
+from lifted_jax._methods.exact.twins import TwinElimination
 from lifted_jax._methods.messages.tables import is_asymmetric
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -131,6 +132,15 @@ def _contraction(work: Workspace, request: Request, clock: Clock) -> Solver | No
     return (UnsimplifiedContraction if request.need is Need.FUNCTION else TensorContraction)(**vars(request))
 
 
+def _twins(work: Workspace, request: Request, clock: Clock) -> Solver | None:
+    """The engine for twins. It looks in the core too, if contraction will simplify the model anyway."""
+    if work.task != "sum" or work.problem.stacked or not work.groundable(clock):
+        return None
+    may_simplify = work.problem.until == "gap" and _contraction_turn(work, request, clock) is Turn.SLOW
+    engine = TwinElimination(**vars(request), may_simplify=may_simplify)
+    return engine if engine.twins(work, clock) else None
+
+
 def _no_order(work: Workspace, request: Request, clock: Clock) -> Refusal:
     return Refusal("even finding an elimination order would take too long")
 
@@ -218,6 +228,7 @@ _ORDER = (
     _EngineRow(Turn.QUICK, _elimination, [*_MOST, _JOINT], _elimination_turn),
     _EngineRow(Turn.QUICK, _counting, _MOST, _counting_turn),
     _EngineRow(Turn.QUICK, _groups, _MOST, _groups_turn),
+    _EngineRow(Turn.QUICK, _twins, [_VALUE], _ground_turn),
     _EngineRow(Turn.SLOW, _contraction, _MOST, _contraction_turn),
     _EngineRow(Turn.SLOW, _elimination, _MOST, _elimination_turn),
     _EngineRow(Turn.SLOW, _groups, _MOST, _groups_turn),

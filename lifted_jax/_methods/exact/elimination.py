@@ -19,7 +19,7 @@ from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.tuning import ORDERED_ENTRIES, QUICK_SECONDS
 
 DEFAULT_ENTRIES = 400_000_000  # in all the tables, which are kept for the backward pass
-_LARGEST_TABLE = 70_000_000  # by default: a bucket needs several copies of its table at once
+LARGEST_TABLE = 70_000_000  # by default: a bucket needs several copies of its table at once
 
 
 def seconds_needed(work: Workspace, clock: Clock) -> float:
@@ -42,7 +42,7 @@ def fits(work: Workspace, clock: Clock, *, seconds: float = math.inf, width: int
     if work.problem.max_entries:
         small = order.entries <= work.problem.max_entries
     else:
-        small = order.entries <= DEFAULT_ENTRIES and order.largest <= _LARGEST_TABLE
+        small = order.entries <= DEFAULT_ENTRIES and order.largest <= LARGEST_TABLE
     return small and order.width <= (width or math.inf) and seconds_needed(work, clock) <= seconds
 
 
@@ -57,7 +57,7 @@ def _too_large(work: Workspace, clock: Clock) -> Refusal:
     limit = work.problem.max_entries
     needs = f"{entries:.3g} table entries" if entries < math.inf else "tables on over 48 variables"
     allowed = (
-        f"{limit:,} in all" if limit else f"{DEFAULT_ENTRIES:,} in all and {_LARGEST_TABLE:,} in one table"
+        f"{limit:,} in all" if limit else f"{DEFAULT_ENTRIES:,} in all and {LARGEST_TABLE:,} in one table"
     )
     return Refusal(f"exact elimination needs {needs}, and the limit ({argument('max_entries')}) is {allowed}")
 
