@@ -9,7 +9,9 @@ import numpy as np
 from lifted_jax._arrays import Floats, Ints, classes, join, ravel
 from lifted_jax._errors import InputError, shown
 from lifted_jax._formats.edits import added
-from lifted_jax._formats.frames import Listed, Reader
+from lifted_jax._formats.frames.facts import read_facts, with_words_as_truths
+from lifted_jax._formats.frames.frame import Frame, Listed
+from lifted_jax._formats.frames.numbers import read_numbers
 from lifted_jax._formats.tables import Cells, as_table, is_frame
 from lifted_jax._models.guesses import distinct
 from lifted_jax._models.labels import Domains
@@ -26,9 +28,9 @@ def with_data(model: MLN, facts: Any, probabilities: Any, strict: bool) -> MLN:
     theory = model._theory
     domains, hard, soft = Domains(theory, strict), {}, {}
     for name, given in _by_predicate(facts, "facts").items():
-        hard[name] = _facts(domains, name, _reader(theory, name, given, "facts").facts())
+        hard[name] = _facts(domains, name, read_facts(_frame(theory, name, given, "facts")))
     for name, given in _by_predicate(probabilities, "probabilities").items():
-        listed = _reader(theory, theory.predicate(name).name, given, "probabilities").numbers(True)
+        listed = read_numbers(_frame(theory, theory.predicate(name).name, given, "probabilities"), True)
         soft[name] = domains.rows(name, listed.arguments, len(listed.numbers)), listed.numbers
     return added(model, domains.theory(), hard, soft)
 
@@ -64,21 +66,21 @@ def with_database(model: MLN, database: Mapping[str, Any]) -> MLN:
             facts[name] = mask, np.full(len(mask), TRUE)
             continue
         labelled = is_frame(given) or isinstance(given, Mapping)
-        reader = _reader(theory, name, [given] if isinstance(given, str) else given, "facts")
-        listed = _rows(reader)
+        frame = _frame(theory, name, [given] if isinstance(given, str) else given, "facts")
+        listed = _rows(frame)
         facts[name] = _facts(domains, name, listed, theory.declared_types if labelled else types)
     return added(model, domains.theory(), facts)
 
 
-def as_array(model: MLN, name: str, frame: Any, truths: bool = False) -> tuple[MLN, Floats]:
+def as_array(model: MLN, name: str, given: Any, truths: bool = False) -> tuple[MLN, Floats]:
     """A Series or a frame as an array over a predicate, with 0 for the atoms that it leaves out.
 
     The model gains any new constants. With `truths`, the values may also be words such as yes and no.
     """
     theory = model._theory
     domains = Domains(theory)
-    reader = _reader(theory, theory.predicate(name).name, frame, "truths" if truths else "numbers")
-    rows, numbers = _by_label(domains, reader.with_words_as_truths() if truths else reader)
+    frame = _frame(theory, theory.predicate(name).name, given, "truths" if truths else "numbers")
+    rows, numbers = _by_label(domains, with_words_as_truths(frame) if truths else frame)
     theory = domains.theory()
     rows, numbers = distinct(theory, name, rows, numbers)
     array = np.zeros(theory.shape(name))
@@ -97,10 +99,10 @@ def _types(theory: Theory, name: str) -> tuple[str, ...]:
     return (theory.predicates.get(name) or theory.predicate(name)).types  # a function's values are facts too
 
 
-def _reader(theory: Theory, name: str, given: Any, noun: str) -> Reader:
+def _frame(theory: Theory, name: str, given: Any, noun: str) -> Frame:
     what = f"the {noun} for {name}"
     is_one_value = not _types(theory, name) and (np.isscalar(given) or getattr(given, "shape", None) == ())
-    return Reader(as_table([given] if is_one_value else given, what), theory, name, what)
+    return Frame(as_table([given] if is_one_value else given, what), theory, name, what)
 
 
 def _facts(
@@ -116,15 +118,15 @@ def _marked(domains: Domains, theory: Theory, name: str, given: Any, types: tupl
     if (mask := _mask(theory, name, given)) is not None:
         return mask
     is_one_constant = np.isscalar(given) or getattr(given, "shape", None) == ()
-    reader = _reader(theory, name, [given] if is_one_constant else given, "facts")
-    table, width = reader.table, reader.width
+    frame = _frame(theory, name, [given] if is_one_constant else given, "facts")
+    table, width = frame.table, frame.width
     if len(table) and not (table.header or table.is_series) and width > len(types):
         mask = "; a mask must be Boolean" if (len(table), width) == theory.shape(name) else ""
         raise InputError(f"evidence on {name} needs rows of {len(types)} constants, not of {width}{mask}")
     if is_frame(given) and len(table) and all(cells.kind == "boolean" for cells in table.columns):
-        atoms, truths = _by_label(domains, reader)
+        atoms, truths = _by_label(domains, frame)
     else:
-        atoms, truths = _facts(domains, name, _rows(reader), types)
+        atoms, truths = _facts(domains, name, _rows(frame), types)
     return atoms[truths != 0]
 
 
@@ -146,9 +148,9 @@ def _mask(theory: Theory, name: str, given: Any) -> Ints | None:
     return np.argwhere(array)
 
 
-def _rows(reader: Reader) -> Listed:
+def _rows(frame: Frame) -> Listed:
     """The facts of a table, where a mask is allowed too. Zeros and ones that could be either are refused."""
-    table, shape = reader.table, reader.theory.shape(reader.name)
+    table, shape = frame.table, frame.theory.shape(frame.name)
     is_array = not (table.header or table.is_series) and all(
         own.kind in ("integer", "real") for own in table.columns
     )
@@ -163,26 +165,26 @@ def _rows(reader: Reader) -> Listed:
             are_rows and len(classes(cells.astype(np.int64))[0]) == len(cells)
         ):
             raise InputError(
-                f"{reader.what} are zeros and ones in the shape of a mask, and a mask must be Boolean"
+                f"{frame.what} are zeros and ones in the shape of a mask, and a mask must be Boolean"
             )
-    return reader.facts()
+    return read_facts(frame)
 
 
-def _by_label(domains: Domains, reader: Reader) -> tuple[Ints, Floats]:
+def _by_label(domains: Domains, frame: Frame) -> tuple[Ints, Floats]:
     """The atoms of a Series or a frame that stands for an array over a predicate, with their numbers."""
-    theory, name, table = reader.theory, reader.name, reader.table
+    theory, name, table = frame.theory, frame.name, frame.table
     axes = [table.index] if table.is_series else [table.index, table.header]
     if tuple(len(levels[0].values) for levels in axes) == theory.shape(name):
         axes = [
-            _axis(domains, levels, theory, kind, reader.what)
-            for levels, kind in zip(axes, reader.types, strict=True)
+            _axis(domains, levels, theory, kind, frame.what)
+            for levels, kind in zip(axes, frame.types, strict=True)
         ]
         table = replace(table, index=axes[0], header=[] if table.is_series else axes[1])
-    listed = Reader(table, theory, name, reader.what).numbers()
-    for kind, column in zip(reader.types, listed.arguments, strict=True):
+    listed = read_numbers(Frame(table, theory, name, frame.what))
+    for kind, column in zip(frame.types, listed.arguments, strict=True):
         if theory.domains[kind] and column.labels and not domains.known(kind, column.labels).any():
             label = column.labels[0]
-            cause = f"{reader.what} are read by label, but none such as {shown(label)} is a {kind}"
+            cause = f"{frame.what} are read by label, but none such as {shown(label)} is a {kind}"
             raise InputError(
                 f"{cause}{nearest(str(label), theory.positions[kind])}; .to_numpy() goes by position"
             )
