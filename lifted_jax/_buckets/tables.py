@@ -4,11 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from lifted_jax._arrays import Floats
 from lifted_jax._program.builder import Scope
-from lifted_jax._program.logs import CHAINED, LOWEST, added
+from lifted_jax._program.logs import CHAINED, added, normalised
 
 
 class BucketTable(NamedTuple):
@@ -20,15 +18,11 @@ class BucketTable(NamedTuple):
     sender: int | None = None  # the place whose bucket sent it, if it is a message
 
 
-def normalised(values: Floats) -> tuple[Floats, Floats, Floats]:
+def less_tops(values: Floats) -> tuple[Floats, Floats, Floats]:
     """Tables along the first axis, each less its largest entry; those entries; and the tables' spreads."""
-    axes = tuple(range(1, values.ndim))
-    top = values.max(axes, keepdims=True)
-    values = values - np.maximum(top, LOWEST)
-    least = values.min(axes)
-    if least.min(initial=0.0) == -np.inf:
-        least = values.min(axes, where=values > -np.inf, initial=0.0)
-    return values, top.ravel(), -least
+    flat = values.reshape(len(values), math.prod(values.shape[1:]))
+    by_entry, tops, spreads = normalised(flat.T[..., None])
+    return by_entry.T.reshape(values.shape), tops.ravel(), spreads
 
 
 def additions(count: int) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 
 from lifted_jax._arrays import Bools, Floats, Ints, groups
 from lifted_jax._buckets.partition import partition
-from lifted_jax._buckets.tables import BucketTable, additions, normalised, product
+from lifted_jax._buckets.tables import BucketTable, additions, less_tops, product
 from lifted_jax._ground.graph import Graph
 from lifted_jax._numerics import MARGINAL_TOLERANCE, ROUNDING, allowance
 from lifted_jax._program.builder import Scope
@@ -148,7 +148,7 @@ def eliminate(
         roundings[place] = _ROUNDINGS * len(parts) + additions(len(bucket))
         for scope, values, weight in _weighted(parts, sizes, bool(maximised[order[place]])):
             entries += values.size
-            message, top, spread = normalised(_power_sum(values, weight)[None])
+            message, top, spread = less_tops(_power_sum(values, weight)[None])
             offsets[place] += top[0]
             if len(scope) > 1:
                 buckets[scope[1]].append(BucketTable(scope[1:], message[0], spread[0], place))
@@ -182,14 +182,14 @@ def _model_tables(
     """Yields one of each factor's variables, what was taken out of its table, and the table at the given states."""
     for alike in groups(np.column_stack([graph.sizes, given >= 0])):
         states = np.arange(int(graph.sizes[alike[0]])) if given[alike[0]] < 0 else given[alike, None]
-        unary = normalised(potentials[graph.unary[graph.first_state[alike, None] + states]])
+        unary = less_tops(potentials[graph.unary[graph.first_state[alike, None] + states]])
         for variable, place, values, top, spread in zip(
             alike.tolist(), rank[alike].tolist(), *unary, strict=True
         ):
             yield variable, top, BucketTable((place,), values, spread)
     places, fixed = rank.tolist(), given.tolist()
     for block in graph.blocks:
-        templates, tops, spreads = normalised(potentials[block.templates])
+        templates, tops, spreads = less_tops(potentials[block.templates])
         for scope, template in zip(block.scopes.tolist(), block.template.tolist(), strict=True):
             clock.check()
             values = templates[(template, *(slice(None) if fixed[v] < 0 else fixed[v] for v in scope))]

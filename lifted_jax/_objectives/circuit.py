@@ -17,8 +17,9 @@ from jaxtyping import Bool, Float, Int
 
 from lifted_jax._numerics import LOG_ZERO
 from lifted_jax._objectives import Data
-from lifted_jax._objectives.power_sums import Odds, Paired, RaggedRows, add, get
+from lifted_jax._objectives.power_sums import Odds, Paired, RaggedRows
 from lifted_jax._objectives.summation import accurate_sum
+from lifted_jax._runtime.indexing import add, get
 
 Scalar = Float[Array, ""]
 Tables = Float[Array, " entries"]

@@ -20,8 +20,9 @@ from jaxtyping import Bool, Float, Int
 
 from lifted_jax._objectives import Data, circuit, templates
 from lifted_jax._objectives.circuit import Circuit, Scalar, Tables, Weights
-from lifted_jax._objectives.power_sums import Odds, add, get
+from lifted_jax._objectives.power_sums import Odds
 from lifted_jax._objectives.templates import Templates
+from lifted_jax._runtime.indexing import add, get
 
 # The shifts, the roots of the regular nodes' univariate weights, and the roots of the region weights.
 Point = Float[Array, " parameters"]

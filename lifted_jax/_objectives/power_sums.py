@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from lifted_jax._objectives import Data
+from lifted_jax._runtime.indexing import IN_BOUNDS, add, get
 
 ByEntry = Float[Array, " entries"]
 ByRow = Float[Array, " rows"]
@@ -20,14 +20,6 @@ Odds = Float[Array, " odds"]  # by entry or by row, as the layout has them
 
 # exp underflows to exactly 0 here, and 0 times this is 0 where 0 times -inf is not.
 UNDERFLOW = -1e150
-
-
-def get(array: Array, index: Data) -> Array:
-    return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def add(array: Array, index: Data, update: Array) -> Array:
-    return array.at[index].add(update, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 class RaggedRows(eqx.Module):
@@ -38,7 +30,7 @@ class RaggedRows(eqx.Module):
 
     def reduce(self, entries: ByEntry, weight: ByRow) -> tuple[ByRow, Odds]:
         candidates = jnp.where(self.used, lax.stop_gradient(entries), -jnp.inf)
-        top = jnp.full_like(weight, -jnp.inf).at[self.row].max(candidates, mode="promise_in_bounds")
+        top = jnp.full_like(weight, -jnp.inf).at[self.row].max(candidates, mode=IN_BOUNDS)
         top = jnp.where(top == -jnp.inf, 0.0, top)
         scaled = jnp.where(self.used, entries - get(top, self.row), -1.0) / get(weight, self.row)
         scaled = jnp.where(self.used & ~(scaled < UNDERFLOW), scaled, UNDERFLOW)

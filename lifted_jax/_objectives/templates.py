@@ -17,6 +17,7 @@ from lifted_jax._objectives import Data, dense
 from lifted_jax._objectives.circuit import Scalar, Shifts, Tables, Weights
 from lifted_jax._objectives.power_sums import Odds
 from lifted_jax._objectives.summation import accurate_sum
+from lifted_jax._runtime.indexing import add, get
 
 Fields = Float[Array, "states receivers"]
 
@@ -111,7 +112,7 @@ def _take(array: Array, index: Index) -> Array:
     """The items at these indices of the last axis."""
     if isinstance(index, Span):
         return array[..., index.start : index.start + index.length]
-    return array.at[..., index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return get(array, (..., index))
 
 
 def _deliver(fields: Fields, columns: Array, first_state: int, delivery: Delivery | None) -> Fields:
@@ -119,9 +120,7 @@ def _deliver(fields: Fields, columns: Array, first_state: int, delivery: Deliver
         return fields
     states = slice(first_state, first_state + len(columns))
     amounts = delivery.count * _take(columns, delivery.column)
-    return fields.at[states, delivery.receiver].add(
-        amounts, mode="promise_in_bounds", wrap_negative_indices=False
-    )
+    return add(fields, (states, delivery.receiver), amounts)
 
 
 def _eliminate(block: RegionBlock, tables: Array, shifts: dict[int, Array], weights: Weights) -> Array:

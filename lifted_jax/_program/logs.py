@@ -29,6 +29,20 @@ def softmax(values: Floats) -> Floats:
     return mass
 
 
+def normalised(tables: Floats) -> tuple[Floats, Floats, Floats]:
+    """Takes the largest entry out of each table, given by entry, item and batch.
+
+    Returns:
+        The tables; their tops by item and batch; and by item, how far the least finite entry is below 0.
+    """
+    tops = tables.max(0)
+    tables = tables - np.maximum(tops, LOWEST)
+    least = tables.min((0, 2))
+    if least.min(initial=0.0) == -np.inf:
+        least = tables.min((0, 2), where=tables > -np.inf, initial=0.0)
+    return tables, tops, -least
+
+
 def drawn(shares: Floats, rng: np.random.Generator) -> Ints:
     """A random state for each column of probabilities."""
     left = 1 - rng.random(shares.shape[1])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lifted_jax._arrays import Floats
-from lifted_jax._program.logs import LOWEST, added, log_sum, softmax, summed_over
+from lifted_jax._program.logs import added, log_sum, normalised, softmax, summed_over
 from lifted_jax._program.steps import NO_ENTRY, Kernel, Shape, View
 
 Read = Callable[[], Sequence[Floats]]  # gathers a step's operands, which the backward pass may not need
@@ -39,13 +39,8 @@ class Scaled(NamedTuple):
 
 
 def _scaled_logs(tables: Floats) -> Scaled:
-    flat = tables.reshape(-1, *tables.shape[-2:])
-    tops = flat.max(0)
-    flat = flat - np.maximum(tops, LOWEST)
-    least = flat.min((0, 2))
-    if least.min(initial=0.0) == -np.inf:
-        least = flat.min((0, 2), where=flat > -np.inf, initial=0.0)
-    return Scaled(flat.reshape(tables.shape), tops, -least)
+    flat, tops, depths = normalised(tables.reshape(-1, *tables.shape[-2:]))
+    return Scaled(flat.reshape(tables.shape), tops, depths)
 
 
 class Semiring(abc.ABC):

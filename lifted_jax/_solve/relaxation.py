@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from lifted_jax._arrays import Floats, Sparse, runs
-from lifted_jax._objectives.power_sums import add, get
+from lifted_jax._runtime.indexing import add, get
 from lifted_jax._solve.beliefs import Layout
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from lifted_jax._arrays import Ints
+from lifted_jax._runtime.indexing import get
 
 
 def never(dtype: Any) -> float:
@@ -31,7 +32,7 @@ def log_sum(table: Array, axis: int | tuple[int, ...] = 0) -> Array:
 def entries(array: Array, *index: Any) -> Array:
     """Reads `array[index]`, which is in bounds. As int32, one index serves whether or not JAX has 64 bits enabled."""
     narrow = tuple(own if isinstance(own, slice) else own.astype(np.int32) for own in index)
-    return array.at[narrow].get(mode="promise_in_bounds")
+    return get(array, narrow, wraps=True)
 
 
 def stride_of(rows: Ints) -> int:

@@ -16,6 +16,7 @@ from jax import Array, lax
 
 from lifted_jax._program.steps import NO_ENTRY, Kernel, View
 from lifted_jax._program.traced.arrays import log_sum, never, stride_of, take
+from lifted_jax._runtime.indexing import get
 
 # Up to this many, a lookup is quicker as a product with a one-hot matrix, whose gradient needs no scatter.
 _FEW_ENTRIES = 64
@@ -87,7 +88,7 @@ def _read(view: View, table: Array) -> Array:
     if stride_of(index):
         return take(flat, index)
     if len(flat) > _FEW_ENTRIES or len(flat) * index.size > _MOST_ONE_HOT:
-        return flat.at[index.astype(np.int32)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return get(flat, index.astype(np.int32))
     picks = jnp.asarray(np.eye(len(flat))[index], table.dtype)
     return jnp.tensordot(flat, picks, (0, index.ndim), precision=lax.Precision.HIGHEST)
 

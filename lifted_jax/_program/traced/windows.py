@@ -14,12 +14,7 @@ from jax import Array, lax
 from lifted_jax._program.traced.arrays import log_sum, never
 from lifted_jax._program.traced.semirings import shares
 from lifted_jax._program.windows import Windows
-
-_IN_BOUNDS = "promise_in_bounds"
-
-
-def _get(array: Array, index: Array) -> Array:
-    return array.at[index].get(mode=_IN_BOUNDS, wrap_negative_indices=False)
+from lifted_jax._runtime.indexing import IN_BOUNDS, add, get
 
 
 class _Rows:
@@ -41,7 +36,7 @@ class _Rows:
         return lax.dynamic_slice_in_dim(by_row, self.first, self.width, by_row.ndim - 1)
 
     def terms(self, memory: Array) -> Array:
-        return sum((_get(memory, own) for own in self.slots[1:]), _get(memory, self.slots[0]))
+        return sum((get(memory, own) for own in self.slots[1:]), get(memory, self.slots[0]))
 
     def maximised(self, everywhere: bool) -> bool | Array:
         if everywhere or self.windows.maximised is None:
@@ -83,9 +78,9 @@ def fill(maximised: bool, windows: Windows, inputs: Array, noise: Array | None) 
             values = terms.max(0) if flags else log_sum(terms)
         else:
             values = jnp.where(flags, terms.max(0), log_sum(terms))
-        values = jnp.where(rows.is_real, values - _get(tops, rows.of(windows.tables)).sum(0), 0)
+        values = jnp.where(rows.is_real, values - get(tops, rows.of(windows.tables)).sum(0), 0)
         own = jnp.where(rows.is_real.ravel(), rows.of(windows.own), len(tops) - 1)
-        return rows.write(memory, values), tops.at[own].max(values, mode=_IN_BOUNDS)
+        return rows.write(memory, values), tops.at[own].max(values, mode=IN_BOUNDS)
 
     memory, lowest = _spread(inputs, windows, never(inputs.dtype)), jnp.finfo(inputs.dtype).min / 8
     tops = jnp.where(windows.is_made.reshape(-1, *[1] * (inputs.ndim - 1)), lowest, memory[0])
@@ -114,7 +109,7 @@ def _(maximised: bool, primals: tuple, tangents: tuple) -> tuple[tuple[Array, Ar
         def window(number: Array, slopes: Array) -> Array:
             rows = _Rows(windows, windows.count - 1 - number, slopes)
             passed = rows.shares(memory, maximised, noise) * rows.read(slopes)
-            return slopes.at[rows.slots].add(passed[None], mode=_IN_BOUNDS)
+            return add(slopes, rows.slots, passed[None])
 
         return lax.fori_loop(0, windows.count, window, given)
 
