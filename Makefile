@@ -30,7 +30,7 @@ oldest: $(VENV)/installed
 
 # The tests whose numbers a device works out, and then its times beside the host's.
 ON_DEVICE := tests/program tests/buckets/test_tensors.py tests/runtime/test_placement.py \
-  tests/autodiff tests/layers tests/methods/test_messages.py tests/methods/test_templates.py \
+  tests/autodiff tests/layers tests/methods/test_messages.py tests/methods/test_slabs.py \
   tests/methods/test_belief_propagation.py tests/methods/test_sampling.py tests/methods/test_spectral.py
 device: $(VENV)/installed
 	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -q -n auto --maxprocesses 12 $(ON_DEVICE)

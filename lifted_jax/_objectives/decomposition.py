@@ -18,10 +18,10 @@ from jax import Array, lax
 from jax.ops import segment_sum
 from jaxtyping import Bool, Float, Int
 
-from lifted_jax._objectives import Data, circuit, templates
+from lifted_jax._objectives import Data, circuit, slabs
 from lifted_jax._objectives.circuit import Circuit, Scalar, Tables, Weights
 from lifted_jax._objectives.power_sums import Odds
-from lifted_jax._objectives.templates import Templates
+from lifted_jax._objectives.slabs import Slabs
 from lifted_jax._runtime.indexing import add, get
 
 # The shifts, the roots of the regular nodes' univariate weights, and the roots of the region weights.
@@ -54,7 +54,7 @@ class Weighting(eqx.Module):
 class Decomposition(eqx.Module):
     """The structure of a decomposition bound: the regions, and what each parameter stands for. It has no numbers."""
 
-    circuit: Circuit | Templates
+    circuit: Circuit | Slabs
     weighting: Weighting
     shift_weight: Int[Data, " shifts"]
     shift_multiplicity: Float[Data, " shifts"]
@@ -62,8 +62,8 @@ class Decomposition(eqx.Module):
     shift_mass: Float[Data, " shifts"]  # about twice the belief in its state
 
     def evaluate(self, tables: Tables, shifts: Array, weights: Weights) -> tuple[Scalar, Odds]:
-        if isinstance(self.circuit, Templates):
-            return templates.evaluate(self.circuit, tables, shifts, weights)
+        if isinstance(self.circuit, Slabs):
+            return slabs.evaluate(self.circuit, tables, shifts, weights)
         return circuit.evaluate(self.circuit, tables, shifts, weights)
 
 

@@ -21,7 +21,7 @@ from lifted_jax._objectives import decomposition
 from lifted_jax._objectives.circuit import Scalar, Tables
 from lifted_jax._objectives.decomposition import Decomposition, Point, Smoothing
 from lifted_jax._objectives.phase import Optimizer, minimise
-from lifted_jax._objectives.templates import Templates
+from lifted_jax._objectives.slabs import Slabs
 from lifted_jax._runtime import engine, pace, sharding
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.padding import pad
@@ -49,7 +49,7 @@ def phase(
     Along a mesh's `axis`, each device has part of the circuit and all the parameters.
     """
     floor = smoothing.weight_floor
-    believed = structure.circuit.univariate_entries if isinstance(structure.circuit, Templates) else None
+    believed = structure.circuit.univariate_entries if isinstance(structure.circuit, Slabs) else None
     step = decomposition.preconditioner(parameters, structure, smoothing)
 
     def bound(parameters: Point, tables: Tables, floor: Scalar) -> tuple[Scalar, Array]:
@@ -122,7 +122,7 @@ class Descent:
         program = replace(assembly.program, shards=mesh.size) if mesh else assembly.program
         capacity = program.capacity(previous, max(growth, 1.0))
         structure, forms, slot = program.pack(capacity)
-        if isinstance(structure.circuit, Templates):
+        if isinstance(structure.circuit, Slabs):
             structure = replace(structure, circuit=replace(structure.circuit, fixed=True))
         tables = work.potentials(assembly.lifted)[forms]
         structure, tables = sharding.place((structure, tables), (_SPECS, sharding.SPLIT), mesh)

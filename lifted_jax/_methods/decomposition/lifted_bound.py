@@ -9,7 +9,7 @@ from lifted_jax._arrays import Bools, Floats, Ints
 from lifted_jax._errors import unsatisfiable
 from lifted_jax._lift.lifting import Lifted
 from lifted_jax._lift.splitting import Regrets
-from lifted_jax._methods.decomposition import templates
+from lifted_jax._methods.decomposition import slabs
 from lifted_jax._methods.decomposition.assembly import Assembly
 from lifted_jax._methods.decomposition.circuit.assembly import assemble
 from lifted_jax._methods.decomposition.circuit.decoding import decode
@@ -155,7 +155,7 @@ class LiftedBound:
 
 def _assembled(lifted: Lifted, finest: bool, work: Workspace) -> Assembly:
     alone = work.problem.mesh is None and not work.problem.stacked
-    return templates.lay_out(lifted) if alone and templates.suits(lifted, finest) else assemble(lifted)
+    return slabs.lay_out(lifted) if alone and slabs.suits(lifted, finest) else assemble(lifted)
 
 
 def begin(

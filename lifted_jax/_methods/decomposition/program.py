@@ -9,7 +9,7 @@ import numpy as np
 from lifted_jax._arrays import Floats, Ints
 from lifted_jax._objectives.circuit import Circuit
 from lifted_jax._objectives.decomposition import Decomposition, Weighting
-from lifted_jax._objectives.templates import Templates
+from lifted_jax._objectives.slabs import Slabs
 from lifted_jax._runtime.padding import pad
 
 
@@ -36,7 +36,7 @@ class Packed(NamedTuple):
 
     def log_conditional(self, odds: Floats, shards: int) -> Floats:
         """Each of the program's entries' log probability within its row."""
-        if isinstance(self.structure.circuit, Templates):
+        if isinstance(self.structure.circuit, Slabs):
             return odds
         if self.structure.circuit.has_second is None:
             return odds[self.slot]
@@ -46,7 +46,7 @@ class Packed(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class DecompositionProgram(abc.ABC):
-    """A `Decomposition` before padding, whose regions are a circuit or templates."""
+    """A `Decomposition` before padding, whose regions are a circuit or slabs."""
 
     weighting: Weighting
     shift_weight: Ints
@@ -82,7 +82,7 @@ class DecompositionProgram(abc.ABC):
     @abc.abstractmethod
     def pack(self, capacity: Capacity) -> Packed: ...
 
-    def around(self, regions: Circuit | Templates, capacity: Capacity) -> Decomposition:
+    def around(self, regions: Circuit | Slabs, capacity: Capacity) -> Decomposition:
         """The padded parameters of these regions."""
         return Decomposition(
             regions,

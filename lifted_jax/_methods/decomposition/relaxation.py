@@ -12,7 +12,7 @@ from lifted_jax._methods.decomposition.assembly import Assembly
 from lifted_jax._methods.decomposition.descent import phase
 from lifted_jax._methods.decomposition.rounding import Magnitudes
 from lifted_jax._methods.decomposition.warm_start import ShiftsAndWeights
-from lifted_jax._objectives import decomposition, templates
+from lifted_jax._objectives import decomposition, slabs
 from lifted_jax._objectives.decomposition import Smoothing
 from lifted_jax._objectives.implicit import curvature_at_minimum
 from lifted_jax._solve.beliefs import Layout
@@ -113,7 +113,7 @@ class Decomposed(Relaxation):
 
 
 class DenselyDecomposed(Decomposed):
-    """The bound on templates, where each entry has a form of its own, so the values are gathered only once."""
+    """The bound on slabs, where each entry has a form of its own, so the values are gathered only once."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -123,5 +123,5 @@ class DenselyDecomposed(Decomposed):
         return potentials
 
     def _gains(self, potentials: Array) -> Array:
-        assert isinstance(self.structure.circuit, templates.Templates)
-        return templates.gains(self.structure.circuit, potentials)
+        assert isinstance(self.structure.circuit, slabs.Slabs)
+        return slabs.gains(self.structure.circuit, potentials)

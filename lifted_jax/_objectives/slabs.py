@@ -1,4 +1,4 @@
-"""The decomposition bound over templates: a dense array for each shape of region, with the region axis last.
+"""The decomposition bound over slabs: a dense array for each shape of region, with the region axis last.
 
 It has an index for each axis of a region where a circuit has one for each entry. It is several times
 faster, but it is compiled for one structure alone.
@@ -71,7 +71,7 @@ class ShiftBlock(eqx.Module):
     to_members: Delivery | None
 
 
-class Templates(eqx.Module):
+class Slabs(eqx.Module):
     """A bound's regions and members. Its tables are the members', the nodes', the constant, and then each block's.
 
     The members' and the nodes' are padded to the most states. Those of the nodes are 0, and are there for
@@ -132,22 +132,22 @@ def _eliminate(block: RegionBlock, tables: Array, shifts: dict[int, Array], weig
     return tables
 
 
-def _parts(templates: Templates, tables: Tables) -> list[Array]:
+def _parts(slabs: Slabs, tables: Tables) -> list[Array]:
     """The members' tables, the nodes', the constant, and each block's."""
     shapes = [
-        (templates.states, len(templates.copies)),
-        (templates.states, templates.node_entries // templates.states),
+        (slabs.states, len(slabs.copies)),
+        (slabs.states, slabs.node_entries // slabs.states),
         (1,),
     ]
-    shapes += [(*block.shape, 1 if block.shared else len(block.multiplicity)) for block in templates.blocks]
+    shapes += [(*block.shape, 1 if block.shared else len(block.multiplicity)) for block in slabs.blocks]
     parts = jnp.split(tables, np.cumsum(list(map(math.prod, shapes)))[:-1])
     return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
-def gains(templates: Templates, tables: Tables) -> Scalar:
+def gains(slabs: Slabs, tables: Tables) -> Scalar:
     """The sum, over the ground tables, of the largest entry where that is positive."""
-    own, _, constant, *by_block = _parts(templates, tables)
-    counts = templates.copies, *(block.multiplicity for block in templates.blocks)
+    own, _, constant, *by_block = _parts(slabs, tables)
+    counts = slabs.copies, *(block.multiplicity for block in slabs.blocks)
     total = jnp.maximum(constant[0], 0.0)
     for count, part in zip(counts, (own, *by_block), strict=True):
         while part.ndim > 1:
@@ -156,29 +156,29 @@ def gains(templates: Templates, tables: Tables) -> Scalar:
     return total
 
 
-def evaluate(templates: Templates, tables: Tables, shifts: Shifts, weights: Weights) -> tuple[Scalar, Odds]:
+def evaluate(slabs: Slabs, tables: Tables, shifts: Shifts, weights: Weights) -> tuple[Scalar, Odds]:
     """The value, for positive weights, and each member's log probabilities, which have no gradient."""
-    states = templates.states
-    pooled = templates.member_node is not None
-    by_member, common, constant, *by_block = _parts(templates, tables)
+    states = slabs.states
+    pooled = slabs.member_node is not None
+    by_member, common, constant, *by_block = _parts(slabs, tables)
     by_node = common if pooled else by_member
 
     by_size = {}
-    for part in templates.shift_blocks:
+    for part in slabs.shift_blocks:
         columns = by_size[part.states] = _take(shifts, part.entries).reshape(part.separators, -1).T
         by_node = _deliver(by_node, columns, part.states - len(columns), part.to_nodes)
         by_member = _deliver(by_member, columns, part.states - len(columns), part.to_members)
 
     terms = [jnp.maximum(constant, LOG_ZERO)]
-    for block, part in zip(templates.blocks, by_block, strict=True):
-        left = _eliminate(block, lax.stop_gradient(part) if templates.fixed else part, by_size, weights)
+    for block, part in zip(slabs.blocks, by_block, strict=True):
+        left = _eliminate(block, lax.stop_gradient(part) if slabs.fixed else part, by_size, weights)
         if left.ndim == 1:
             terms.append(block.multiplicity * left)
         by_node = _deliver(by_node, left, 0, block.to_nodes)
         by_member = _deliver(by_member, left, 0, block.to_members)
 
-    fields = by_member + _take(by_node, templates.member_node) if pooled else by_node
-    fields = jnp.where(jnp.arange(states)[:, None] < templates.member_size, fields, LOG_ZERO)
+    fields = by_member + _take(by_node, slabs.member_node) if pooled else by_node
+    fields = jnp.where(jnp.arange(states)[:, None] < slabs.member_size, fields, LOG_ZERO)
     unshifted = jnp.zeros_like(fields[states == 2 :])
-    sums, odds = dense.power_sum(fields, unshifted, _take(weights, templates.member_weight))
-    return accurate_sum(jnp.concatenate([*terms, templates.copies * sums])), odds.ravel()
+    sums, odds = dense.power_sum(fields, unshifted, _take(weights, slabs.member_weight))
+    return accurate_sum(jnp.concatenate([*terms, slabs.copies * sums])), odds.ravel()

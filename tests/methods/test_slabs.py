@@ -1,4 +1,4 @@
-"""The decomposition bound over dense templates, which is made to serve small models here."""
+"""The decomposition bound over dense slabs, which is made to serve small models here."""
 
 import itertools
 import re
@@ -17,7 +17,7 @@ from solvers import CLOCK, workspace
 import lifted_jax as lj
 from lifted_jax._lift.colouring import subdivide
 from lifted_jax._lift.lifting import lift
-from lifted_jax._methods.decomposition import templates
+from lifted_jax._methods.decomposition import slabs
 from lifted_jax._methods.decomposition.circuit.assembly import assemble
 from lifted_jax._methods.decomposition.relaxation import DenselyDecomposed
 from lifted_jax._objectives import decomposition
@@ -29,7 +29,7 @@ pytestmark = pytest.mark.usefixtures("unoptimised")
 @pytest.fixture(autouse=True, scope="module")
 def at_any_size():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(templates, "_LEAST_ENTRIES", 0)
+        patch.setattr(slabs, "_LEAST_ENTRIES", 0)
         yield
 
 
@@ -56,7 +56,7 @@ def value_and_gradients(assembly, potentials):
 @pytest.mark.parametrize(
     ("states", "shared", "classes"), [(2, False, 0), (3, True, 0), (17, False, 0), (3, True, 2)]
 )
-def test_templates_give_the_value_and_gradients_of_a_circuit(states, shared, classes):
+def test_slabs_give_the_value_and_gradients_of_a_circuit(states, shared, classes):
     edges = np.array([(i, (i + step) % 8) for i in range(8) for step in (1, 2, 3)])
     rng = np.random.default_rng(states)
     pairs = rng.normal(size=(states, states) if shared else (len(edges), states, states))
@@ -65,7 +65,7 @@ def test_templates_give_the_value_and_gradients_of_a_circuit(states, shared, cla
     node = np.arange(8) * classes // 8 if classes else np.minimum(np.arange(8), 5)
     lifted = lift(graph, node)[0]
     dense, sparse = (
-        value_and_gradients(lay(lifted), work.potentials(graph)) for lay in (templates.lay_out, assemble)
+        value_and_gradients(lay(lifted), work.potentials(graph)) for lay in (slabs.lay_out, assemble)
     )
     for found, expected in zip(dense, sparse, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-10)
@@ -78,10 +78,10 @@ def test_any_parameters_give_a_bound_under_any_ties(kind):
         work = workspace(case.model)
         graph = work.graph(CLOCK)
         lifted = lift(graph, subdivide(rng.integers(1 + seed % 3, size=len(graph.sizes)), graph.sizes))[0]
-        return templates.suits(lifted, finest=True) and (case, rng, work, graph, lifted)
+        return slabs.suits(lifted, finest=True) and (case, rng, work, graph, lifted)
 
     for case, rng, work, graph, lifted in itertools.islice(filter(None, map(tied, itertools.count())), 4):
-        program = templates.lay_out(lifted).program
+        program = slabs.lay_out(lifted).program
         capacity = program.tight_capacity()
         structure, forms, _ = program.pack(capacity)
         arguments = work.potentials(graph)[forms], structure, Smoothing(np.ones(capacity.univariates), 0.01)
@@ -97,11 +97,11 @@ def test_bounds_hold_at_extreme_numbers(task, case):
     check(case, lj.GDD(split="full"), task)
 
 
-def test_templates_and_a_circuit_reach_the_same_bound_and_derivatives(monkeypatch):
+def test_slabs_and_a_circuit_reach_the_same_bound_and_derivatives(monkeypatch):
     model = random_grid(4, 4, 3)
     dense = lj.structure(model, lj.GDD(split="full"))
     assert isinstance(dense._solved.relaxation, DenselyDecomposed)
-    monkeypatch.setattr(templates, "_LEAST_ENTRIES", np.inf)
+    monkeypatch.setattr(slabs, "_LEAST_ENTRIES", np.inf)
 
     def found(structure):
         with jax.enable_x64(True):

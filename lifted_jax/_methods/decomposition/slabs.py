@@ -1,4 +1,4 @@
-"""Lays a large, regular lifted model out as templates. Any other is wired into a circuit."""
+"""Lays a large, regular lifted model out as slabs. Any other is wired into a circuit."""
 
 from dataclasses import dataclass, replace
 
@@ -9,9 +9,9 @@ from lifted_jax._lift.lifting import Lifted, Regions
 from lifted_jax._methods.decomposition.assembly import Assembly
 from lifted_jax._methods.decomposition.program import Capacity, DecompositionProgram, Packed
 from lifted_jax._methods.decomposition.separators import Separators
-from lifted_jax._objectives.templates import Axis, Delivery, Index, RegionBlock, ShiftBlock, Span, Templates
+from lifted_jax._objectives.slabs import Axis, Delivery, Index, RegionBlock, ShiftBlock, Slabs, Span
 
-# Templates are compiled for one structure, where a circuit has room for the next few.
+# Slabs are compiled for one structure, where a circuit has room for the next few.
 _LEAST_ENTRIES = 50_000
 _LEAST_PASSING_ENTRIES = 500_000  # of a structure that is yet to be split
 _MOST_AXES = 12  # over all shapes, since each adds to the time of compiling
@@ -37,10 +37,10 @@ def suits(lifted: Lifted, finest: bool) -> bool:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class TemplateProgram(DecompositionProgram):
-    """A bound as templates. It has one capacity, with no padding, and numbers its entries as its tables do."""
+class SlabProgram(DecompositionProgram):
+    """A bound as slabs. It has one capacity, with no padding, and numbers its entries as its tables do."""
 
-    templates: Templates
+    slabs: Slabs
     forms: Ints
     roundings: int
     entries: int
@@ -58,8 +58,8 @@ class TemplateProgram(DecompositionProgram):
         return self.roundings, np.zeros(forms)
 
     def pack(self, capacity: Capacity) -> Packed:
-        slot = np.arange(self.templates.univariate_entries, dtype=np.int32)
-        return Packed(self.around(self.templates, capacity), self.forms, slot)
+        slot = np.arange(self.slabs.univariate_entries, dtype=np.int32)
+        return Packed(self.around(self.slabs, capacity), self.forms, slot)
 
 
 def _index(indices: Ints) -> Index:
@@ -74,8 +74,8 @@ def _delivery(column: Ints, receiver: Ints, count: Floats) -> Delivery | None:
     return Delivery(_index(column), receiver.astype(np.int32), _broadcast(count)) if len(column) else None
 
 
-class _TemplateSeparators(Separators):
-    """The separators, laid out for templates. None is absorbed, since that would make one region wait for another."""
+class _SlabSeparators(Separators):
+    """The separators, laid out for slabs. None is absorbed, since that would make one region wait for another."""
 
     def __init__(self, lifted: Lifted) -> None:
         # In the order of their separators, the regions' shifts and weights are mostly consecutive.
@@ -138,7 +138,7 @@ class _TemplateSeparators(Separators):
             strict=True,
         )
         sizes = lifted.sizes[lifted.member_node]
-        templates = Templates(
+        slabs = Slabs(
             states=self.states,
             nodes=len(lifted.sizes),
             fixed=False,
@@ -150,13 +150,13 @@ class _TemplateSeparators(Separators):
             copies=lifted.member_copies,
         )
         entries, node_state, reception = self._reception()
-        own_forms = np.zeros(templates.univariate_entries, np.int32)
+        own_forms = np.zeros(slabs.univariate_entries, np.int32)
         own_forms[entries[: len(lifted.unary)]] = lifted.unary
         fan_in = np.bincount(self.node).max() + np.diff(lifted.counts.indptr).max()
-        program = TemplateProgram(
+        program = SlabProgram(
             weighting,
             *self.shift_fields(),
-            templates=templates,
+            slabs=slabs,
             forms=join([own_forms, np.array(lifted.constant), *block_forms], np.int32),
             roundings=int(fan_in) + _ROUNDINGS_AN_AXIS * (2 + max(len(block.shape) for block in blocks)),
             entries=lifted.cost,
@@ -171,4 +171,4 @@ def _chosen(regions: Regions, rows: Ints) -> Regions:
 
 
 def lay_out(lifted: Lifted) -> Assembly:
-    return _TemplateSeparators(lifted).assemble()
+    return _SlabSeparators(lifted).assemble()
