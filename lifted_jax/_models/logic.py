@@ -123,6 +123,12 @@ def substitute(tree: Tree, terms: Mapping[str, Term]) -> Tree:
     return rebuild(tree, lambda child: substitute(child, terms))
 
 
+def counted(term: Exists, types: Mapping[str, str]) -> tuple:
+    """A key that is equal for terms that differ only in their limits and the names of their bound variables."""
+    body = substitute(term.body, {variable: f" {i}" for i, variable in enumerate(term.bound)})
+    return body, *(types[variable] for variable in term.bound)
+
+
 def atoms(tree: Tree) -> list[Atom]:
     """The distinct atoms, in order of appearance."""
     if isinstance(tree, Atom):

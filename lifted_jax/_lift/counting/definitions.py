@@ -111,7 +111,8 @@ class Definitions:
         if isinstance(tree, Or):
             alike = defaultdict(list)
             for part in tree.parts:
-                alike[_counted(part, source) if isinstance(part, Count) else len(alike)].append(part)
+                key = logic.counted(part, source.types) if isinstance(part, Count) else len(alike)
+                alike[key].append(part)
             return logic.disjoin(*(self._define_any(parts, source) for parts in alike.values()))
         return self._define_any([tree], source)
 
@@ -176,12 +177,6 @@ class Definitions:
         self._predicates[name] = Predicate(name, types, place=source.place)
         self.depends[name] = {atom.predicate for atom in logic.atoms(tree)}
         return Atom(name, tuple(variables))
-
-
-def _counted(tree: Count, source: Formula) -> tuple:
-    """A key that is equal for terms that differ only in their limits and the names of their bound variables."""
-    body = logic.substitute(tree.body, {variable: str(i) for i, variable in enumerate(tree.bound)})
-    return body, *(source.types[variable] for variable in tree.bound)
 
 
 def _meaning(tree: Tree) -> Hashable:

@@ -37,11 +37,6 @@ class CountingFormula:
         limits = (tree.low, tree.high) if isinstance(tree, Count) else (1, math.inf)
         return Atom(_IN_RANGE, limits)  # pyright: ignore
 
-    def _shape(self, term: Exists) -> tuple:
-        """A key that is equal for terms that count the same thing."""
-        body = logic.substitute(term.body, {name: f" {i}" for i, name in enumerate(term.bound)})
-        return body, *(self.formula.types[name] for name in term.bound)
-
     @property
     def monomials(self) -> list[Monomial]:
         return expand(self.terms[0].body, self.atoms)
@@ -50,7 +45,8 @@ class CountingFormula:
     def suits(self) -> bool:
         """Whether the count is linear in the variables, and the rest of the formula has at most a gate."""
         body, families = self.terms[0].body, self.atoms.families
-        if len({self._shape(term) for term in self.terms}) > 1 or logic.quantified(body):
+        counted = {logic.counted(term, self.formula.types) for term in self.terms}
+        if len(counted) > 1 or logic.quantified(body):
             return False
         if max(len(logic.atoms(body)), len(logic.atoms(self.outer))) > MOST_ATOMS:
             return False
