@@ -195,12 +195,19 @@ def is_as_wide_as(graph: Graph, width: int) -> bool:
 
 
 def best_orders(
-    graph: Graph, late: Bools, seed: int, seconds: float, clock: Clock, given: bool = False
+    graph: Graph,
+    late: Bools,
+    seed: int,
+    seconds: float,
+    clock: Clock,
+    given: bool = False,
+    most: float = math.inf,
 ) -> tuple[Order, Order]:
     """The cheapest order that seeded restarts find, and the cheapest greedy one, which suits mini-buckets better.
 
     Restarts end after `seconds`, or once they cost more than they could save. Only the first greedy order may
-    take longer, up to a share of the time limit. With `given`, the late variables are observed.
+    take longer, up to a share of the time limit. With `given`, the late variables are observed. An order with
+    over `most` entries is of no use, so a greedy one is then left early: its last steps are the slowest.
     """
     begin = clock.elapsed
     adjacency, sizes = graph.adjacency, graph.sizes
@@ -222,7 +229,9 @@ def best_orders(
         allowed = seconds if attempt else max(seconds, _FIRST_SHARE * clock.limit)
         budget = Clock(min(begin + allowed, clock.limit), clock.start, clock.now)
         ties = np.random.default_rng([seed, attempt]).random(len(late))
-        order = _completed(greedy_order(adjacency, sizes, late, attempt % 4 != 1, ties, budget), front)
+        order = _completed(
+            greedy_order(adjacency, sizes, late, attempt % 4 != 1, ties, budget, most=most), front
+        )
         candidate = _measure(adjacency, sizes, order, clock)
         best = candidate if best is None or candidate.entries < best.entries else best
         cheap = best.entries < 1e4 * (attempt + 1) * len(late) ** 0.9

@@ -54,11 +54,12 @@ def _search(graph: Graph, seconds: float, share: float, work: Workspace, clock: 
         return TensorTree([], [], [])
     affordable = min(seconds / pace, work.problem.max_entries or (_MOST_COST if share == 1 else _DEVICE_COST))
     begin, seconds = clock.elapsed, min(seconds, _LONGEST_SEARCH)
-    best, rng = None, work.rng()
+    best, rng, late = None, work.rng(), np.zeros(len(graph.sizes), bool)
     # Which order a tree starts from matters more than how long it is annealed.
     for attempt in range(_MOST_STARTS):
-        order = best_orders(graph, np.zeros(len(graph.sizes), bool), int(rng.integers(2**31)), 0.0, clock)[0]
-        if order.entries > _SAVINGS[0] * affordable and best is None:
+        most = _SAVINGS[0] * affordable if best is None else math.inf
+        order = best_orders(graph, late, int(rng.integers(2**31)), 0.0, clock, most=most)[0]
+        if order.entries > most:
             return None
         if order.entries < math.inf:
             annealing = Annealing(graph, order.rank)
