@@ -114,7 +114,7 @@ def solve(
     ]
     network = Network(sizes, [Group(scopes, np.arange(len(scopes))) for scopes, _ in unary + tables])
     with clock.timing("structure"):
-        program = eliminate(network, np.arange(len(free)), clock, maximised=maximised[free], batched=0)
+        program = eliminate(network, np.arange(len(free)), clock, maximised=maximised[free])
     assert program is not None
     inputs = [own for _, own in unary + tables]
     work = program.entries * worlds.shape[1]
