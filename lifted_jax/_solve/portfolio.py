@@ -104,6 +104,10 @@ class Portfolio:
         )
         return any(other.history[-1][1] < math.inf for other in others if other.history)
 
+    def is_waiting(self, member: Member) -> bool:
+        """Whether it has only a refinement left, which comes after the first upper bound."""
+        return bool(member.last and member.last.idle) and not self.is_bounded_without(member)
+
     def active(self, role: Role) -> list[int]:
         return [i for i, member in enumerate(self.members) if member.solver.role == role and member.active]
 
@@ -157,7 +161,7 @@ def _choose(portfolio: Portfolio, clock: Clock) -> int | None:
     if (search := _due_search(portfolio, clock)) is not None:
         return search
     if alone := portfolio.active(Role.ALONE):
-        return alone[0]
+        return min(alone, key=lambda index: portfolio.is_waiting(portfolio.members[index]))
     uppers = portfolio.active(Role.UPPER)
     lowers = portfolio.active(Role.LOWER)
     estimators = portfolio.active(Role.ESTIMATE)

@@ -16,6 +16,7 @@ import lifted_jax as lj
 from lifted_jax._ground.pairwise import independent_sets, peeling_order
 from lifted_jax._methods.decomposition.stars import StarDescent
 from lifted_jax._methods.exact.forest import TreeContraction
+from lifted_jax._methods.messages import modes
 from lifted_jax._methods.messages.bethe import DensePropagation
 from lifted_jax._methods.messages.cuts import MinimumCut
 from lifted_jax._methods.messages.labelling import DenseStars
@@ -177,6 +178,19 @@ def test_dense_belief_propagation_agrees_with_the_lifted_one():
 def test_the_default_bounds_a_large_grid_by_messages():
     result = lj.infer(pairwise(*attractive(1, 1.0, length=45, width=45)), gap=60)
     assert (result.lower_from, result.stop) == ("bethe", "gap")
+
+
+@pytest.mark.parametrize(("quick_links", "upper_steps"), [(0, 1), (np.inf, 0)])
+def test_a_slow_search_for_modes_waits_for_one_upper_bound(monkeypatch, quick_links, upper_steps):
+    monkeypatch.setattr(modes, "_QUICK_LINKS", quick_links)
+
+    class Both(Only):
+        def stages(self):
+            return [lambda *_: [modes.Weighing(propagator=self.solver), Reweighted()]]
+
+    result = lj.infer(pairwise(*attractive(1, 1.0)), Both(DensePropagation(in_portfolio=True)))
+    events = [phase.event for phase in result.trace if phase.event in ("messages", "modes")]
+    assert events.index("modes") == upper_steps and events[-1] == "messages"
 
 
 def test_an_assignment_is_an_array_of_labels():

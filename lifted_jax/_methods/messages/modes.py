@@ -37,6 +37,9 @@ _LOCAL = 0.1  # of the variables: a run that differs in fewer has found no mode 
 _FEWEST = 10  # variables, in a mode of a part that is worth a long run
 _FRUITLESS = 2  # runs, after which the worse starts are left
 _SHARE = 0.4  # of the time left, in a run that has bounds to find too
+_QUICK_LINKS = (
+    5e5  # in a sweep. Past this a search takes about half a second, and lets an upper bound go first
+)
 
 
 class Point(NamedTuple):
@@ -241,7 +244,9 @@ class Weighing(Solver[Weighed]):
         is_due = step.done or (self.propagator.in_portfolio and step.bounds.estimate is not None)
         if state.searched or not is_due or not step.state.wiring.ground.blocks:
             return replace(step, state=replace(state, own=step.state))
-        return replace(step, state=Weighed(step.state, step), done=False, settled=False, unsettled=True)
+        waits = work.problem.until == "gap" and step.state.wiring.links > _QUICK_LINKS
+        held = Weighed(step.state, step)
+        return replace(step, state=held, done=False, idle=waits, settled=False, unsettled=True)
 
     def relaxation(self, state: Weighed, work: Workspace) -> Relaxation | None:
         """The relaxation of the messages from a uniform start."""
