@@ -60,6 +60,8 @@ command.add_command(sweep)
 
 def main() -> None:
     use_cache()
+    # Loading JAX and tracing make many objects that last, and each full collection would go over them all.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
     try:
         command(obj=IMPORTED)
     except SystemExit as ending:
