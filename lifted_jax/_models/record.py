@@ -10,6 +10,9 @@ _STATIC = ("_theory", "_scopes", "_sizes")
 class Record:
     """A model's data, compared by value and changed only by copying. `_public/models.py` makes each kind a pytree."""
 
+    # Equinox's own flattens the whole model at each call of a method, to make a pytree of the bound method.
+    __getattribute__ = object.__getattribute__
+
     def _with(self, **changes: Any) -> Self:
         """A changed copy, with no checks."""
         return rebuilt(type(self), vars(self) | changes)

@@ -12,9 +12,7 @@ from lifted_jax._errors import (
     is_out_of_memory,
     unsatisfiable,
 )
-from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.masks import harden
-from lifted_jax._models.record import rebuilt
 from lifted_jax._runtime.clock import INTERRUPTED, Clock, OutOfTime
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.bounds import FAIRLY_SETTLED, SETTLED, BoundsCrossed, merge, warn_of
@@ -179,9 +177,6 @@ def _reason_to_stop(run: Run, clock: Clock, gap: float) -> str | None:
 def result_of(run: Run, clock: Clock, stop: str | None) -> Result:
     bounds = run.bounds
     model = run.problem.model
-    if isinstance(model, FactorGraph):
-        # Calling a method of an Equinox module takes time in its size, and each marginal that is read calls one.
-        model = rebuilt(FactorGraph, vars(model))
     marginals = bounds.marginals and Marginals(model, run.work.atoms, pooled(bounds.marginals, run.work))
     witness = None if run.problem.task == "sum" else bounds.witness
     estimate = bounds.best_guess if run.method.guesses and run.problem.task == "sum" else bounds.estimate

@@ -63,7 +63,14 @@ class Index:
 
     def __getitem__(self, key: Any) -> Ints:
         if self.graph is not None:
-            return self.of_variables(np.array([self.variable(key)]))
+            variable = self.variable(key)
+            states, observed = (
+                np.arange(self.graph.domain_sizes[variable]),
+                self.graph._observed.array[variable],
+            )
+            if observed >= 0:
+                return (states == observed) - 2
+            return self.layout.first_state(None, np.array([variable])) + states
         assert self.atoms is not None
         try:
             pattern = parse_atom(as_text(key), self.atoms.theory)
