@@ -152,7 +152,9 @@ _FOR_THE_GAP = [
     # An interval and marginals, to have while a slow exact engine works. A beam's first are those of one mode.
     _CLIQUES.when(costs.is_slow_to_eliminate),
     _DENSE_BP.when(costs.is_slow_to_eliminate),
-    _Rule("beam", _plain("search.beams:FirstBeam")).when(costs.is_slow_to_eliminate),
+    _Rule("beam", _plain("search.beams:FirstBeam"))
+    .when(costs.is_slow_to_eliminate)
+    .unless(costs.is_dense_sum),
     *_exact(Turn.SLOW),
     # Bounds for models of a special form.
     _COUNTS.when(costs.grounds_first).unless(has_wide_counts),

@@ -62,6 +62,13 @@ def is_wide_and_loopy(work: Workspace, clock: Clock) -> bool:
     return work.once("band", lambda: bandwidth(work.folded(clock)[0])) > tuning.NARROW_BAND
 
 
+def is_dense_sum(work: Workspace, clock: Clock) -> bool:
+    """Whether ln Z is asked of a large pairwise model so dense that messages bound it far sooner than a beam."""
+    return (
+        work.task == "sum" and is_large(work, clock) and is_as_wide_as(work.narrow(clock), tuning.DENSE_WIDTH)
+    )
+
+
 def is_slow_to_order(work: Workspace, clock: Clock) -> bool:
     """Whether messages will give their bounds before an order could show if elimination fits."""
     # With counts, the Lagrangian bound passes those messages.

@@ -20,9 +20,11 @@ from lifted_jax._program.logs import log_sum, softmax
 from lifted_jax._program.rounding import Value
 from lifted_jax._program.semirings import LOGS, PROBABILITIES
 from lifted_jax._program.steps import Program, Shape
-from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.clock import Clock, OutOfTime
 
 _ROUNDINGS = 4  # in adding a slice to those before it
+_TELLING_SHARE = 0.15  # of the time left, over which the pace of the slices is measured before it is trusted
+_HOPELESS = 1.25  # times the time left, or more, is not expected to be made up
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +107,21 @@ def on_host(contraction: Contraction, slices: Iterable[Floats], clock: Clock) ->
             yield Slice(run.value, join(beliefs, float), loss)
 
 
+def _in_time(slices: Iterable[Slice], count: int, clock: Clock) -> Iterator[Slice]:
+    """The slices as they come. They end in `OutOfTime` as soon as their pace shows that they would."""
+    begin = 0.0
+    for done, found in enumerate(slices):
+        begin = begin if done else clock.busy  # the first slice also warms the memory and the device
+        spent, left = clock.busy - begin, clock.remaining
+        if (
+            done
+            and spent > _TELLING_SHARE * left > 0
+            and spent / done * (count - 1 - done) > _HOPELESS * left
+        ):
+            raise OutOfTime
+        yield found
+
+
 class SlicedPass:
     """A sliced pass answers as a `Pass` does. No slice is kept, so each is also run backward at once."""
 
@@ -117,7 +134,7 @@ class SlicedPass:
         numbers = range(contraction.slices)
         slices = run(contraction, (self._entries[contraction.slice(number)] for number in numbers), clock)
         total, rounding, accurate = -math.inf, 0.0, self._light.value.accurate
-        for number, (own, beliefs, loss) in zip(numbers, slices, strict=True):
+        for number, (own, beliefs, loss) in zip(numbers, _in_time(slices, len(numbers), clock), strict=True):
             self._values.append(own.value)
             if own.value > -math.inf:
                 both = np.array([total, own.value])

@@ -15,6 +15,7 @@ LOADING_SECONDS = 1.5  # Importing JAX and compiling take at least this, so quic
 FEW_GROUNDINGS = 5000  # These are listed sooner than a lifted plan is compiled.
 MANY_VARIABLES = 10_000  # Messages bound a pairwise model this large before it could be ordered.
 NARROW_BAND = 24  # With no more bandwidth, a large model may well fit elimination, so it is ordered at once.
+DENSE_WIDTH = 48  # No table on this many variables fits, so no exact engine will keep the bounds waiting.
 LARGE_FOREST = 5000  # With more variables, finding a forest's equal subtrees pays for loading JAX.
 TERMS_PER_ENTRY = 6  # This many terms of a convolution, with its gradient, take as long as an entry.
 

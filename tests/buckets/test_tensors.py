@@ -1,5 +1,6 @@
 """Contraction of tensor networks: searched trees, slices, the backward pass and the floors."""
 
+import contextlib
 import itertools
 from dataclasses import replace
 
@@ -18,7 +19,8 @@ from lifted_jax._choosers import Random
 from lifted_jax._ground.scoring import ground_scores
 from lifted_jax._methods.exact import planned
 from lifted_jax._methods.exact.tensors import TensorContraction
-from lifted_jax._runtime.clock import Clock
+from lifted_jax._program.slicing import _in_time
+from lifted_jax._runtime.clock import Clock, OutOfTime
 
 
 def network(model, ticks=4):
@@ -110,3 +112,12 @@ def test_what_the_floors_carry_is_left_to_logs(all_heavy):
     result, value = lj.infer(model, Only(TensorContraction())), 2700 + np.log(8)
     assert_meet((result.lower, result.upper), (value, value))
     assert not result.exact and lj.infer(model).upper == pytest.approx(value)
+
+
+@pytest.mark.parametrize(("limit", "finished"), [(1000, 100), (105, 100), (50, 7)])
+def test_slices_that_cannot_end_in_time_stop_early(limit, finished):
+    done = []  # each slice takes a second
+    with contextlib.suppress(OutOfTime):
+        for number in _in_time(range(100), 100, Clock(limit, now=lambda: len(done))):
+            done.append(number)
+    assert len(done) == finished

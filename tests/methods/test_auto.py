@@ -47,3 +47,10 @@ def test_a_repulsive_population_gets_its_value_and_good_marginals():
 def test_an_unfinished_result_can_be_pickled(model, task):
     *_, result = itertools.islice(lj.anytime(model, task=task, max_entries=50_000), 4)
     assert pickle.loads(pickle.dumps(result)).to_dict() == result.to_dict()
+
+
+def test_messages_bound_a_dense_model_before_any_beam():
+    pairs = np.transpose(np.triu_indices(90, 1))
+    tables = np.random.default_rng(0).normal(size=(len(pairs), 2, 2)) / 50
+    results = lj.anytime(lj.FactorGraph([2] * 90, [lj.Factors(pairs, tables)]), time_limit=600)
+    assert next(each.upper_from for each in results if each.upper_from != "range") == "trw"
