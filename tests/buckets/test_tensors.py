@@ -16,11 +16,13 @@ import lifted_jax as lj
 from lifted_jax._buckets import tensor_trees
 from lifted_jax._buckets.rotations import Annealing
 from lifted_jax._choosers import Random
+from lifted_jax._errors import LimitError
 from lifted_jax._ground.scoring import ground_scores
 from lifted_jax._methods.exact import planned
 from lifted_jax._methods.exact.tensors import TensorContraction
-from lifted_jax._program.slicing import _in_time
+from lifted_jax._program import slicing
 from lifted_jax._runtime.clock import Clock, OutOfTime
+from lifted_jax._solve.solver import Progress
 
 
 def network(model, ticks=4):
@@ -118,6 +120,17 @@ def test_what_the_floors_carry_is_left_to_logs(all_heavy):
 def test_slices_that_cannot_end_in_time_stop_early(limit, finished):
     done = []  # each slice takes a second
     with contextlib.suppress(OutOfTime):
-        for number in _in_time(range(100), 100, Clock(limit, now=lambda: len(done))):
+        for number in slicing._in_time(range(100), 100, Clock(limit, now=lambda: len(done))):
             done.append(number)
     assert len(done) == finished
+
+
+@pytest.mark.parametrize(("time_limited", "error"), [(True, LimitError), (False, OutOfTime)])
+def test_a_contraction_that_stops_early_leaves_the_time_to_others(time_limited, error, monkeypatch):
+    def too_slow(*given):
+        raise OutOfTime
+
+    monkeypatch.setattr(slicing, "_in_time", too_slow)
+    work, engine = workspace(tangle(0).model), TensorContraction(time_limited=time_limited)
+    with pytest.raises(error):
+        engine.step(engine.init(work, CLOCK), work, Progress(), CLOCK)

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifted_jax._buckets.ordering import best_orders
-from lifted_jax._buckets.plans import MOVED_ENTRY, Plan, device_share
+from lifted_jax._buckets.plans import MOVED_ENTRY, Plan, Solution, device_share
 from lifted_jax._buckets.rotations import Annealing
 from lifted_jax._buckets.simplified import Simplified
 from lifted_jax._buckets.tensor_trees import TensorTree
-from lifted_jax._errors import Refusal, unsatisfiable
+from lifted_jax._errors import LimitError, Refusal, unsatisfiable
 from lifted_jax._ground.graph import Graph
 from lifted_jax._methods.exact.engine import Engine, Need
 from lifted_jax._methods.exact.ground import GroundEngine, GroundPlan
 from lifted_jax._numerics import MARGINAL_TOLERANCE
 from lifted_jax._program.semirings import TOLERATED_LOSS
-from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._runtime.pace import host_pace, table_seconds
 from lifted_jax._solve.beliefs import Beliefs, Trust
 from lifted_jax._solve.bounds import Bounds, merge
@@ -112,10 +112,19 @@ class TensorContraction(Engine[Core]):
         core = work.simplified(clock)
         return planned(core, False) if core is not whole and core.pruned else found
 
+    def _solved(self, state: Core, work: Workspace, clock: Clock) -> Solution:
+        """The forward pass. If its slices stop early, the time that is left goes to any methods that follow."""
+        try:
+            return state.plan.solve(state.simplified.potentials, clock, work.problem.mesh)
+        except OutOfTime:
+            if self.time_limited and clock.remaining > 0 and not clock.compiling_is_over:
+                raise LimitError("the contraction ran too slowly to end in time") from None
+            raise
+
     def step(self, state: Core, work: Workspace, progress: Progress, clock: Clock) -> Step[Core]:
         simplified = state.simplified
         with clock.timing("optimise"):
-            solution = state.plan.solve(simplified.potentials, clock, work.problem.mesh)
+            solution = self._solved(state, work, clock)
             (value, rounding, _), (found, loss) = solution.value, solution.marginals(clock)
         if value == -math.inf:
             raise unsatisfiable()
