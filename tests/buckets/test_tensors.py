@@ -126,7 +126,9 @@ def test_slices_that_cannot_end_in_time_stop_early(limit, finished):
 
 
 @pytest.mark.parametrize(("time_limited", "error"), [(True, LimitError), (False, OutOfTime)])
-def test_a_contraction_that_stops_early_leaves_the_time_to_others(time_limited, error, monkeypatch):
+def test_a_contraction_that_stops_early_leaves_the_time_to_others(
+    time_limited, error, all_heavy, monkeypatch
+):
     def too_slow(*given):
         raise OutOfTime
 
