@@ -7,7 +7,8 @@ with the value, however long a chain is.
 import abc
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,7 @@ FLOOR = 1e-150  # under a probability. Its square is still a float
 TOLERATED_LOSS = 1e-9  # of Z. If floors may have given more, the value is only an upper bound
 _KEPT_TERMS = 2**12  # of a step. Fewer take less time to keep than to work out again
 _SMALL_PRODUCT = 64  # multiply-adds, up to which a call of BLAS for each matrix costs more than it saves
+_THREADED_PRODUCT = 2**28  # multiply-adds, which take longer than a busy machine keeps a thread waiting
 _NO_TOPS = np.zeros((0, 1))
 
 
@@ -188,6 +190,21 @@ class Probabilities(Semiring):
         return found
 
 
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController  # few runs need it, and the command must start quickly
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _product(left: Floats, right: Floats) -> Floats:
+    """A batch of matrix products. BLAS's threads meet after each matrix, so only large matrices get several."""
+    if math.prod(left.shape[1:]) * right.shape[2] >= _THREADED_PRODUCT:
+        return left @ right
+    with _blas().limit(limits=1):
+        return left @ right
+
+
 def _contracted(first: Floats, first_axes: Shape, second: Floats, second_axes: Shape, kept: Shape) -> Floats:
     """The product of two tables, summed over the axes that they share and that are not kept.
 
@@ -235,7 +252,7 @@ def _contracted(first: Floats, first_axes: Shape, second: Floats, second_axes: S
             matrices(second, second_axes, right[-1:], columns, inner),
             matrices(first, first_axes, left[-1:], inner, rows),
         )
-        values = np.matmul(*pair) if inner else np.multiply(*pair)
+        values = _product(*pair) if inner else np.multiply(*pair)
     axes += [axis for axis in kept if sizes[axis] == 1]
     return values.reshape([sizes[axis] for axis in axes]).transpose([axes.index(axis) for axis in kept])
 
