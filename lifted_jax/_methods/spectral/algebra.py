@@ -11,6 +11,7 @@ from scipy import linalg
 from lifted_jax._arrays import Floats
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.placement import prefers_compiled
 
 
 class OnHost:
@@ -75,4 +76,4 @@ Algebra = OnHost | OnDevice
 
 
 def default_algebra(clock: Clock) -> Algebra:
-    return OnHost() if engine.platform() == "cpu" else OnDevice(clock)
+    return OnDevice(clock) if prefers_compiled() else OnHost()
