@@ -115,12 +115,14 @@ _METHODS = {
     "messages: `bp`": lambda lj: lj.infer(_grid(200, 200, 4), "bp", time_limit=_SHARE_SECONDS),
     "messages: `auto` on a large grid": lambda lj: lj.infer(_grid(300, 300, 4), time_limit=_SHARE_SECONDS),
     "sampling": lambda lj: lj.sample(_grid(100, 100), 200, seed=0, time_limit=300),
+    "sampling by a beam": lambda lj: lj.sample(_grid(100, 100), 200, method="search", time_limit=60),
     "neighbourhoods": lambda lj: [move() for move in [_neighbourhoods()] * 5],
     "`search`": lambda lj: lj.infer(_grid(30, 30, 4), "search", time_limit=_SHARE_SECONDS),
+    "`search`: MAP": lambda lj: lj.infer(_grid(30, 30, 4), "search", task="map", time_limit=_SHARE_SECONDS),
     "`gdd`": lambda lj: lj.infer(_grid(60, 60, 4), "gdd", time_limit=_SHARE_SECONDS),
     "`wmb`": lambda lj: lj.infer(_grid(20, 20, 2), "wmb", time_limit=_SHARE_SECONDS),
     "`hierarchy`": lambda lj: lj.infer(_grid(20, 20, 4), "hierarchy", task="map", time_limit=_SHARE_SECONDS),
-    "`spectral`": lambda lj: lj.infer(_grid(40, 40), "spectral", time_limit=_SHARE_SECONDS),
+    "`spectral`": lambda lj: lj.infer(_grid(30, 30), "spectral", time_limit=_SHARE_SECONDS),
     "`mean-field`": lambda lj: lj.infer(_grid(200, 200, 4), "mean-field", time_limit=_SHARE_SECONDS),
 }
 
