@@ -64,6 +64,7 @@ class Beliefs:
     merit: float = 0.0  # ranks marginals of equal trust, by how tight their bound is
     error: float = 0.0  # the root mean square, if they were sampled and it was measured
     weighs_modes: bool = False  # whether they are a mixture of belief propagation's fixed points
+    worth_pooling: bool = True  # whether averaging them over alike variables may repay finding those
 
     def by_state(self, graph: Graph) -> Floats:
         """The probabilities of each variable of the graph that the layout is on, end to end.

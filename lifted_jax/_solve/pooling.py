@@ -33,19 +33,14 @@ from lifted_jax._solve.problem import Workspace
 # Of the atoms on one tuple of colours, a fixed sample stands for the rest once they pass a limit in this range.
 _SAMPLE = 64, 200_000
 _ALL_SAMPLES = 4e6  # atoms, in a predicate
-_MANY_TABLES = 100_000
 
 
 def pooled(marginals: Beliefs, work: Workspace) -> Beliefs:
     """The marginals as a result gives them."""
-    if marginals.trust == Trust.EXACT:
+    if marginals.trust == Trust.EXACT or not marginals.worth_pooling:
         return marginals
     model, atoms = work.model, work.atoms
     if isinstance(model, FactorGraph):
-        # Messages from a uniform start keep every symmetry, and a large graph's take seconds to find.
-        is_large = sum(group._count for group in model.factors) > _MANY_TABLES
-        if is_large and marginals.source == "bp" and not marginals.weighs_modes:
-            return marginals
         layout = work.once("own layout", lambda: Layout(OwnNumbers(), starts(model.domain_sizes)))
         return replace(marginals, layout=layout, probabilities=_PooledStates(marginals, layout, model, work))
     assert atoms is not None

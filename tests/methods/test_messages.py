@@ -16,7 +16,7 @@ import lifted_jax as lj
 from lifted_jax._ground.pairwise import independent_sets, peeling_order
 from lifted_jax._methods.decomposition.stars import StarDescent
 from lifted_jax._methods.exact.forest import TreeContraction
-from lifted_jax._methods.messages import modes
+from lifted_jax._methods.messages import modes, propagator
 from lifted_jax._methods.messages.bethe import DensePropagation
 from lifted_jax._methods.messages.cuts import MinimumCut
 from lifted_jax._methods.messages.labelling import DenseStars
@@ -191,6 +191,17 @@ def test_a_slow_search_for_modes_waits_for_one_upper_bound(monkeypatch, quick_li
     result = lj.infer(pairwise(*attractive(1, 1.0)), Both(DensePropagation(in_portfolio=True)))
     events = [phase.event for phase in result.trace if phase.event in ("messages", "modes")]
     assert events.index("modes") == upper_steps and events[-1] == "messages"
+
+
+def test_messages_keep_a_network_s_symmetries_with_no_pooling(monkeypatch):
+    text = "p = {A, B, C, D, E}\nV(p)\nK(p, p)\n0.3 V(x)\n0.4 K(x, y) ^ (V(x) <=> V(y))"
+    ring = list(zip("ABCDE", "BCDEA", strict=True))
+    model = lj.MLN.parse(text, query="V").with_evidence("K", true=ring).with_evidence({"V(A)": True})
+    method = Only(DensePropagation())
+    pooled = lj.infer(model, method).marginals["V"]
+    monkeypatch.setattr(propagator, "_MANY_TABLES", 0)
+    np.testing.assert_allclose(lj.infer(model, method).marginals["V"], pooled, atol=1e-12)
+    assert pooled[1] == pooled[4] > pooled[2] == pooled[3]
 
 
 def test_an_assignment_is_an_array_of_labels():

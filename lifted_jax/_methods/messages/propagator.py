@@ -15,6 +15,7 @@ from lifted_jax._solve.solver import Progress, Role, Solver, Step
 _MOST_PHASES = 60  # after which the messages are taken never to settle
 # Beside other solvers it has few phases, and some more once its residual is this low.
 _FEW_PHASES, _MORE_PHASES, _PROMISING = 6, 16, 0.05
+_MANY_TABLES = 100_000  # past which a model's symmetries take seconds to find
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +46,12 @@ class Propagator(Solver[Passing]):
         engine.prepare(bethe, state.messages, state.wiring.graph)
         state = state.phase(clock, is_short=self._goal > CONVERGED).estimated(clock)
         wiring, residual = state.wiring, state.residual
-        marginals = Beliefs(wiring.layout, state.estimate.probabilities, self.name, Trust.ESTIMATE)
+        # Messages from a uniform start keep every symmetry, unless grounding has put atoms in an order with adders.
+        is_symmetric = not work.atoms or all(len(block.shape) <= 2 for block in wiring.ground.blocks)
+        pools = not is_symmetric or wiring.ground.tables <= _MANY_TABLES
+        marginals = Beliefs(
+            wiring.layout, state.estimate.probabilities, self.name, Trust.ESTIMATE, worth_pooling=pools
+        )
         estimate = Estimate(wiring.constant + state.estimate.value, self.name, BETHE_ERROR)
         bounds, unsettled = Bounds(marginals=marginals, estimate=estimate), residual > CONVERGED
         patience = (
