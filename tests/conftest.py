@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 import pytest
+import quick_compiling
 from click.testing import CliRunner
 
 import lifted_jax as lj
@@ -11,6 +12,8 @@ from lifted_jax._cli.main import command
 from lifted_jax._runtime import lowering
 
 ROOT = Path(__file__).parent.parent
+# With this line, another process compiles as this one does, and so shares its programs.
+QUICK_COMPILING = f"import runpy; runpy.run_path({quick_compiling.__file__!r})\n"
 # Nearly all the tests' time is compiling small programs. The product does the same for its own.
 os.environ.setdefault("XLA_FLAGS", " ".join(f"--{k}={str(v).lower()}" for k, v in lowering._QUICK.items()))
 # Workers and later runs share compiled programs.

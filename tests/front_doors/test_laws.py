@@ -109,12 +109,20 @@ def test_a_sample_has_a_finite_score(name):
 )
 def test_a_layers_worlds_are_possible(name):
     worlds = lj.Layer(MODELS[name]())()
-    for world in (jax.tree.map(lambda own: own[None], worlds.argmax()), jax.vmap(worlds.sample)(KEYS)):
-        asked = jax.vmap(
-            lambda own: worlds.log_prob(**own) if isinstance(own, dict) else worlds.log_prob(own)
+
+    @jax.jit
+    def log_probs():
+        both = jax.tree.map(
+            lambda best, drawn: jnp.concatenate([best[None], drawn]),
+            worlds.argmax(),
+            jax.vmap(worlds.sample)(KEYS),
         )
-        found = asked(world)
-        assert jnp.isfinite(found).all() and found.max() <= 1e-4
+        return jax.vmap(
+            lambda own: worlds.log_prob(**own) if isinstance(own, dict) else worlds.log_prob(own)
+        )(both)
+
+    found = log_probs()
+    assert jnp.isfinite(found).all() and found.max() <= 1e-4
 
 
 @pytest.mark.parametrize("side", [3, pytest.param(12, marks=broken("Bethe's value is no bound"))])

@@ -140,7 +140,7 @@ def test_joins_pay_on_a_repulsive_population():
     k = np.arange(3001)
     choose = np.append(0, np.cumsum(np.log((3001 - k[1:]) / k[1:])))
     exact = np.logaddexp.reduce(choose - 0.01 * (k * (k - 1) + (3000 - k) * (2999 - k)))
-    pairs = lj.infer(model, lj.WMB(1), max_entries=1200, time_limit=12)
+    *_, pairs = itertools.islice(lj.anytime(model, lj.WMB(1), max_entries=1200), 40)
     for triples in lj.anytime(model, lj.WMB(2), max_entries=1200, time_limit=60):
         if triples.upper < exact + 0.75 * (pairs.upper - exact):
             break

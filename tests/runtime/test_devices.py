@@ -9,7 +9,7 @@ import sys
 import jax
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import QUICK_COMPILING, ROOT
 
 import lifted_jax as lj
 from lifted_jax._runtime import cache, engine, lowering
@@ -61,7 +61,7 @@ def check_same(found):
 
 
 def test_three_devices_give_the_bound_of_one():
-    devices, found = output(start(SHARDED, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="3"))
+    devices, found = output(start(QUICK_COMPILING + SHARDED, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="3"))
     assert devices == 3
     check_same(found)
 
@@ -87,7 +87,8 @@ def test_two_processes_give_the_bound_of_one():
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     processes = [
-        start(SHARDED, port, rank, JAX_PLATFORMS="cpu", GLOO_SOCKET_IFNAME="lo") for rank in range(2)
+        start(QUICK_COMPILING + SHARDED, port, rank, JAX_PLATFORMS="cpu", GLOO_SOCKET_IFNAME="lo")
+        for rank in range(2)
     ]
     try:
         one, other = map(output, processes)
@@ -136,6 +137,7 @@ assert result.upper_from == "gdd"
 print(result.upper)
 """
     cached = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PLATFORMS": "cpu"}
+    script = QUICK_COMPILING + script
     meshed = output(start(script, "mesh", JAX_NUM_CPU_DEVICES="2", **cached))
     assert output(start(script, **cached)) == pytest.approx(meshed, abs=1e-3)
 

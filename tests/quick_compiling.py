@@ -1,0 +1,18 @@
+"""Once this is imported, the package compiles its smallest programs with no optimisation.
+
+That halves the time to compile them, and the tests run each only briefly. Larger ones keep the package's own options.
+"""
+
+from lifted_jax._runtime import lowering
+
+_TINY = 2**15  # numbers in all of a program's arguments
+_as_shipped = lowering._compile
+
+
+def _compile(program, leaves, options):
+    if options and sum(leaf.size for leaf in leaves) < _TINY:
+        options = options | {"xla_backend_optimization_level": 0}
+    return _as_shipped(program, leaves, options)
+
+
+lowering._compile = _compile
