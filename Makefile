@@ -6,7 +6,17 @@ BIN := $(VENV)/bin
 QUICK := tests/test_docs.py tests/program tests/models tests/front_doors/test_spellings.py \
   tests/runtime/test_placement.py tests/methods/test_hierarchy.py tests/methods/test_feasibility.py
 
-.PHONY: demo test quick newest oldest device lint wheel benchmark
+# Only the modules that are imported get compiled, once, where pip would compile them all.
+unexport PYTHONDONTWRITEBYTECODE
+INSTALL := $(BIN)/pip install -q --no-compile
+NEWEST := VENV=.venv-newest PYTHON=$$(tests/newest-python.sh)
+
+.PHONY: install install-newest demo test quick newest oldest device lint wheel benchmark
+
+install: $(VENV)/installed
+
+install-newest:
+	$(MAKE) install $(NEWEST)
 
 demo: $(VENV)/installed
 	$(BIN)/lifted-jax infer examples/smokers.mln -e examples/smokers.db -q Smokes,Cancer
@@ -19,11 +29,11 @@ quick: $(VENV)/installed
 
 # The newest JAX needs a newer Python than the oldest that we support.
 newest:
-	$(MAKE) quick VENV=.venv-newest PYTHON=$$(tests/newest-python.sh)
+	$(MAKE) quick $(NEWEST)
 
 # Each dependency at the least version that pyproject.toml allows.
 oldest: $(VENV)/installed
-	$(BIN)/pip install -q uv
+	$(INSTALL) uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-oldest
 	$(BIN)/uv pip install -q --python .venv-oldest --resolution lowest-direct -e ".[test]"
 	.venv-oldest/bin/pytest -q -n 2 $(QUICK)
@@ -37,7 +47,7 @@ device: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py $(SHARED) device.times
 
 lint: $(VENV)/installed
-	$(BIN)/pip install -q -e ".[lint]"
+	$(INSTALL) -e ".[lint]"
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
@@ -47,11 +57,10 @@ wheel:
 	PYTHON=$(PYTHON) tests/install.sh
 
 benchmark: $(VENV)/installed
-	$(BIN)/pip install -q -e ".[peers]"
+	$(INSTALL) -e ".[peers]"
 	$(BIN)/python benchmarks/run.py $(SHARED) $(CASES)
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e ".[test]"
-	$(BIN)/python -m compileall -q lifted_jax
+	$(INSTALL) -e ".[test]"
 	touch $@
