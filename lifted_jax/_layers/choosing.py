@@ -59,7 +59,7 @@ def _propagated(parts: Parts, source: Callable[[], TableSource], sweeps: int) ->
 
 
 def _if_exact(structured: Callable[[], LayerEngine]) -> LayerEngine | Refusal:
-    return structured() if structured().side == "exact" else Refusal("the planner has no exact structure")
+    return structured() if structured().sums_exactly else Refusal("the planner has no exact structure")
 
 
 def _engines(

@@ -24,7 +24,7 @@ def _lenient() -> Iterator[None]:
 
 
 @custom_vmap
-def _in_every_example(flag: Array) -> Array:
+def in_every_example(flag: Array) -> Array:
     """Whether a flag holds in every example of a batch.
 
     Under `vmap` that is one flag, so a `cond` on it still runs only one branch.
@@ -32,9 +32,9 @@ def _in_every_example(flag: Array) -> Array:
     return flag
 
 
-@_in_every_example.def_vmap
+@in_every_example.def_vmap
 def _(size: int, mapped: list[bool], flag: Array) -> tuple[Array, bool]:
-    return _in_every_example(flag.all()), False
+    return in_every_example(flag.all()), False
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -62,10 +62,12 @@ class LayerEngine(abc.ABC):
 
     Attributes:
         evidence: The labels that every example starts with.
+        sums_exactly: Whether its real answers are exact. Its `side` is `exact` only if its worlds are too.
         can_score: Whether `score` serves for a world that gives every part a state.
     """
 
     side: str
+    sums_exactly: bool
     description: str
     can_score: bool
 
@@ -129,7 +131,7 @@ class LayerEngine(abc.ABC):
         is_possible = whole > -jnp.inf
         level = lax.stop_gradient(jnp.where(is_possible, whole, 0))
         value = self._labelled_excess(labelled, level) - (whole - level) - remainder
-        if self.side == "exact":  # only rounding could take it above 0
+        if self.sums_exactly:  # only rounding could take it above 0
             value = value - lax.stop_gradient(jnp.maximum(value, 0))
         return jnp.where((is_possible & (value != -jnp.inf)) | jnp.isnan(whole), value, -jnp.inf)
 
@@ -151,7 +153,7 @@ class LayerEngine(abc.ABC):
         if not (self.can_score and labels and labels.keys() == self.parts.states.keys()):
             return inferred((example, level))
         is_complete = jnp.array([(own >= 0).all() for own in labels.values()]).all()
-        return _either(scored, inferred, _in_every_example(is_complete), (example, level))
+        return _either(scored, inferred, in_every_example(is_complete), (example, level))
 
     def _only_world(self, example: Example) -> Array:
         labels, sizes = self.held(example), self.parts.states

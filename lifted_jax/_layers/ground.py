@@ -43,6 +43,7 @@ class Ground(LayerEngine):
         super().__init__(parts, parts.evidence())
         self.source, self.algorithm = source, algorithm
         self.side, self.description = algorithm.side, algorithm.description
+        self.sums_exactly = self.side == "exact"
         self.can_score = sum(parts.counts.values()) == len(source.network.sizes)
 
     def _tables(

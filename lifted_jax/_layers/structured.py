@@ -1,8 +1,8 @@
 """The engine for any other method, and for populations: a `Structure`, to which labels are zeros in unary tables."""
 
 import abc
-from collections.abc import Iterator, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, cached_property, partial
 from typing import Any
 
 import jax
@@ -14,13 +14,17 @@ from lifted_jax import _limits
 from lifted_jax._arrays import Ints
 from lifted_jax._autodiff.derivatives import RelaxedSolution
 from lifted_jax._autodiff.structure import Structure, TracedMarginals, solve_values, structure
-from lifted_jax._errors import LimitError, Refusal, within_limits
+from lifted_jax._errors import LimitError, Refusal, accepted, within_limits
 from lifted_jax._layers import worlds
-from lifted_jax._layers.engine import LayerEngine
+from lifted_jax._layers.engine import LayerEngine, in_every_example
+from lifted_jax._layers.hosted import HostCounting, counting_plan
 from lifted_jax._layers.parts import ByState, Example, GraphVariables, Name, Parts, Predicates, States
 from lifted_jax._layers.penalties import Penalised, with_state_scores
 from lifted_jax._layers.sources import GraphSource, NetworkSource
 from lifted_jax._layers.worlds import Decoder
+from lifted_jax._methods import planner
+from lifted_jax._methods.catalogue import check_method
+from lifted_jax._methods.exact.counted import Counted
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph, Factors
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
@@ -44,10 +48,10 @@ class Structured(LayerEngine):
         super().__init__(parts, evidence)
         self._method, self._structures, self._decoders = method, {}, {}
         first = self._structure(frozenset([*evidence, *inputs]))
-        self.side = first.side
-        self._steps = None if first.side == "exact" else _STEPS if steps is None else steps
+        self.side, self.sums_exactly = first.side, first.side == "exact"
+        self._steps = _STEPS if steps is None else steps
         self.description = f"a structure of {first.cost:,} entries"
-        self.description += f", optimised for {self._steps} steps" * (self._steps is not None)
+        self.description += f", optimised for {self._steps} steps" * (not self.sums_exactly)
 
     @abc.abstractmethod
     def _variant(self, names: frozenset) -> Model:
@@ -69,31 +73,41 @@ class Structured(LayerEngine):
         """The layout's variable for each variable of the parts that a world lists."""
 
     @abc.abstractmethod
-    def _other_decoders(
-        self, names: frozenset, is_random: bool, is_exact: bool
-    ) -> Iterator[Decoder | Refusal]:
-        """The ways to get a world where the structure for these parts has no decoding, the best first.
-
-        `is_exact` says whether there is an exact one.
-        """
+    def _other_decoders(self, names: frozenset, is_random: bool) -> Iterator[Decoder | Refusal]:
+        """The ways to get a world where the structure for these parts has no decoding, the best first."""
 
     def _varied(self, example: Example) -> frozenset:
         return frozenset([*example.inputs, *self.held(example)])
 
-    def _structure(self, names: frozenset) -> Structure:
+    def _attempt(self, names: frozenset) -> Structure | Refusal:
         if names not in self._structures:
             with jax.ensure_compile_time_eval():
-                self._structures[names] = structure(self._variant(names), self._method)
+                self._structures[names] = within_limits(lambda: structure(self._variant(names), self._method))
         return self._structures[names]
+
+    def _structure(self, names: frozenset) -> Structure:
+        return accepted(self._attempt(names))
 
     def _solved(self, example: Example, order: int) -> RelaxedSolution:
         own, values = self._structure(self._varied(example)), self._values(example)
         start = own.parameters.astype(values.dtype)
         return solve_values(own, values, jnp.zeros_like(values), start, self._steps, order)
 
+    def _value(self, centred: Example) -> tuple[Array, Array]:
+        """ln Z, and what rounding took from it."""
+        return self._solved(centred, 0)[:2]
+
+    def _mean_score(self, centred: Example) -> Array:
+        values = self._values(centred)
+        return self._solved(centred, 1).answer[: len(values)] @ jnp.where(values == -jnp.inf, 0, values)
+
+    def _marginals(self, centred: Example) -> dict[Name, ByState]:
+        gradient = self._solved(centred, 1).answer
+        return self._by_part(TracedMarginals.of(self._structure(self._varied(centred)), gradient), centred)
+
     def rounded_log_partition(self, example: Example) -> tuple[Array, Array]:
         centred, constant = self._centred(example)
-        value, remainder, _ = self._solved(centred, 0)
+        value, remainder = self._value(centred)
         # This is Knuth's exact sum. The barrier keeps XLA from simplifying it.
         total = lax.optimization_barrier(value + constant)
         part = total - value
@@ -110,13 +124,11 @@ class Structured(LayerEngine):
 
     def entropy(self, example: Example) -> Array:
         centred = self._centred(example)[0]
-        values, value = self._values(centred), self._solved(centred, 0).answer
-        mean = self._solved(centred, 1).answer[: len(values)] @ jnp.where(values == -jnp.inf, 0, values)
-        return jnp.where(value == -jnp.inf, 0, value - mean)
+        value = self._value(centred)[0]
+        return jnp.where(value == -jnp.inf, 0, value - self._mean_score(centred))
 
     def marginals(self, example: Example) -> dict[Name, ByState]:
-        gradient = self._solved(self._centred(example)[0], 1).answer
-        return self._by_part(TracedMarginals.of(self._structure(self._varied(example)), gradient), example)
+        return self._marginals(self._centred(example)[0])
 
     def choices(self, example: Example, key: Array | None) -> dict[Name, ByState]:
         """Decodes one world, one-hot.
@@ -142,19 +154,18 @@ class Structured(LayerEngine):
         return self._decoders[kind](example, self._values(example), key)
 
     def _decoder(self, names: frozenset, is_random: bool) -> Decoder:
-        own = within_limits(self._structure, names)
+        own = self._attempt(names)
         relaxation = None if isinstance(own, Refusal) else own._solved.relaxation
         if relaxation and relaxation.decodes:
             return worlds.by_relaxation(relaxation, self._variables(relaxation.layout), self.parts)
-        reasons = []
-        for decoder in self._other_decoders(
-            names, is_random, bool(relaxation and relaxation.side == "exact")
-        ):
-            if not isinstance(decoder, Refusal):
-                return decoder
-            reasons.append(decoder.reason)
-        advice = "use lifted_jax.sample, or infer with the task map"
-        raise LimitError(f"this layer has no exact way to a world ({'; '.join(reasons)}); {advice}")
+        found = planner.first(self._other_decoders(names, is_random))
+        if isinstance(found, Refusal):
+            cause, advice = (
+                found.reason.partition("; ")[0],
+                "use lifted_jax.sample, or infer with the task map",
+            )
+            raise LimitError(f"this layer has no exact way to a world ({cause}); {advice}")
+        return found
 
 
 def _flat(arrays: list[Any], dtype: Any) -> Array:
@@ -229,9 +240,7 @@ class StructuredGraph(Structured):
     def _variables(self, layout: Layout) -> dict[Name, Ints]:
         return {name: layout.names.variables(None, own) for name, own in self._members.items()}
 
-    def _other_decoders(
-        self, names: frozenset, is_random: bool, is_exact: bool
-    ) -> Iterator[Decoder | Refusal]:
+    def _other_decoders(self, names: frozenset, is_random: bool) -> Iterator[Decoder | Refusal]:
         yield self._eliminated()
 
     def score(self, example: Example, states: Mapping[Name, States]) -> Array:
@@ -259,6 +268,46 @@ class StructuredNetwork(Structured):
         wanted = {*inputs, *(atom.predicate for atom in theory.reported)}
         self._listed = [name for name in parts.states if name in wanted]
         super().__init__(parts, method, steps, {}, inputs)
+        if check_method(method, "sum").name != "exact" and self._has_only_signed_plans():
+            self.side = "estimate"  # `exact` would promise exact worlds too
+            self.description += ", which is exact but for its worlds"
+
+    def _has_only_signed_plans(self) -> bool:
+        """Whether ln Z is counted with negative terms, as after Skolemisation, and no plan can be decoded."""
+        own = self._structure(self._inputs)._solved.relaxation
+        if not (isinstance(own, Counted) and own.program.signed):
+            return False
+        model = self._variant(self._inputs)
+        return any(isinstance(counting_plan(model, purpose), Refusal) for purpose in ("map", "sample"))
+
+    @cached_property
+    def _hosted(self) -> HostCounting:
+        return HostCounting(self._variant(self._inputs), self._predicates, self._listed, self._values)
+
+    def _is_exact(self, names: frozenset) -> bool:
+        own = self._attempt(names)
+        return not isinstance(own, Refusal) and own.side == "exact"
+
+    def _exactly(self, hosted: Callable, by_structure: Callable[[Example], Any], centred: Example) -> Any:
+        """An answer of the structure or, where labels have cost it its exactness, of counting on the host."""
+        names = self._varied(centred)
+        if not self.sums_exactly or self._is_exact(names):
+            return by_structure(centred)
+        has_bound = not isinstance(self._attempt(names), Refusal)
+        is_counted, found = hosted(self._hosted, centred, insists=not has_bound)
+        if not has_bound:
+            return found
+        bound = lax.cond(in_every_example(is_counted), lambda: found, lambda: by_structure(centred))
+        return jax.tree.map(partial(jnp.where, is_counted), found, bound)
+
+    def _value(self, centred: Example) -> tuple[Array, Array]:
+        return self._exactly(HostCounting.value, super()._value, centred)
+
+    def _mean_score(self, centred: Example) -> Array:
+        return self._exactly(HostCounting.mean_score, super()._mean_score, centred)
+
+    def _marginals(self, centred: Example) -> dict[Name, ByState]:
+        return self._exactly(HostCounting.marginals, super()._marginals, centred)
 
     def _variant(self, names: frozenset) -> MLN:
         model = self._model
@@ -313,14 +362,11 @@ class StructuredNetwork(Structured):
             found[name][unknown] = layout.names.variables(str(name), family.first_key + unknown)
         return found
 
-    def _other_decoders(
-        self, names: frozenset, is_random: bool, is_exact: bool
-    ) -> Iterator[Decoder | Refusal]:
+    def _other_decoders(self, names: frozenset, is_random: bool) -> Iterator[Decoder | Refusal]:
         yield worlds.by_counting(self._variant(names), self._listed, is_random)
-        if not is_exact:  # the labels have broken the symmetry that counting needs
-            model = self._variant(self._inputs)
-            yield worlds.by_counting_on_host(model, self._predicates, self._listed, self._values, is_random)
-        yield self._eliminated()
+        on_host = partial(self._hosted.decoder, is_random)
+        for decoder in (self._eliminated, on_host) if self._is_exact(names) else (on_host, self._eliminated):
+            yield decoder()
 
     def _states(self, example: Example, key: Array | None) -> Mapping[Name, States]:
         for name in self._listed:

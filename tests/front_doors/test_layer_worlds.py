@@ -44,7 +44,7 @@ def by_groups(model, parts, is_random):
 
 def by_counting(needs):
     def decoder(model, parts, is_random):
-        program = worlds._plan(model, is_random)
+        program = worlds.counting_plan(model, "sample" if is_random else "map")
         if isinstance(program, Refusal) or program.steps > 120 or not needs(program.planner):
             return None
         return worlds.by_counting(model, list(parts.families), is_random)

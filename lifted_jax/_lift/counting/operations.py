@@ -62,6 +62,13 @@ class Operation(abc.ABC):
         """How far rounding can have moved the marginals. Only the host asks for this, and never when maximising."""
         raise NotImplementedError
 
+    def slopes(self, slope: Any, result: Any, /, *arrays: Any, **_: Any) -> Sequence[Any]:
+        """The host's backward pass of a sum: from the slope in the result, those in the operands that are not known.
+
+        They may still have the axes along which an operand was broadcast.
+        """
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class Take(Operation):
@@ -78,6 +85,10 @@ class Take(Operation):
 
     def marginal_error(self, result: Tracked, table: Tracked, index: Tracked | None = None) -> Any:
         return self.value(NUMPY, table.marginal_error, index and index.value)
+
+    def slopes(self, slope: Any, result: Any, array: Any, index: Any = None) -> Sequence[Any]:
+        places = self.value(NUMPY, np.arange(array.size).reshape(array.shape), index)
+        return [np.bincount(places.ravel(), slope.ravel(), array.size).reshape(array.shape)]
 
 
 @dataclass(frozen=True)
@@ -96,6 +107,11 @@ class Concatenate(Operation):
 
     def marginal_error(self, result: Tracked, *tables: Tracked) -> Any:
         return self.value(NUMPY, *(table.marginal_error for table in tables))
+
+    def slopes(self, slope: Any, result: Any, *arrays: Any) -> Sequence[Any]:
+        own = [array.shape[: array.ndim - len(self.shared)] for array in arrays]
+        parts = np.split(slope, np.cumsum([math.prod(shape) for shape in own])[:-1])
+        return [part.reshape(shape + self.shared) for part, shape in zip(parts, own, strict=True)]
 
 
 def _pairwise(combine: Callable[[Any, Any], Any], parts: Sequence[Any], leaf: Callable[[Any], Any]) -> Any:
@@ -119,6 +135,9 @@ class Add(Operation):
     def marginal_error(self, result: Tracked, *parts: Tracked) -> Any:
         return _pairwise(np.maximum, parts, lambda part: part.marginal_error)
 
+    def slopes(self, slope: Any, result: Any, *arrays: Any) -> Sequence[Any]:
+        return [slope] * len(arrays)
+
 
 class Scale(Operation):
     """A factor to the power of a number of groundings, which is a product of at most seven sizes."""
@@ -131,6 +150,9 @@ class Scale(Operation):
 
     def marginal_error(self, result: Tracked, factor: Tracked, power: Tracked) -> Any:
         return factor.marginal_error * (power.value > 0)
+
+    def slopes(self, slope: Any, result: Any, array: Any, power: Any) -> Sequence[Any]:
+        return [slope * power]
 
 
 @dataclass(frozen=True)
@@ -214,6 +236,11 @@ class LogSum(Operation):
         marginal_error = np.minimum(result.error, rivals) + (shares * table.marginal_error).sum(self.axes)
         return np.minimum(marginal_error, 1e20)
 
+    def slopes(self, slope: Any, result: Any, array: Any) -> Sequence[Any]:
+        terms = signs_of(np, array) * np.exp(array.real - array.real.max(self.axes, keepdims=True))
+        totals = terms.sum(self.axes)
+        return [terms * np.expand_dims(slope / np.where(totals == 0, ROUNDING, totals), self.axes)]
+
 
 def _larger_and_excess(xp: Any, left: Any, right: Any) -> tuple[Any, Any]:
     """Two terms that add up to log(e^left + e^right), with the right derivatives at a tie."""
@@ -275,3 +302,9 @@ class AtLeastOne(Operation):
             + true.marginal_error
             + false.marginal_error * np.exp(np.minimum(-odds, 0))
         )
+
+    def slopes(self, slope: Any, result: Any, false: Any, true: Any, n: Any) -> Sequence[Any]:
+        """The slopes are the expected numbers of false and true atoms, given that one is true."""
+        odds = np.maximum(true - false, _RARE)
+        trues = n * np.exp(-np.logaddexp(0.0, -odds) - self._terms(np, 0.0, odds, np.maximum(n, 1))[2])
+        return [slope * (n - trues), slope * trues]

@@ -76,6 +76,11 @@ class _Alignment(NamedTuple):
     def __call__(self, array: Any) -> Any:
         return array.transpose(self.order).reshape(self.shape)
 
+    def undone(self, slope: Any, shape: tuple[int, ...]) -> Any:
+        """The slope in an array of this shape, from that in its aligned and broadcast form."""
+        summed = slope.sum(tuple(axis for axis, size in enumerate(self.shape) if size == 1))
+        return summed.reshape([shape[axis] for axis in self.order]).transpose(np.argsort(self.order))
+
 
 class _Step(NamedTuple):
     operation: Operation | PathSum
@@ -234,6 +239,24 @@ class Tape:
                 if last_use[operand] == number and operand not in wanted:
                     del results[operand]
         return {number: results[number] for number in wanted}
+
+    def slopes(self, vector: np.ndarray, last: int) -> np.ndarray:
+        """The gradient of a sum's `last` step in the vector, on the host, where JAX cannot be called."""
+        needed = self._needed([last], [_VECTOR])
+        results = self.run(operations.NUMPY, Tracked(vector), self.constants, {_VECTOR, *needed})
+        slopes = {last: np.ones(()), _VECTOR: np.zeros(len(vector))}
+        for number in reversed(needed):
+            step = self.steps[number]
+            slope = slopes.pop(number, None)
+            if isinstance(step, _Constant) or slope is None:
+                continue
+            arrays = [np.asarray(results[operand].value) for operand in step.operands]
+            alignments = step.alignments or [_Alignment([*range(a.ndim)], [*a.shape]) for a in arrays]
+            aligned = [align(array) for align, array in zip(alignments, arrays, strict=True)]
+            found = step.operation.slopes(slope, results[number].value, *aligned)
+            for operand, array, align, own in zip(step.operands, arrays, alignments, found, strict=False):
+                slopes[operand] = slopes.get(operand, 0.0) + align.undone(own, array.shape)
+        return slopes[_VECTOR]
 
     def _needed(self, wanted: Collection[int], given: Collection[int]) -> list[int]:
         """The steps to run, in order."""

@@ -121,6 +121,17 @@ class PathSum:
         marginal_errors = errors + 2 * self.depth * ROUNDING * abs(values) + weights.marginal_error.max(0)
         return Tracked(values.ravel(), errors.ravel(), np.minimum(marginal_errors, 1e20).ravel())
 
+    def slopes(self, slope: Floats, result: Floats, weights: Floats, *arrays: Ints) -> list[Floats]:
+        """The slope in each label's weight, which is the flow through its arcs."""
+        trellis, values = Trellis(*arrays), result.reshape(self.nodes, -1)
+        flows, found = slope.reshape(values.shape).copy(), np.zeros(weights.shape)
+        for begin, length in trellis.windows.tolist()[::-1]:
+            source, target, label = (array[begin : begin + length] for array in trellis[:3])
+            by_arc = flows[source] * np.exp(np.minimum(weights[label] + values[target] - values[source], 0))
+            np.add.at(flows, target, by_arc)
+            np.add.at(found, label, by_arc)
+        return [found]
+
     def _sweep(self, trellis: Trellis, weights: Floats, weight_errors: Any) -> tuple[Floats, Floats]:
         """The values in wide floats and, if the weights have errors, theirs.
 
