@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from lifted_jax._cli.report import note
-from lifted_jax._errors import InputError, LimitError
+from lifted_jax._errors import InputError, Refusal, within_limits
 from lifted_jax._formats.mln.query import asked, is_atom, items
 from lifted_jax._formats.named import name_and_state, separated
 from lifted_jax._models.mln import MLN
@@ -101,10 +101,11 @@ class Questions:
                 answers.bounds[text] = probability_bounds(model, event, method, gap=args.gap, **options())
         # The main result is still worth writing if these are beyond the time or the model.
         for count, ask in ((args.samples, _samples), (args.top, _best)):
-            try:
-                answers.worlds |= ask(model, count, method, options()) if count else {}
-            except LimitError as refusal:
-                note(refusal)
+            found = within_limits(ask, model, count, method, options()) if count else {}
+            if isinstance(found, Refusal):
+                note(found)
+            else:
+                answers.worlds |= found
         return answers
 
 

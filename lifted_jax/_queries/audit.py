@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lifted_jax._errors import Contradiction, LimitError, Refusal, within_limits
+from lifted_jax._errors import Contradiction, Refusal, within_limits
 from lifted_jax._ground.scoring import graph_terms, network_terms, total
 from lifted_jax._methods.catalogue import make_method
 from lifted_jax._models.factor_graph import FactorGraph
@@ -68,8 +68,10 @@ def _scored(run: Run, clock: Clock) -> Bounds:
             true_atoms = {
                 name: np.argwhere(world[name]) for name in atoms.families if atoms.unknown_count(name)
             }
-            terms = [network_terms(model, true_atoms, clock)]
-    except (MissingKey, Contradiction, LimitError, OutOfTime):
+            if isinstance(own := within_limits(network_terms, model, true_atoms, clock), Refusal):
+                return Bounds()
+            terms = [own]
+    except (MissingKey, Contradiction, OutOfTime):
         return Bounds()
     return Bounds.below(*total(map(np.ravel, terms)), witness.source, witness)
 

@@ -8,7 +8,7 @@ import contextlib
 import math
 from typing import Any, NamedTuple
 
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._formats.mln.query import parse_formula
 from lifted_jax._models import logic
 from lifted_jax._models.factor_graph import FactorGraph
@@ -115,9 +115,11 @@ def _by_chords(model: MLN, formula: Formula, runs: Runs) -> Answer:
     for _ in range(_ROUNDS):
         is_loose = not slack <= tight
         if is_loose and estimate is None:
-            with contextlib.suppress(LimitError, OutOfTime):
+            with contextlib.suppress(OutOfTime):
                 share = 0.5 if math.isfinite(slack) else 1.0  # with no interval there will be no chords
-                estimate, variance = _guess(model, formula, base, runs.part(share))
+                guess = within_limits(_guess, model, formula, base, runs.part(share))
+                if not isinstance(guess, Refusal):
+                    estimate, variance = guess
         # The chords differ by about 2 slack / t + variance × t, which is least here.
         last, weight = weight, min(math.sqrt(2 * slack / max(variance, 1e-300)), _LARGEST_WEIGHT)
         is_late = last < math.inf and runs.clock.remaining < 0.1 * runs.clock.limit

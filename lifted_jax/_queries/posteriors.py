@@ -5,13 +5,14 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy
 
 from lifted_jax._arrays import Floats, find_rows
-from lifted_jax._errors import InputError, LimitError, warn
+from lifted_jax._errors import InputError, warn, within_limits
 from lifted_jax._methods.catalogue import make_method
 from lifted_jax._models.mln import MLN
 from lifted_jax._queries.estimates import marginals_of
@@ -74,9 +75,10 @@ def with_posteriors(model: Any, seconds: float = 60.0) -> Any:
         return scipy.special.logit(found.clip(_SURE, 1 - _SURE)) - scipy.special.logit(wanted)
 
     # Its first step is that of iterative proportional fitting, which is right for atoms that are independent.
-    with contextlib.suppress(OutOfTime, LimitError), np.errstate(divide="ignore", invalid="ignore"):
+    with contextlib.suppress(OutOfTime), np.errstate(divide="ignore", invalid="ignore"):
         options = {"ftol": 0.0, "fatol": _CLOSE, "maxfev": _RUNS}
-        scipy.optimize.root(misses, _unsaturated(misses, wanted), method="df-sane", options=options)
+        solve = partial(scipy.optimize.root, misses, method="df-sane", options=options)
+        within_limits(lambda: solve(_unsaturated(misses, wanted)))  # after a refusal, the best fit stands
     miss, fitted, is_exact = best
     if miss > _NEAR and is_exact and runs.clock.remaining > 0:
         cause = f"the probabilities in the database cannot all be met; the best fit is {miss:.2g} from one"

@@ -11,7 +11,7 @@ import scipy
 from lifted_jax._errors import (
     Contradiction,
     InputError,
-    LimitError,
+    Refusal,
     check_number,
     shown,
     within_limits,
@@ -87,12 +87,12 @@ def answer(model: Model, event: Formula, runs: Runs) -> Answer:
     if high - low <= min(_NARROW, _RELATIVELY_NARROW * high):
         return Answer.within((low + high) / 2, low, high)
     estimate = None
-    with contextlib.suppress(LimitError, OutOfTime):
+    with contextlib.suppress(OutOfTime):
         if questions(event.tree):
-            estimate = chained_estimate(own, event.tree, runs)
+            estimate = within_limits(chained_estimate, own, event.tree, runs)
         else:
-            estimate = float(sampled_counts(own, event, runs).mean())
-    return Answer.within(estimate, low, high)
+            estimate = within_limits(lambda: float(sampled_counts(own, event, runs).mean()))
+    return Answer.within(None if isinstance(estimate, Refusal) else estimate, low, high)
 
 
 def probability_bounds(

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from lifted_jax import _limits
-from lifted_jax._errors import LimitError, argument
+from lifted_jax._errors import LimitError, Refusal, argument, within_limits
 from lifted_jax._formats.lexicon import as_constant
 from lifted_jax._formats.mln.elaboration import elaborate
 from lifted_jax._formats.mln.formula import Parsed
@@ -55,10 +55,8 @@ def first_to_differ(model: MLN, learning: bool = False) -> Formula | None:
     # Only a quantifier needs the constants, which can be many.
     vocabulary = Vocabulary.of(theory, constants=any(logic.quantified(f.tree) for f in theory.written))
     for formula, weight in zip(soft, np.asarray(model.weights).tolist(), strict=True):
-        try:
-            if (weight or learning) and features(formula, vocabulary)[0] is not formula:
-                return formula
-        except LimitError:
+        split = within_limits(features, formula, vocabulary) if weight or learning else [formula]
+        if isinstance(split, Refusal) or split[0] is not formula:
             return formula
     return None
 
