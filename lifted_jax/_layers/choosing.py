@@ -1,22 +1,23 @@
 """The engine for a model and a method. By default it is exact where a step is cheap."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 from lifted_jax import _limits
 from lifted_jax._errors import LimitError, Refusal, within_limits
-from lifted_jax._layers.elimination import elimination_of
+from lifted_jax._layers.elimination import LayerElimination
 from lifted_jax._layers.engine import LayerEngine
 from lifted_jax._layers.ground import Ground
-from lifted_jax._layers.parts import GraphVariables, Parts, Predicates
+from lifted_jax._layers.parts import GraphVariables, Predicates
 from lifted_jax._layers.propagation import LayerPropagation
-from lifted_jax._layers.sources import GraphSource, NetworkSource, TableSource
-from lifted_jax._layers.structured import StructuredGraph, StructuredNetwork
+from lifted_jax._layers.sources import GraphSource, NetworkSource
+from lifted_jax._layers.structured import Structured, StructuredGraph, StructuredNetwork
 from lifted_jax._methods import planner
 from lifted_jax._methods.catalogue import check_method
+from lifted_jax._methods.exact.traced_plans import TracedPlan
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
@@ -40,45 +41,9 @@ def _lifted_cost(model: Model) -> float:
     return population.cost(None) if population else 0
 
 
-def _eliminated(parts: Parts, source: Callable[[], TableSource], name: str) -> LayerEngine | Refusal:
-    """Elimination of the layer's own network, in which a rule that fixes a value is a lookup."""
-    network = source().network
-    cheap = max(tuning.LAYER_ENTRIES, tuning.LAYER_SWEEPS * network.entries)
-    most = tuning.LAYER_EXACT_ENTRIES if name == "exact" else cheap
-    found = elimination_of(network, most)
-    if found is None:
-        return Refusal(f"exact elimination needs over {most:,.0f} table entries")
-    # Sweeps lose much of what a function says, so those are worth a long program.
-    if name != "exact" and found.whole.length > tuning.LAYER_STEPS and not network.functions:
-        return Refusal("exact elimination would take too long to compile")
-    return Ground(parts, source(), found)
-
-
-def _propagated(parts: Parts, source: Callable[[], TableSource], sweeps: int) -> LayerEngine:
-    return Ground(parts, source(), LayerPropagation(source().network, sweeps))
-
-
-def _if_exact(structured: Callable[[], LayerEngine]) -> LayerEngine | Refusal:
-    return structured() if structured().sums_exactly else Refusal("the planner has no exact structure")
-
-
-def _engines(
-    model: Model,
-    parts: Parts,
-    name: str,
-    sweeps: int,
-    source: Callable[[], TableSource],
-    structured: Callable[[], LayerEngine],
-) -> Iterator[LayerEngine | Refusal]:
-    """The engines that may go before the method's own structure, the best first."""
-    cost = _lifted_cost(model) if name in ("auto", "exact", "bp") else math.inf
-    if cost > tuning.GROUNDED_POPULATION:
-        return
-    if name != "bp":
-        exact = [partial(_eliminated, parts, source, name), *[partial(_if_exact, structured)] * bool(cost)]
-        yield from map(within_limits, exact if cost <= tuning.SMALL_POPULATION else reversed(exact))
-    if name != "exact":
-        yield within_limits(_propagated, parts, source, sweeps)
+def _if_exact(structured: Callable[[], Structured], most: float) -> LayerEngine | Refusal:
+    found = structured()
+    return found if found.sums_exactly and found.cost <= most else Refusal("no small structure is exact")
 
 
 def _check_size(count: float, what: str, limit: int) -> None:
@@ -92,14 +57,27 @@ def engine_for(model: Model, method: Any, inputs: tuple[str, ...], steps: int | 
         parts = Predicates(Atoms(model._theory))
         count = sum(math.prod(parts.family(predicate).shape) for predicate in set(inputs))
         _check_size(count, f"the inputs ({', '.join(inputs)}) have {count:,} atoms", _limits.LISTED_ATOMS)
-        source = partial(NetworkSource, model, parts)
+        source = cache(partial(NetworkSource, model, parts))
         structured = cache(partial(StructuredNetwork, model, parts, inputs, method, steps))
     else:
         count = model.domain_sizes.sum(dtype=float)
         _check_size(count, f"the variables have {count:,.0f} states in all", _limits.TABLE_ENTRIES)
         parts = GraphVariables(model)
-        source = partial(GraphSource, model, parts)
+        source = cache(partial(GraphSource, model, parts))
         structured = cache(partial(StructuredGraph, model, parts, method, steps))
     name, sweeps = check_method(method, "sum").name, tuning.LAYER_SWEEPS if steps is None else steps
-    found = planner.first(_engines(model, parts, name, sweeps, cache(source), structured))
+    population = _lifted_cost(model) if name in ("auto", "exact", "bp") else math.inf
+    if population > tuning.GROUNDED_POPULATION:
+        return structured()
+    if name != "bp":
+        found = planner.plan_layer(
+            population, lambda: source().network, partial(_if_exact, structured), name == "exact"
+        )
+        if isinstance(found, TracedPlan):
+            return Ground(parts, source(), LayerElimination(found))
+        if not isinstance(found, Refusal):
+            return found
+    if name == "exact":
+        return structured()
+    found = within_limits(lambda: Ground(parts, source(), LayerPropagation(source().network, sweeps)))
     return structured() if isinstance(found, Refusal) else found

@@ -47,8 +47,9 @@ class Structured(LayerEngine):
     def __init__(self, parts: Parts, method: Any, steps: int | None, evidence: dict, inputs: tuple) -> None:
         super().__init__(parts, evidence)
         self._method, self._structures, self._decoders = method, {}, {}
+        self._undecoded: set[str] = set()
         first = self._structure(frozenset([*evidence, *inputs]))
-        self.side, self.sums_exactly = first.side, first.side == "exact"
+        self.side, self.sums_exactly, self.cost = first.side, first.side == "exact", first.cost
         self._steps = _STEPS if steps is None else steps
         self.description = f"a structure of {first.cost:,} entries"
         self.description += f", optimised for {self._steps} steps" * (not self.sums_exactly)
@@ -135,7 +136,7 @@ class Structured(LayerEngine):
 
         An exact structure's is exact, and any other takes each variable by its own marginal.
         """
-        if self.side == "exact":
+        if self.sums_exactly and ("map" if key is None else "sample") not in self._undecoded:
             states = self._states(self._centred(example)[0], key)
             return {name: jax.nn.one_hot(own, self.parts.states[name]) for name, own in states.items()}
         marginals = self.marginals(example)
@@ -268,17 +269,19 @@ class StructuredNetwork(Structured):
         wanted = {*inputs, *(atom.predicate for atom in theory.reported)}
         self._listed = [name for name in parts.states if name in wanted]
         super().__init__(parts, method, steps, {}, inputs)
-        if check_method(method, "sum").name != "exact" and self._has_only_signed_plans():
+        if check_method(method, "sum").name != "exact":
+            self._undecoded = self._without_plans()
+        if self._undecoded:
             self.side = "estimate"  # `exact` would promise exact worlds too
             self.description += ", which is exact but for its worlds"
 
-    def _has_only_signed_plans(self) -> bool:
-        """Whether ln Z is counted with negative terms, as after Skolemisation, and no plan can be decoded."""
-        own = self._structure(self._inputs)._solved.relaxation
-        if not (isinstance(own, Counted) and own.program.signed):
-            return False
+    def _without_plans(self) -> set[str]:
+        """Which of `map` and `sample` counting cannot do, although it gives ln Z and the worlds can be listed."""
+        is_counted = isinstance(self._structure(self._inputs)._solved.relaxation, Counted)
+        if not is_counted or any(self.parts.counts[name] > _limits.LISTED_ATOMS for name in self._listed):
+            return set()
         model = self._variant(self._inputs)
-        return any(isinstance(counting_plan(model, purpose), Refusal) for purpose in ("map", "sample"))
+        return {own for own in ("map", "sample") if isinstance(counting_plan(model, own), Refusal)}
 
     @cached_property
     def _hosted(self) -> HostCounting:

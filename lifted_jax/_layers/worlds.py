@@ -12,12 +12,13 @@ from lifted_jax._arrays import Ints
 from lifted_jax._autodiff.derivatives import accurate_potentials
 from lifted_jax._autodiff.precision import sealed
 from lifted_jax._errors import Refusal, within_limits
-from lifted_jax._layers.elimination import elimination_of
+from lifted_jax._layers.elimination import LayerElimination
 from lifted_jax._layers.ground import Ground
 from lifted_jax._layers.hosted import counting_plan
 from lifted_jax._layers.parts import Example, Name, Parts, States
 from lifted_jax._layers.sources import TableSource
 from lifted_jax._methods.exact.counted_worlds import counted_world, needed_steps
+from lifted_jax._methods.exact.traced_plans import traced_plan
 from lifted_jax._models.mln import MLN
 from lifted_jax._objectives.choosing import TracedChooser
 from lifted_jax._solve import tuning
@@ -73,9 +74,9 @@ def by_elimination(parts: Parts, source: Callable[[], TableSource]) -> Decoder |
     grounded = within_limits(source)
     if isinstance(grounded, Refusal):
         return grounded
-    if not (elimination := elimination_of(grounded.network, tuning.LAYER_EXACT_ENTRIES)):
-        return Refusal(f"elimination needs over {tuning.LAYER_EXACT_ENTRIES:,} entries")
-    engine = Ground(parts, grounded, elimination)
+    if isinstance(plan := traced_plan(grounded.network, tuning.LAYER_EXACT_ENTRIES), Refusal):
+        return plan
+    engine = Ground(parts, grounded, LayerElimination(plan))
 
     def world(example: Example, values: Array, key: Array | None) -> dict[Name, States]:
         example = example._replace(labels=engine.evidence).given(example.labels, parts)

@@ -23,8 +23,10 @@ from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.forest import TreeContraction, is_large_forest
 from lifted_jax._methods.exact.small_graph import SmallGraph, is_small_graph
 from lifted_jax._methods.exact.tensors import TensorContraction, UnsimplifiedContraction
+from lifted_jax._methods.exact.traced_plans import TracedPlan, traced_plan
 from lifted_jax._methods.exact.twins import TwinElimination
 from lifted_jax._methods.messages.tables import is_asymmetric
+from lifted_jax._program.network import Network
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
 from lifted_jax._solve.problem import Workspace
@@ -292,3 +294,37 @@ def plan(
 ) -> EnginePlan | Refusal:
     """The first plan that meets the request."""
     return first(plans(work, request, clock, turns))
+
+
+def _cheap_steps(network: Network, insists: bool) -> TracedPlan | Refusal:
+    """An elimination that costs a layer's step little, or no more than the sweeps that would replace it."""
+    found = traced_plan(network, max(tuning.LAYER_ENTRIES, tuning.LAYER_SWEEPS * network.entries))
+    # Sweeps lose much of what a function says, so those are worth a long program.
+    if isinstance(found, Refusal) or insists or network.functions or found.whole.length <= tuning.LAYER_STEPS:
+        return found
+    return Refusal("exact elimination would take too long to compile")
+
+
+def plan_layer(
+    population: float,
+    network: Callable[[], Network],
+    structure: Callable[[float], T | Refusal],
+    insists: bool,
+) -> TracedPlan | T | Refusal:
+    """The exact engine of a layer, which is built once and stepped for hours, so that only a step's cost counts.
+
+    Args:
+        population: The ground entries of the formulas that can stay first-order.
+        network: Grounds the model.
+        structure: Gives an engine on the model's structure, if that is exact and has at most so many entries.
+        insists: Whether no approximate engine may follow.
+    """
+    ground = [lambda: _cheap_steps(network(), insists)]
+    is_small = population <= tuning.SMALL_POPULATION
+    lifted = [partial(structure, tuning.LAYER_ENTRIES if insists and is_small else math.inf)] * bool(
+        population
+    )
+    dear = [lambda: traced_plan(network(), tuning.LAYER_EXACT_ENTRIES)] * insists
+    if not population and insists:
+        ground = []  # nothing would come between the two searches for an order
+    return first(map(within_limits, [*ground, *lifted, *dear] if is_small else [*lifted, *ground, *dear]))

@@ -112,13 +112,10 @@ def test_labels_that_break_a_constraint_or_each_other_have_no_world():
     assert log_prob(one, three) == log_prob(one, np.minimum(one, 0)) == -np.inf
 
 
-def test_a_layer_with_no_exact_world_does_not_say_exact():
-    n, rules = 200, "F(person, person)\n-4 F(x, y)\nEXIST y F(x, y).\nEXIST y F(y, x)."
-    model = lj.MLN.parse(people(n) + rules)
+def test_a_layer_with_no_exact_sample_does_not_say_exact():
+    n, model = 400, lj.MLN.parse(f"{people(400)}{SMOKERS}\nEXIST x, y F(x, y).")
     layer = lj.Layer(model)
-    assert layer.side == "estimate" and layer().argmax()["F"].shape == (n, n)
-    # Inclusion and exclusion over the empty columns, with no row empty.
-    k = np.arange(n)
-    rows = n * np.log(np.expm1((n - k) * np.logaddexp(0, -4)))
-    ways = gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
-    assert layer().log_partition() == pytest.approx(logsumexp(ways + rows, b=(-1.0) ** k), rel=1e-6)
+    assert layer.side == "estimate" and layer().sample(jax.random.key(0))["F"].shape == (n, n)
+    # The worlds with no friendship weigh nothing beside the others.
+    right = logsumexp(np.asarray(by_smokers(np.asarray(model.weights), n, 0, 0), float))
+    assert layer().log_partition() == pytest.approx(right, rel=1e-6)

@@ -1,0 +1,62 @@
+"""Elimination of a layer's network, whose tables are traced and whose rules that fix a value are lookups."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from lifted_jax._arrays import Ints
+from lifted_jax._buckets.ordering import greedy_order
+from lifted_jax._errors import Refusal
+from lifted_jax._program.convolutions import are_counts_apart
+from lifted_jax._program.elimination import eliminate
+from lifted_jax._program.loops import Rolled, rolled
+from lifted_jax._program.network import Network
+from lifted_jax._runtime.clock import Clock
+
+_MANY_VARIABLES = 5000  # for which a greedy order is slow to find
+
+
+class TracedPlan(NamedTuple):
+    """A form of a network, an order, and the program that eliminates all its tables in that order."""
+
+    network: Network
+    order: Ints
+    whole: Rolled
+
+
+def _orders(network: Network) -> Iterator[Ints]:
+    """Orders with no random ties, which would break up the patterns that become scans."""
+    count = len(network.sizes)
+    yield np.arange(count)[::-1]
+    yield sparse.csgraph.reverse_cuthill_mckee(network.adjacency, True)
+    inputs = {scope[-1]: scope[:-1] for own in network.functions for scope in own.scopes.tolist()}
+    if inputs or count <= _MANY_VARIABLES:
+        ties, late = np.linspace(0, 1, count), np.zeros(count, bool)
+        yield np.array(
+            [*greedy_order(network.adjacency, network.sizes, late, True, ties, Clock(math.inf), inputs)]
+        )
+
+
+def _forms(network: Network, most: float) -> Iterator[Network]:
+    """Counts as trees of convolutions where they can be, and as chains, which are one scan but have more entries."""
+    if are_counts_apart(network, Clock(math.inf)):
+        yield network
+    if any(group.counts for group in network.groups) and network.entries <= most:
+        yield network.with_counters()
+
+
+def traced_plan(network: Network, most: float) -> TracedPlan | Refusal:
+    """The cheapest plan that is found with at most this many entries."""
+    best = None
+    for form in _forms(network, most):
+        for order in _orders(form):
+            limit = most if best is None else min(most, best.whole.cost)
+            if program := eliminate(form, order, Clock(math.inf), most=limit, batched=math.inf):
+                found = TracedPlan(form, order, rolled(program))
+                best = found if best is None or found.whole.cost < best.whole.cost else best
+                if program.entries <= 2 * network.entries and not network.functions:
+                    break  # no order can be much better
+    return best or Refusal(f"exact elimination needs over {most:,.0f} table entries")
