@@ -13,6 +13,7 @@ GROUNDINGS = 20_000_000  # left undecided by the evidence, or met in one join
 VARIABLES = 20_000_000  # listed one by one
 TABLE_ENTRIES = 50_000_000  # over all the distinct tables of a ground model
 LITERALS = 60_000_000  # in the mean-field polynomial
+RULE_ENTRIES = 40_000_000  # in one array or join of a rule's contraction
 LISTED_ATOMS = 20_000_000  # in an array of marginals, a result file or a layer's inputs
 SAMPLED_STATES = 500_000_000  # samples times the variables or atoms that are read at once
 JOINT_ENTRIES = 2**20

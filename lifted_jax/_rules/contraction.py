@@ -1,0 +1,82 @@
+"""Runs a planned contraction of rules in JAX."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from lifted_jax._rules.planning import Contraction
+from lifted_jax._rules.steps import Axes, Contract, Index, Read, Scatter, Steps
+
+Reader = Callable[[Read], Array]
+
+
+class RuleSum(eqx.Module):
+    """A sum of products of literals, as a function of the inputs that its steps read."""
+
+    steps: Steps = eqx.field(static=True)
+    indices: tuple[Array | np.ndarray, ...]
+
+    @staticmethod
+    def of(contraction: Contraction) -> "RuleSum":
+        return RuleSum(contraction.steps, contraction.indices)
+
+    def __call__(self, read: Reader) -> Array:
+        return self._weighted(read, [output.coefficient for output in self.steps.outputs])
+
+    def magnitude(self, read: Reader) -> Array:
+        """The sum of the terms' sizes, if the reader gives the sizes of the inputs."""
+        return self._weighted(read, [abs(output.coefficient) for output in self.steps.outputs])
+
+    def rounding(self, read: Reader, before: float) -> Array:
+        """The most that rounding moves the sum, in rounding units, if the reader gives the sizes of the inputs.
+
+        The inputs of a product have met `before` roundings in all.
+        """
+        outputs = self.steps.outputs
+        return self._weighted(
+            read, [abs(each.coefficient) * (each.roundings + before + len(outputs)) for each in outputs]
+        )
+
+    def _weighted(self, read: Reader, coefficients: Sequence[float]) -> Array:
+        dtype, found = read(Read()).dtype, []
+        for step in self.steps.steps:
+            match step:
+                case Read():
+                    found.append(read(step))
+                case Index(operand, index):
+                    found.append(found[operand][tuple(slice(None) if at is None else at for at in index)])
+                case Contract(operands, axes, kept):
+                    found.append(_contracted([found[each] for each in operands], axes, kept))
+                case Scatter(operands, entries, target, shape):
+                    factors = (
+                        found[each].ravel()[self.indices[at]]
+                        for each, at in zip(operands, entries, strict=True)
+                    )
+                    terms = reduce(jnp.multiply, factors, jnp.ones((), dtype))
+                    found.append(
+                        jnp.zeros(math.prod(shape), dtype).at[self.indices[target]].add(terms).reshape(shape)
+                    )
+        terms = (
+            scale * found[output.step] for output, scale in zip(self.steps.outputs, coefficients, strict=True)
+        )
+        return sum(terms, jnp.zeros((), dtype))
+
+
+def _contracted(arrays: list[Array], axes: tuple[Axes, ...], kept: Axes) -> Array:
+    labels = sorted({label for own in axes for label in own})
+    is_matrix_product = all(len(own) < len(labels) for own in axes) and len(kept) < len(labels)
+    if len(arrays) != 2 or is_matrix_product:
+        return jnp.einsum(*(each for pair in zip(arrays, axes, strict=True) for each in pair), kept)
+    # XLA fuses a product and a sum with their neighbours, but not a dot of the same meaning.
+    left, right = (
+        jnp.expand_dims(
+            array.transpose(np.argsort(own)), [i for i, label in enumerate(labels) if label not in own]
+        )
+        for array, own in zip(arrays, axes, strict=True)
+    )
+    return jnp.einsum(left * right, labels, kept)
