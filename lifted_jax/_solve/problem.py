@@ -27,6 +27,7 @@ from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model, model_values, value_count
 from lifted_jax._models.queried import is_whole, pin
 from lifted_jax._numerics import potentials_of
+from lifted_jax._rules.model import RuleModel, rule_model
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust, one_hot
 
@@ -178,6 +179,12 @@ class Workspace:
         """The first-order form, if the model gains by one."""
         atoms = self.atoms
         return self.once("population", lambda: first_order(atoms, len(self.values), clock)) if atoms else None
+
+    def rules(self, clock: Clock) -> RuleModel | Refusal:
+        """The model as rules to contract."""
+        if (atoms := self.atoms) is None:
+            return Refusal("a factor graph has no rules")
+        return self.once("rules", lambda: rule_model(atoms, len(self.values), clock))
 
     def groundable(self, clock: Clock) -> bool:
         """Whether the ground graph is within the limit on entries."""
