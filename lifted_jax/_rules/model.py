@@ -152,7 +152,7 @@ def _rule_of(schema: Schema, atoms: Atoms) -> Rule | None:
         _cases(logic.substitute(formula.tree, same)),
         columns([varying[v] for v in indexed], members),
     )
-    return cases and Rule(cases, sizes, formula.hard, indexed, rows, schema.positions, formula.text)
+    return Rule(cases, sizes, formula.hard, indexed, rows, schema.positions, formula.text) if cases else None
 
 
 def _soft_evidence(atoms: Atoms) -> Iterator[Rule]:
@@ -180,7 +180,7 @@ def _made_symmetric(rule: Rule, atoms: Atoms) -> str | None:
         if not is_pair or second != Literal(first.predicate, first.terms[::-1], not first.truth):
             return None
         names.add(first.predicate)
-    name = names.pop() if len(names) == 1 else None
+    name = names.pop() if len(names) == 1 else ""
     suits = name in atoms.families and not atoms.families[name].predicate.exclusive
     return name if suits and _has_unknown(atoms.relations[name]) else None
 

@@ -203,7 +203,7 @@ class _Planner:
             total = self._contracted([total, other], ())
         return total
 
-    def _path(self, operands: list[_Operand]) -> Sequence[Sequence[int]]:
+    def _path(self, operands: list[_Operand]) -> Iterable[Sequence[int]]:
         if not operands:
             return []
         labels = _labelled(*(each.axes for each in operands))

@@ -20,7 +20,7 @@ class Index(NamedTuple):
     """A step that fixes some axes of an earlier step's array. An axis with None stays."""
 
     operand: int
-    index: tuple[int | None, ...]
+    at: tuple[int | None, ...]
 
 
 class Contract(NamedTuple):
