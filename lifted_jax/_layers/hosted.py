@@ -32,6 +32,10 @@ from lifted_jax._numerics import potentials_of
 from lifted_jax._runtime.clock import Clock
 
 _STEP = 2e-4  # of a central difference, in units of about one over the deviation of the value's count
+_KEPT_PLANS = (
+    128  # Planning takes longer than running, and a batch's values and gradients need the same plans.
+)
+_SMALL_PLAN = 500_000  # entries. A larger plan pushes out those before it.
 
 Purpose = Literal["sum", "map", "sample"]
 Labels = tuple[tuple[str, bytes], ...]  # in a form that a cache can compare
@@ -56,7 +60,7 @@ class HostCounting:
     ) -> None:
         self._model, self._parts, self._names = model, parts, names
         self._values = lambda example: values_of(example._replace(labels={}))
-        self._plan = lru_cache(1)(self._new_plan)
+        self._plan = lru_cache(_KEPT_PLANS)(self._new_plan)
 
     def value(self, example: Example, insists: bool) -> tuple[Array, tuple[Array, Array]]:
         """ln Z, and what the example's type rounded away."""
@@ -137,9 +141,12 @@ class HostCounting:
                 theory = observed(theory, name, atoms, np.where(is_exclusive, TRUE, own[known]))
             # Evidence on a predicate would otherwise close it.
             opened = frozenset(theory.predicates) - {*self._model._theory.closed}
-            return counting_plan(self._model._with(_theory=replace(theory, declared_open=opened)), purpose)
+            found = counting_plan(self._model._with(_theory=replace(theory, declared_open=opened)), purpose)
         except Contradiction:
             return None
+        if isinstance(found, CountingProgram) and found.cost > _SMALL_PLAN:
+            self._plan.cache_clear()
+        return found
 
     def _log_partition(self, values: Floats, labels: Labels, insists: bool) -> float | None:
         program = self._plan(labels, "sum")
