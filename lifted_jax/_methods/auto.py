@@ -17,6 +17,7 @@ from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.small_graph import known_small_graph
 from lifted_jax._methods.messages.tables import is_large
 from lifted_jax._methods.planner import EnginePlan, Turn, loaded
+from lifted_jax._methods.rules import stage as rules
 from lifted_jax._methods.search.method import searches
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -65,9 +66,14 @@ class _Rule:
         return [found] if isinstance(found, Solver) else found or []
 
 
-def _together(*rules: Stage) -> Stage:
+def _together(*parts: Stage) -> Stage:
     """One stage of several rules, whose solvers then share the time."""
-    return lambda work, clock: [each for rule in rules for each in rule(work, clock)]
+    return lambda work, clock: [each for rule in parts for each in rule(work, clock)]
+
+
+def _on_rules(*parts: Stage) -> Stage:
+    """One stage of solvers that contract a network's formulas, for the models that gain by that."""
+    return lambda work, clock: _together(*parts)(work, clock) if rules.suits(work, clock) else []
 
 
 def _plain(name: str, **options: Any) -> Callable[[Workspace, Clock], Solver]:
@@ -128,6 +134,7 @@ _CLIQUES = _Rule("cliques", _plain("exclusion.solver:Exclusion"), _SUM, [_PAIRWI
 _DENSE_BP = _Rule("bp", lambda work, clock: _propagation(clock, True), _SUM, [_LARGE_PAIRWISE])
 _ANNEALING = _Rule("annealing", _plain("search.spins:BinaryAnnealing"), _MAP, [_GROUNDABLE])
 _COUNT_HIERARCHY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy"), _SUM)
+_RULE_FIELD = _on_rules(_Rule("mean-field", rules.mean_field, _SUM))
 _BOUNDS = _together(
     _COUNT_HIERARCHY.when(has_wide_counts),
     _Rule("wmb", _mini_buckets),
@@ -142,6 +149,7 @@ _FOR_THE_GAP = [
     # What needs no grounding.
     *_exact(Turn.FIRST),
     _COUNTS.unless(costs.grounds_first),
+    _RULE_FIELD,
     # What is exact at once.
     _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
     *_exact(Turn.QUICK),
@@ -181,6 +189,7 @@ def _counts_or_bounds(work: Workspace, clock: Clock) -> Sequence[Solver | Skippe
 # Each stage is reached only if the marginals of those before it have not settled.
 _FOR_MARGINALS = [
     *_exact(Turn.FIRST),
+    _RULE_FIELD,
     *_exact(Turn.QUICK, Turn.SLOW, seconds=tuning.QUICK_MARGINALS_SECONDS),
     _CLIQUES,
     _together(

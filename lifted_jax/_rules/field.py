@@ -68,14 +68,19 @@ class TiedPredicate(eqx.Module):
             lambda own, status: jnp.where(status == UNKNOWN, own, status == TRUE), chances, self.status
         )
 
+    def mirrored(self, numbers: Numbers[Array]) -> Numbers[Array]:
+        """The numbers, each averaged with its mirror image's if the predicate is symmetric."""
+        if self.mirror is None:
+            return numbers
+        tied, listed = numbers
+        return Numbers((tied + tied.T) / 2, (listed + listed[self.mirror]) / 2)
+
     def per_variable(self, slopes: Numbers[Array]) -> Numbers[Array]:
         """The slope in each variable's probability, from those in the numbers that stand for it."""
-        if self.mirror is not None:
-            slopes = Numbers(
-                (slopes.tied + slopes.tied.T) / 2, (slopes.listed + slopes.listed[self.mirror]) / 2
-            )
         return jax.tree.map(
-            lambda own, copies: own / jnp.maximum(copies, 0.5).astype(own.dtype), slopes, self.copies
+            lambda own, copies: own / jnp.maximum(copies, 0.5).astype(own.dtype),
+            self.mirrored(slopes),
+            self.copies,
         )
 
     def chances(self, log_odds: Numbers[Array]) -> Numbers[Array]:
@@ -128,6 +133,10 @@ class RuleField(eqx.Module):
     unknown: tuple[str, ...] = eqx.field(static=True)
     literals: int = eqx.field(static=True)  # the most in one product
 
+    @property
+    def has_hard_rules(self) -> bool:
+        return bool(self.hard.steps.outputs)
+
     def zeros(self, dtype: Any) -> ByPredicate:
         return {name: self.predicates[name].zeros(dtype) for name in self.unknown}
 
@@ -148,6 +157,20 @@ class RuleField(eqx.Module):
         """The sum of some of the terms, and what they add to each variable's log-odds."""
         value, slopes = jax.value_and_grad(lambda own: terms(self._reader(values, own)))(chances)
         return value, {name: self.predicates[name].per_variable(own) for name, own in slopes.items()}
+
+    def breaches(
+        self, values: Array, holds: dict[bool, ByPredicate]
+    ) -> tuple[Array, dict[bool, ByPredicate]]:
+        """How many groundings break a hard rule, where the literals of each truth that hold are 1 and the rest 0.
+
+        With that comes, for each literal, how many of them it would complete.
+        """
+        ones = jnp.ones_like(values)
+        count, slopes = jax.value_and_grad(lambda own: self.hard(self._literal_reader(ones, own)))(holds)
+        return count, {
+            truth: {name: self.predicates[name].mirrored(each) for name, each in own.items()}
+            for truth, own in slopes.items()
+        }
 
     def entropy(self, chances: ByPredicate) -> Array:
         return sum((self.predicates[name].entropy(own) for name, own in chances.items()), jnp.zeros(()))
@@ -171,7 +194,14 @@ class RuleField(eqx.Module):
     def _reader(
         self, values: Array, chances: ByPredicate, possible: bool = False, sizes: bool = False
     ) -> Reader:
-        """The inputs of the steps. With `possible` a literal is 1 wherever it can hold.
+        """The inputs of the steps under these probabilities. With `possible` a literal is 1 wherever it can hold."""
+        holds = {True: chances, False: jax.tree.map(lambda chance: 1 - chance, chances)}
+        if possible:
+            holds = jax.tree.map(lambda chance: (chance > 0).astype(chance.dtype), holds)
+        return self._literal_reader(values, holds, sizes)
+
+    def _literal_reader(self, values: Array, holds: dict[bool, ByPredicate], sizes: bool = False) -> Reader:
+        """The inputs of the steps, from the numbers of the unknown predicates' literals of each truth.
 
         With `sizes`, an excess is the sum of the two numbers whose difference it is.
         """
@@ -180,10 +210,9 @@ class RuleField(eqx.Module):
             if step.predicate is None:
                 return values
             predicate = self.predicates[step.predicate]
-            own = chances.get(step.predicate) or predicate.observed(predicate.zeros(values.dtype))
-            own = own if step.truth else jax.tree.map(lambda chance: 1 - chance, own)
-            if possible:
-                own = jax.tree.map(lambda chance: (chance > 0).astype(chance.dtype), own)
+            if (own := holds[step.truth].get(step.predicate)) is None:
+                own = predicate.observed(predicate.zeros(values.dtype))
+                own = own if step.truth else jax.tree.map(lambda chance: 1 - chance, own)
             if not step.listed:
                 return own.tied
             return own.listed + (1 if sizes else -1) * own.tied.ravel()[predicate.cell]

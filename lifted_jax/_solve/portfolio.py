@@ -316,7 +316,10 @@ def _start(solver: Solver, saved: Saved, work: Workspace, clock: Clock) -> Any:
 def _updated(progress: Progress, solver: Solver, step: Step, task: str) -> Progress:
     found = step.bounds if task == "sum" else replace(step.bounds, marginals=None)
     progress = replace(
-        progress, bounds=merge(progress.bounds, found), settled=progress.settled or step.settled
+        progress,
+        bounds=merge(progress.bounds, found),
+        settled=progress.settled or step.settled,
+        tied=step.tied or progress.tied,
     )
     if solver.role == Role.ESTIMATE:
         return replace(progress, guess=step.hint)

@@ -2,13 +2,14 @@
 
 import abc
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from lifted_jax._errors import Refusal
 from lifted_jax._lift.orbits import Orbits
+from lifted_jax._rules.tying import Numbers, Tying
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs
 from lifted_jax._solve.bounds import Bounds
@@ -31,6 +32,13 @@ class Role(Enum):
     SEARCH = auto()  # goes on beside later stages, for a share of the time that follows its gains
 
 
+class TiedChances(NamedTuple):
+    """A product distribution on a model's rules: each predicate's tying, and the unknown ones' probabilities."""
+
+    tyings: Mapping[str, Tying]
+    chances: Mapping[str, Numbers[Any]]
+
+
 @dataclass(frozen=True, eq=False)
 class Progress:
     """The progress of a run, which is all that a solver sees of the others.
@@ -43,6 +51,7 @@ class Progress:
         upper_done: Whether no more hints will come.
         guess: Marginals that have not settled, as a start for sampling.
         settled: Whether the best marginals need no more work.
+        tied: Mean field's best distribution on the rules, as a start for the other solvers that never ground them.
     """
 
     bounds: Bounds = field(default_factory=Bounds)
@@ -52,6 +61,7 @@ class Progress:
     upper_done: bool = False
     guess: Beliefs | None = None
     settled: bool = False
+    tied: TiedChances | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +75,7 @@ class Step(Generic[State]):
         done: Whether the solver has nothing left to do.
         idle: Whether it has nothing to do until another makes progress.
         unsettled: Whether its estimate has yet to converge.
-        hint, orbits, settled: For `Progress`.
+        hint, orbits, settled, tied: For `Progress`.
     """
 
     state: State
@@ -78,6 +88,7 @@ class Step(Generic[State]):
     hint: Beliefs | None = None
     orbits: Orbits | None = None
     settled: bool = False
+    tied: TiedChances | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

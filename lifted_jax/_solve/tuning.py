@@ -40,6 +40,14 @@ ADDER_ENTRIES = 64  # Each variable of a counting term costs about this many, on
 COUNTS_SHARE = 0.3  # Of the time, for a bound on counts while other methods can follow.
 COUNTS_PHASE = 16  # Phases with this few evaluations soon show that marginals have stopped moving.
 
+# Formulas that are contracted, and not grounded.
+
+RULE_GROUNDINGS = 100_000  # With fewer, the ground methods are quick, and tighter.
+GROUNDINGS_PER_ATOM = 8  # A formula with fewer is not much larger than the arrays that would contract it.
+DENSE_ATOMS = 10_000_000  # Each of these can have a number of its own. An ascent keeps a dozen such arrays.
+RULE_FIELD_SHARE = 0.5  # Of the time, for mean field's first start, since the other solvers build on it.
+RULE_STARTS_SHARE = 0.15  # And for its other starts.
+
 # The rules of `auto`.
 
 SEARCH_PASS_SHARE = 0.25  # Of the time limit, for one pass over the tables. A search needs several.

@@ -10,6 +10,7 @@ from lifted_jax._methods.mean_field.restarts import Restarts
 from lifted_jax._methods.mean_field.solver import MeanFieldSolver, MeanFieldState
 from lifted_jax._methods.messages.mean_field import DenseMeanField
 from lifted_jax._methods.messages.tables import is_asymmetric
+from lifted_jax._methods.rules import stage as rules
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
@@ -21,13 +22,18 @@ def _dense(work: Workspace, clock: Clock) -> list[Solver]:
     return [DenseMeanField()] if work.task == "sum" and is_asymmetric(work, clock) else []
 
 
+def _on_rules(work: Workspace, clock: Clock) -> list[Solver]:
+    solver = work.task == "sum" and rules.suits(work, clock) and rules.mean_field(work, clock)
+    return [solver] if solver else []
+
+
 @dataclass(frozen=True)
 class MeanField(Method):
     name: ClassVar[str] = "mean-field"
     structure_from: ClassVar[tuple[str, ...]] = ("mean-field",)
 
     def stages(self) -> list[Stage]:
-        return with_lines(_dense, lambda work, clock: [quick_bound(work, clock), _SOLVER])
+        return [_on_rules, *with_lines(_dense, lambda work, clock: [quick_bound(work, clock), _SOLVER])]
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
         orbits: Any = None

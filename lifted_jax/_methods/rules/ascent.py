@@ -1,0 +1,289 @@
+"""Mean field's ascent on a model's rules, under any tying. It takes parallel steps, each kept only if it gains."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from lifted_jax._arrays import Floats
+from lifted_jax._errors import Refusal
+from lifted_jax._methods.rules import support
+from lifted_jax._models.theory import FALSE, UNKNOWN
+from lifted_jax._rules.field import ByPredicate, Certificate, PlannedField, RuleField
+from lifted_jax._rules.tying import Numbers, Tying
+from lifted_jax._runtime import engine
+from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve.beliefs import Trust
+from lifted_jax._solve.bounds import Bounds, merge
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.tied_beliefs import tied_beliefs
+
+# Work is counted in the multiplications of a matrix product.
+_NUMBER_WORK = 300  # for updating one number
+_PHASE_WORK = 1.2e10  # takes a core about a second
+_LEAST_STEPS, _MOST_STEPS = 2, 60  # in a phase
+_SINGLE_WORK = 1e8  # A step with less is not worth float32.
+_SINGLE_WEIGHT = 1e3  # A larger weight would magnify the rounding of a probability too much.
+_FARTHEST = {"float32": 30.0, "float64": 80.0}  # log-odds. Products of their chances stay normal numbers.
+_NOISE = 32  # roundings of the objective's terms, below which a difference of two values says nothing
+_LEAST_RATE = 1e-6
+_SETTLED, _SETTLED_EACH = 1e-8, 1e-9  # nats of residual, in all and for each number
+_STALLED = 1e-7  # A phase that gains no more than this part of the bound is the last.
+_PENALTIES = tuple(
+    4.0**power for power in range(-1, 9)
+)  # for a broken grounding, in units of the largest weight
+_SAFE_FROM = 4  # From this penalty on, a support is looked for.
+
+
+class _Point(NamedTuple):
+    """A distribution, with the log-odds that a whole step would give it, and the objective and its terms' size."""
+
+    log_odds: ByPredicate
+    chances: ByPredicate
+    field: ByPredicate
+    value: Array
+    size: Array
+
+
+def _by_variable(field: RuleField, change: Callable[..., Array], *trees: ByPredicate) -> ByPredicate:
+    """Maps the arrays of each unknown predicate. The function is first given its `!` axes, status and copies."""
+    found = {}
+    for name in field.unknown:
+        own = field.predicates[name]
+        arrays = (own.exclusive, ()), own.status, own.copies, *(tree[name] for tree in trees)
+        found[name] = Numbers(*map(change, *arrays))
+    return found
+
+
+def _total(field: RuleField, terms: ByPredicate) -> Array:
+    """The sum of a term over all the variables."""
+    each = _by_variable(field, lambda _, __, copies, own: (own * copies.astype(own.dtype)).sum(), terms)
+    return sum(jax.tree.leaves(each), jnp.zeros(()))
+
+
+def _tamed(field: RuleField, log_odds: ByPredicate) -> ByPredicate:
+    """The log-odds within a range from which a few steps can bring them back. Those of known atoms are 0."""
+
+    def tame(exclusive: tuple[int, ...], status: Array, _: Array, own: Array) -> Array:
+        if exclusive:
+            own -= jnp.where(status == FALSE, -jnp.inf, own).max(exclusive, keepdims=True)
+        farthest = _FARTHEST[own.dtype.name]
+        return jnp.where(status == UNKNOWN, own.clip(-farthest, farthest), 0)
+
+    return _by_variable(field, tame, log_odds)
+
+
+def _mirrored(field: RuleField, log_odds: ByPredicate) -> ByPredicate:
+    return {name: field.predicates[name].mirrored(own) for name, own in log_odds.items()}
+
+
+@engine.slow_to_compile
+def ascend(
+    field: RuleField,
+    values: Array,
+    log_odds: ByPredicate,
+    rates: ByPredicate,
+    penalty: Array | None,
+    budget: Array,
+) -> tuple[ByPredicate, ByPredicate, Array]:
+    """Damped fixed-point steps on score + entropy − penalty × broken groundings, in the precision of the log-odds.
+
+    Each variable has its own rate, which falls when it overshoots. Returns the log-odds, the rates and the residual:
+    the symmetric KL divergence, in nats, by which a whole step would move the distribution.
+    """
+    dtype = jax.tree.leaves(log_odds)[0].dtype
+    values, each = values.astype(dtype), jax.tree.map
+    linear = field.field(field.linear, values, field.zeros(dtype))[1]
+
+    def point(log_odds: ByPredicate) -> _Point:
+        chances = field.chances(log_odds)
+        score, slopes = field.field(field.joint, values, chances)
+        terms = [score, _total(field, each(jnp.multiply, linear, chances)), field.entropy(chances)]
+        if penalty is not None:
+            broken, blame = field.field(field.hard, jnp.ones_like(values), chances)
+            slopes = each(lambda own, against: own - penalty.astype(dtype) * against, slopes, blame)
+            terms.append(-penalty * broken)
+        total = jnp.stack(terms)
+        return _Point(log_odds, chances, each(jnp.add, linear, slopes), total.sum(), jnp.abs(total).sum())
+
+    def step(carry: tuple) -> tuple:
+        old, rates, rate, count, _ = carry
+        towards = _tamed(field, old.field)
+        new = point(
+            _mirrored(
+                field,
+                each(
+                    lambda at, to, own: at + rate.astype(dtype) * own * (to - at),
+                    old.log_odds,
+                    towards,
+                    rates,
+                ),
+            )
+        )
+        moves = each(jnp.subtract, new.chances, old.chances)
+        before, after = (
+            each(lambda to, at, by: (to - at) * by, own.field, own.log_odds, moves) for own in (old, new)
+        )
+        # The trapezoid rule measures a gain that the rounding of the two values hides.
+        change, noise = new.value - old.value, _NOISE * jnp.finfo(dtype).eps * old.size
+        gain = jnp.clip(_total(field, each(jnp.add, before, after)) / 2, change - noise, change + noise)
+        is_first, gained = count == 0, gain >= 0
+
+        def adapted(exclusive: tuple[int, ...], _: Array, __: Array, own: Array, slope: Array) -> Array:
+            overshot = slope.sum(exclusive, keepdims=True) < 0
+            return jnp.where(overshot, 0.6 * own, jnp.where(gained, 1.3 * own, own)).clip(1e-3, 1.0)
+
+        kept = each(lambda ours, theirs: jnp.where(gained | is_first, ours, theirs), new, old)
+        towards = _tamed(field, kept.field)
+        apart = each(
+            lambda p, q, a, b: (p - q) * (a - b), field.chances(towards), kept.chances, towards, kept.log_odds
+        )
+        rate = jnp.where(is_first, 1.0, jnp.where(gained, jnp.minimum(2 * rate, 1.0), rate / 3))
+        rates = each(
+            lambda same, own: jnp.where(is_first, same, own),
+            rates,
+            _by_variable(field, adapted, rates, after),
+        )
+        return kept, rates, rate, count + 1, _total(field, apart)
+
+    def is_moving(carry: tuple) -> Array:
+        *_, rate, count, residual = carry
+        return (count == 0) | ((residual > _tolerance(log_odds)) & (rate > _LEAST_RATE) & (count <= budget))
+
+    # The first step stays where it is and only evaluates, so that the contractions are compiled once.
+    zero, zeros = jnp.zeros(()), field.zeros(dtype)
+    start = _Point(_tamed(field, log_odds), zeros, zeros, zero, zero)
+    last, rates, *_, residual = lax.while_loop(is_moving, step, (start, rates, zero, jnp.int32(0), zero))
+    return last.log_odds, rates, residual
+
+
+def _numbers(tree: Any) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(tree))
+
+
+def _tolerance(log_odds: ByPredicate) -> float:
+    return _SETTLED + _SETTLED_EACH * _numbers(log_odds)
+
+
+def _certified(field: RuleField, values: Array, log_odds: ByPredicate) -> tuple[ByPredicate, Certificate]:
+    chances = field.chances(_mirrored(field, jax.tree.map(lambda own: own.astype(values.dtype), log_odds)))
+    return chances, field.certificate(values, chances)
+
+
+def _unary(field: RuleField, values: Array) -> ByPredicate:
+    return field.field(field.linear, values, field.zeros(values.dtype))[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Ascent:
+    """An ascent between phases. Under hard rules a penalty first grows, until a safe support can be read off.
+
+    Attributes:
+        whole: The field without the states that the hard rules alone rule out.
+        field: The field on the present support.
+        work: Of one step, in multiplications.
+        is_constrained: Whether some worlds of `whole` break a hard rule.
+        penalties: Those still to come. With none, the support is safe, or the ascent has failed.
+        value: The bound, but for the model's constant and the allowance. It is -inf while a hard rule can be broken.
+        gain: What the last phase added to it.
+    """
+
+    whole: RuleField
+    field: RuleField
+    values: Array
+    work: float
+    dtype: type
+    is_constrained: bool
+    scale: float
+    log_odds: Any = None
+    rates: Any = None
+    chances: Any = None
+    penalties: tuple[float, ...] = ()
+    value: float = -math.inf
+    allowance: float = 0.0
+    gain: float = math.inf
+    residual: float = math.inf
+    done: bool = False
+
+    @staticmethod
+    def of(planned: PlannedField, values: Floats, clock: Clock) -> "Ascent | Refusal":
+        """An ascent that has yet to be `started`."""
+        if not planned.field.unknown:
+            return Refusal("no atom is unknown")
+        if not np.isfinite(values[:-1]).all():
+            return Refusal("a weight is infinite")
+        own = [planned.field.predicates[name] for name in planned.field.unknown]
+        work = planned.cost + _NUMBER_WORK * sum(math.prod(each.cells) + len(each.cell) for each in own)
+        scale = float(np.abs(values[:-2]).max(initial=1.0))
+        field, values, is_constrained = *engine.upload((planned.field, values)), False
+        if field.has_hard_rules:
+            if (field := support.propagated(field, values, clock)) is None:
+                return Refusal("no product distribution keeps the hard rules")
+            is_constrained = not support.is_safe(field, values, clock)
+        # An excess over a cell, and a large penalty, are differences that float32 would lose.
+        is_plain = not is_constrained and all(
+            np.max(each.copies.tied) <= 1 and not len(each.cell) for each in own
+        )
+        is_single = is_plain and work > _SINGLE_WORK and scale < _SINGLE_WEIGHT
+        return Ascent(
+            field, field, values, work, np.float32 if is_single else np.float64, is_constrained, scale
+        )
+
+    def unary(self, clock: Clock) -> ByPredicate:
+        """The log-odds that the terms with one unknown literal give."""
+        return engine.run(clock, _unary, self.whole, self.values)
+
+    def started(self, log_odds: ByPredicate, clock: Clock) -> "Ascent":
+        """An ascent on the same field from these log-odds."""
+        log_odds = jax.tree.map(lambda own: np.asarray(own, self.dtype), log_odds)
+        rates = jax.tree.map(lambda own: np.full_like(own, 0.7), log_odds)
+        fixed = self.values, self.work, self.dtype, self.is_constrained, self.scale
+        return Ascent(
+            self.whole, self.whole, *fixed, log_odds, rates, penalties=_PENALTIES * self.is_constrained
+        )
+
+    def advanced(self, clock: Clock, most_steps: int = _MOST_STEPS) -> "Ascent":
+        """The ascent after a phase of about a second."""
+        affordable = _PHASE_WORK * min(clock.remaining, 1.0) / self.work
+        steps = np.int32(min(max(affordable, _LEAST_STEPS), most_steps))
+        weight = self.scale * self.penalties[0] if self.penalties else 0.0
+        given = self.field, self.values, self.log_odds
+        engine.prepare(_certified, *given)
+        log_odds, rates, residual = engine.run(
+            clock, ascend, *given, self.rates, np.float64(weight) if self.is_constrained else None, steps
+        )
+        chances, found = engine.run(clock, _certified, self.field, self.values, log_odds)
+        moved = replace(self, log_odds=log_odds, rates=rates, chances=chances, residual=float(residual))
+        if self.penalties:
+            return moved._tightened(clock)
+        if not (found.is_feasible and np.isfinite(found.value)):
+            return replace(moved, value=-math.inf, done=True)
+        gain = float(found.value) - self.value
+        done = residual <= _tolerance(log_odds) or gain <= _STALLED * abs(found.value)
+        return replace(
+            moved, value=float(found.value), allowance=float(found.allowance), gain=gain, done=bool(done)
+        )
+
+    def _tightened(self, clock: Clock) -> "Ascent":
+        """The ascent on a safe support if one shows, and else with the next penalty."""
+        is_due = self.penalties[0] >= _SAFE_FROM
+        if is_due and (safe := support.made_safe(self.whole, self.values, self.chances, clock)) is not None:
+            return replace(self, field=safe, penalties=())
+        return replace(self, penalties=self.penalties[1:], done=len(self.penalties) == 1)
+
+    def bounds(self, work: Workspace, tyings: Mapping[str, Tying], source: str) -> Bounds:
+        """The lower bound on ln Z and its marginals. The field must hold all the model's formulas."""
+        assert work.atoms is not None
+        if self.value == -math.inf:
+            return Bounds()
+        constant = float(work.values[-2])
+        beliefs = tied_beliefs(
+            work.atoms, tyings, self.chances, source, Trust.MEAN_FIELD, self.value + constant
+        )
+        below = Bounds.below(self.value, self.allowance, source, beliefs).shifted(constant)
+        return merge(Bounds(marginals=beliefs), below)

@@ -1,0 +1,105 @@
+"""Mean field with a number for each atom, on rules that are contracted: a lower bound, marginals and an estimate."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import jax
+import numpy as np
+
+from lifted_jax._errors import Refusal
+from lifted_jax._methods.rules.ascent import Ascent
+from lifted_jax._rules.field import ByPredicate, plan_field
+from lifted_jax._rules.tying import Tying, dense_tyings
+from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve import tuning
+from lifted_jax._solve.bounds import BETHE_ERROR, Bounds, Estimate
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.solver import Progress, Role, Solver, Step, TiedChances
+
+# Each start is a share of the unary log-odds, a shift and the deviation of some noise, which breaks symmetries.
+# After the plain one come a nearly empty world and a nearly full one, since rules often have a phase near each.
+_STARTS = ((1.0, 0.0, 0.05), (0.0, -12.0, 0.05), (0.0, 12.0, 0.05), (1.0, 0.0, 2.0), (1.0, -3.0, 2.0))
+_LARGE_STARTS = 3  # of them are tried if a step is slow
+_QUICK_WORK = 1e8  # multiplications in a step that is not
+_TRIAL_STEPS = 5  # in each phase of a later start on such a model, until it leads
+_HOPE = 3  # A later start is dropped unless this many more gains like its last would put it ahead.
+_ERROR = 10 * BETHE_ERROR  # Its estimate gives way to that of any other method.
+
+
+@dataclass(frozen=True, eq=False)
+class Starts:
+    """The ascent in hand and the best one so far.
+
+    Attributes:
+        until: The clock's time at which the ascent in hand must end.
+    """
+
+    tyings: Mapping[str, Tying]
+    unary: ByPredicate
+    current: Ascent
+    best: Ascent
+    number: int = 0
+    until: float = math.inf
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleMeanField(Solver[Starts]):
+    """Dense mean field from several starts."""
+
+    role: ClassVar[Role] = Role.ALONE
+    name: str = "mean-field"
+
+    def init(self, work: Workspace, clock: Clock) -> Starts | Refusal:
+        model = work.rules(clock)
+        if isinstance(model, Refusal):
+            return model
+        if model.others:
+            return Refusal(f"{model.others[0][0].text} cannot be contracted")
+        tyings = dense_tyings(model)
+        ascent = Ascent.of(plan_field(model, tyings, clock), work.values, clock)
+        if isinstance(ascent, Refusal):
+            return ascent
+        unary = ascent.unary(clock)
+        ascent = ascent.started(_start(unary, 0, work), clock)
+        return Starts(
+            tyings, unary, ascent, ascent, until=clock.elapsed + tuning.RULE_FIELD_SHARE * clock.remaining
+        )
+
+    def step(self, state: Starts, work: Workspace, progress: Progress, clock: Clock) -> Step[Starts]:
+        current, best, number, until = state.current, state.best, state.number, state.until
+        is_slow, leads = current.work > _QUICK_WORK, current is best
+        on_trial = is_slow and not leads and not current.penalties
+        current = current.advanced(clock, _TRIAL_STEPS) if on_trial else current.advanced(clock)
+        # Another start must be clearly better, since it has had less time to settle.
+        if leads or current.value > best.value + 1e-6 * abs(current.value):
+            best = current
+        is_hopeless = current.value > -math.inf and current.value + _HOPE * current.gain < best.value
+        is_late = clock.elapsed > until and best.value > -math.inf
+        done = False
+        bounds = self._offered(best, state, work) if best is current else Bounds()
+        tied = TiedChances(state.tyings, best.chances)
+        if current.done or is_hopeless or is_late:
+            if number == 0:
+                until = clock.elapsed + tuning.RULE_STARTS_SHARE * clock.remaining
+            number += 1
+            done = is_late or number == (_LARGE_STARTS if is_slow else len(_STARTS))
+            current = best if done else current.started(_start(state.unary, number, work), clock)
+        elif best is current and not leads:
+            until = clock.elapsed + tuning.RULE_FIELD_SHARE * clock.remaining
+        state = replace(state, current=current, best=best, number=number, until=until)
+        return Step(state, bounds, "lower", done=done, tied=tied)
+
+    def _offered(self, ascent: Ascent, state: Starts, work: Workspace) -> Bounds:
+        bounds = ascent.bounds(work, state.tyings, self.name)
+        return (
+            replace(bounds, estimate=Estimate(bounds.lower, self.name, _ERROR)) if bounds.witness else bounds
+        )
+
+
+def _start(unary: ByPredicate, number: int, work: Workspace) -> ByPredicate:
+    (share, shift, deviation), rng = _STARTS[number], work.rng(number)
+    return jax.tree.map(
+        lambda own: share * own + shift + deviation * rng.standard_normal(own.shape, np.float32), unary
+    )

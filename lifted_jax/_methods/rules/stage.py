@@ -1,0 +1,70 @@
+"""Which models gain by contracting their formulas. JAX is loaded only for one that does."""
+
+import math
+
+from lifted_jax._errors import Refusal, within_limits
+from lifted_jax._models.logic import EQUALS
+from lifted_jax._models.theory import UNKNOWN
+from lifted_jax._rules.model import Literal, Rule, RuleModel
+from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve import tuning
+from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.solver import Solver
+
+
+def suits(work: Workspace, clock: Clock) -> bool:
+    """Whether a rule of three or more variables has many groundings, and far more than atoms."""
+
+    def decide() -> bool:
+        if work.atoms is None or work.task == "mmap":
+            return False
+        theory = work.atoms.theory
+        joins = (formula for formula in theory.formulas if len(formula.types) > 2)
+        if sum(map(theory.assignments, joins)) < tuning.RULE_GROUNDINGS:
+            return False
+        model = within_limits(work.rules, clock)
+        if isinstance(model, Refusal):
+            return False
+        counts = (_outgrown(rule, model) for rule in model.rules if len(rule.sizes) > 2)
+        return sum(counts) >= tuning.RULE_GROUNDINGS
+
+    return work.once("suits rules", decide)
+
+
+def fits_densely(model: RuleModel) -> bool:
+    """Whether each atom of the unknown predicates can have a number of its own."""
+    return sum(math.prod(model.relations[name].shape) for name in model.unknown) <= tuning.DENSE_ATOMS
+
+
+def mean_field(work: Workspace, clock: Clock) -> Solver | None:
+    """Mean field with a number for each atom, if those fit."""
+    model = work.rules(clock)
+    if isinstance(model, Refusal) or not fits_densely(model):
+        return None
+    with clock.timing(None):
+        from lifted_jax._methods.rules.mean_field import RuleMeanField
+    return RuleMeanField()
+
+
+def _outgrown(rule: Rule, model: RuleModel) -> float:
+    """An estimate of the groundings that the evidence leaves open, or 0 unless they are far more than their atoms."""
+    literals = {each for cases in rule.cases.values() for case in cases for each in case}
+    unknown = {(each.predicate, each.terms) for each in literals if each.predicate in model.unknown}
+    if len(unknown) < 2:
+        return 0.0
+    shares = {each: _share(each, model) for each in literals}
+    rarer = min(sum(math.prod(map(shares.__getitem__, case)) for case in own) for own in rule.cases.values())
+    free = math.prod(float(size) for name, size in rule.sizes.items() if name not in rule.indexed)
+    groundings = min(rarer, 1.0) * free * len(rule.rows)
+    atoms = max(model.atoms.unknown_count(name) for name, _ in unknown)
+    return groundings if groundings >= tuning.GROUNDINGS_PER_ATOM * atoms else 0.0
+
+
+def _share(literal: Literal, model: RuleModel) -> float:
+    """The share of its predicate's atoms at which a literal can hold."""
+    if literal.predicate.startswith(EQUALS) and not literal.truth:
+        return 1.0
+    relation, allowed = model.relations[literal.predicate], (UNKNOWN, int(literal.truth))
+    size = max(math.prod(relation.shape), 1)
+    listed = sum(int((relation.status == each).sum()) for each in allowed)
+    return (listed + (size - len(relation.flat)) * (relation.default in allowed)) / size
