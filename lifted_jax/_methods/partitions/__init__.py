@@ -1,0 +1,1 @@
+"""Equivalence relations as partitions of their constants."""
