@@ -22,7 +22,7 @@ from lifted_jax._methods.options import RULES, SCHEDULES
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
-from lifted_jax._models.queried import queried_atoms
+from lifted_jax._models.queried import queried_atoms, too_large
 from lifted_jax._pictures import figure, kind_of, save
 from lifted_jax._progress import progress_bar
 from lifted_jax._queries.inference import results
@@ -33,6 +33,7 @@ from lifted_jax._solve.problem import GOALS, TASKS
 from lifted_jax._solve.result import Result
 
 _SECONDS_TO_WRITE_AN_ATOM = 3e-6  # kept back from the time limit, so that the results are written within it
+_LIKELY_ATOMS = 300_000  # a guess at those that are written of a predicate that is too large to list
 _SECONDS_TO_DRAW = 1.0  # kept back in the same way, for a picture
 _UNTIL_HELP = "Spend the time on closing the gap, or on the marginals until they settle."
 _BOUND_HELP = "Also bound the probability of an atom, a ground formula or VARIABLE=STATE."
@@ -113,7 +114,10 @@ def _read(args: SimpleNamespace, clock: Clock) -> Model:
         check_outputs([args.checkpoint], [*inputs, *outputs])
     model = read(models, evidence, query=query or None, **read_options(args))
     if answers and isinstance(model, MLN):
-        listed = sum(map(len, queried_atoms(Atoms(model._theory)).values()))
+        atoms = Atoms(model._theory)
+        large = too_large(atoms)
+        whole = (pattern for pattern in atoms.theory.reported if pattern.predicate not in large)
+        listed = sum(map(len, queried_atoms(atoms, whole).values())) + _LIKELY_ATOMS * len(large)
         clock.limit -= min(len(answers) * listed * _SECONDS_TO_WRITE_AN_ATOM, clock.limit / 2)
     return with_posteriors(model, clock.remaining / 2)
 

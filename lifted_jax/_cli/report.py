@@ -7,12 +7,14 @@ from collections.abc import Iterator
 import click
 import numpy as np
 
-from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import has_constraints
+from lifted_jax._models.queried import too_large
+from lifted_jax._solve.marginals import Listing
 from lifted_jax._solve.result import Result
 
 _SHOWN = 12  # answers, so that the summary fits on a screen
+_MOST_SOUGHT = 500_000  # atoms of a predicate that is too large to list, so that the summary stays quick
 _VALUES = {"sum": "ln Z", "map": "MAP value", "mmap": "marginal MAP value"}
 _STOPS = {
     "gap": "the interval is within the gap",
@@ -71,17 +73,27 @@ def _listing(result: Result) -> Iterator[str]:
     answers = result.marginals if result.task == "sum" else result.assignment
     if answers is None:
         return
-    count = within_limits(len, answers)
-    if isinstance(count, Refusal):
-        yield f"Nothing is listed: {count}"
-        return
+    atoms = result._run.work.atoms
+    if atoms is not None and too_large(atoms):
+        listing = answers._listing(_MOST_SOUGHT)
+        yield from left_out(listing, result.task)
+        count, first = len(listing.values), listing.items()
+    else:
+        count, first = len(answers), answers.items()
     title = f"Marginals from {result.marginals_from}" if result.task == "sum" else "Assignment"
     more = f", the first {_SHOWN} of {count:,} (--json or -r writes all)" if count > _SHOWN else ""
     if count:
         yield f"{title}{more}:"
-    for name in itertools.islice(answers, _SHOWN):
-        shown = [f"{p:.4f}" if isinstance(p, float) else str(p) for p in np.ravel(answers[name]).tolist()]
+    for name, answer in itertools.islice(first, _SHOWN):
+        shown = [f"{p:.4f}" if isinstance(p, float) else str(p) for p in np.ravel(answer).tolist()]
         yield f"  {name} " + " ".join([*shown[:_SHOWN], "..."] if len(shown) > _SHOWN else shown)
+
+
+def left_out(listing: Listing, task: str) -> Iterator[str]:
+    """What is listed of each predicate that has too many atoms."""
+    for name, level in listing.above.items():
+        kept = f"those above {level:g}" if task == "sum" else "the true ones"
+        yield f"{name} has too many atoms to list, so " + (f"only {kept} are" if level < 1 else "none is")
 
 
 def _missing(result: Result) -> Iterator[str]:

@@ -2,11 +2,12 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
-from lifted_jax._cli.report import note
+from lifted_jax._cli.report import left_out, note
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.names import quoted
 from lifted_jax._solve.result import Result
@@ -33,20 +34,25 @@ def result_lines(result: Result, path: str, true_only: bool) -> Iterator[str]:
     return _uai_lines(result, model, _USUAL[result.task])
 
 
-def _answers(result: Result) -> dict:
+def _answers(result: Result) -> Iterable[tuple[Any, Any]]:
     answers = result.marginals if result.task == "sum" else result.assignment
-    return {} if answers is None else answers.to_dict()
+    if answers is None:
+        return ()
+    listing = answers._listing()
+    for line in left_out(listing, result.task):
+        note(f"in the result file, {line}")
+    return listing.items()
 
 
 def _atom_lines(result: Result, true_only: bool) -> Iterator[str]:
     if true_only and result.task != "sum":
-        return (f"{atom}\n" for atom, truth in _answers(result).items() if truth)
-    return (f"{atom} {number:.6g}\n" for atom, number in _answers(result).items())
+        return (f"{atom}\n" for atom, truth in _answers(result) if truth)
+    return (f"{atom} {number:.6g}\n" for atom, number in _answers(result))
 
 
 def _named_lines(result: Result, graph: FactorGraph) -> Iterator[str]:
     """Yields lines of `NAME=STATE`, with probabilities if the task is a sum. An assignment reads back as evidence."""
-    for name, answer in _answers(result).items():
+    for name, answer in _answers(result):
         if result.task == "sum":
             variable = graph._variable(name)
             for state, probability in enumerate(answer):

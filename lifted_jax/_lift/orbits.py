@@ -16,6 +16,7 @@ from lifted_jax._lift.colouring import SAMPLE
 from lifted_jax._lift.lifting import Lifted, Uniform, lift
 from lifted_jax._lift.partition import Partition
 from lifted_jax._lift.population import Dense, Population
+from lifted_jax._lift.selection import Selection, Wanted, wanted_keys
 from lifted_jax._models.atoms import OWN_STATE
 
 Late = Callable[[Graph], Bools]  # picks the variables that come after all others
@@ -128,6 +129,16 @@ class Orbits:
         unlisted = variables < 0
         variables[unlisted] = self.rest[self.locate(name, population.constants.of_keys(name, keys[unlisted]))]
         return variables
+
+    def select(self, name: str, is_wanted: Wanted) -> Selection:
+        """The atoms of a predicate's wanted variables."""
+        population, partition = self.population, self.partition
+        if name not in self.examples:
+            return Selection.of_graph(population.graph, population.atoms, name, is_wanted)
+        keys = wanted_keys(population.graph, population.atoms, name, is_wanted)
+        rests, examples = next(own for other, *own in self._rests() if other == name)
+        orbits = partition.orbits(examples[is_wanted(rests)])
+        return Selection.of_orbits(keys, population.constants, name, partition.cluster, orbits)
 
     def instances(self, dense: Dense) -> tuple[Ints, Ints]:
         """A grounding of the parfactors in each tuple of clusters: its row, and its constants."""

@@ -64,6 +64,18 @@ def queried_atoms(atoms: Atoms, patterns: Iterable[Atom] | None = None) -> dict[
     return {name: rows[classes(rows)[0]] for name, rows in merged.items()}
 
 
+def too_large(atoms: Atoms) -> list[str]:
+    """The queried predicates of which `queried_atoms` would refuse to list so many atoms."""
+    return list(
+        dict.fromkeys(
+            pattern.predicate
+            for pattern in atoms.theory.reported
+            if atoms.relations[pattern.predicate].default == UNKNOWN
+            and math.prod(free_shape(atoms, pattern)) > _limits.LISTED_ATOMS
+        )
+    )
+
+
 def is_whole(pattern: Atom) -> bool:
     """Whether a pattern matches every atom of its predicate."""
     return len(logic.free_variables(pattern)) == len(pattern.terms)

@@ -9,6 +9,7 @@ import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, runs
 from lifted_jax._ground.graph import Graph
+from lifted_jax._lift.selection import Selection, Wanted
 
 
 class Names(Protocol):
@@ -108,6 +109,8 @@ def one_hot(sizes: Ints, states: Ints) -> Floats:
 
 # The state of each unknown key of a predicate, or of some variables of a factor graph. It is -1 where summed out.
 States = Callable[[str | None, Ints], Ints]
+# All the true atoms of a Boolean predicate, and perhaps others; or None if each atom must be read.
+TrueAtoms = Callable[[str], Selection | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,13 +119,19 @@ class _Windows:
 
     states: States
     widest: int
+    true_atoms: TrueAtoms | None
+
+    def select(self, name: str, is_wanted: Wanted) -> Selection | None:
+        return self.true_atoms(name) if self.true_atoms else None
 
     def variables(self, name: str | None, keys: Ints) -> Ints:
         states = self.states(name, keys)
         return np.where(states < 0, 2 * self.widest + 1, self.widest - states)
 
 
-def unlisted_assignment(states: States, widest: int, source: str) -> Beliefs:
+def unlisted_assignment(
+    states: States, widest: int, source: str, true_atoms: TrueAtoms | None = None
+) -> Beliefs:
     """An assignment that is worked out only where it is read. No variable has more than `widest` states."""
     vector = np.repeat([0.0, 1.0, 0.0, np.nan], [widest, 1, widest, widest])
-    return Beliefs(Layout(_Windows(states, widest), np.arange(len(vector))), vector, source)
+    return Beliefs(Layout(_Windows(states, widest, true_atoms), np.arange(len(vector))), vector, source)

@@ -15,6 +15,8 @@ from lifted_jax._errors import Contradiction, Refusal, unsatisfiable, within_lim
 from lifted_jax._ground.grounding import unknown_variables
 from lifted_jax._ground.scoring import graph_terms, network_terms, total
 from lifted_jax._ground.terms import check_entries
+from lifted_jax._lift.selection import Selection, Wanted
+from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph, Factors
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.theory import TRUE
@@ -170,7 +172,8 @@ def _of_network(work: Workspace, clock: Clock) -> Bounds:
 class _Blocks:
     """Distributions by predicate: some for listed variables, and then one for all the others."""
 
-    def __init__(self, blocks: dict[str, tuple[Ints, Floats]]) -> None:
+    def __init__(self, atoms: Atoms, blocks: dict[str, tuple[Ints, Floats]]) -> None:
+        self.atoms = atoms
         self.keys = {name: keys for name, (keys, _) in blocks.items()}
         tables = [table for _, table in blocks.values()]
         self.first_row = dict(zip(blocks, starts(np.array([len(table) for table in tables])), strict=False))
@@ -181,6 +184,10 @@ class _Blocks:
         assert name is not None
         row = find(self.keys[name], keys)
         return self.first_row[name] + np.where(row < 0, len(self.keys[name]), row)
+
+    def select(self, name: str, is_wanted: Wanted) -> Selection:
+        wanted = is_wanted(self.first_row[name] + np.arange(len(self.keys[name]) + 1))
+        return Selection.with_rest(self.keys[name][wanted[:-1]], self.atoms.families[name].shape, wanted[-1])
 
     def beliefs(self) -> Beliefs:
         return Beliefs(self.layout, self.probabilities, FIRST_INTERVAL)
@@ -215,4 +222,4 @@ def _sparsest_world(work: Workspace, clock: Clock) -> Bounds:
             states[np.append(~np.isin(keys, pinned), True)] = -1
         blocks[name] = keys, one_hot(np.full(len(states), family.states), states).reshape(len(states), -1)
     score = total([network_terms(model, true_atoms, clock)])
-    return Bounds.below(*score, FIRST_INTERVAL, _Blocks(blocks).beliefs())
+    return Bounds.below(*score, FIRST_INTERVAL, _Blocks(atoms, blocks).beliefs())

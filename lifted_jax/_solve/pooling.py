@@ -5,13 +5,28 @@ equal, so the mean has no more squared error. Nothing is worked out until a marg
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
-from lifted_jax._arrays import Floats, Ints, classes, find, groups, runs, scramble, starts, totals
+from lifted_jax._arrays import (
+    Floats,
+    Ints,
+    classes,
+    find,
+    groups,
+    matches,
+    ravel,
+    runs,
+    scramble,
+    starts,
+    totals,
+    unique,
+    unravel,
+)
 from lifted_jax._lift.colouring import unary_classes
 from lifted_jax._lift.likeness import (
     Likeness,
@@ -27,6 +42,7 @@ from lifted_jax._models.theory import UNKNOWN
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust
 from lifted_jax._solve.first_interval import OwnNumbers
+from lifted_jax._solve.likely import check_count, unknown_above
 from lifted_jax._solve.marginals import MissingKey
 from lifted_jax._solve.problem import Workspace
 
@@ -149,6 +165,40 @@ class _Orbits:
             families = scramble(families + self.likeness.between(*pair))
         return families
 
+    @cached_property
+    def _neighbours(self) -> tuple[Ints, Ints]:
+        """The sorted `_links` of the pairs that walks join, and the second constant of each."""
+        first, second = np.divmod(self.likeness.pairs, len(self.colour))
+        links = self._links(first, self.likeness.between(first, second), self.colour[second])
+        order = np.argsort(links)
+        return links[order], second[order]
+
+    @staticmethod
+    def _links(first: Ints, walks: Ints, colours: Ints) -> Ints:
+        return scramble(scramble(scramble(first) + walks) + colours.astype(np.uint64))
+
+    def alike(self, examples: Ints, check: Callable[[float], None]) -> Ints:
+        """All the atoms in the classes of these examples, and perhaps others. `check` sees each count beforehand."""
+        owner, rows = np.arange(len(examples)), examples[:, :0]
+        for axis, column in enumerate(examples.T):
+            colours, pool = self.colour[column[owner]], self.members
+            first, sizes = self.first[colours], self.sizes[colours]
+            # A constant that equals an earlier one, or that walks join to it, has far fewer peers than its colour.
+            for earlier in range(axis):
+                links, neighbours = self._neighbours
+                walks = self.likeness.between(examples[:, earlier], column)[owner]
+                is_equal = (examples[:, earlier] == column)[owner]
+                begin, count = matches(links, self._links(rows[:, earlier], walks, colours))
+                begin = len(pool) + np.where(is_equal, len(neighbours) + np.arange(len(rows)), begin)
+                count = np.where(is_equal, 1, count)
+                is_fewer = (walks != 0) & (count < sizes)
+                first, sizes = np.where(is_fewer, begin, first), np.where(is_fewer, count, sizes)
+                pool = np.concatenate([pool, neighbours, rows[:, earlier]])
+            check(sizes.sum(dtype=float))
+            parent, place = runs(first, sizes)
+            owner, rows = owner[parent], np.column_stack([rows[parent], pool[place]])
+        return rows
+
     def sample(self, name: str, examples: Ints) -> Ints:
         """The atoms with the colours of each example, or a fixed sample. It has every state of a variable."""
         family = self.atoms.families[name]
@@ -188,6 +238,20 @@ class _PooledAtoms:
             variables, states = np.divmod(places[own] - self.cells.first[kind], family.states)
             found[own] = self._pooled(names[kind], family.first_key + variables, states)
         return found
+
+    def candidates(self, name: str, level: float, most: int) -> Ints:
+        """A class's mean is above the level only if one of its atoms is, so those atoms lead to all the others."""
+        family, evidence = self.atoms.families[name], len(self.atoms.relations[name].flat)
+        flat = unknown_above(self.atoms, name, self.found, level, most)[0]
+        if not len(flat) or name not in (orbits := self.orbits).predicates or not orbits.shared.any():
+            return flat
+        offsets = orbits.constants.offsets(family.predicate.types)
+        rows = unravel(flat, family.shape) + offsets
+        rows = rows[(orbits.sizes[orbits.colour[rows]] > 1).any(1)]
+        rows = rows[classes(orbits.labels(rows, orbits.families(rows)))[0]]
+        rows = rows[self._class_means(name, rows, offsets) > level]
+        rows = orbits.alike(rows, lambda count: check_count(name, count - evidence, level, most))
+        return unique(np.append(flat, ravel(rows - offsets, family.shape)))
 
     def _read(self, name: str, keys: Ints, states: Ints) -> Floats:
         states = np.where(states == OWN_STATE, 1, states)

@@ -21,6 +21,7 @@ from lifted_jax._ground.pairwise import Pairwise
 from lifted_jax._lift.folding import fold
 from lifted_jax._lift.lifting import Lifted
 from lifted_jax._lift.population import Population, first_order
+from lifted_jax._lift.selection import Selection, Wanted
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.mln import MLN
@@ -78,6 +79,9 @@ class GroundModel:
         if self.atoms is None or name is None:
             return find(self.graph.keys, keys)
         return variables_of(self.graph, self.atoms, name, keys)
+
+    def select(self, name: str, is_wanted: Wanted) -> Selection | None:
+        return self.atoms and Selection.of_graph(self.graph, self.atoms, name, is_wanted)
 
 
 class Workspace:

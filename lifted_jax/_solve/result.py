@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from lifted_jax._solve.marginals import Assignment, Marginals
+from lifted_jax._solve.marginals import Assignment, Listing, Marginals
 from lifted_jax._solve.run import Phase, Run
 from lifted_jax._tables import table
 
@@ -14,7 +14,9 @@ FORMAT = 1
 def plain(value: Any) -> Any:
     """A value as JSON can hold it."""
     if isinstance(value, Marginals):
-        return {str(name): item for name, item in value.to_dict().items()}
+        value = value._listing()
+    if isinstance(value, Listing):
+        return {str(name): item for name, item in value.items()}
     if isinstance(value, list):
         return list(map(plain, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
@@ -80,6 +82,11 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """The result as `--json` writes it."""
 
-        public = {f.name: plain(getattr(self, f.name)) for f in fields(self) if not f.name.startswith("_")}
+        public = {f.name: getattr(self, f.name) for f in fields(self) if not f.name.startswith("_")}
+        for name in ("marginals", "assignment"):
+            if public[name] is not None:
+                public[name] = listing = public[name]._listing()
+                public |= {"listed_above": listing.above} if listing.above else {}
+        public = {name: plain(value) for name, value in public.items()}
         trace = [{name: plain(value) for name, value in phase.items()} for phase in self.trace]
         return {"format": FORMAT, **public, "trace": trace}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._arrays import Ints, join, starts, unravel
+from lifted_jax._lift.selection import Selection, Wanted
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._rules.tying import Numbers, Tying
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust
@@ -28,6 +29,17 @@ class TiedNames:
         if not family.predicate.exclusive:
             own = self.tyings[name].place_of(unravel(own, family.shape))
         return self.first[name] + own
+
+    def select(self, name: str, is_wanted: Wanted) -> Selection:
+        tying, first_key = self.tyings[name], self.atoms.families[name].first_key
+        cells = math.prod(tying.cells)
+        places = np.flatnonzero(is_wanted(self.first[name] + np.arange(cells + len(tying.listed))))
+        tied, listed = places[places < cells], tying.listed[places[places >= cells] - cells]
+        if tying.is_dense:
+            return Selection.with_rest(first_key + np.append(tied, listed), tying.shape, False)
+        pairs = zip(tying.shape, tying.classes, strict=True)
+        classes = tuple(np.arange(size) if own is None else own for size, own in pairs)
+        return Selection.of_cells(first_key + listed, classes, unravel(tied, tying.cells))
 
 
 def tied_beliefs(

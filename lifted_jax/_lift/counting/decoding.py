@@ -15,8 +15,10 @@ from lifted_jax._lift.counting.recursion import UNDECIDED, Recursion
 from lifted_jax._lift.counting.slots import Slot, Variable, orbit
 from lifted_jax._lift.counting.tally import Tallied
 from lifted_jax._lift.counting.tape import Axis, Known, Tensor
+from lifted_jax._lift.selection import Selection
 from lifted_jax._models.theory import TRUE
 
+_MOST_PROBES = 10**6  # atoms that are decoded in search of a predicate's true ones
 _SUMMED = -1  # in place of a state
 _ARRANGING = 0  # the stream that shares constants among parts. No other choice depends on it
 
@@ -66,6 +68,25 @@ class World:
         if name in self._program.relations:
             return self._values(name, keys)
         return self._key_states(name, self._program.own_keys(name, keys))
+
+    def true_atoms(self, name: str) -> Selection | None:
+        """The orbits in which a best world has a true atom, unless it tells the constants of a part apart.
+
+        An atom's state depends only on its arguments' parts and their order, so a few members of each part show all.
+        """
+        if self._planner.tallied or self._planner.recursions or name in self._program.relations:
+            return None
+        constants, edges = self._program.constants, np.unique(list(self._start.values()))
+        part = np.searchsorted(edges, self._place, "right") - 1
+        of_type = [constants.type == constants.types.index(kind) for kind in constants.key_types(name)]
+        is_early = self._place - edges[part] < len(of_type)
+        members = [np.flatnonzero(own & is_early) for own in of_type]
+        if (count := math.prod(map(len, members))) > _MOST_PROBES:
+            return None
+        rows = columns([axis.ravel() for axis in np.meshgrid(*members)], count)
+        rows = rows[self._states(name, self._place[rows]) == TRUE]
+        orbits = np.hstack([part[rows], (rows[:, :, None] == rows[:, None]).argmax(2)])
+        return Selection.of_orbits(np.zeros(0, np.int64), constants, name, part, orbits[classes(orbits)[0]])
 
     def survey(self, most: int) -> None:
         """Makes every kind of choice, as often as this world has it or else at least `most` times."""

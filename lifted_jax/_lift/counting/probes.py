@@ -7,6 +7,7 @@ import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, join, runs, starts
 from lifted_jax._lift.counting.program import CountingProgram
+from lifted_jax._lift.selection import Selection, Wanted
 from lifted_jax._models.theory import TRUE
 
 
@@ -33,6 +34,9 @@ class Probes:
         if family := self._program.relations.get(name):
             return self._first_variable[name] + keys - family.first_key
         return self._program.orbits(name, self._program.own_keys(name, keys))
+
+    def select(self, name: str, is_wanted: Wanted) -> Selection:
+        return self._program.select(name, is_wanted)
 
     def planned(self, probes: Any) -> Any:
         """The plan's probes, in JAX. That of one atom is spread over its orbit, which keeps its derivative."""

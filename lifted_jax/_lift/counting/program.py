@@ -20,6 +20,7 @@ from lifted_jax._lift.counting.tally import Tally
 from lifted_jax._lift.counting.tape import Known, Tape
 from lifted_jax._lift.parfactors import Lifter, base_clusters, base_tuples, can_lift
 from lifted_jax._lift.partition import Constants, Partition
+from lifted_jax._lift.selection import Selection, Wanted
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import OWN_STATE, Atoms
 from lifted_jax._models.queried import is_whole, pin
@@ -126,6 +127,12 @@ class CountingProgram:
         """The orbit of each of a predicate's variables."""
         orbits, first = self._probed[name]
         return first + find_rows(orbits, self.base.orbits(self.constants.of_keys(name, keys)))
+
+    def select(self, name: str, is_wanted: Wanted) -> Selection:
+        """The atoms of a predicate's wanted orbits."""
+        orbits, first = self._probed[name]
+        chosen = orbits[is_wanted(first + np.arange(len(orbits)))]
+        return Selection.of_orbits(np.zeros(0, np.int64), self.constants, name, self.base.cluster, chosen)
 
     def vector(self, xp: Any, potentials: Any, probes: Any) -> Any:
         """What the tape is run on."""

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, find, join, starts
+from lifted_jax._lift.selection import Selection, Wanted
 from lifted_jax._methods.counts.listing import Listing
 from lifted_jax._methods.counts.units import Units
 from lifted_jax._objectives.counts.choices import Choices
@@ -46,6 +47,9 @@ class CountNames:
 
     def variables(self, name: str | None, keys: Ints) -> Ints:
         return keys + self.shifts[name] if name in self.shifts else self.ground.variables(name, keys)
+
+    def select(self, name: str, is_wanted: Wanted) -> Selection | None:
+        return None if name in self.shifts else self.ground.select(name, is_wanted)
 
     @cached_property
     def layout(self) -> Layout:

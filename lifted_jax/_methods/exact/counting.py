@@ -45,7 +45,8 @@ class LiftedPlan:
 def best_world(program: CountingProgram, tables: dict[Any, Floats]) -> Beliefs:
     """The best world, read from the tables of a plan that maximises."""
     widest = max(family.states for family in (*program.atoms.families.values(), *program.relations.values()))
-    return unlisted_assignment(World(program, tables, Chooser()).states, widest, "exact")
+    world = World(program, tables, Chooser())
+    return unlisted_assignment(world.states, widest, "exact", world.true_atoms)
 
 
 @dataclass(frozen=True, kw_only=True)
