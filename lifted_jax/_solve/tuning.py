@@ -48,6 +48,25 @@ DENSE_ATOMS = 10_000_000  # Each of these can have a number of its own. An ascen
 RULE_FIELD_SHARE = 0.5  # Of the time, for mean field's first start, since the other solvers build on it.
 RULE_STARTS_SHARE = 0.15  # And for its other starts.
 
+# The best partition of an equivalence relation.
+
+STAR_LEAVES = 5  # The most in a star inequality, whose terms grow as their square.
+LONGEST_CYCLE = 60  # Pairs. Longer cycles bound little for the terms that they take.
+WEIGHED_LEAVES = 5_000_000  # In a round of looking for broken stars, so that it takes a fraction of a second.
+NEW_PARTITION_TERMS = 200_000  # Added in a round. More are mostly mended by the same few changes.
+PARTITION_TERMS = 4_000_000  # In the linear program, beyond which an iteration is too slow to converge.
+PLANE_ITERATIONS = 20  # More in each round than in the last, since the first inequalities are soon replaced.
+MOST_PLANE_ITERATIONS = 200  # In a round, which is also a restart.
+FIRST_SWEEPS = 10  # Of annealing, and as many more in each round, since an easy model needs few.
+MOST_SWEEPS = 200  # Longer runs gain less than more of them do.
+REHEATING = 0.05, 0.6  # The range of first temperatures, over what holds a usual item in its cluster.
+WINDOW_CLUSTERS = 16  # Usual clusters that are annealed together. A move's cost grows with their number.
+WIDEST_WINDOW = 2500  # Items, whose square is also the most scores that a round holds.
+WINDOW_LINKS = 200_000  # Pairs of clusters that are tried in a round, by a loop in Python.
+ANNEALED_COPIES = 32  # Of a window. Up to about this many, NumPy's overhead is most of a move's cost.
+ANNEALED_ENTRIES = 2**19  # Copies times items times clusters, which then stay in the cache.
+IDLE_PARTITION_ROUNDS = 12  # Of the bound and of the search, after which neither is likely to gain.
+
 # The rules of `auto`.
 
 SEARCH_PASS_SHARE = 0.25  # Of the time limit, for one pass over the tables. A search needs several.
