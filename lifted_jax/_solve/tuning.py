@@ -67,6 +67,16 @@ ANNEALED_COPIES = 32  # Of a window. Up to about this many, NumPy's overhead is 
 ANNEALED_ENTRIES = 2**19  # Copies times items times clusters, which then stay in the cache.
 IDLE_PARTITION_ROUNDS = 12  # Of the bound and of the search, after which neither is likely to gain.
 
+# The upper bound from the groundings that beliefs break.
+
+RULE_REGIONS_SHARE = 0.5  # Of the time left, since its first rounds gain the most.
+FIRST_REGIONS = 16_000  # A bound on these groundings is optimised in less time than it takes to compile.
+REGIONS_GROWTH = 3  # A round adds this many times the groundings that it has, so there are few to compile.
+REGIONS_GAIN = 0.02  # Of the width. A step, or all the rounds to come, must promise this much.
+SMALL_COMPONENT_BITS = 16  # A component with no more than 2¹⁶ worlds is eliminated.
+EXACT_REGIONS_SECONDS = 3.0  # Elimination that takes longer would hold up the next round.
+JOINED_REGION_VARIABLES = 1000  # Larger components take longer to order and join than more groundings do.
+
 # The rules of `auto`.
 
 SEARCH_PASS_SHARE = 0.25  # Of the time limit, for one pass over the tables. A search needs several.
