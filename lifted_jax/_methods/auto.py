@@ -150,6 +150,7 @@ _FOR_THE_GAP = [
     *_exact(Turn.FIRST),
     _COUNTS.unless(costs.grounds_first),
     _RULE_FIELD,
+    _on_rules(_Rule("regions", _plain("rules.regions:RuleRegions"), _SUM)),
     # What is exact at once.
     _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
     *_exact(Turn.QUICK),
