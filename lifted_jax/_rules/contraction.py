@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from lifted_jax._arrays import groups
 from lifted_jax._rules.planning import Contraction
-from lifted_jax._rules.steps import Axes, Contract, Index, Read, Scatter, Steps
+from lifted_jax._rules.steps import Axes, Contract, Index, Pool, Read, Scatter, Steps
 
 Reader = Callable[[Read], Array]
 
@@ -61,10 +62,16 @@ class RuleSum(eqx.Module):
                     found.append(
                         jnp.zeros(math.prod(shape), dtype).at[self.indices[target]].add(terms).reshape(shape)
                     )
-        terms = (
-            scale * found[output.step] for output, scale in zip(self.steps.outputs, coefficients, strict=True)
-        )
-        return sum(terms, jnp.zeros((), dtype))
+                case Pool(operands):
+                    found.append(
+                        jnp.concatenate([*(found[each].ravel() for each in operands), jnp.ones(1, dtype)])
+                    )
+        outputs, total = self.steps.outputs, jnp.zeros((), dtype)
+        for own in groups(np.array([each.step for each in outputs], np.int64)):
+            result, scales = found[outputs[own[0]].step], np.array(coefficients, dtype)[own]
+            entries = result[np.array([outputs[each].place for each in own])] if result.ndim else result
+            total += (scales * entries).sum()
+        return total
 
 
 def _contracted(arrays: list[Array], axes: tuple[Axes, ...], kept: Axes) -> Array:

@@ -6,6 +6,7 @@ numbers plus the listed atoms' excess, so a product of such literals is multipli
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,11 +14,13 @@ import numpy as np
 import opt_einsum
 
 from lifted_jax import _limits
-from lifted_jax._arrays import Ints, classes, find_rows, ravel
+from lifted_jax._arrays import Ints, classes, ravel
 from lifted_jax._errors import LimitError
-from lifted_jax._models.bindings import Bindings, Join
+from lifted_jax._models.bindings import Bindings
 from lifted_jax._models.logic import Term
 from lifted_jax._models.theory import UNKNOWN
+from lifted_jax._rules.fusing import fused
+from lifted_jax._rules.listings import Listing, Named, narrowed, pieces
 from lifted_jax._rules.model import Literal, RuleModel
 from lifted_jax._rules.products import Product
 from lifted_jax._rules.steps import Contract, Index, Output, Read, RuleStep, Scatter, Steps
@@ -26,6 +29,7 @@ from lifted_jax._runtime.clock import Clock
 
 _SMALL = 4096  # A list with no more places than this is made dense, since that spares its joins.
 _LISTED_COST = 100  # A listed product takes as long as this many multiplications in a matrix product.
+_ROW_ENTRIES = 4  # A row of a join takes the memory of this many entries of an array, at least.
 _ROW = "row "  # begins the name of a column of a join that holds an operand's positions
 
 
@@ -65,12 +69,20 @@ def plan(
     Raises:
         LimitError: If a join or an array on the way would be too large.
     """
-    planner = _Planner(model, tyings)
+    planner = _Planner(model, tyings, clock)
     for product in products:
-        clock.check()
         planner.add(product)
-    steps = Steps(tuple(planner.steps), tuple(planner.outputs))
-    return Contraction(steps, tuple(planner.indices), planner.cost, planner.largest)
+    steps = Steps(tuple(planner.steps), tuple(each for each in planner.outputs.values() if each.coefficient))
+
+    def shape_of(read: Read) -> tuple[int, ...]:
+        if read.predicate is None:
+            return (model.offset + 2,)
+        return tyings[read.predicate].listed.shape if read.listed else tyings[read.predicate].cells
+
+    indices = tuple(planner.indices)
+    if planner.is_sparse:
+        steps, indices = fused(steps, indices, shape_of)
+    return Contraction(steps, indices, planner.cost, planner.largest)
 
 
 def _labelled(*axes: Sequence[Term]) -> tuple[tuple[int, ...], ...]:
@@ -96,28 +108,40 @@ def _kept(chosen: Sequence[_Operand], rest: Sequence[_Operand]) -> tuple[str, ..
 class _Planner:
     """Gathers the steps of several products. A step that was planned before is used again."""
 
-    def __init__(self, model: RuleModel, tyings: Mapping[str, Tying]) -> None:
-        self.model, self.tyings = model, tyings
+    def __init__(self, model: RuleModel, tyings: Mapping[str, Tying], clock: Clock) -> None:
+        self.model, self.tyings, self.clock = model, tyings, clock
         self.steps: dict[RuleStep, int] = {}
         self.indices: list[Ints] = []
-        self.outputs: list[Output] = []
-        self.listings: dict[Hashable, _Operand] = {}
-        self.cost, self.largest = 0.0, 0
+        self.outputs: dict[int, Output] = {}  # by step
+        self.counts: Counter[int] = Counter()
+        self.built: dict[Hashable, _Operand] = {}
+        self.listings: dict[int, Listing] = {}  # by step
+        self.join_sizes: dict[Hashable, int] = {}
+        self.cost, self.largest, self.rows = 0.0, 0, 0
         self.sizes: dict[str, int] = {}  # of the variables of the product in hand
         # Beside a dense predicate, a list with no more places is quicker as a matrix.
         self.small = max([_SMALL, *(math.prod(own.shape) for own in tyings.values() if own.is_dense)])
+        # Beside a long list, a matrix would be multiplied out against each row.
+        self.is_sparse = not all(tyings[name].is_dense for name in model.unknown)
 
     def add(self, product: Product) -> None:
         self.sizes = dict(product.sizes)
         if 0 in self.sizes.values():
             return
         weight = self._weight(product)
-        for parts in itertools.product(*(list(self._parts(each)) for each in product.literals)):
-            operands = [weight, *itertools.chain.from_iterable(parts)]
+        for signed in itertools.product(*(self._parts(each, product.rule.hard) for each in product.literals)):
+            self.clock.check()
+            sign, parts = math.prod(own for own, _ in signed), [own for _, own in signed]
+            # A constant's membership of a class is 0 or 1, so once is enough.
+            members = {each.axes: each for _, *own in parts for each in own}
+            operands = [weight, *(own[0] for own in parts), *members.values()]
             used = {name for each in operands for name in each.axes}
             repeats = math.prod(size for name, size in product.sizes.items() if name not in used)
             if total := self._total(list(operands)):
-                self.outputs.append(Output(total.step, float(product.coefficient * repeats), total.roundings))
+                like = self.outputs.get(total.step, Output(total.step, 0.0, total.roundings))
+                # The coefficients are whole numbers, so they cancel exactly.
+                self.counts[total.step] += sign * product.coefficient * repeats
+                self.outputs[total.step] = like._replace(coefficient=float(self.counts[total.step]))
 
     # The operands of a product.
 
@@ -127,18 +151,21 @@ class _Planner:
             (rule, _pattern(product.weight)), product.weight, rule.rows, values, rule.positions
         )
 
-    def _parts(self, literal: Literal) -> Iterator[list[_Operand]]:
-        """The terms whose sum is a literal: its cells, with each constant's membership, and the listed excess."""
+    def _parts(self, literal: Literal, hard: bool) -> Iterator[tuple[int, list[_Operand]]]:
+        """The signed terms whose sum is a literal: its cells, with their memberships, and the listed excess."""
         name, terms, truth = literal
-        tying, default = self.tyings[name], self.model.relations[name].default
-        if tying.is_dense or default in (UNKNOWN, int(truth)):
+        tying = self.tyings[name]
+        if tying.is_dense or self.model.relations[name].default in (UNKNOWN, int(truth)):
             axes, members = (
                 zip(*map(self._cell_axis, terms, tying.classes), strict=True) if terms else ((), ())
             )
-            yield [self._selected(self._step(Read(name, truth)), axes), *filter(None, members)]
+            yield 1, [self._selected(self._step(Read(name, truth)), axes), *filter(None, members)]
         if len(tying.listed):
-            excess, places = self._step(Read(name, truth, listed=True)), np.arange(len(tying.listed))
-            yield [self._listed((excess, _pattern(terms)), terms, tying.rows, excess, places)]
+            # The two truths' excesses are opposite, and so share their joins, but not where they mean "can hold".
+            read = Read(name, truth or not hard, listed=True)
+            excess, places = self._step(read), np.arange(len(tying.listed))
+            listed = self._listed((excess, _pattern(terms)), terms, tying.rows, excess, places)
+            yield 1 if read.truth == truth else -1, [listed]
 
     def _cell_axis(self, term: Term, own: Ints | None) -> tuple[Term, _Operand | None]:
         """What indexes an axis of the cells, and the table that ties that to the literal's variable."""
@@ -172,7 +199,7 @@ class _Planner:
         def build() -> _Operand:
             matched, kept = Bindings.matching(terms, rows)
             factors = [] if step is None or entries is None else [(step, entries[kept])]
-            return self._scattered(factors, matched, axes, self.small)
+            return self._scattered(factors, matched, axes, 1 if self.is_sparse and axes[1:] else self.small)
 
         return self._once(key, build, axes)
 
@@ -198,7 +225,7 @@ class _Planner:
         for places in self._path(arrays):
             chosen = [arrays.pop(place) for place in sorted(places, reverse=True)][::-1]
             arrays.append(self._contracted(chosen, _kept(chosen, arrays)))
-        total, *others = *arrays, *scalars
+        total, *others = sorted([*arrays, *scalars[1:]], key=lambda each: each.step) + scalars[:1]
         for other in others:
             total = self._contracted([total, other], ())
         return total
@@ -233,7 +260,16 @@ class _Planner:
             return len(left.rows) * math.prod(
                 self.sizes[name] for name in right.axes if name not in left.axes
             )
-        return Join(left.bindings(f"{_ROW}0"), right.bindings(f"{_ROW}1")).size
+        key = left.step, right.step, _labelled(left.axes, right.axes)
+        if key not in self.join_sizes:
+            self.join_sizes[key] = int(self._named(right).runs_of(left.bindings(_ROW))[2].sum())
+        return self.join_sizes[key]
+
+    def _named(self, operand: _Operand, place: str | None = None) -> Named:
+        assert operand.rows is not None
+        if operand.step not in self.listings:
+            self.listings[operand.step] = Listing(operand.rows, [self.sizes[name] for name in operand.axes])
+        return Named(self.listings[operand.step], operand.axes, place)
 
     # The steps.
 
@@ -241,9 +277,9 @@ class _Planner:
         return self.steps.setdefault(step, len(self.steps))
 
     def _once(self, key: Hashable, build: Callable[[], _Operand], axes: tuple[str, ...]) -> _Operand:
-        if key not in self.listings:
-            self.listings[key] = build()
-        return self.listings[key]._replace(axes=axes)
+        if key not in self.built:
+            self.built[key] = build()
+        return self.built[key]._replace(axes=axes)
 
     def _holds(self, entries: int) -> None:
         if entries > _limits.RULE_ENTRIES:
@@ -272,17 +308,9 @@ class _Planner:
         )
 
         def build() -> _Operand:
-            left, *right = operands
-            rows = left.bindings(f"{_ROW}0")
-            for other in right:
-                self._holds(int(self._join_size(left, other)))
-                if other.rows is None:
-                    rows = rows.expanded(other.axes, self.sizes)
-                else:
-                    rows = Join(rows, other.bindings(f"{_ROW}1")).listed()[0]
-            for each in filters:
-                assert each.rows is not None
-                rows = rows.take(np.flatnonzero(find_rows(each.rows, rows.table(each.axes)) >= 0))
+            rows = operands[0].bindings(f"{_ROW}0")
+            if operands[1:]:
+                rows = self._extended(rows, operands[1], list(map(self._named, filters)))
             factors = [
                 (
                     each.step,
@@ -301,6 +329,26 @@ class _Planner:
         )
         return self._once(key, build, kept)
 
+    def _extended(self, rows: Bindings, operand: _Operand, filters: list[Named]) -> Bindings:
+        """The join of some rows with an operand, without the rows that any of the filters lacks."""
+        if operand.rows is None:
+            new = [name for name in operand.axes if name not in rows.values]
+            self._check_rows(len(rows) * math.prod(self.sizes[name] for name in new))
+            return narrowed(rows.expanded(new, self.sizes), filters)
+        found, count = [], 0
+        for piece in pieces(rows, [self._named(operand, f"{_ROW}1"), *filters]):
+            self.clock.check()
+            self._check_rows(count := count + len(piece))
+            found.append(piece)
+        values = {name: np.concatenate([each.values[name] for each in found]) for name in found[0].values}
+        return Bindings(values, np.ones(count, np.int8))
+
+    def _check_rows(self, count: int) -> None:
+        """A join is held in wide columns while it is planned, and all of them are kept as index arrays."""
+        most = min(_limits.RULE_ENTRIES // _ROW_ENTRIES, _limits.RULE_ENTRIES - self.rows)
+        if count > most:
+            raise LimitError(f"a rule's join has over {most:,} rows")
+
     def _flat(self, rows: Bindings, axes: Sequence[str]) -> Ints:
         return ravel(rows.table(axes), [self.sizes[name] for name in axes])
 
@@ -317,5 +365,7 @@ class _Planner:
         numbers = range(len(self.indices), len(self.indices) + len(factors) + 1)
         self.indices += [each.astype(np.int32) for each in (*(entries for _, entries in factors), target)]
         self.cost += _LISTED_COST * len(rows)
+        self.rows += len(rows)
+        self._holds(max(len(rows), math.prod(shape)))
         step = Scatter(tuple(step for step, _ in factors), tuple(numbers[:-1]), numbers[-1], shape)
         return _Operand(self._step(step), kept, distinct, 1.0 + int(np.bincount(target).max(initial=0)))

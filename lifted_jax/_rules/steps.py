@@ -43,15 +43,22 @@ class Scatter(NamedTuple):
     shape: tuple[int, ...]
 
 
-RuleStep = Read | Index | Contract | Scatter
+class Pool(NamedTuple):
+    """A step that lays the entries of its operands end to end, with a 1 after them."""
+
+    operands: tuple[int, ...]
+
+
+RuleStep = Read | Index | Contract | Scatter | Pool
 
 
 class Output(NamedTuple):
-    """A term of the sum: a multiple of a step's scalar, and the most roundings that an entry meets on its way."""
+    """A term of the sum: a multiple of one entry of a step, and the most roundings that an input meets on its way."""
 
     step: int
     coefficient: float
     roundings: float
+    place: int = 0
 
 
 class Steps(NamedTuple):

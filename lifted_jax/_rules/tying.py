@@ -8,7 +8,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from lifted_jax._arrays import Floats, Ints, columns, find, ravel, totals, unique, unravel
+from lifted_jax._arrays import Floats, Ints, columns, find, grid, ravel, totals, unique, unravel
+from lifted_jax._models.atoms import Relation
 from lifted_jax._rules.model import RuleModel
 
 T = TypeVar("T")
@@ -58,7 +59,7 @@ class Tying:
     def cell_of(self, atoms: Ints) -> Ints:
         """The flat position of each atom's cell."""
         pairs = zip(atoms.T, self.classes, strict=True)
-        own = [column if classes is None else classes[column] for column, classes in pairs]
+        own = [column if labels is None else labels[column] for column, labels in pairs]
         return ravel(columns(own, len(atoms)), self.cells)
 
     def place_of(self, atoms: Ints) -> Ints:
@@ -74,6 +75,23 @@ class Tying:
         return whole - totals(self.cell_of(self.rows), np.ones(len(self.listed)), whole.size).reshape(
             self.cells
         )
+
+    def status(self, relation: Relation) -> Ints:
+        """The status of the atoms of each number: the cells' and then the listed atoms'."""
+        tied = np.full(math.prod(self.cells), relation.default, np.int8)
+        if self.is_dense:
+            tied[relation.flat] = relation.status
+        return np.append(tied, relation.lookup(self.rows))
+
+    def places_in(self, coarser: "Tying") -> Ints:
+        """The position of each number among those of a tying that this one refines."""
+        examples = [
+            np.arange(size) if own is None else np.unique(own, return_index=True)[1]
+            for size, own in zip(self.shape, self.classes, strict=True)
+        ]
+        cells = grid(self.cells)
+        atoms = columns([own[column] for own, column in zip(examples, cells.T, strict=True)], len(cells))
+        return np.append(coarser.cell_of(atoms), coarser.place_of(self.rows))
 
 
 def dense_tyings(model: RuleModel) -> dict[str, Tying]:

@@ -45,6 +45,9 @@ COUNTS_PHASE = 16  # Phases with this few evaluations soon show that marginals h
 RULE_GROUNDINGS = 100_000  # With fewer, the ground methods are quick, and tighter.
 GROUNDINGS_PER_ATOM = 8  # A formula with fewer is not much larger than the arrays that would contract it.
 DENSE_ATOMS = 10_000_000  # Each of these can have a number of its own. An ascent keeps a dozen such arrays.
+NEW_LISTED_ATOMS = 500_000  # Past those, a refinement lists this many more atoms, or as many as it has.
+MOST_LISTED_ATOMS = 3_000_000  # Each takes some hundred bytes in the joins of a contraction.
+RULE_REFINEMENT_GAIN = 0.1  # nats. A finer tying that promises less is not worth compiling.
 RULE_FIELD_SHARE = 0.5  # Of the time, for mean field's first start, since the other solvers build on it.
 RULE_STARTS_SHARE = 0.15  # And for its other starts.
 

@@ -37,13 +37,14 @@ def fits_densely(model: RuleModel) -> bool:
 
 
 def mean_field(work: Workspace, clock: Clock) -> Solver | None:
-    """Mean field with a number for each atom, if those fit."""
+    """Mean field with a number for each atom if those fit, and else on tyings that it refines."""
     model = work.rules(clock)
-    if isinstance(model, Refusal) or not fits_densely(model):
+    if isinstance(model, Refusal):
         return None
     with clock.timing(None):
         from lifted_jax._methods.rules.mean_field import RuleMeanField
-    return RuleMeanField()
+        from lifted_jax._methods.rules.sparse import SparseMeanField
+    return RuleMeanField() if fits_densely(model) else SparseMeanField()
 
 
 def _outgrown(rule: Rule, model: RuleModel) -> float:
