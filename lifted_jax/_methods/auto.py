@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
-from lifted_jax._errors import Refusal
+from lifted_jax._errors import LimitError, Refusal
 from lifted_jax._methods import costs, planner
 from lifted_jax._methods.counts.choosing import count_bounds, finest_counts, only_counts_serve
 from lifted_jax._methods.exact.cardinality import has_wide_counts, states_counts
@@ -151,9 +151,11 @@ _FOR_THE_GAP = [
     _COUNTS.unless(costs.grounds_first),
     _RULE_FIELD,
     _on_rules(_Rule("regions", _plain("rules.regions:RuleRegions"), _SUM)),
+    rules.others_add_nothing,
     # What is exact at once.
     _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
     *_exact(Turn.QUICK),
+    _Rule("mean-field", rules.mean_field, _SUM).when(rules.is_middling),
     # Most later methods see wide counts only as adders.
     _Rule("lagrangian", _lagrangian).when(states_counts),
     _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalitySearch"), _MAP).when(has_wide_counts),
@@ -192,6 +194,7 @@ _FOR_MARGINALS = [
     *_exact(Turn.FIRST),
     _RULE_FIELD,
     *_exact(Turn.QUICK, Turn.SLOW, seconds=tuning.QUICK_MARGINALS_SECONDS),
+    rules.others_add_nothing,
     _CLIQUES,
     _together(
         _Rule("bp", _checked_propagation, needs=[_GROUNDABLE]),
@@ -205,7 +208,13 @@ _FOR_MARGINALS = [
 
 def _stage(for_marginals: bool, row: int, work: Workspace, clock: Clock) -> Sequence[Solver | Skipped]:
     """The solvers of one stage. A run holds its stages by their row, so that its result can be pickled."""
-    return (_FOR_MARGINALS if for_marginals else _FOR_THE_GAP)[row](work, clock)
+    try:
+        return (_FOR_MARGINALS if for_marginals else _FOR_THE_GAP)[row](work, clock)
+    except LimitError as error:
+        # A stage's tests can ground the model, which the solvers that contract its rules have no need of.
+        if not rules.suits(work, clock):
+            raise
+        return [Skipped("exact", Refusal(str(error)))]
 
 
 def _exact_budget(work: Workspace, budget: int, clock: Clock) -> int:

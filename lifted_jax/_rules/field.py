@@ -1,7 +1,7 @@
 """A model's expected score under independent atoms, and the mean field that is its gradient."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -18,6 +18,7 @@ from lifted_jax._rules.contraction import Reader, RuleSum
 from lifted_jax._rules.model import RuleModel
 from lifted_jax._rules.planning import plan
 from lifted_jax._rules.products import Product, products
+from lifted_jax._rules.quantified import QuantifiedSum
 from lifted_jax._rules.steps import Read
 from lifted_jax._rules.tying import Numbers, Tying
 from lifted_jax._runtime.clock import Clock
@@ -113,6 +114,7 @@ class Certificate(NamedTuple):
     value: Array
     allowance: Array
     is_feasible: Array
+    entropy: Array
 
 
 class RuleField(eqx.Module):
@@ -124,6 +126,7 @@ class RuleField(eqx.Module):
         linear: The terms with at most one unknown literal. Their field is worked out once for a whole ascent.
         joint: The other terms.
         hard: The expected number of groundings that break a hard rule.
+        soft_others, hard_others: Bounds for the formulas that are no rules.
     """
 
     predicates: dict[str, TiedPredicate]
@@ -132,10 +135,20 @@ class RuleField(eqx.Module):
     hard: RuleSum
     unknown: tuple[str, ...] = eqx.field(static=True)
     literals: int = eqx.field(static=True)  # the most in one product
+    soft_others: QuantifiedSum = QuantifiedSum()
+    hard_others: QuantifiedSum = QuantifiedSum()
 
     @property
     def has_hard_rules(self) -> bool:
-        return bool(self.hard.steps.outputs)
+        return bool(self.hard.steps.outputs or self.hard_others.formulas)
+
+    def nonlinear(self, read: Reader) -> Array:
+        """All the soft terms but the `linear` ones."""
+        return self.joint(read) + self.soft_others(read)
+
+    def penalty(self, read: Reader) -> Array:
+        """All the terms of the hard formulas."""
+        return self.hard(read) + self.hard_others(read)
 
     def zeros(self, dtype: Any) -> ByPredicate:
         return {name: self.predicates[name].zeros(dtype) for name in self.unknown}
@@ -147,13 +160,15 @@ class RuleField(eqx.Module):
     def expected(self, values: Array, chances: ByPredicate) -> Array:
         """The expected score, but for the model's constant. Its gradient in the values is the expected counts."""
         read = self._reader(values, chances)
-        return self.linear(read) + self.joint(read)
+        return self.linear(read) + self.nonlinear(read)
 
     def broken(self, values: Array, chances: ByPredicate) -> Array:
         """The expected number of groundings that break a hard rule, or more where they deny rivals for a `!`."""
-        return self.hard(self._reader(jnp.ones_like(values), chances))
+        return self.penalty(self._reader(jnp.ones_like(values), chances))
 
-    def field(self, terms: RuleSum, values: Array, chances: ByPredicate) -> tuple[Array, ByPredicate]:
+    def field(
+        self, terms: Callable[[Reader], Array], values: Array, chances: ByPredicate
+    ) -> tuple[Array, ByPredicate]:
         """The sum of some of the terms, and what they add to each variable's log-odds."""
         value, slopes = jax.value_and_grad(lambda own: terms(self._reader(values, own)))(chances)
         return value, {name: self.predicates[name].per_variable(own) for name, own in slopes.items()}
@@ -166,7 +181,7 @@ class RuleField(eqx.Module):
         With that comes, for each literal, how many of them it would complete.
         """
         ones = jnp.ones_like(values)
-        count, slopes = jax.value_and_grad(lambda own: self.hard(self._literal_reader(ones, own)))(holds)
+        count, slopes = jax.value_and_grad(lambda own: self.penalty(self._literal_reader(ones, own)))(holds)
         return count, {
             truth: {name: self.predicates[name].mirrored(each) for name, each in own.items()}
             for truth, own in slopes.items()
@@ -185,11 +200,13 @@ class RuleField(eqx.Module):
         before = (INPUT_ROUNDINGS + states) * (self.literals + 1)
         terms = sum(leaf.size for leaf in jax.tree.leaves(chances))
         roundings = self.linear.rounding(sizes, before) + self.joint.rounding(sizes, before)
+        roundings += self.soft_others.rounding(values, before)
         allowance = 2 * ROUNDING * (roundings + (before + terms) * entropy + before * terms * (states > 1))
         ones = jnp.ones_like(values)
         possible, largest = (self._reader(ones, chances, possible=True, sizes=own) for own in (False, True))
         is_feasible = (self.hard(possible) == 0) & (self.hard.magnitude(largest) < _WHOLE_NUMBERS)
-        return Certificate(self.expected(values, chances) + entropy, allowance, is_feasible)
+        is_feasible &= self.hard_others(possible) == 0
+        return Certificate(self.expected(values, chances) + entropy, allowance, is_feasible, entropy)
 
     def _reader(
         self, values: Array, chances: ByPredicate, possible: bool = False, sizes: bool = False
@@ -229,7 +246,9 @@ class PlannedField(NamedTuple):
 
 
 def plan_field(model: RuleModel, tyings: Mapping[str, Tying], clock: Clock) -> PlannedField:
-    """The field of a model's rules under a tying of each predicate. It leaves out the model's `others`.
+    """The field of a model's rules under a tying of each predicate.
+
+    If the model has `others`, the unknown predicates' tyings must be dense.
 
     Raises:
         LimitError: If a rule has too many patterns, or its contraction would be too large.
@@ -238,6 +257,7 @@ def plan_field(model: RuleModel, tyings: Mapping[str, Tying], clock: Clock) -> P
     def is_joint(product: Product) -> bool:
         return sum(each.predicate in model.unknown for each in product.literals) > 1
 
+    others = [QuantifiedSum.of(model, hard) for hard in (False, True)]
     terms = [each for rule in model.rules for each in products(rule, model)]
     soft, hard = ([each for each in terms if each.rule.hard == own] for own in (False, True))
     groups = [each for each in soft if not is_joint(each)], list(filter(is_joint, soft)), hard
@@ -245,5 +265,7 @@ def plan_field(model: RuleModel, tyings: Mapping[str, Tying], clock: Clock) -> P
     predicates = {name: TiedPredicate.of(model, name, tying) for name, tying in tyings.items()}
     literals = max((len(each.literals) for each in terms), default=0)
     linear, joint, broken = map(RuleSum.of, plans)
-    field = RuleField(predicates, linear, joint, broken, model.unknown, literals)
-    return PlannedField(field, sum(each.cost for each in plans), max(each.largest for each in plans))
+    field = RuleField(predicates, linear, joint, broken, model.unknown, literals, *others)
+    return PlannedField(
+        field, sum(each.cost for each in (*plans, *others)), max(each.largest for each in plans)
+    )

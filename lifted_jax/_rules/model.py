@@ -131,11 +131,31 @@ def _cases(tree: Tree) -> dict[bool, tuple[Conjunction, ...]] | None:
     return {truth: tuple(own) for truth, own in leaves.items()}
 
 
+def _without_universals(tree: Tree, truth: bool) -> Tree:
+    """The tree without the quantifiers that are universal where it must have this truth. No domain may be empty."""
+    match tree:
+        case logic.Not(body):
+            return logic.negate(_without_universals(body, not truth))
+        case logic.Or():
+            return logic.rebuild(tree, lambda part: _without_universals(part, truth))
+        case logic.Exists(_, body) if not truth and not isinstance(tree, logic.Count):
+            return _without_universals(body, truth)
+    return tree
+
+
 def _rule_of(schema: Schema, atoms: Atoms) -> Rule | None:
     formula, members = schema.formula, len(schema.members)
-    if logic.quantified(formula.tree):
+    tree, domains = formula.tree, atoms.theory.domains
+    sizes = {name: len(domains[formula.types[name]]) for name in sorted(formula.free)}
+    if formula.hard and all(domains[kind] for kind in formula.types.values()):
+        tree = _without_universals(tree, True)
+        freed = [name for name in logic.free_variables(tree) if name in formula.types.keys() - formula.free]
+        # The names with a space are kept for the columns of joins.
+        renamed = {name: name.replace(" ", "'") for name in freed}
+        sizes |= {renamed[name]: len(domains[formula.types[name]]) for name in freed}
+        tree = logic.substitute(tree, renamed)
+    if logic.quantified(tree):
         return None
-    sizes = {name: len(atoms.theory.domains[formula.types[name]]) for name in sorted(formula.free)}
     varying = {name: column for name, column in schema.rows.values.items() if name != MEMBER}
     for atom in logic.atoms(formula.tree):
         shape = atoms.relations[atom.predicate].shape
@@ -149,7 +169,7 @@ def _rule_of(schema: Schema, atoms: Atoms) -> Rule | None:
     indexed = tuple(firsts.values())
     sizes = {name: size for name, size in sizes.items() if name in indexed or name not in varying}
     cases, rows = (
-        _cases(logic.substitute(formula.tree, same)),
+        _cases(logic.substitute(tree, same)),
         columns([varying[v] for v in indexed], members),
     )
     return Rule(cases, sizes, formula.hard, indexed, rows, schema.positions, formula.text) if cases else None

@@ -142,7 +142,7 @@ def _check_refusals(portfolio: Portfolio, method: Method) -> None:
     own = [member for member in portfolio.members if member.solver.name != FIRST_INTERVAL]
     has_run = any(member.last or isinstance(member.refusal, Failure) for member in own)
     if portfolio.refusals and not has_run:
-        raise combined([refusal for _, refusal in portfolio.refusals], method.name).error()
+        raise combined([each.refusal for each in portfolio.refusals], method.name).error()
 
 
 def _has_settled(run: Run) -> bool:

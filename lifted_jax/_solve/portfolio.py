@@ -87,7 +87,8 @@ class Portfolio:
         """The reasons against each method none of whose solvers has run or is waiting to."""
         taken = {member.solver.name for member in self.members if member.last or member.active}
         refusals = [each for each in self.refusals if each.name not in taken]
-        return {name: reasons(own for other, own in refusals if other == name) for name, _ in refusals}
+        names = dict.fromkeys(each.name for each in refusals)
+        return {name: reasons(each.refusal for each in refusals if each.name == name) for name in names}
 
     @property
     def states(self) -> list[tuple[Solver, Any]]:
@@ -151,9 +152,18 @@ def _with_next_stage(portfolio: Portfolio, work: Workspace, clock: Clock) -> Por
     with clock.timing("structure"):
         listed = portfolio.stages[0](work, clock)
     joining = (Member(each) for each in listed if isinstance(each, Solver))
-    skipped = (each for each in listed if isinstance(each, Skipped))
+    skipped = [each for each in listed if isinstance(each, Skipped)]
     members, stages = (*portfolio.members, *joining), portfolio.stages[1:]
+    if any(each.is_last for each in skipped) and _has_answer(portfolio.progress.bounds, work):
+        stages = ()
     return replace(portfolio, stages=stages, members=members, skipped=(*portfolio.skipped, *skipped))
+
+
+def _has_answer(bounds: Bounds, work: Workspace) -> bool:
+    """Whether a method's own solvers have given what the run is for."""
+    if work.problem.until == "marginals":
+        return bounds.marginals is not None
+    return not {bounds.lower_from, bounds.upper_from} & {None, FIRST_INTERVAL}
 
 
 def _choose(portfolio: Portfolio, clock: Clock) -> int | None:

@@ -132,10 +132,14 @@ class Solver(abc.ABC, Generic[State]):
 
 
 class Skipped(NamedTuple):
-    """A method that a stage leaves out by a rule, without building its solver."""
+    """A method that a stage leaves out by a rule, without building its solver.
+
+    If it `is_last`, all the later stages are left out too, unless the run still lacks an answer.
+    """
 
     name: str
     refusal: Refusal
+    is_last: bool = False
 
 
 # A stage's solvers are listed only once it is reached, so that a run which ends early never loads JAX.

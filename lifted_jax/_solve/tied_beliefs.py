@@ -24,6 +24,8 @@ class TiedNames:
 
     def variables(self, name: str | None, keys: Ints) -> Ints:
         assert name is not None
+        if not len(keys):  # a predicate that the evidence decides has no numbers
+            return keys
         family = self.atoms.families[name]
         own = keys - family.first_key
         if not family.predicate.exclusive:

@@ -43,6 +43,8 @@ COUNTS_PHASE = 16  # Phases with this few evaluations soon show that marginals h
 # Formulas that are contracted, and not grounded.
 
 RULE_GROUNDINGS = 100_000  # With fewer, the ground methods are quick, and tighter.
+FEW_RULE_GROUNDINGS = 5_000  # With more, a beam can take all the time, so mean field goes before it.
+TIED_SOFT_ATOMS = 50_000  # With more weights on a relation's atoms, clusters are slow to find and too coarse.
 GROUNDINGS_PER_ATOM = 8  # A formula with fewer is not much larger than the arrays that would contract it.
 DENSE_ATOMS = 10_000_000  # Each of these can have a number of its own. An ascent keeps a dozen such arrays.
 NEW_LISTED_ATOMS = 500_000  # Past those, a refinement lists this many more atoms, or as many as it has.

@@ -11,6 +11,7 @@ from lifted_jax._methods.mean_field.solver import MeanFieldSolver, MeanFieldStat
 from lifted_jax._methods.messages.mean_field import DenseMeanField
 from lifted_jax._methods.messages.tables import is_asymmetric
 from lifted_jax._methods.rules import stage as rules
+from lifted_jax._methods.rules.regions import RuleRegions
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
@@ -27,13 +28,25 @@ def _on_rules(work: Workspace, clock: Clock) -> list[Solver]:
     return [solver] if solver else []
 
 
+def _after_rules(work: Workspace, clock: Clock) -> list[Solver]:
+    """A quick upper bound that grounds nothing, so that a model with no other still has an interval."""
+    if work.task != "sum" or work.problem.until != "gap" or not rules.suits(work, clock):
+        return []
+    return [RuleRegions()]
+
+
 @dataclass(frozen=True)
 class MeanField(Method):
     name: ClassVar[str] = "mean-field"
     structure_from: ClassVar[tuple[str, ...]] = ("mean-field",)
 
     def stages(self) -> list[Stage]:
-        return [_on_rules, *with_lines(_dense, lambda work, clock: [quick_bound(work, clock), _SOLVER])]
+        return [
+            _on_rules,
+            _after_rules,
+            rules.others_add_nothing,
+            *with_lines(_dense, lambda work, clock: [quick_bound(work, clock), _SOLVER]),
+        ]
 
     def finest(self, work: Workspace, budget: int, clock: Clock) -> tuple[Solver, Any]:
         orbits: Any = None

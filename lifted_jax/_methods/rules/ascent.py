@@ -33,7 +33,8 @@ _FARTHEST = {"float32": 30.0, "float64": 80.0}  # log-odds. Products of their ch
 _NOISE = 32  # roundings of the objective's terms, below which a difference of two values says nothing
 _LEAST_RATE = 1e-6
 _SETTLED, _SETTLED_EACH = 1e-8, 1e-9  # nats of residual, in all and for each number
-_STALLED = 1e-7  # A phase that gains no more than this part of the bound is the last.
+# A phase that gains no more than this part of the entropy is the last. The bound itself can hold a huge constant.
+_STALLED = 1e-7
 _PENALTIES = tuple(
     4.0**power for power in range(-1, 9)
 )  # for a broken grounding, in units of the largest weight
@@ -102,10 +103,10 @@ def ascend(
 
     def point(log_odds: ByPredicate) -> _Point:
         chances = field.chances(log_odds)
-        score, slopes = field.field(field.joint, values, chances)
+        score, slopes = field.field(field.nonlinear, values, chances)
         terms = [score, _total(field, each(jnp.multiply, linear, chances)), field.entropy(chances)]
         if penalty is not None:
-            broken, blame = field.field(field.hard, jnp.ones_like(values), chances)
+            broken, blame = field.field(field.penalty, jnp.ones_like(values), chances)
             slopes = each(lambda own, against: own - penalty.astype(dtype) * against, slopes, blame)
             terms.append(-penalty * broken)
         total = jnp.stack(terms)
@@ -207,6 +208,7 @@ class Ascent:
     value: float = -math.inf
     allowance: float = 0.0
     gain: float = math.inf
+    entropy: float = 0.0
     residual: float = math.inf
     done: bool = False
 
@@ -263,10 +265,17 @@ class Ascent:
             return moved._tightened(clock)
         if not (found.is_feasible and np.isfinite(found.value)):
             return replace(moved, value=-math.inf, done=True)
-        gain = float(found.value) - self.value
-        done = residual <= _tolerance(log_odds) or gain <= _STALLED * abs(found.value)
+        gain, entropy = float(found.value) - self.value, float(found.entropy)
+        done = residual <= _tolerance(log_odds) or gain <= _STALLED * entropy + _NOISE * np.spacing(
+            abs(found.value)
+        )
         return replace(
-            moved, value=float(found.value), allowance=float(found.allowance), gain=gain, done=bool(done)
+            moved,
+            value=float(found.value),
+            allowance=float(found.allowance),
+            gain=gain,
+            entropy=entropy,
+            done=bool(done),
         )
 
     def _tightened(self, clock: Clock) -> "Ascent":
@@ -282,8 +291,14 @@ class Ascent:
         if self.value == -math.inf:
             return Bounds()
         constant = float(work.values[-2])
+        # The mirror images of the evidence can decide a whole predicate, whose atoms are still asked for.
+        decided = {
+            name: own.observed(own.zeros(np.float32))
+            for name, own in self.whole.predicates.items()
+            if name not in self.chances and work.atoms.unknown_count(name)
+        }
         beliefs = tied_beliefs(
-            work.atoms, tyings, self.chances, source, Trust.MEAN_FIELD, self.value + constant
+            work.atoms, tyings, self.chances | decided, source, Trust.MEAN_FIELD, self.value + constant
         )
         below = Bounds.below(self.value, self.allowance, source, beliefs).shifted(constant)
         return merge(Bounds(marginals=beliefs), below)

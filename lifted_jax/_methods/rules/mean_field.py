@@ -25,6 +25,7 @@ _LARGE_STARTS = 3  # of them are tried if a step is slow
 _QUICK_WORK = 1e8  # multiplications in a step that is not
 _TRIAL_STEPS = 5  # in each phase of a later start on such a model, until it leads
 _HOPE = 3  # A later start is dropped unless this many more gains like its last would put it ahead.
+_SLIGHT = 1e-4  # of the entropy. A slow phase that gains less does not narrow the interval noticeably.
 _ERROR = 10 * BETHE_ERROR  # Its estimate gives way to that of any other method.
 
 
@@ -55,8 +56,6 @@ class RuleMeanField(Solver[Starts]):
         model = work.rules(clock)
         if isinstance(model, Refusal):
             return model
-        if model.others:
-            return Refusal(f"{model.others[0][0].text} cannot be contracted")
         tyings = dense_tyings(model)
         ascent = Ascent.of(plan_field(model, tyings, clock), work.values, clock)
         if isinstance(ascent, Refusal):
@@ -73,14 +72,15 @@ class RuleMeanField(Solver[Starts]):
         on_trial = is_slow and not leads and not current.penalties
         current = current.advanced(clock, _TRIAL_STEPS) if on_trial else current.advanced(clock)
         # Another start must be clearly better, since it has had less time to settle.
-        if leads or current.value > best.value + 1e-6 * abs(current.value):
+        if leads or current.value > best.value + 1e-6 * current.entropy + current.allowance:
             best = current
         is_hopeless = current.value > -math.inf and current.value + _HOPE * current.gain < best.value
         is_late = clock.elapsed > until and best.value > -math.inf
+        is_slight = is_slow and work.problem.until == "gap" and current.gain < _SLIGHT * current.entropy
         done = False
         bounds = self._offered(best, state, work) if best is current else Bounds()
         tied = TiedChances(state.tyings, best.chances)
-        if current.done or is_hopeless or is_late:
+        if current.done or is_hopeless or is_late or is_slight:
             if number == 0:
                 until = clock.elapsed + tuning.RULE_STARTS_SHARE * clock.remaining
             number += 1

@@ -3,32 +3,55 @@
 import math
 
 from lifted_jax._errors import Refusal, within_limits
+from lifted_jax._lift.population import Population
 from lifted_jax._models.logic import EQUALS
 from lifted_jax._models.theory import UNKNOWN
 from lifted_jax._rules.model import Literal, Rule, RuleModel
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._solve.solver import Solver
+from lifted_jax._solve.solver import Skipped, Solver
 
 
 def suits(work: Workspace, clock: Clock) -> bool:
     """Whether a rule of three or more variables has many groundings, and far more than atoms."""
+    return _groundings(work, clock) >= tuning.RULE_GROUNDINGS
 
-    def decide() -> bool:
+
+def is_middling(work: Workspace, clock: Clock) -> bool:
+    """Whether such rules have too few groundings to suit, but enough to keep the ground methods from mean field."""
+    return tuning.FEW_RULE_GROUNDINGS <= _groundings(work, clock) < tuning.RULE_GROUNDINGS
+
+
+def others_add_nothing(work: Workspace, clock: Clock) -> list[Skipped]:
+    """The last stage of a model whose rules cannot be grounded, unless clusters of constants may tighten a bound."""
+    if _groundings(work, clock) <= max(work.limit, tuning.RULE_GROUNDINGS):
+        return []
+    model = work.rules(clock)
+    assert isinstance(model, RuleModel)
+    own = sum(len(rows) for rows in model.atoms.theory.soft_atoms.values() if rows.shape[1] > 1)
+    is_futile = not model.others and (work.problem.until == "marginals" or own > tuning.TIED_SOFT_ATOMS)
+    if not is_futile and isinstance(within_limits(work.population, clock), Population):
+        return []
+    return [Skipped("wmb", Refusal("the rules have too many groundings"), is_last=True)]
+
+
+def _groundings(work: Workspace, clock: Clock) -> float:
+    """An estimate of the open groundings of the rules that have far more of them than atoms."""
+
+    def count() -> float:
         if work.atoms is None or work.task == "mmap":
-            return False
+            return 0.0
         theory = work.atoms.theory
         joins = (formula for formula in theory.formulas if len(formula.types) > 2)
-        if sum(map(theory.assignments, joins)) < tuning.RULE_GROUNDINGS:
-            return False
+        if sum(map(theory.assignments, joins)) < tuning.FEW_RULE_GROUNDINGS:
+            return 0.0
         model = within_limits(work.rules, clock)
         if isinstance(model, Refusal):
-            return False
-        counts = (_outgrown(rule, model) for rule in model.rules if len(rule.sizes) > 2)
-        return sum(counts) >= tuning.RULE_GROUNDINGS
+            return 0.0
+        return sum(_outgrown(rule, model) for rule in model.rules if len(rule.sizes) > 2)
 
-    return work.once("suits rules", decide)
+    return work.once("rule groundings", count)
 
 
 def fits_densely(model: RuleModel) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from lifted_jax._arrays import Bools, Floats
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN
 from lifted_jax._rules.field import ByPredicate, RuleField, TiedPredicate
+from lifted_jax._rules.quantified import QuantifiedSum
 from lifted_jax._rules.tying import Numbers
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
@@ -23,10 +24,11 @@ States = dict[bool, dict[str, Numbers[Bools]]]  # a flag for each truth of each 
 
 def propagated(field: RuleField, values: Floats, clock: Clock) -> RuleField | None:
     """The field without the states that unit propagation rules out, or None if that leaves a variable none."""
-    states = _states(field)
+    # A quantified formula's penalty is only a bound, so it rules nothing out.
+    states, plain = _states(field), replace(field, hard_others=QuantifiedSum())
     for _ in range(_PROPAGATIONS):
         certain = jax.tree.map(np.logical_not, {truth: states[not truth] for truth in states})
-        count, blamed = _blamed(field, values, certain, clock)
+        count, blamed = _blamed(plain, values, certain, clock)
         if count:
             return None
         if not any(jax.tree.leaves(jax.tree.map(lambda *own: np.logical_and(*own).any(), states, blamed))):
