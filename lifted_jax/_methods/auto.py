@@ -135,6 +135,7 @@ _DENSE_BP = _Rule("bp", lambda work, clock: _propagation(clock, True), _SUM, [_L
 _ANNEALING = _Rule("annealing", _plain("search.spins:BinaryAnnealing"), _MAP, [_GROUNDABLE])
 _COUNT_HIERARCHY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy"), _SUM)
 _RULE_FIELD = _on_rules(_Rule("mean-field", rules.mean_field, _SUM))
+_RULE_CHAINS = _Rule("gibbs", _plain("search.rule_gibbs:RuleGibbs"), _SUM)
 _BOUNDS = _together(
     _COUNT_HIERARCHY.when(has_wide_counts),
     _Rule("wmb", _mini_buckets),
@@ -150,7 +151,7 @@ _FOR_THE_GAP = [
     *_exact(Turn.FIRST),
     _COUNTS.unless(costs.grounds_first),
     _RULE_FIELD,
-    _on_rules(_Rule("regions", _plain("rules.regions:RuleRegions"), _SUM)),
+    _on_rules(_RULE_CHAINS, _Rule("regions", _plain("rules.regions:RuleRegions"), _SUM)),
     rules.others_add_nothing,
     # What is exact at once.
     _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
@@ -194,6 +195,7 @@ _FOR_MARGINALS = [
     *_exact(Turn.FIRST),
     _RULE_FIELD,
     *_exact(Turn.QUICK, Turn.SLOW, seconds=tuning.QUICK_MARGINALS_SECONDS),
+    _on_rules(_RULE_CHAINS),
     rules.others_add_nothing,
     _CLIQUES,
     _together(

@@ -1,6 +1,7 @@
 """Worlds drawn from a model."""
 
 import numbers
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 
 from lifted_jax._arrays import Bools, Ints, classes
 from lifted_jax._choosers import Random
-from lifted_jax._errors import InputError, Refusal, check_number, require
+from lifted_jax._errors import InputError, Refusal, check_number, require, within_limits
 from lifted_jax._formats.mln.query import as_text, parse_atom
 from lifted_jax._methods.costs import is_quick_to_search
 from lifted_jax._methods.messages.tables import is_large
+from lifted_jax._methods.rules import stage as rules
 from lifted_jax._models.atoms import OWN_STATE, Atoms
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.logic import Atom
@@ -24,6 +26,7 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.marginals import MissingKey
 from lifted_jax._solve.problem import Problem, Workspace
+from lifted_jax._solve.solver import Method, Solver, Stage
 from lifted_jax._worlds.exact import exact_decoder
 from lifted_jax._worlds.independent import independent_samples
 from lifted_jax._worlds.paths import beam_samples
@@ -166,6 +169,33 @@ def _needs_a_beam(work: Workspace, clock: Clock) -> bool:
     return not mixes_quickly(work, clock)
 
 
+class _RuleField(Method):
+    """Mean field on contracted rules and no more, since the chains that start from it do the rest."""
+
+    name = "auto"
+
+    def stages(self) -> list[Stage]:
+        return [
+            lambda work, clock: [each for each in [rules.mean_field(work, clock)] if isinstance(each, Solver)]
+        ]
+
+
+def _on_rules(work: Workspace, count: int, runs: Runs) -> Worlds | None:
+    """Samples from chains on contracted rules, if the model has such rules and is too large to ground."""
+    if not rules.suits(work, runs.clock) or work.groundable(runs.clock):
+        return None
+    from lifted_jax._methods.search.rule_sampler import rule_sampler  # needs JAX
+    from lifted_jax._worlds.rule_chains import rule_samples
+
+    if isinstance(sampler := rule_sampler(work, runs.clock), Refusal):
+        return None
+    first = replace(runs, method=_RuleField()) if runs.method.name in ("auto", "search") else runs
+    start = within_limits(first.part(0.3).marginals, work.model)
+    return rule_samples(
+        sampler, work, count, None if isinstance(start, Refusal) else start._beliefs, runs.clock
+    )
+
+
 def _worlds(model: Model, count: int, runs: Runs) -> tuple[Worlds, str]:
     work, clock, chooser = Workspace(Problem(model, seed=runs.seed)), runs.clock, Random((runs.seed,))
     if runs.method.name != "search":
@@ -174,6 +204,8 @@ def _worlds(model: Model, count: int, runs: Runs) -> tuple[Worlds, str]:
             return decoder.worlds(chooser, count), "exact" if decoder.exact else "rounded"
         if runs.method.name == "exact":
             raise decoder.error()
+    if worlds := _on_rules(work, count, runs):
+        return worlds, "gibbs"
     # Draws from the marginals would break a hard formula, so then the model is grounded if it can be at all.
     if not (work.groundable(clock) or has_constraints(model)):
         return independent_samples(work, runs.marginals(model)._beliefs, count), "marginals"

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from lifted_jax._errors import Contradiction, InputError, LimitError, shown
 from lifted_jax._formats.data import as_array
 from lifted_jax._formats.mln.query import as_text, parse_atom
 from lifted_jax._formats.tables import is_frame
+from lifted_jax._ground.grounding import soft_positions, weight_positions
 from lifted_jax._ground.scoring import graph_terms, network_counts
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms
@@ -26,6 +28,7 @@ from lifted_jax._models.model import Model, check_model
 from lifted_jax._models.names import as_number, has_numbers
 from lifted_jax._models.theory import TRUE, UNKNOWN, Formula
 from lifted_jax._models.values import is_traced
+from lifted_jax._queries.contracted import Contracted
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.marginals import Assignment, Marginals
 
@@ -172,14 +175,26 @@ def _status(atoms: Atoms, name: str) -> np.ndarray:
 
 
 def _counts(model: MLN, atoms: Atoms, arrays: dict[str, Any]) -> Floats:
-    """How many times each of the model's values is scored, by joins over the true atoms."""
-    true_atoms = {name: np.argwhere(truth) for name, truth in arrays.items()}
+    """How many times each of the model's values is scored, by contraction or by joins over the true atoms."""
     for name, truth in arrays.items():
         status = _status(atoms, name)
         family = atoms.families[name]
-        one_choice_each = not family.predicate.exclusive or len(true_atoms[name]) == family.count
+        one_choice_each = not family.predicate.exclusive or (truth.sum(family.predicate.exclusive) == 1).all()
         if ((status != UNKNOWN) & (status != truth)).any() or not one_choice_each:
             raise Contradiction("the world breaks the evidence")
+    contracted = Contracted.of(model)
+    if contracted is None:
+        return _joined_counts(model, arrays)
+    counts = contracted.counts(arrays)
+    for formula, position in contracted.rules.others:
+        theory = replace(model._theory, formulas=(formula,), shares=(), soft_atoms={}, soft_negated={})
+        alone = MLN(np.ones(0 if formula.hard else 1), {}, theory)
+        counts[position] += _joined_counts(alone, arrays)[-1 if formula.hard else 0]
+    return counts
+
+
+def _joined_counts(model: MLN, arrays: dict[str, Any]) -> Floats:
+    true_atoms = {name: np.argwhere(truth) for name, truth in arrays.items()}
     return network_counts(model, true_atoms, Clock(np.inf)).toarray()[0]
 
 
@@ -227,17 +242,21 @@ def _score_traced(model: MLN, atoms: Atoms, arrays: dict[str, Any]) -> Array:
         possible &= ((status == UNKNOWN) | (truth == (status == TRUE))).all()
         if predicate.exclusive:
             possible &= (truth.sum(predicate.exclusive) == 1).all()
-    counts = [jnp.zeros(0, int)]
-    for formula in theory.formulas:
+    values, low = split_values(model)
+    if contracted := Contracted.of(model):
+        counts, formulas = contracted.traced_counts(truths), contracted.rules.others
+    else:
+        counts = jnp.zeros(len(values) + 1, int).at[-2].set(1)
+        formulas = zip(theory.formulas, weight_positions(theory, len(values)), strict=True)
+        for name, positions in soft_positions(theory).items():
+            listed = truths[name].ravel()[ravel(theory.soft_atoms[name], theory.shape(name))]
+            counts = counts.at[positions].set((listed != theory.soft_negated.get(name, False)).astype(int))
+    for formula, position in formulas:
         truth = _truth(
             formula, {name: len(theory.domains[kind]) for name, kind in formula.types.items()}, truths
         )
-        possible &= truth.all() | (not formula.hard)
-        counts += [truth.sum()[None]] * (not formula.hard)
-    for name, rows in sorted(theory.soft_atoms.items()):
-        listed = truths[name].ravel()[ravel(rows, theory.shape(name))]
-        counts.append((listed != theory.soft_negated.get(name, False)).astype(int))
-    values, low = split_values(model)
-    times = jnp.append(jnp.concatenate(counts), 1).astype(values.dtype)
+        counts = counts.at[position].add((~truth if formula.hard else truth).sum().astype(counts.dtype))
+    possible &= counts[-1] == 0
+    times = counts[:-1].astype(values.dtype)
     total = jnp.sum(times * jnp.where(times == 0, 0, values + low))
     return jnp.where(possible, total, -jnp.inf)

@@ -94,9 +94,9 @@ class _Chains:
         return 2 * self._clock.remaining / (self._clock.elapsed - begin + 1e-6)
 
 
-def _at_most(wanted: int, affordable: float) -> int:
+def at_most(wanted: int, affordable: float) -> int:
     """Rounds what is affordable down to a power of two, so that a busy machine seldom changes what a seed gives."""
-    return min(wanted, 2 ** int(math.log2(max(affordable, 1))))
+    return min(wanted, 2 ** int(math.log2(min(max(affordable, 1), 2 * wanted))))
 
 
 def mixes_quickly(work: Workspace, clock: Clock) -> bool:
@@ -126,7 +126,7 @@ def refreshed(work: Workspace, samples: Ints, clock: Clock) -> Ints:
     count, samples = samples.shape[1], samples[: len(graph.sizes)].copy()
     with contextlib.suppress(OutOfTime):
         chains = _Chains(work, count, clock)
-        sweeps = _at_most(_THINNING, chains.affordable(samples[:, : chains.width]) * chains.width / count / 2)
+        sweeps = at_most(_THINNING, chains.affordable(samples[:, : chains.width]) * chains.width / count / 2)
         for first in range(0, count, chains.width):
             clock.check()
             columns = np.arange(first, first + chains.width) % count
@@ -172,8 +172,8 @@ def _thinned(work: Workspace, count: int, marginals: Floats, clock: Clock) -> In
     if rounds > 0.7 * affordable:
         cause = f"Gibbs sampling has time for about {0.7 * max(affordable, 0) * chains.width:,.0f} samples"
         raise LimitError(f"{cause}; ask for fewer, or raise {argument('time_limit')}")
-    states = chains.swept(states, _at_most(_BURN_IN, affordable / 5))
-    thinning = _at_most(_THINNING, affordable / 3 / rounds)
+    states = chains.swept(states, at_most(_BURN_IN, affordable / 5))
+    thinning = at_most(_THINNING, affordable / 3 / rounds)
     found = np.empty((len(graph.sizes), rounds, chains.width), state_type(graph.sizes))
     for round in range(rounds):
         clock.check()
