@@ -84,7 +84,7 @@ REGIONS_GROWTH = 3  # A round adds this many times the groundings that it has, s
 REGIONS_GAIN = 0.02  # Of the width. A step, or all the rounds to come, must promise this much.
 SMALL_COMPONENT_BITS = 16  # A component with no more than 2¹⁶ worlds is eliminated.
 EXACT_REGIONS_SECONDS = 3.0  # Elimination that takes longer would hold up the next round.
-JOINED_REGION_VARIABLES = 1000  # Larger components take longer to order and join than more groundings do.
+JOINED_REGION_TABLES = 3000  # With more, ordering and joining take longer than adding groundings does.
 
 # The rules of `auto`.
 

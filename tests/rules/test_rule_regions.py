@@ -59,7 +59,7 @@ def test_every_round_is_above_ln_z_and_the_last_meets_it(seed, monkeypatch, to_t
 
 def test_a_large_component_is_bounded_by_decomposition(monkeypatch):
     monkeypatch.setattr(tuning, "SMALL_COMPONENT_BITS", 1)
-    monkeypatch.setattr(tuning, "JOINED_REGION_VARIABLES", 1)
+    monkeypatch.setattr(tuning, "JOINED_REGION_TABLES", 1)
     u = np.random.default_rng(0).normal(1, 1, (4, 4)).astype(np.float32)
     model = lj.MLN.parse("p = {1,...,4}\nR(p, p)\nR(x, y) ^ R(y, z) => R(x, z).").with_soft_evidence("R", u)
     r = grid([2] * 16).reshape(-1, 4, 4)

@@ -16,19 +16,26 @@ from lifted_jax._methods import planner
 from lifted_jax._methods.exact.engine import Request
 from lifted_jax._methods.planner import Turn, loaded
 from lifted_jax._methods.rules.relaxed import Piece, RelaxedModel, table_entries
+from lifted_jax._rules.model import RuleModel
 from lifted_jax._rules.penalties import Groundings, Penalties
 from lifted_jax._rules.unary import unary_part
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve import tuning
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.bounds import Bounds
+from lifted_jax._solve.first_interval import FIRST_INTERVAL
 from lifted_jax._solve.portfolio import Portfolio, advance
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 from lifted_jax._solve.tied_beliefs import tied_beliefs
 
+# A round's new tables have at most this many entries for each grounding of its budget, since entries take the time.
+_ENTRIES_EACH, _LEAST_ENTRIES = 16, 2**16
 _MOST_GAIN = 50.0  # nats that are expected of one grounding, even if it is hard and surely broken
 _JOIN_PATIENCE = 4  # steps of little gain for mini-buckets, whose next join may gain again
+_LEAST_DECAY = (
+    0.2  # of its last gain, which is expected of the decomposition's next step however gains have shrunk
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,19 +43,19 @@ class _Run:
     """A run on one piece.
 
     Attributes:
-        patience: The steps in a row that may gain little before it is stale.
+        joins: Whether its bound is by mini-buckets.
         gains: What each of its steps took off its upper bound.
     """
 
     work: Workspace
     portfolio: Portfolio
-    patience: int
+    joins: bool
     gains: tuple[float, ...] = ()
 
     @staticmethod
     def on(piece: Piece, work: Workspace, clock: Clock) -> "_Run":
         """Exact engines if they are quick, and then mini-buckets or, on a large piece, the plain decomposition."""
-        is_large = len(piece.variables) > tuning.JOINED_REGION_VARIABLES
+        is_large = sum(len(own.scopes) for own in piece.graph.factors) > tuning.JOINED_REGION_TABLES
 
         def bound(inner: Workspace, clock: Clock) -> Sequence[Solver]:
             method = loaded(f"decomposition.method:{'GDD' if is_large else 'WMB'}", clock)
@@ -57,16 +64,23 @@ class _Run:
         request = Request(time_limited=True, most_seconds=tuning.EXACT_REGIONS_SECONDS)
         exact = planner.stages(request, Turn.QUICK) if piece.has_small_components or not is_large else []
         inner = Workspace(replace(work.problem, model=piece.graph, until="gap"))
-        return _Run(inner, Portfolio([*exact, bound]), 1 if is_large else _JOIN_PATIENCE)
+        return _Run(inner, Portfolio([*exact, bound]), joins=not is_large)
 
     @property
     def found(self) -> Bounds:
         return self.portfolio.progress.bounds
 
-    def gains_over(self, least: float) -> bool:
-        """Whether its next step may well gain this much."""
-        is_over = self.portfolio.finished or self.found.exact
-        return not is_over and max(self.gains[-self.patience :], default=math.inf) > least
+    @property
+    def promise(self) -> float:
+        """What its next step may well gain. It is inf until the bound has been optimised once."""
+        if self.portfolio.finished or self.found.exact:
+            return -math.inf
+        if not self.gains or self.gains[-1] == math.inf:
+            return math.inf
+        gains = [gain for gain in self.gains if gain < math.inf]
+        if self.joins or len(gains) < 2 or gains[-1] >= gains[-2]:
+            return max(gains[-_JOIN_PATIENCE if self.joins else -1 :])
+        return gains[-1] * max(gains[-1] / gains[-2], _LEAST_DECAY)
 
     def advanced(self, clock: Clock) -> "_Run":
         portfolio = advance(self.portfolio, self.work, clock)[0]
@@ -82,6 +96,7 @@ class Round:
 
     Attributes:
         seen: The groundings that have been found, including any whose tables were too large to keep.
+        first: The bound with no groundings.
         budget: The most groundings that the next round adds. It is 0 if there is to be none.
         began: The clock's time at this round's start.
         until: The clock's time at which the solver ends, once it has taken a step.
@@ -91,6 +106,7 @@ class Round:
     relaxed: RelaxedModel
     kept: Groundings
     seen: Groundings
+    first: float
     runs: tuple[_Run, ...] = ()
     budget: int = 0
     began: float = 0.0
@@ -115,20 +131,27 @@ class RuleRegions(Solver[Round]):
         unary = unary_part(model, work.values, clock)
         penalties = Penalties.of(model, work.values, unary.rules)
         none = penalties.none()
-        return Round(penalties, RelaxedModel.of(unary, penalties, none), none, none)
+        relaxed = RelaxedModel.of(unary, penalties, none)
+        return Round(penalties, relaxed, none, none, relaxed.offset)
 
     def step(self, state: Round, work: Workspace, progress: Progress, clock: Clock) -> Step[Round]:
         if state.until is None:
             until = clock.elapsed + tuning.RULE_REGIONS_SHARE * clock.remaining
             state = replace(state, budget=tuning.FIRST_REGIONS, began=clock.elapsed, until=until)
             return self._step(state, "start", progress)
-        upper, lower = state.relaxed.upper(state.found, self.name).upper, progress.bounds.lower
-        scale = 0.0 if upper == math.inf else upper - lower if lower > -math.inf else abs(upper)
+        upper = state.relaxed.upper(state.found, self.name).upper
+        # The first interval's lower side says nothing of what is left to gain, so then the gain so far is the measure.
+        is_bounded = progress.bounds.lower_from not in (None, FIRST_INTERVAL)
+        best = min(upper, progress.bounds.upper)
+        scale = best - progress.bounds.lower if is_bounded else max(state.first - best, 0.0)
         # While another round can follow, that is the better use of the time.
         least = scale * (tuning.REGIONS_GAIN if state.budget else tuning.TELLING_GAIN)
-        due = [i for i, run in enumerate(state.runs) if run.gains_over(least)]
-        if clock.elapsed > state.until and upper < math.inf:
-            return Step(state, Bounds(), "optimise", done=True)
+        is_late = clock.elapsed > state.until
+        due = [
+            i
+            for i, run in enumerate(state.runs)
+            if (run.promise == math.inf if is_late else run.promise > least)
+        ]
         if due:
             turn, runs = min(due, key=lambda i: len(state.runs[i].gains)), list(state.runs)
             try:
@@ -137,7 +160,7 @@ class RuleRegions(Solver[Round]):
                 clock.check()
                 return Step(state, Bounds(), "optimise", done=True)
             return self._step(replace(state, runs=tuple(runs)), "optimise", progress)
-        if not state.budget or upper == math.inf:
+        if is_late or not state.budget or upper == math.inf:
             return Step(state, Bounds(), "optimise", done=True)
         with clock.timing("structure"):
             following = _following(state, tuning.REGIONS_GAIN * scale, work, clock)
@@ -164,27 +187,36 @@ def _gains(groundings: Groundings) -> Floats:
         return np.minimum(-np.logaddexp(np.log1p(-masses), np.log(masses) - groundings.costs), _MOST_GAIN)
 
 
+def _fitting(model: RuleModel, kept: Groundings, new: Groundings, most: float) -> tuple[Groundings, float]:
+    """The new groundings with the most gain for their size that fit in `most` entries beside those kept, and theirs."""
+    entries = table_entries(model, kept.joined(new))[kept.size :]
+    order = np.argsort(np.where(entries > most, math.inf, -_gains(new) / entries))
+    # With fewer groundings fewer states are told apart, so every table may shrink.
+    while (entries := table_entries(model, kept.joined(new.take(order)))).sum() > most and len(order):
+        order = order[: len(order) * 2 // 3]
+    return new.take(order), entries[kept.size :].sum()
+
+
 def _following(state: Round, least: float, work: Workspace, clock: Clock) -> Round | None:
     """The next round, unless there is no time or room for one, or the rounds to come cannot gain `least`."""
     assert state.until is not None
     began, model, budget = clock.elapsed, state.relaxed.model, state.budget
-    # A round takes time in proportion to its groundings, but for its compiling.
+    # A round takes time in proportion to its groundings.
     if state.kept.size:
         rounds = (state.until - began) / max(began - state.began, 1e-3)
         budget = int(min(budget, (rounds - 1) * state.kept.size))
-    room = work.limit / 2 - table_entries(model, state.kept).sum()
-    if budget < min(state.budget, state.kept.size // 2) or budget <= 0 or room <= 0:
+    if budget < max(min(state.budget, state.kept.size // 2), 1):
         return None
     beliefs, seed = state.relaxed.chances(state.found), work.problem.seed + state.seen.size
     new, is_complete = state.penalties.broken(*beliefs, budget, clock, kept=state.seen, seed=seed)
-    seen, gains, entries = state.seen.joined(new), _gains(new), table_entries(model, new)
-    order = np.argsort(np.where(entries > room, math.inf, -gains / entries))
-    order = order[np.cumsum(entries[order]) <= room]
-    repeats = 1.0 if is_complete else room / max(entries[order].sum(), 1.0)
-    if not len(order) or gains[order].sum() * repeats < least:
+    seen, limit = state.seen.joined(new), work.limit / 2  # the rest is for joins and unary tables
+    allowed = min(limit, table_entries(model, state.kept).sum() + max(_ENTRIES_EACH * budget, _LEAST_ENTRIES))
+    new, entries = _fitting(model, state.kept, new, allowed)
+    is_last = is_complete and seen.size == state.seen.size + new.size
+    if not new.size or _gains(new).sum() * (1.0 if is_last else max(limit / entries, 1.0)) < least:
         return None
-    kept = state.kept.joined(new.take(order))
+    kept = state.kept.joined(new)
     relaxed = RelaxedModel.of(state.relaxed.unary, state.penalties, kept)
     runs = tuple(_Run.on(piece, work, clock) for piece in relaxed.pieces)
     budget = max(tuning.FIRST_REGIONS, tuning.REGIONS_GROWTH * kept.size)
-    return Round(state.penalties, relaxed, kept, seen, runs, budget, began, state.until)
+    return replace(state, relaxed=relaxed, kept=kept, seen=seen, runs=runs, budget=budget, began=began)

@@ -40,6 +40,44 @@ from lifted_jax._solve.solver import TiedChances
 _LARGEST = 1e50  # of a factor graph's entries
 
 
+class _States(NamedTuple):
+    """The variables of some groundings. The states of one that no literal names are merged, as its first.
+
+    Attributes:
+        first: Where each variable's states begin, before merging.
+        merged: The position of each of those among the merged states.
+        sizes: After merging.
+    """
+
+    keys: Ints
+    first: Ints
+    merged: Ints
+    sizes: Ints
+
+    @staticmethod
+    def of(model: RuleModel, groundings: Groundings) -> "_States":
+        is_stated, families = groundings.variables >= 0, model.atoms.families.values()
+        keys, variables = np.unique(groundings.variables[is_stated], return_inverse=True)
+        family = np.searchsorted([each.first_key for each in families], keys, "right") - 1
+        whole = np.array([each.states for each in families], np.int64)[family]
+        first, owner = starts(whole), runs(0, whole)[0]
+        is_named = np.zeros(first[-1], bool)
+        is_named[first[variables] + groundings.states[is_stated]] = True
+        counts = np.bincount(owner[is_named], minlength=len(keys))
+        sizes = counts + (counts < whole)
+        named = np.cumsum(is_named) - 1 + np.cumsum(counts < whole)[owner]
+        return _States(keys, first, np.where(is_named, named, starts(sizes)[owner]), sizes)
+
+    def renamed(self, groundings: Groundings) -> Groundings:
+        """The groundings by their variables' positions, and by merged states."""
+        variables, states = find(self.keys, groundings.variables), groundings.states.copy()
+        own = variables[variables >= 0]
+        states[variables >= 0] = (
+            self.merged[self.first[own] + states[variables >= 0]] - starts(self.sizes)[own]
+        )
+        return groundings._replace(variables=variables, states=states)
+
+
 class Piece(NamedTuple):
     """A piece is some connected components, as a factor graph on these of the relaxed model's `variables`."""
 
@@ -53,9 +91,8 @@ class RelaxedModel:
     """A relaxed model's ln Z is the sum of its pieces' and its `offset`, and is at least that of the whole model.
 
     Attributes:
-        keys: Those of its variables, which are the ones in a kept grounding.
-        first: Where each variable's states begin in `alone`.
-        alone: The probability of each state under the unary tables, which is its marginal if it is in no piece.
+        shares: The probability of each of the model's states, given the merged one.
+        alone: That of each merged state under the unary tables, which is its marginal if it is in no piece.
         apart: The part of the offset that the variables in no piece give.
         allowance: The most that rounding has moved the offset, and the scores that the unary part gives.
         gains: The sum of the tables' largest entries.
@@ -64,8 +101,8 @@ class RelaxedModel:
 
     model: RuleModel
     unary: Unary
-    keys: Ints
-    first: Ints
+    states: _States
+    shares: Floats
     alone: Floats
     pieces: tuple[Piece, ...]
     offset: float
@@ -81,45 +118,44 @@ class RelaxedModel:
         Raises:
             Contradiction: If the unit clauses, or groundings that the evidence decides, leave no world.
         """
-        model, keys = penalties.model, unique(kept.variables[kept.variables >= 0])
-        sizes = _sizes(model, keys)
-        first, (variable, _) = starts(sizes), runs(0, sizes)
-        fields = join((_fields(model, unary, name, keys) for name in model.unknown), np.float64)
+        model, states = penalties.model, _States.of(penalties.model, kept)
+        keys, sizes, first = states.keys, states.sizes, starts(states.sizes)
+        stated = join((_fields(model, unary, name, keys) for name in model.unknown), np.float64)
+        fields, shares = _normalised(stated, states.merged, first[-1])
         gains = np.maximum.reduceat(fields, first[:-1]).clip(0).sum()
-        kept = _without_forced(kept, keys, first, fields)
+        kept = states.renamed(kept)
+        kept = _without_forced(kept, first, fields)
         constants = np.array([unary.constant, penalties.best, -kept.costs[kept.variables.max(1) < 0].sum()])
         joint, roundings = [], 0
-        for scopes, tables, count in _penalty_tables(model, kept, keys):
+        for scopes, tables, count in _penalty_tables(kept, sizes):
             roundings = max(roundings, count)
             if scopes.shape[1] == 1:
                 fields[first[scopes] + np.arange(tables.shape[1])] += tables
             else:
                 joint.append((scopes, tables))
-        tops = np.maximum.reduceat(fields, first[:-1])
-        if -math.inf in constants or -math.inf in tops:
+        alone, chances = _normalised(fields, runs(0, sizes)[0], len(sizes))
+        if -math.inf in constants or -math.inf in alone:
             raise unsatisfiable()
         if any((np.abs(own[own > -math.inf]) > _LARGEST).any() for own in (fields, *(t for _, t in joint))):
             raise LimitError("the weights of its groundings add up to more than a table may hold")
-        masses = np.exp(fields - tops[variable])
-        sums = np.add.reduceat(masses, first[:-1])
         pieces = tuple(_pieces(sizes, fields, joint))
-        apart = np.delete(tops + np.log(sums), join(piece.variables for piece in pieces))
+        apart = np.delete(alone, join(piece.variables for piece in pieces))
         terms = [constants, apart, *(_free_variables(model, unary, name, keys) for name in model.unknown)]
         size = sum(np.abs(own).sum() for own in terms)
         return RelaxedModel(
-            *(model, unary, keys, first, masses / sums[variable], pieces),
+            *(model, unary, states, shares, chances, pieces),
             offset=math.fsum(own.sum() for own in terms),
             apart=apart.sum(),
             allowance=unary.allowance + penalties.allowance + 2 * SUM_ROUNDINGS * ROUNDING * size,
             gains=gains,
-            roundings=roundings + int(sizes.max(initial=0)),
+            roundings=roundings + 2 * int(np.diff(states.first).max(initial=0)),
         )
 
     def upper(self, found: Sequence[Bounds], source: str) -> Bounds:
         """The upper bound on ln Z that those on the pieces give."""
         uppers = [own.upper for own in found]
         tables = abs(self.apart) + np.abs(uppers).sum()
-        rounding = allowance(self.roundings, self.gains, tables, np.log(np.diff(self.first)).sum())
+        rounding = allowance(self.roundings, self.gains, tables, np.log(np.diff(self.states.first)).sum())
         rounding += self.allowance + sum(own.upper_allowance for own in found)
         return Bounds.above(math.fsum([self.offset, *uppers]), rounding, source)
 
@@ -130,14 +166,17 @@ class RelaxedModel:
             if own.marginals:
                 sizes = piece.graph.domain_sizes
                 theirs = runs(own.marginals.layout.first_state(None, np.arange(len(sizes))), sizes)[1]
-                by_state[runs(self.first[piece.variables], sizes)[1]] = own.marginals.probabilities[theirs]
-        by_state[self.alone == 0] = 0
+                by_state[runs(starts(self.states.sizes)[piece.variables], sizes)[1]] = (
+                    own.marginals.probabilities[theirs]
+                )
+        by_state, (keys, first, merged, _) = np.where(self.alone > 0, by_state, 0), self.states
+        by_state = by_state[merged] * self.shares
         for name in self.model.unknown:
             family = self.model.atoms.families[name]
             tying, odds = self.unary.tyings[name], self.unary.log_odds[name]
-            exclusive, own = family.predicate.exclusive, _variables(family, self.keys)
+            exclusive, own = family.predicate.exclusive, _variables(family, keys)
             states = np.arange(family.states) if exclusive else 1
-            atoms, true = _atoms(family, self.keys[own]), by_state[self.first[own, None] + states].ravel()
+            atoms, true = _atoms(family, keys[own]), by_state[first[own, None] + states].ravel()
             if name in self.model.symmetric:
                 atoms, true = np.concatenate([atoms, atoms[:, ::-1]]), np.tile(true, 2)
             finer = tying
@@ -151,19 +190,24 @@ class RelaxedModel:
 
 
 def table_entries(model: RuleModel, groundings: Groundings) -> Floats:
-    """The size of each grounding's table."""
-    return np.where(_is_first(groundings), _sizes(model, groundings.variables), 1.0).prod(1)
+    """The size of each grounding's table, in a relaxed model that keeps them all."""
+    states = _States.of(model, groundings)
+    sizes = np.append(states.sizes, 1.0)[find(states.keys, groundings.variables)]
+    return sizes.prod(1, where=_is_first(groundings))
+
+
+def _normalised(logs: Floats, label: Ints, count: int) -> tuple[Floats, Floats]:
+    """The log of the sum of each class of exponentials, and each one's share of its class."""
+    tops = np.full(count, -math.inf)
+    np.maximum.at(tops, label, logs)
+    masses = np.exp(logs - np.where(tops > -math.inf, tops, 0)[label])
+    sums = np.maximum(totals(label, masses, count), 1)
+    return tops + np.log(sums), masses / sums[label]
 
 
 def _is_first(groundings: Groundings) -> Bools:
     """Which literals are the first of their variable in their row."""
     return (np.diff(groundings.variables, prepend=-1) != 0) & (groundings.variables >= 0)
-
-
-def _sizes(model: RuleModel, keys: Ints) -> Ints:
-    families = model.atoms.families.values()
-    family = np.searchsorted([each.first_key for each in families], keys, "right") - 1
-    return np.array([each.states for each in families], np.int64)[family]
 
 
 def _variables(family: Family, keys: Ints) -> Ints:
@@ -201,11 +245,11 @@ def _free_variables(model: RuleModel, unary: Unary, name: str, keys: Ints) -> Fl
     return copies * np.logaddexp(0, np.where(odds == math.inf, -math.inf, odds))
 
 
-def _without_forced(kept: Groundings, keys: Ints, first: Ints, fields: Floats) -> Groundings:
+def _without_forced(kept: Groundings, first: Ints, fields: Floats) -> Groundings:
     """The groundings given the variables that have one possible state, which would else join components."""
-    if not len(keys):
+    if not len(fields):
         return kept
-    possible, variable = fields > -math.inf, find(keys, kept.variables)
+    possible, variable = fields > -math.inf, kept.variables
     is_forced = (np.add.reduceat(possible, first[:-1], dtype=np.int64) == 1)[variable] & (variable >= 0)
     holds = possible[np.where(is_forced, first[variable] + kept.states, 0)] == kept.truths
     return kept._replace(variables=np.where(is_forced, -1, kept.variables)).take(
@@ -237,13 +281,13 @@ def _pieces(sizes: Ints, fields: Floats, joint: list[tuple[Ints, Floats]]) -> It
             yield Piece(FactorGraph(sizes[variables], factors), variables, small)
 
 
-def _penalty_tables(model: RuleModel, kept: Groundings, keys: Ints) -> Iterator[tuple[Ints, Floats, int]]:
+def _penalty_tables(kept: Groundings, sizes: Ints) -> Iterator[tuple[Ints, Floats, int]]:
     """By shape, each set of variables with its table, and the most groundings that one of those adds up."""
     kept = kept.take(kept.variables.max(1) >= 0)
     is_first = _is_first(kept)
     axis, order = np.cumsum(is_first, 1) - 1, np.argsort(~is_first, axis=1, kind="stable")
     scopes = np.take_along_axis(np.where(is_first, kept.variables, -1), order, 1)
-    shapes = np.where(scopes < 0, 0, _sizes(model, scopes))
+    shapes = np.append(sizes, 0)[scopes]
     for rows in groups(shapes):
         shape, own = [size for size in shapes[rows[0]].tolist() if size], kept.take(rows)
         holds = np.ones((len(rows), 1), bool)
@@ -254,5 +298,5 @@ def _penalty_tables(model: RuleModel, kept: Groundings, keys: Ints) -> Iterator[
         first, label = classes(scopes[rows])
         row, entry = np.nonzero(holds)
         tables = totals(label[row] * holds.shape[1] + entry, -own.costs[row], len(first) * holds.shape[1])
-        variables = find(keys, scopes[rows[first], : len(shape)])
+        variables = scopes[rows[first], : len(shape)]
         yield variables, tables.reshape(-1, *shape), int(np.bincount(label).max())
