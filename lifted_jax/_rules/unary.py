@@ -39,6 +39,7 @@ class Unary:
         constant: It includes the model's own, and is -inf if no world is possible.
         allowance: The most that rounding has moved any world's score.
         rules: Those that it stands for.
+        constant_allowance, drifts: The most that it has moved the constant, and one log-odds of each predicate.
     """
 
     tyings: Mapping[str, Tying]
@@ -47,6 +48,8 @@ class Unary:
     constant: float
     allowance: float
     rules: frozenset[Rule]
+    constant_allowance: float
+    drifts: Mapping[str, float]
 
     def of(self, name: str, atoms: Ints) -> Floats:
         """The log-odds of these atoms."""
@@ -87,15 +90,18 @@ def unary_part(model: RuleModel, values: Floats, clock: Clock) -> Unary:
     for part in (part for part in parts.pop(None) if not part.hard):
         constants.append(part.amounts.sum())
         roundings += np.abs(part.amounts).sum() * SUM_ROUNDINGS
-    tyings, log_odds, copies = {}, {}, {}
+    tyings, log_odds, copies, drifts, in_constant = {}, {}, {}, {}, roundings
     for name in model.unknown:
         clock.check()
         tyings[name] = tying = _tying(model, name, parts[name])
-        odds, shares, constant, rounded = _log_odds(model, name, tying, parts[name])
+        odds, shares, constant, (rounded, fixed, drift) = _log_odds(model, name, tying, parts[name])
         log_odds[name], copies[name] = as_numbers(tying, odds), as_numbers(tying, shares)
         constants.append(constant)
-        roundings += rounded
-    return Unary(tyings, log_odds, copies, math.fsum(constants), ROUNDING * roundings, frozenset(rules))
+        roundings, in_constant, drifts[name] = roundings + rounded, in_constant + fixed, ROUNDING * drift
+    constant, allowance = math.fsum(constants), ROUNDING * roundings
+    return Unary(
+        tyings, log_odds, copies, constant, allowance, frozenset(rules), ROUNDING * in_constant, drifts
+    )
 
 
 def _rule_parts(rule: Rule, model: RuleModel, values: Floats) -> list[_Part]:
@@ -176,11 +182,14 @@ def _spread(part: _Part, tying: Tying) -> Floats:
 
 def _log_odds(
     model: RuleModel, name: str, tying: Tying, parts: list[_Part]
-) -> tuple[Floats, Floats, float, float]:
-    """A predicate's log-odds and copies, as vectors; what it adds to the constant; and its error in rounding units."""
+) -> tuple[Floats, Floats, float, tuple[float, float, float]]:
+    """A predicate's log-odds and copies, as vectors; what it adds to the constant; and three errors.
+
+    Those are in rounding units: of any world's score, of the constant, and of one log-odds.
+    """
     relation, atoms = model.relations[name], np.append(tying.unlisted(), np.ones(len(tying.listed)))
     odds, banned = np.zeros(len(atoms)), np.zeros((2, len(atoms)))
-    constants, roundings = [], 0.0
+    constants, roundings, in_constant, drift = [], 0.0, 0.0, 0.0
     for part in parts:
         assert part.literal is not None
         own, truth = _spread(part, tying), part.literal.truth
@@ -193,6 +202,8 @@ def _log_odds(
         repeats = np.bincount(classes(part.rows)[1]).max(initial=0) if len(part.rows) > 1 else 1
         steps = INPUT_ROUNDINGS + len(parts) + repeats + (0 if truth else SUM_ROUNDINGS)
         roundings += np.abs(part.amounts).sum() * free * steps
+        in_constant += 0.0 if truth else np.abs(part.amounts).sum() * free * steps
+        drift += 2 * np.abs(part.amounts).max(initial=0) * repeats * steps  # twice, for a mirror image
     status = np.full(len(atoms), relation.default)
     status[tying.place_of(relation.exceptions)] = relation.status
     true, false = (banned[FALSE] > 0) | (status == TRUE), (banned[TRUE] > 0) | (status == FALSE)
@@ -214,8 +225,9 @@ def _log_odds(
         gained = odds[true] * copies[true]
         constants.append(gained.sum())
         roundings += SUM_ROUNDINGS * np.abs(gained).sum()
+        in_constant += SUM_ROUNDINGS * np.abs(gained).sum()
         odds[true] = math.inf
     if (true & false & (atoms > 0)).any():
         constants.append(-math.inf)
     odds[false] = -math.inf
-    return odds, copies, math.fsum(constants), roundings
+    return odds, copies, math.fsum(constants), (roundings, in_constant, drift)
