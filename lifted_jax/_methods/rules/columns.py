@@ -24,6 +24,7 @@ from lifted_jax._arrays import (
 )
 from lifted_jax._methods.rules.programs import Program
 from lifted_jax._models.atoms import Family
+from lifted_jax._numerics import INPUT_ROUNDINGS, ROUNDING
 from lifted_jax._rules.likely import as_numbers, numbers_at
 from lifted_jax._rules.model import RuleModel
 from lifted_jax._rules.penalties import Groundings
@@ -96,6 +97,28 @@ class Columns:
             float,
         )
 
+    def allowance(self, ground: Ground) -> float:
+        """The most that rounding in the unary part has moved the score of a world in which a program's atoms vary.
+
+        It also holds for the best score, since no other atom whose log-odds are clearly negative is then true.
+        """
+        unary = self.unary
+        drift = max(unary.drifts.values()) * (len(ground.atoms) + self._doubtful)
+        repeats = np.bincount(ground.cut) + INPUT_ROUNDINGS
+        penalties = ROUNDING * float(repeats @ np.nan_to_num(ground.program.penalties, posinf=0.0))
+        return min(unary.allowance, unary.constant_allowance + drift) + penalties
+
+    @cached_property
+    def _doubtful(self) -> float:
+        """The number of variables that the unary part does not clearly make false."""
+        count = 0.0
+        for name, own in self.unary.log_odds.items():
+            least = -math.inf if self.model.exclusive(name) else -self.unary.drifts[name]
+            count += sum(
+                copies[odds >= least].sum() for odds, copies in zip(own, self.unary.copies[name], strict=True)
+            )
+        return count
+
     def _by_predicate(self, atoms: Ints) -> Iterator[tuple[str, slice, Ints]]:
         """Each predicate's stretch of these sorted numbers, and their constants."""
         _, widths, first = self._table
@@ -120,7 +143,12 @@ class Columns:
         for name, own, constants in self._by_predicate(atoms):
             gains[own] = self.unary.of(name, constants)
             start[own] = numbers_at(self.unary.tyings[name], self.preferred[name], constants)
-        free = np.flatnonzero(np.isfinite(gains))
+        # Of the states that no cut has, only a variable's best can matter.
+        is_wanted = (np.bincount(column, minlength=len(atoms)) > 0) | (start > 0)
+        spare = np.where(is_wanted, -math.inf, gains)
+        best = np.flatnonzero(spare == np.maximum.reduceat(spare, starts(widths[family])[:-1])[owner])
+        is_wanted[best[classes(owner[best])[0]]] = True
+        free = np.flatnonzero(is_wanted & np.isfinite(gains))
         signs = np.where(groundings.truths[row, place], 1.0, -1.0)
         cuts = summed(row, column, signs, (groundings.size, len(atoms)))[:, free]
         example, cut = row_classes(cuts)

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
-from lifted_jax._arrays import Bools, Floats, Ints, Sparse, groups, starts, totals
+from lifted_jax._arrays import Bools, Floats, Ints, Sparse, totals
 from lifted_jax._numerics import INPUT_ROUNDINGS, ROUNDING, precision
 from lifted_jax._runtime.clock import Clock
 
 _SUMMING = 64  # roundings in NumPy's pairwise sums
-_MOST_ENTRIES = 2**20  # worlds times cuts, of a component that is enumerated
-_MOST_ATOMS = 62  # of such a component, whose worlds are the bits of an integer
+_PULLS = np.geomspace(0.005, 1.0, 12)  # in a dive, as shares of what is at stake on a fractional atom
+_DIVE_ITERATIONS = 40  # for each of those
+_DIVE_NOISE = 0.3  # It decides between atoms at a half, and makes dives differ.
 _UNITS = 1.0, 0.5, 0.1, 0.01  # of which weights are often multiples
 
 
@@ -54,8 +54,15 @@ class Program:
         """How far each row is past its limit. In a world this is 1 for a broken cut, and else at most 0."""
         return self.cuts @ values - self.limits
 
-    def keeping(self, cuts: Bools) -> "Program":
-        return replace(self, cuts=self.cuts[cuts], penalties=self.penalties[cuts])
+    @cached_property
+    def unit(self) -> float:
+        """A number of which all the gains and soft penalties are multiples, but for rounding, or else 0."""
+        return next((unit for unit in _UNITS if self.distances(unit).max(initial=0) < precision(0.0)), 0.0)
+
+    def distances(self, unit: float) -> Floats:
+        """The most that each gain, and then each penalty, is from a multiple of the unit."""
+        weights = np.append(self.gains, np.nan_to_num(self.penalties, posinf=0.0))
+        return np.abs(weights - unit * np.round(weights / unit)) + 4 * ROUNDING * np.abs(weights)
 
     def by_variable(self, numbers: Floats) -> Floats:
         """The greatest of each variable's numbers."""
@@ -84,8 +91,21 @@ class Point(NamedTuple):
     prices: Floats
     balance: float
 
+    def take(self, atoms: Ints, cuts: Ints) -> "Point":
+        return Point(self.values[atoms], self.duals[cuts], self.prices[atoms], self.balance)
 
-def improved(program: Program, point: Point, iterations: int, clock: Clock) -> Point:
+
+class Box(NamedTuple):
+    """The least and the greatest value of each atom. Where a state must be true, its rivals must be false."""
+
+    least: Floats
+    most: Floats
+
+
+_WHOLE = Box(np.zeros(()), np.ones(()))
+
+
+def improved(program: Program, point: Point, iterations: int, clock: Clock, box: Box = _WHOLE) -> Point:
     """The point after a run of reflected Halpern iterations of the primal-dual hybrid gradient, scaled diagonally."""
     states = np.flatnonzero(program.exclusive)
     _, first, row = np.unique(program.variable[states], return_index=True, return_inverse=True)
@@ -103,7 +123,7 @@ def improved(program: Program, point: Point, iterations: int, clock: Clock) -> P
     for count in range(2, iterations + 2):
         if clock.remaining <= 0:
             break
-        x_next = (x + primal_step * (program.gains - backward @ y)).clip(0, 1)
+        x_next = (x + primal_step * (program.gains - backward @ y)).clip(*box)
         x = 2 * x_next - x
         y_next = forward @ x
         y_next += y
@@ -133,83 +153,49 @@ class Certificate(NamedTuple):
     values: Floats
 
 
-def certified(program: Program, point: Point, clock: Clock | None = None) -> Certificate:
-    """The Lagrangian bound of the duals. Given a clock, small components are enumerated until it runs out.
+def certified(program: Program, point: Point) -> Certificate:
+    """The Lagrangian bound of the point's duals."""
+    return Certificate(*summed_bound(program, dual_terms(program, point)), point.values)
+
+
+def dual_terms(program: Program, point: Point, box: Box = _WHOLE) -> Floats:
+    """The terms of the Lagrangian bound on the worlds in a box, by variable and then by cut, rounded upwards.
 
     A cut's penalty is never less than its dual times its excess, so the bound holds for any duals up to the penalties.
     """
-    cuts, duals, values = program.cuts, point.duals, point.values
-    reduced = program.gains - cuts.T @ duals
-    degrees = np.bincount(cuts.indices, minlength=len(values))
+    cuts, duals = program.cuts, point.duals
+    degrees = np.bincount(cuts.indices, minlength=len(program.gains))
     errors = (degrees + INPUT_ROUNDINGS) * ROUNDING * (np.abs(program.gains) + abs(cuts).T @ duals)
-    best, highest = (
-        program.by_variable(np.where(program.exclusive, own, own.clip(0)))
-        for own in (reduced, reduced + errors)
+    reduced = program.gains - cuts.T @ duals + errors
+    of_state, of_truth = (
+        np.where(box.most > 0, reduced, -np.inf),
+        np.maximum(reduced * box.least, reduced * box.most),
     )
-    terms, allowance = np.append(best, duals * program.limits), float((highest - best).sum())
-    if clock:
-        terms, values, more = _enumerated(program, terms, values, clock)
-        allowance += more
-    value = float(terms.sum())
-    allowance += _SUMMING * ROUNDING * float(np.abs(terms).sum())
-    return Certificate(*_floored(program, value, allowance), values)
+    return np.append(
+        program.by_variable(np.where(program.exclusive, of_state, of_truth)), duals * program.limits
+    )
 
 
-def _floored(program: Program, value: float, allowance: float) -> tuple[float, float]:
-    """The bound lowered to a multiple of a unit, if all scores are such multiples."""
-    weights = np.append(program.gains, program.penalties[np.isfinite(program.penalties)])
-    for unit in _UNITS if math.isfinite(value) else ():
-        distance = np.abs(weights - unit * np.round(weights / unit)) + 4 * ROUNDING * np.abs(weights)
-        error = float(distance.sum()) + 4 * ROUNDING * abs(value)
-        if error < precision(value) / 4:
-            floor = unit * math.floor((value + allowance + error) / unit)
-            return (floor, error) if floor + error < value + allowance else (value, allowance)
+def summed_bound(program: Program, terms: Floats) -> tuple[float, float]:
+    """The sum of a bound's terms and its allowance. It is lowered to a multiple of the program's unit, if any."""
+    value, allowance = float(terms.sum()), _SUMMING * ROUNDING * float(np.abs(terms).sum())
+    if (unit := program.unit) and math.isfinite(value):
+        error = float(program.distances(unit).sum()) + 4 * ROUNDING * abs(value)
+        floor = unit * math.floor((value + allowance + error) / unit)
+        if floor + error < value + allowance:
+            return floor, error
     return value, allowance
 
 
-def _enumerated(
-    program: Program, terms: Floats, values: Floats, clock: Clock
-) -> tuple[Floats, Floats, float]:
-    """The terms of a bound, by variable and then by cut, with those of small components replaced by their best scores.
-
-    Returns:
-        The terms, the values with those components' best worlds, and the rounding allowance of the new terms.
-    """
-    count, cuts = program.variables, program.cuts
-    links = np.ones(cuts.nnz), (program.variable[cuts.indices], count + program.owner)
-    components, label = connected_components(sparse.coo_array(links, (len(terms),) * 2), directed=False)
-    of_atom, of_cut = label[program.variable], label[count:]
-    states = np.bincount(program.variable).clip(2)
-    atoms, rows = (np.bincount(own, minlength=components) for own in (of_atom, of_cut))
-    bits = totals(label[:count], np.log2(states), components) + np.log2(rows.clip(1))
-    # Where the duals already prove a world best, there is nothing to gain.
-    world = program.rounded(values)
-    paid = np.where(program.excess(world) > 0, program.penalties, 0.0)
-    scores = totals(of_atom, program.gains * world, components) - totals(of_cut, paid, components)
-    is_open = totals(label, terms, components) > scores + precision(0.0) / (4 * components + 1)
-    chosen = np.flatnonzero(
-        is_open & (rows > 0) & (atoms <= _MOST_ATOMS) & (bits <= math.log2(_MOST_ENTRIES))
-    )
-
-    atom_order, cut_order = np.argsort(of_atom, kind="stable"), np.argsort(of_cut, kind="stable")
-    first_atom, first_cut = starts(atoms), starts(rows)
-    bit = np.zeros(len(values), np.int64)
-    bit[atom_order] = 1 << (np.arange(len(values)) - first_atom[of_atom[atom_order]]).clip(0, _MOST_ATOMS)
-    masks, wanted = (own.astype(np.int64) @ bit for own in (abs(cuts), cuts > 0))
-    values, found, allowance = values.copy(), {}, 0.0
-    for component in chosen[np.argsort(bits[chosen])].tolist():
-        if clock.remaining <= 0:
+def dived(program: Program, point: Point, rng: np.random.Generator, clock: Clock) -> Floats:
+    """The values near a vertex: the program is solved again as its atoms are pulled ever harder to 0 or 1."""
+    stakes = np.abs(program.gains) + abs(program.cuts).T @ point.duals
+    noise = rng.uniform(-_DIVE_NOISE, _DIVE_NOISE, len(stakes))
+    for pull in _PULLS if stakes.any() else ():
+        is_fractional = np.abs(point.values - 0.5) < 0.49
+        if not is_fractional.any():
             break
-        own = atom_order[first_atom[component] : first_atom[component + 1]]
-        kept = cut_order[first_cut[component] : first_cut[component + 1]]
-        worlds, gains = np.zeros(1, np.int64), np.zeros(1)
-        for atom in (own[each] for each in groups(program.variable[own])):
-            none = np.zeros(0 if program.exclusive[atom[0]] else 1, np.int64)
-            worlds = np.add.outer(worlds, np.append(none, bit[atom])).ravel()
-            gains = np.add.outer(gains, np.append(none, program.gains[atom])).ravel()
-        paid = np.where(worlds[:, None] & masks[kept] == wanted[kept], program.penalties[kept], 0.0).sum(1)
-        best = int(np.argmax(gains - paid))
-        found[component], values[own] = gains[best] - paid[best], worlds[best] & bit[own] > 0
-        size = 2 * np.abs(program.gains[own]).sum() + np.nan_to_num(paid[best], posinf=0.0)
-        allowance += (len(own) + len(kept) + INPUT_ROUNDINGS) * ROUNDING * size
-    return np.append(terms[~np.isin(label, list(found))], list(found.values())), values, allowance
+        lean = 2 * point.values - 1 + noise
+        gains = program.gains + pull * (stakes[is_fractional].mean() or stakes.mean()) * lean
+        point = improved(replace(program, gains=gains), point, _DIVE_ITERATIONS, clock)
+    return point.values
