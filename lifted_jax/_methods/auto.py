@@ -136,6 +136,7 @@ _ANNEALING = _Rule("annealing", _plain("search.spins:BinaryAnnealing"), _MAP, [_
 _COUNT_HIERARCHY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy"), _SUM)
 _RULE_FIELD = _on_rules(_Rule("mean-field", rules.mean_field, _SUM))
 _RULE_CHAINS = _Rule("gibbs", _plain("search.rule_gibbs:RuleGibbs"), _SUM)
+_PLANES = _on_rules(_Rule("planes", _plain("rules.planes:CuttingPlanes"), _MAP))
 _BOUNDS = _together(
     _COUNT_HIERARCHY.when(has_wide_counts),
     _Rule("wmb", _mini_buckets),
@@ -153,6 +154,7 @@ _FOR_THE_GAP = [
     _RULE_FIELD,
     _on_rules(_RULE_CHAINS, _Rule("regions", _plain("rules.regions:RuleRegions"), _SUM)),
     rules.others_add_nothing,
+    _PLANES,
     # What is exact at once.
     _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
     *_exact(Turn.QUICK),

@@ -86,6 +86,37 @@ SMALL_COMPONENT_BITS = 16  # A component with no more than 2¹⁶ worlds is elim
 EXACT_REGIONS_SECONDS = 3.0  # Elimination that takes longer would hold up the next round.
 JOINED_REGION_TABLES = 3000  # With more, ordering and joining take longer than adding groundings does.
 
+# Cutting planes, for MAP on rules.
+
+PLANES_SHARE = (
+    0.5  # Of the time, if the ground methods can follow. Their searches do better on frustrated rules.
+)
+SEARCHED_GROUNDINGS = (
+    200_000  # For each second that is left. With more, those methods would barely have started.
+)
+NEW_CUTS = 100_000  # In one round, which then takes about a second.
+LEAST_EXCESS = 0.02  # A grounding that is broken by less waits until the bound has stalled.
+PLANE_EFFORTS = (
+    2_000_000,
+    64_000_000,
+)  # Rows of joins in a search for broken groundings, at first and at most.
+PLANE_ITERATIONS = 60, 4000  # Between two such searches, likewise. Early programs are not worth solving well.
+ROUND_LITERALS = 50_000_000  # The iterations of a round visit no more, so that it takes under a second.
+PLANE_TURNOVER = (
+    0.05  # Slack cuts are dropped only while this share is new, so that the last rounds cannot cycle.
+)
+SETTLED_GAIN = 0.01  # Of the interval. Once a round of the linear program gains less, branching gains more.
+PLANE_GAIN = 1e-3  # Of the interval. A round that gains less, branching included, counts as idle.
+PLANE_PATIENCE = 6  # Idle rounds, and as many worlds that are no better, before the planes give up.
+WORLD_SHARE = 0.5  # Of the bound's time, for worlds.
+MOST_REPAIRS = 30  # Rounds for one world. One that needs more is moving its faults about.
+STALE_GAIN = 0.1  # Of the interval. Once the bound has fallen by this, a new start beats more repairs.
+BRANCHING_SECONDS = (
+    0.3  # For the first branch and bound. A later one has as long as all the rounds before it.
+)
+NODE_ITERATIONS = 100  # Between two branchings. A child starts from its parent's solution, and needs few.
+NODE_LITERALS = 500_000  # In all the open nodes. Past that, the components that have most are given up.
+
 # The rules of `auto`.
 
 SEARCH_PASS_SHARE = 0.25  # Of the time limit, for one pass over the tables. A search needs several.

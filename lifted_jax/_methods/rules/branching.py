@@ -106,8 +106,8 @@ def branched(
     worst = totals(of_atom, program.gains.clip(None, 0), components)
     worst -= totals(of_cut, np.nan_to_num(program.penalties, posinf=0.0), components)
     impossible = (1 + 1e-6) * worst - 1
-    best = np.maximum(best, impossible)
     is_open = (totals(label, terms, components) > best + slack) & (atoms.counts > 0)
+    best = np.maximum(best, impossible)
     component = np.flatnonzero(is_open)
 
     atom, cut = atoms.copied(component)[1], cuts.copied(component)[1]

@@ -175,8 +175,8 @@ def _tightened(state: Planes, lower: float, work: Workspace, clock: Clock) -> tu
     linear = state.score(ground, np.array([found.value]))[0]
 
     def is_telling(was: float, now: float, share: float) -> bool:
-        width = now - lower if lower > -math.inf else np.abs(program.gains).sum() * share
-        return was - now > max(share * width, precision(now) / 100)
+        """While no world is known, no gain is: the bound of rules that contradict each other falls for ever."""
+        return was - now > max(share * (now - lower), precision(now) / 100)
 
     is_settled = not is_turning and not is_telling(old.linear, linear, tuning.SETTLED_GAIN)
     if is_settled and len(program.gains):
