@@ -26,6 +26,7 @@ from lifted_jax._methods.exact.tensors import TensorContraction, UnsimplifiedCon
 from lifted_jax._methods.exact.traced_plans import TracedPlan, traced_plan
 from lifted_jax._methods.exact.twins import TwinElimination
 from lifted_jax._methods.messages.tables import is_asymmetric
+from lifted_jax._methods.rules import stage as rules
 from lifted_jax._program.network import Network
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -305,26 +306,67 @@ def _cheap_steps(network: Network, insists: bool) -> TracedPlan | Refusal:
     return Refusal("exact elimination would take too long to compile")
 
 
+class LayerEngines(NamedTuple):
+    """The ways to build a layer's engines. Each is called only if its engine is tried.
+
+    Attributes:
+        network: Grounds the model.
+        structure: The engine on the model's structure, exact or not.
+        contraction: Mean field on contracted rules.
+    """
+
+    network: Callable[[], Network]
+    elimination: Callable[[TracedPlan], Any]
+    propagation: Callable[[], Any]
+    structure: Callable[[], Any]
+    contraction: Callable[[], Any]
+
+
+def _exact_layer(population: float, engines: LayerEngines, insists: bool) -> Any:
+    """A layer's exact engine, or a refusal. It `insists` if no approximate engine may follow."""
+    is_small = population <= tuning.SMALL_POPULATION
+
+    def structure() -> Any:
+        found, most = engines.structure(), tuning.LAYER_ENTRIES if insists and is_small else math.inf
+        return found if found.sums_exactly and found.cost <= most else Refusal("no small structure is exact")
+
+    ground, lifted = [lambda: _cheap_steps(engines.network(), insists)], [structure] * bool(population)
+    dear = [lambda: traced_plan(engines.network(), tuning.LAYER_EXACT_ENTRIES)] * insists
+    if population > tuning.GROUNDED_POPULATION:
+        ground = dear = []
+    elif not population and insists:
+        ground = []  # nothing would come between the two searches for an order
+    found = first(map(within_limits, [*ground, *lifted, *dear] if is_small else [*lifted, *ground, *dear]))
+    return engines.elimination(found) if isinstance(found, TracedPlan) else found
+
+
 def plan_layer(
-    population: float,
-    network: Callable[[], Network],
-    structure: Callable[[float], T | Refusal],
-    insists: bool,
-) -> TracedPlan | T | Refusal:
-    """The exact engine of a layer, which is built once and stepped for hours, so that only a step's cost counts.
+    method: str, work: Workspace, population: float, has_relations: bool, engines: LayerEngines
+) -> Any:
+    """The engine of a layer, which is built once and stepped for hours, so that only a step's cost counts.
 
     Args:
         population: The ground entries of the formulas that can stay first-order.
-        network: Grounds the model.
-        structure: Gives an engine on the model's structure, if that is exact and has at most so many entries.
-        insists: Whether no approximate engine may follow.
+        has_relations: Whether an input is a relation, which can state any graph.
     """
-    ground = [lambda: _cheap_steps(network(), insists)]
-    is_small = population <= tuning.SMALL_POPULATION
-    lifted = [partial(structure, tuning.LAYER_ENTRIES if insists and is_small else math.inf)] * bool(
-        population
-    )
-    dear = [lambda: traced_plan(network(), tuning.LAYER_EXACT_ENTRIES)] * insists
-    if not population and insists:
-        ground = []  # nothing would come between the two searches for an order
-    return first(map(within_limits, [*ground, *lifted, *dear] if is_small else [*lifted, *ground, *dear]))
+    is_groundable = population <= tuning.GROUNDED_POPULATION
+
+    def exact() -> Any:
+        return _exact_layer(population, engines, method == "exact")
+
+    def contraction(or_penalised: bool) -> Any:
+        found = engines.contraction()
+        is_unfit = not isinstance(found, Refusal) and found.is_constrained and not or_penalised
+        return Refusal("mean field cannot keep the hard rules") if is_unfit else found
+
+    sweeps = [engines.propagation] * is_groundable
+    joins = method in ("auto", "mean-field") and rules.suits(work, Clock(math.inf))
+    order: list[Callable[[], Any]] = {"exact": [exact], "bp": sweeps}.get(method, [])
+    if method == "mean-field":
+        order = [partial(contraction, joins)]
+    elif method == "auto":
+        is_large = joins and population > tuning.CONTRACTED_POPULATION
+        early = [partial(contraction, not is_groundable)] * is_large
+        order = [*early * has_relations, exact, *early, *sweeps, *[partial(contraction, True)] * joins]
+    found = first(map(within_limits, order))
+    return engines.structure() if isinstance(found, Refusal) else found
