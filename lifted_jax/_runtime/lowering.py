@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import pickle
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -47,15 +48,35 @@ def _traced(function: Callable[..., Any], shapes: list, platform: str, path: Pat
     checksum, body = data[:32], data[32:]
     if hashlib.sha256(body).digest() != checksum:
         platforms = [platform] if platform == "cpu" else None
-        body = export.export(jax.jit(function), platforms=platforms)(*shapes).serialize()
+        trees = []
+
+        def flat(*leaves: Any) -> list:
+            found, tree = jax.tree.flatten(function(*leaves))
+            trees.append(tree)
+            return found
+
+        # JAX serialises only the plainest containers, so the results' tree is kept beside the trace.
+        trace = export.export(jax.jit(flat), platforms=platforms)(*shapes).serialize()
+        body = pickle.dumps((trace, trees[0]))
         with contextlib.suppress(InputError), replacing(path, binary=True) as file:
             file.write(hashlib.sha256(body).digest() + body)
         evict(path.parent)
-    return export.deserialize(bytearray(body)).call
+    trace, tree = pickle.loads(body)
+    call = export.deserialize(trace).call
+    return lambda *leaves: jax.tree.unflatten(tree, call(*leaves))
+
+
+def _on_meshes(leaves: list) -> list[jax.NamedSharding]:
+    shardings = (getattr(leaf, "sharding", None) for leaf in leaves)
+    return [own for own in shardings if isinstance(own, jax.NamedSharding)]
 
 
 def _compile(program: Callable[..., Any], leaves: list, options: dict[str, Any]) -> Callable[..., Any]:
-    lowered = jax.jit(program, compiler_options=options).lower(*leaves)
+    placed = _on_meshes(leaves)
+    # Whatever a program splits on its way, each process gets whole results for whole arguments.
+    is_whole = placed and all(own.spec == jax.P() for own in placed)
+    results = {"out_shardings": placed[0]} if is_whole else {}
+    lowered = jax.jit(program, compiler_options=options, **results).lower(*leaves)
     try:
         return lowered.compile()
     except jax.errors.JaxRuntimeError as error:
@@ -79,7 +100,8 @@ def compiled(
     # Only a function of ours that is known by its name and plain options can be kept.
     ours = function.__module__.startswith("lifted_jax.") and function.__qualname__.isidentifier()
     body = flat
-    if folder and ours and all(isinstance(option, str | int | None) for option in static.values()):
+    is_plain = all(isinstance(option, str | int | None) for option in static.values())
+    if folder and ours and is_plain and not _on_meshes(leaves):
         shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
         signature = f"{function.__module__}.{name} {static} {platform} {tree} {shapes}"
         digest = hashlib.sha256(_code() + signature.encode()).hexdigest()
