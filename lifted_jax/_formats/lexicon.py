@@ -21,9 +21,11 @@ _QUOTED = re.compile(QUOTED)
 _ESCAPED = re.compile(r'"(?:[^"\\\n]|\\.)*"')
 _LINE_WITH_ESCAPE = re.compile(r'^.*\\".*$', re.MULTILINE)
 _STRAY_QUOTE = re.compile(r'"|\0[\w\\]|\w\0')
-_JOINS = ("^", "=>", ",", " v", "\tv", ")v", "=", ":-")
+_JOINS = ("^", "=>", ",", "=", ":-")
+# Beside a sign that compares or calculates, `v` is the name of a type or a variable, and no connective.
+_TRAILING_OR = re.compile(r"(?:^|\)|[^\s=<>+*/%-]\s)\s*v$")
 _PLAIN_ATOM = re.compile(r'(?:[-+.\de]++ )?[!?]?\w++\((?:[\w, ]++|"\w++")*+\)')
-_LEADING_JOIN = re.compile(r"\^|=>|<=>|:[-=]|v\s|v!|\{")
+_LEADING_JOIN = re.compile(r"\^|=>|<=>|:[-=]|\{|v(?:$|(?=[\s!])(?!\s*(?:!=|[=<>/%]|[-+*]\s)))")
 
 
 def words(text: str) -> list[str]:
@@ -87,6 +89,10 @@ def lines(source: Source, notes: bool = False) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
+def _is_unfinished(line: str) -> bool:
+    return line.endswith(_JOINS) or (line.endswith("v") and _TRAILING_OR.search(line) is not None)
+
+
 def statements(source: Source) -> Iterator[tuple[int, str]]:
     """Lines, joined where a bracket is open or a connective stands at the break."""
     parts: list[str] = []
@@ -103,7 +109,7 @@ def statements(source: Source) -> Iterator[tuple[int, str]]:
         if (
             parts
             and depth <= 0
-            and (is_apart or not (parts[-1].endswith(_JOINS) or _LEADING_JOIN.match(line)))
+            and (is_apart or not (_is_unfinished(parts[-1]) or _LEADING_JOIN.match(line)))
         ):
             yield first, " ".join(parts)
             parts = []

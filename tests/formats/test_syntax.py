@@ -210,3 +210,20 @@ def test_alchemys_flags(cli, write):
 def test_refusals(write, text, message):
     with pytest.raises(lj.InputError, match=message):
         lj.infer(lj.read(write("m", HEAD + text), semantics="alchemy"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "t = {C}\nNAME = {A, B}\nP(NAME)\n1 P(x)",
+        "P(NAME)\nNAME\t= {A, B}\n1 P(x)\nv !P(A)\nv\nP(B) v\nP(x)",
+        "t = {A, B}\nP(t)\n1 P(x) ^ P(NAME) ^ x != NAME\n2 P(A)",
+        "t = {A, B}\nP(t)\n1 P(x) ^ P(NAME) => x = NAME\n2 P(A)",
+        "t = {A, B}\nP(t)\n1 P(A)\nNAME != x => !P(x) v !P(NAME).",
+        "t = {1, 2}\nP(t)\n1 P(2)\nNAME + 1 = x => !P(x) v !P(NAME).",
+        "t = {A, B}\nP(t)\n1 P(x) v x = NAME v\nP(NAME)",
+    ],
+)
+def test_a_type_or_variable_named_v_does_not_join_lines(text):
+    found, expected = (lj.infer(lj.MLN.parse(text.replace("NAME", name))) for name in "vw")
+    assert found.exact and found.upper == pytest.approx(expected.upper)
