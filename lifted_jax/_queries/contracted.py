@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -53,7 +53,7 @@ class Contracted:
             return None
         if rules.symmetric - set(rules.unknown):  # the mirrored evidence would then go unchecked
             return None
-        planned = within_limits(plan_field, rules, dense_tyings(rules), clock)
+        planned = within_limits(plan_field, replace(rules, others=()), dense_tyings(rules), clock)
         return None if isinstance(planned, Refusal) else Contracted(rules, planned.field, value_count(model))
 
     def counts(self, truths: Mapping[str, Any]) -> Floats:
