@@ -16,6 +16,8 @@ from lifted_jax._methods.exact.cardinality import has_wide_counts, states_counts
 from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.small_graph import known_small_graph
 from lifted_jax._methods.messages.tables import is_large
+from lifted_jax._methods.partitions.model import partition_model
+from lifted_jax._methods.partitions.stage import partition_bounds
 from lifted_jax._methods.planner import EnginePlan, Turn, loaded
 from lifted_jax._methods.rules import stage as rules
 from lifted_jax._methods.search.method import searches
@@ -124,6 +126,9 @@ _GROUNDABLE = _Condition(Workspace.groundable, "the model is too large to ground
 _PAIRWISE = _Condition(lambda work, clock: bool(work.pairwise(clock)), "the model is not pairwise")
 _LARGE_PAIRWISE = _Condition(is_large, "the model is not a large pairwise one")
 _SEARCHABLE = _Condition(costs.is_quick_to_search, "a pass over the ground tables would take too long")
+_FLIPS_MIX = _Condition(
+    lambda *given: not partition_model(*given), "flips of single atoms cannot keep a relation transitive"
+)
 _SMALL = _Condition(
     lambda work, clock: work.graph(clock).cost <= tuning.ORDERED_ENTRIES, "the ground model is too large"
 )
@@ -143,13 +148,14 @@ _BOUNDS = _together(
     _Rule("spectral", _plain("spectral.solver:SpectralSolver"), _SUM + _MAP),
     _Rule("hierarchy", _plain("hierarchy.solver:HierarchySolver"), _MAP, [_GROUNDABLE, _SMALL]),
     _Rule("bp", lambda work, clock: _propagation(clock, False), _SUM, [_GROUNDABLE]),
-    _Rule("gibbs", _plain("search.gibbs:Gibbs"), _SUM, [_GROUNDABLE]),
+    _Rule("gibbs", _plain("search.gibbs:Gibbs"), _SUM, [_GROUNDABLE, _FLIPS_MIX]),
     _Rule("mean-field", _mean_field),
 )
 
 _FOR_THE_GAP = [
     # What needs no grounding.
     *_exact(Turn.FIRST),
+    partition_bounds,
     _COUNTS.unless(costs.grounds_first),
     _RULE_FIELD,
     _on_rules(_RULE_CHAINS, _Rule("regions", _plain("rules.regions:RuleRegions"), _SUM)),
@@ -195,6 +201,7 @@ def _counts_or_bounds(work: Workspace, clock: Clock) -> Sequence[Solver | Skippe
 # Each stage is reached only if the marginals of those before it have not settled.
 _FOR_MARGINALS = [
     *_exact(Turn.FIRST),
+    partition_bounds,
     _RULE_FIELD,
     *_exact(Turn.QUICK, Turn.SLOW, seconds=tuning.QUICK_MARGINALS_SECONDS),
     _on_rules(_RULE_CHAINS),
@@ -202,7 +209,7 @@ _FOR_MARGINALS = [
     _CLIQUES,
     _together(
         _Rule("bp", _checked_propagation, needs=[_GROUNDABLE]),
-        _Rule("gibbs", _measured_gibbs, needs=[_GROUNDABLE]),
+        _Rule("gibbs", _measured_gibbs, needs=[_GROUNDABLE, _FLIPS_MIX]),
     ),
     *_exact(Turn.QUICK, Turn.SLOW),
     _Rule("beam", _plain("search.beams:MarginalBeams"), needs=[_GROUNDABLE, _SEARCHABLE]),

@@ -26,6 +26,8 @@ from lifted_jax._methods.exact.tensors import TensorContraction, UnsimplifiedCon
 from lifted_jax._methods.exact.traced_plans import TracedPlan, traced_plan
 from lifted_jax._methods.exact.twins import TwinElimination
 from lifted_jax._methods.messages.tables import is_asymmetric
+from lifted_jax._methods.partitions.engine import PartitionBlocks
+from lifted_jax._methods.partitions.model import partition_model
 from lifted_jax._methods.rules import stage as rules
 from lifted_jax._program.network import Network
 from lifted_jax._runtime.clock import Clock
@@ -70,6 +72,10 @@ def loaded(name: str, clock: Clock) -> Any:
 
 def _small_graph(work: Workspace, request: Request, clock: Clock) -> Solver | None:
     return SmallGraph() if is_small_graph(work, clock) else None
+
+
+def _partitions(work: Workspace, request: Request, clock: Clock) -> Solver | None:
+    return PartitionBlocks(**vars(request)) if partition_model(work, clock) else None
 
 
 def _counting(work: Workspace, request: Request, clock: Clock) -> Solver | None:
@@ -223,6 +229,7 @@ _VALUE, _WORLDS, _JOINT, _FUNCTION = Need
 _MOST = _VALUE, _WORLDS, _FUNCTION
 _ORDER = (
     _EngineRow(Turn.FIRST, _small_graph, [_VALUE]),
+    _EngineRow(Turn.FIRST, _partitions, [_VALUE, _WORLDS]),
     _EngineRow(Turn.FIRST, _counting, _MOST, _counting_turn),
     _EngineRow(Turn.FIRST, _groups, _MOST, _groups_turn),
     _EngineRow(Turn.QUICK, _count_elimination, _MOST, _ground_turn),

@@ -1,6 +1,7 @@
 """The best few worlds."""
 
 import contextlib
+import math
 import numbers
 from dataclasses import dataclass, field
 from typing import Any
@@ -75,9 +76,12 @@ def _exactly(work: Workspace, k: int, clock: Clock) -> list[RankedWorld] | Refus
         decoder = exact_decoder(own, 1, clock)
         if isinstance(decoder, Refusal):
             return decoder
+        found = list(ranked(decoder, k, clock))
+        if decoder.value - (found[-1][0] if len(found) == k else -math.inf) > decoder.horizon:
+            return Refusal("so many worlds reach down to those that the exact tables leave out")
         return [
             RankedWorld(score + offset, assignment_of(work.model, work.atoms, world, "exact"), decoder.exact)
-            for score, world in ranked(decoder, k, clock)
+            for score, world in found
         ]
 
     # A world that meets a mask comes after all those that meet none.

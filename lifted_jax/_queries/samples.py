@@ -13,6 +13,7 @@ from lifted_jax._errors import InputError, Refusal, check_number, require, withi
 from lifted_jax._formats.mln.query import as_text, parse_atom
 from lifted_jax._methods.costs import is_quick_to_search
 from lifted_jax._methods.messages.tables import is_large
+from lifted_jax._methods.partitions.model import partition_model
 from lifted_jax._methods.rules import stage as rules
 from lifted_jax._models.atoms import OWN_STATE, Atoms
 from lifted_jax._models.factor_graph import FactorGraph
@@ -29,6 +30,7 @@ from lifted_jax._solve.problem import Problem, Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
 from lifted_jax._worlds.exact import exact_decoder
 from lifted_jax._worlds.independent import independent_samples
+from lifted_jax._worlds.partitions import moved_worlds
 from lifted_jax._worlds.paths import beam_samples
 from lifted_jax._worlds.reading import Worlds, assignment_of, check_size, named
 
@@ -204,6 +206,8 @@ def _worlds(model: Model, count: int, runs: Runs) -> tuple[Worlds, str]:
             return decoder.worlds(chooser, count), "exact" if decoder.exact else "rounded"
         if runs.method.name == "exact":
             raise decoder.error()
+        if partitions := partition_model(work, clock):  # flips of single atoms cannot keep it transitive
+            return moved_worlds(partitions, count, chooser, clock), "gibbs"
     if worlds := _on_rules(work, count, runs):
         return worlds, "gibbs"
     # Draws from the marginals would break a hard formula, so then the model is grounded if it can be at all.

@@ -62,6 +62,21 @@ RULE_CHAINS_LAST_SHARE = 0.9  # In a run for marginals, on a model that no later
 RULE_CHAINS_COMPILING = 0.4  # The most that compiling their sweeps may take of the bounds' time.
 RULE_CHAINS_TRUSTED = 0.02  # Samples with this error beat belief propagation, which short cycles mislead.
 
+# Sums over the partitions of an equivalence relation.
+
+ENTRIES_PER_SUBSET_TERM = 0.3  # A term of a sum over subsets takes about as long as this many entries.
+FAINT_PAIR = -8.0  # A pair that scores less is too seldom together to shape the blocks.
+FIRST_BLOCK_TERMS = 2e6  # The first blocks take this many terms, so that an interval comes at once.
+FIRST_ITEM_TERMS = 3000  # Or this many for each item, which keeps blocks of about ten whole.
+BLOCK_GROWTHS = 27, 729  # Later blocks take these multiples, and so have three and six more items.
+SURE_PAIRS = (
+    0.98,
+    0.7,
+)  # Lower bounds hold together the pairs with such marginals, to fit a cluster in a block.
+TANGLED_SHARE = 0.05  # Of the width. That is not worth trying if the cut clusters account for less.
+PARTITION_SAMPLER_SHARE = 0.4  # Of the time left, since larger blocks follow.
+PARTITION_SWEEPS = 100  # Moves of each item, before chains from one start are believed to have left it.
+
 # The best partition of an equivalence relation.
 
 STAR_LEAVES = 5  # The most in a star inequality, whose terms grow as their square.

@@ -19,11 +19,13 @@ from lifted_jax._methods.exact.counting import LiftedPlan
 from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.ground import GroundPlan
 from lifted_jax._methods.exact.tensors import Core
+from lifted_jax._methods.partitions.engine import BlockPlan
 from lifted_jax._numerics import MARGINAL_TOLERANCE
 from lifted_jax._program.semirings import TOLERATED_LOSS
 from lifted_jax._program.steps import Program as Steps
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
+from lifted_jax._worlds.partitions import PartitionDecoder
 from lifted_jax._worlds.reading import BATCH_ENTRIES, Decoder, GroundDecoder, Worlds, check_size
 
 
@@ -102,6 +104,8 @@ def decoder_of(plan: Any, work: Workspace, count: int, clock: Clock) -> Decoder 
         return _Planned(
             solution.value.value, solution.value.accurate, work.ground(clock), _batch(plan.plan), solution
         )
+    if isinstance(plan, BlockPlan):
+        return PartitionDecoder.of(plan, work, count, clock)
     if isinstance(plan, Core):
         check_size(count, len(plan.simplified.source.sizes))
         return _of_core(plan, work, clock)

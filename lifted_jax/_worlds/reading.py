@@ -1,6 +1,7 @@
 """Worlds that are held by a solver's own variables, read under the model's names."""
 
 import abc
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -35,6 +36,11 @@ class Decoder(abc.ABC):
 
     value: float
     exact: bool
+
+    @property
+    def horizon(self) -> float:
+        """The least by which a world that the tables leave out falls short of the best."""
+        return math.inf
 
     @abc.abstractmethod
     def worlds(self, chooser: Chooser, count: int) -> Worlds:

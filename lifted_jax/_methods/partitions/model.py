@@ -1,14 +1,15 @@
 """A network whose one unknown predicate is an equivalence relation, as scores for the pairs in a partition."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._arrays import Bools, Floats, Ints, classes, find, summed, totals, unravel
+from lifted_jax._arrays import Bools, Floats, Ints, classes, find, summed, totals, unique, unravel
 from lifted_jax._errors import Refusal, unsatisfiable, within_limits
+from lifted_jax._lift.selection import Selection
 from lifted_jax._methods.partitions.equivalence import Diagonal, diagonal_of, is_axiom
 from lifted_jax._methods.partitions.tallies import EVERY_PAIR, NO_PAIR, Tally, tally
 from lifted_jax._models.theory import TRUE
@@ -32,8 +33,7 @@ class PartitionModel:
         scores: The score of each, or -inf for one that must be apart.
         default: The score of a pair of constants that is not listed. It may be -inf.
         alone: What an item gains by being a cluster of its own. It is 0 unless the rules leave out reflexivity.
-        diagonal: For each constant x, the chance of P(x, x) if its item shares a cluster and if it is alone.
-            For MAP they are 0 or 1.
+        diagonal: For each constant x, the log-odds of P(x, x) if its item shares a cluster and if it is alone.
         allowance: The most that rounding in making this record can have moved a partition's score.
     """
 
@@ -80,13 +80,56 @@ class PartitionModel:
         rest = self.alone[np.bincount(labels)[labels] == 1].sum() + (unlisted and unlisted * self.default)
         return float(self.constant + self.scores[inside].sum() + rest)
 
+    def contracted(self, labels: Ints) -> "PartitionModel":
+        """The model of the partitions that keep together the items of each label, from 0 on with none left out."""
+        members = np.bincount(labels)
+        if np.array_equal(labels, np.arange(self.size)):
+            return self
+        weights = np.bincount(labels, self.weights).astype(np.int64)
+        ends, covered = np.sort(labels[self.pairs], axis=1), self.weights[self.pairs].prod(1)
+        inside = ends[:, 0] == ends[:, 1]
+        unlisted = int(((weights**2).sum() - (self.weights**2).sum()) // 2 - covered[inside].sum())
+        within = [*self.scores[inside].tolist(), unlisted and unlisted * self.default]
+        ends = ends[~inside]
+        first, pair = classes(ends[:, 0] * len(weights) + ends[:, 1])
+        missing = weights[ends[first]].prod(1) - totals(pair, covered[~inside], len(first))
+        rest = np.where(missing > 0, self.default, 0.0) * missing
+        terms = np.concatenate([self.scores, rest, within[-1:], [self.constant]])
+        rounding = (np.bincount(pair).max(initial=0) + 2) * ROUNDING * np.abs(terms[terms > -np.inf]).sum()
+        is_single = members[labels[self.items]] == 1
+        return replace(
+            self,
+            items=labels[self.items],
+            weights=weights,
+            pairs=ends[first],
+            scores=totals(pair, self.scores[~inside], len(first)) + rest,
+            alone=totals(labels, self.alone, len(members)) * (members == 1),
+            diagonal=np.where(is_single[:, None], self.diagonal, self.diagonal[:, :1]),
+            constant=math.fsum([self.constant, *within]),
+            allowance=self.allowance + float(rounding),
+        )
+
+    def among(self, is_kept: Bools) -> "PartitionModel":
+        """The model of some items by themselves, as if the domain had no other constants."""
+        number, has_pair, own = np.cumsum(is_kept) - 1, is_kept[self.pairs].all(1), is_kept[self.items]
+        return replace(
+            self,
+            items=number[self.items[own]],
+            weights=self.weights[is_kept],
+            pairs=number[self.pairs[has_pair]],
+            scores=self.scores[has_pair],
+            alone=self.alone[is_kept],
+            diagonal=self.diagonal[own],
+        )
+
     def constants(self, keys: Ints) -> tuple[Ints, Ints]:
         """The two constants of each of the predicate's atoms."""
         return np.divmod(keys - self.first_key, len(self.items))
 
     def world(self, labels: Ints, source: str) -> Beliefs:
         """The assignment of a partition, which is worked out only where it is read."""
-        return unlisted_assignment(_States(self, labels), 2, source)
+        states = _States(self, labels)
+        return unlisted_assignment(states, 2, source, states.true_atoms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +142,16 @@ class _States:
         states = (labels[first] == labels[second]).astype(np.int64)
         own = first[first == second]
         is_alone = np.bincount(self.labels)[labels[own]] == 1
-        states[first == second] = self.model.diagonal[own, is_alone.astype(np.int64)] >= 0.5
+        states[first == second] = self.model.diagonal[own, is_alone.astype(np.int64)] >= 0
         return states
+
+    def true_atoms(self, name: str) -> Selection:
+        return within_clusters(self.labels[self.model.items])
+
+
+def within_clusters(labels: Ints) -> Selection:
+    """The pairs that share a label."""
+    return Selection.of_cells(np.zeros(0, np.int64), (labels, labels), unique(labels)[:, None].repeat(2, 1))
 
 
 def partition_model(work: Workspace, clock: Clock) -> PartitionModel | None:
@@ -174,52 +225,34 @@ def _weighed(work: Workspace, name: str, diagonal: Diagonal, rows: Tally) -> Par
     if needed[1] or (joined == -np.inf).any():
         return None
 
-    pairs, default = unravel(flat[first], family.shape), 2 * float(gains[1])
-    forced = pairs[needed[2 + size :]]
-    links = sparse.coo_array((np.ones(len(forced)), forced.T), shape=family.shape)
-    items = sparse.csgraph.connected_components(links, directed=False)[1].astype(np.int64)
-    weights = np.bincount(items)
-    pairs, scores, inside = _merged(items, weights, pairs, gains[2 + size :], default)
-    if inside == -np.inf:
+    pairs = unravel(flat[first], family.shape)
+    magnitude += abs(base) + float(np.abs(joined).sum() + np.abs(alone).sum())
+    model = PartitionModel(
+        name=name,
+        first_key=family.first_key,
+        items=np.arange(size),
+        weights=np.ones(size, np.int64),
+        pairs=pairs,
+        scores=gains[2 + size :],
+        default=2 * float(gains[1]),
+        alone=alone - joined,
+        diagonal=np.column_stack([if_joined, if_alone]),
+        constant=math.fsum([base, *joined.tolist()]),
+        allowance=INPUT_ROUNDINGS * ROUNDING * magnitude,
+    ).contracted(components(size, pairs[needed[2 + size :]]))
+    if model.constant == -np.inf:
         raise unsatisfiable()
-    is_single = weights[items] == 1
-    magnitude += abs(base) + abs(inside) + float(np.abs(joined).sum() + np.abs(alone).sum())
-    return PartitionModel(
-        name,
-        family.first_key,
-        items,
-        weights,
-        pairs,
-        scores,
-        default,
-        totals(items, (alone - joined) * is_single, len(weights)),
-        np.column_stack([if_joined, np.where(is_single, if_alone, if_joined)]),
-        math.fsum([base, inside, *joined.tolist()]),
-        (INPUT_ROUNDINGS + int(weights.max()) ** 2) * ROUNDING * magnitude,
-    )
+    return model
+
+
+def components(size: int, pairs: Ints) -> Ints:
+    """The connected component of each item."""
+    links = sparse.coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(size, size))
+    return sparse.csgraph.connected_components(links, directed=False)[1].astype(np.int64)
 
 
 def _on_diagonal(scores: Floats, allowed: tuple[bool, ...], task: str) -> tuple[Floats, Floats]:
-    """The value of each atom P(x, x) over its allowed truth values, and its chance of being true."""
+    """The value of each atom P(x, x) over its allowed truth values, and its log-odds."""
     false, true = np.where(np.isin([False, True], allowed), scores, -np.inf).T
-    if task == "map":
-        return np.maximum(false, true), (true >= false).astype(np.float64)
-    total = np.logaddexp(false, true)
-    return total, np.exp(true - np.nan_to_num(total, neginf=0.0))
-
-
-def _merged(
-    items: Ints, weights: Ints, pairs: Ints, scores: Floats, default: float
-) -> tuple[Ints, Floats, float]:
-    """The pairs of items with their scores, and the total score within items."""
-    if len(weights) == len(items):
-        return pairs, scores, 0.0
-    ends = np.sort(items[pairs], axis=1)
-    is_inside = ends[:, 0] == ends[:, 1]
-    unlisted = int((weights * (weights - 1) // 2).sum() - is_inside.sum())
-    inside = math.fsum(scores[is_inside].tolist()) + (unlisted and unlisted * default)
-    ends = ends[~is_inside]
-    first, label = classes(ends[:, 0] * len(weights) + ends[:, 1])
-    missing = weights[ends[first]].prod(1) - np.bincount(label, minlength=len(first))
-    rest = np.where(missing > 0, default, 0.0) * missing
-    return ends[first], totals(label, scores[~is_inside], len(first)) + rest, inside
+    with np.errstate(invalid="ignore"):  # an atom with no value left makes the caller give up
+        return (np.maximum if task == "map" else np.logaddexp)(false, true), true - false
