@@ -159,8 +159,8 @@ _FOR_THE_GAP = [
     _COUNTS.unless(costs.grounds_first),
     _RULE_FIELD,
     _on_rules(_RULE_CHAINS, _Rule("regions", _plain("rules.regions:RuleRegions"), _SUM)),
-    rules.others_add_nothing,
     _PLANES,
+    rules.others_add_nothing,
     # What is exact at once.
     _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
     *_exact(Turn.QUICK),

@@ -113,10 +113,12 @@ def branched(
     atom, cut = atoms.copied(component)[1], cuts.copied(component)[1]
     point, box = point.take(atom, cut), Box(np.zeros(len(atom)), np.ones(len(atom)))
     bounds = _Nodes.of(program, atoms, cuts, component).bounds(point, box)
+    # The balance that suited the last steps of the root's solution says nothing of a child's first ones.
+    balance = 2 * float(np.sqrt(point.duals @ point.duals / max(len(cut), 1))) or point.balance
     closed = np.full(components, -np.inf)  # the greatest bound of a node that was given up
     while len(component) and clock.remaining > 0:
         nodes = _Nodes.of(program, atoms, cuts, component)
-        point = improved(nodes.program, point, tuning.NODE_ITERATIONS, clock, box)
+        point = improved(nodes.program, point._replace(balance=balance), tuning.NODE_ITERATIONS, clock, box)
         bounds = np.minimum(bounds, nodes.bounds(point, box))
         try:
             found = searched(nodes.program, nodes.program.rounded(point.values), rng, clock)

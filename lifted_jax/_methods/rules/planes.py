@@ -32,6 +32,7 @@ class _Relaxation:
 
     Attributes:
         world: The best that the last round's branch and bound found, if it ran.
+        is_turning: Whether the last round added many cuts.
         idle: The rounds since it last gained many cuts or lowered the bound.
     """
 
@@ -43,6 +44,7 @@ class _Relaxation:
     iterations: int = tuning.PLANE_ITERATIONS[0]
     linear: float = math.inf  # the least bound without branching
     upper: float = math.inf
+    is_turning: bool = True
     idle: int = 0
     seconds: float = 0.0
 
@@ -191,7 +193,7 @@ def _tightened(state: Planes, lower: float, work: Workspace, clock: Clock) -> tu
     upper, allowance = state.score(ground, np.array([found.value]))
     is_busy = is_turning or new.effort > old.effort or is_telling(old.upper, upper, tuning.PLANE_GAIN)
     new = replace(new, point=point, world=world, iterations=iterations, idle=0 if is_busy else old.idle + 1)
-    new = replace(new, linear=min(linear, old.linear), upper=min(upper, old.upper))
+    new = replace(new, linear=min(linear, old.linear), upper=min(upper, old.upper), is_turning=is_turning)
     return new, Bounds.above(upper, allowance + found.allowance, CuttingPlanes.name)
 
 
@@ -266,6 +268,8 @@ def _repaired(state: Planes, work: Workspace, clock: Clock) -> tuple[_Trial, Bou
     kept, ground, program = trial.kept, trial.ground, trial.ground.program
     world = searched(program, trial.world, rng, clock)
     room = max(work.limit // kept.variables.shape[1] - kept.size, tuning.NEW_CUTS)
+    if state.relaxation.is_turning:  # A world that breaks very many is not worth repairing yet.
+        room = min(room, 2 * tuning.NEW_CUTS)
     new, is_complete = state.broken(kept, ground, world, 0.5, room, tuning.PLANE_EFFORTS[1], clock)
     costs, bounds = np.append(program.penalties[program.excess(world) > 0], new.costs), Bounds()
     if np.isfinite(costs).all():
