@@ -6,6 +6,7 @@ Each round adds the groundings that the last one's beliefs break most, and bound
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from lifted_jax._methods import planner
 from lifted_jax._methods.exact.engine import Request
 from lifted_jax._methods.planner import Turn, loaded
 from lifted_jax._methods.rules.relaxed import Piece, RelaxedModel, table_entries
+from lifted_jax._methods.rules.stage import others_add_nothing
 from lifted_jax._rules.model import RuleModel
 from lifted_jax._rules.penalties import Groundings, Penalties
 from lifted_jax._rules.unary import unary_part
@@ -31,6 +33,7 @@ from lifted_jax._solve.tied_beliefs import tied_beliefs
 
 # A round's new tables have at most this many entries for each grounding of its budget, since entries take the time.
 _ENTRIES_EACH, _LEAST_ENTRIES = 16, 2**16
+_LIKELY, _NEGLIGIBLE = 1e-2, 1e-6  # the least masses of groundings in a first search and in a second
 _MOST_GAIN = 50.0  # nats that are expected of one grounding, even if it is hard and surely broken
 _JOIN_PATIENCE = 4  # steps of little gain for mini-buckets, whose next join may gain again
 _LEAST_DECAY = (
@@ -98,8 +101,9 @@ class Round:
         seen: The groundings that have been found, including any whose tables were too large to keep.
         first: The bound with no groundings.
         budget: The most groundings that the next round adds. It is 0 if there is to be none.
-        began: The clock's time at this round's start.
+        seconds: Spent on this round so far.
         until: The clock's time at which the solver ends, once it has taken a step.
+        is_last: Whether no other bound can follow, so that it has all the time, and goes on for smaller gains.
     """
 
     penalties: Penalties
@@ -109,8 +113,9 @@ class Round:
     first: float
     runs: tuple[_Run, ...] = ()
     budget: int = 0
-    began: float = 0.0
+    seconds: float = 0.0
     until: float | None = None
+    is_last: bool = False
 
     @property
     def found(self) -> list[Bounds]:
@@ -137,7 +142,7 @@ class RuleRegions(Solver[Round]):
     def step(self, state: Round, work: Workspace, progress: Progress, clock: Clock) -> Step[Round]:
         if state.until is None:
             until = clock.elapsed + tuning.RULE_REGIONS_SHARE * clock.remaining
-            state = replace(state, budget=tuning.FIRST_REGIONS, began=clock.elapsed, until=until)
+            state = replace(state, budget=tuning.FIRST_REGIONS, until=until)
             return self._step(state, "start", progress)
         upper = state.relaxed.upper(state.found, self.name).upper
         # The first interval's lower side says nothing of what is left to gain, so then the gain so far is the measure.
@@ -146,27 +151,32 @@ class RuleRegions(Solver[Round]):
         scale = best - progress.bounds.lower if is_bounded else max(state.first - best, 0.0)
         # While another round can follow, that is the better use of the time.
         least = scale * (tuning.REGIONS_GAIN if state.budget else tuning.TELLING_GAIN)
-        is_late = clock.elapsed > state.until
+        began, runs = clock.elapsed, list(state.runs)
+        is_late = began > state.until
         due = [
             i
-            for i, run in enumerate(state.runs)
-            if (run.promise == math.inf if is_late else run.promise > least)
+            for i, run in enumerate(runs)
+            if run.promise == math.inf or (run.promise > least and not is_late)
         ]
         if due:
-            turn, runs = min(due, key=lambda i: len(state.runs[i].gains)), list(state.runs)
+            turn = min(due, key=lambda i: len(runs[i].gains))
             try:
                 runs[turn] = runs[turn].advanced(clock)
             except OutOfTime:  # too little may be left to compile in, and yet enough for other solvers
                 clock.check()
                 return Step(state, Bounds(), "optimise", done=True)
-            return self._step(replace(state, runs=tuple(runs)), "optimise", progress)
-        if is_late or not state.budget or upper == math.inf:
-            return Step(state, Bounds(), "optimise", done=True)
-        with clock.timing("structure"):
-            following = _following(state, tuning.REGIONS_GAIN * scale, work, clock)
-        if following is None:
-            return Step(replace(state, budget=0), Bounds(), "optimise")
-        return self._step(following, "join", progress)
+            state = replace(state, runs=tuple(runs), seconds=state.seconds + clock.elapsed - began)
+            return self._step(state, "optimise", progress)
+        if state.budget and upper < math.inf:
+            with clock.timing("structure"):
+                following = _following(state, scale, work, clock)
+                if following is None and not state.is_last and others_add_nothing(work, clock):
+                    state = replace(state, until=clock.limit, is_last=True)
+                    following = _following(state, scale, work, clock)
+            if following:
+                return self._step(following, "join", progress)
+        polishes = state.budget and any(run.promise > tuning.TELLING_GAIN * scale for run in runs)
+        return Step(replace(state, budget=0), Bounds(), "optimise", done=not polishes)
 
     def _step(self, state: Round, event: str, progress: Progress) -> Step[Round]:
         relaxed, bounds = state.relaxed, state.relaxed.upper(state.found, self.name)
@@ -187,6 +197,18 @@ def _gains(groundings: Groundings) -> Floats:
         return np.minimum(-np.logaddexp(np.log1p(-masses), np.log(masses) - groundings.costs), _MOST_GAIN)
 
 
+def _broken(state: Round, budget: int, seed: int, clock: Clock) -> tuple[Groundings, bool]:
+    """The new groundings that a round's beliefs break most, and whether they are all."""
+    beliefs = state.relaxed.chances(state.found)
+    search = partial(state.penalties.broken, *beliefs, budget, clock, kept=state.seen, seed=seed)
+    # Sorting the atoms takes most of a search, and few of them are this likely.
+    new, is_complete = search(least=_LIKELY)
+    is_full = not is_complete and new.size
+    floor = (new.masses * -np.expm1(-new.costs)).min() if is_full else 0.0
+    most = max((-math.expm1(-each.costs.max()) for each in state.penalties.penalties), default=1.0)
+    return (new, False) if floor >= _LIKELY * most else search(least=max(floor / most, _NEGLIGIBLE))
+
+
 def _fitting(model: RuleModel, kept: Groundings, new: Groundings, most: float) -> tuple[Groundings, float]:
     """The new groundings with the most gain for their size that fit in `most` entries beside those kept, and theirs."""
     entries = table_entries(model, kept.joined(new))[kept.size :]
@@ -197,26 +219,28 @@ def _fitting(model: RuleModel, kept: Groundings, new: Groundings, most: float) -
     return new.take(order), entries[kept.size :].sum()
 
 
-def _following(state: Round, least: float, work: Workspace, clock: Clock) -> Round | None:
-    """The next round, unless there is no time or room for one, or the rounds to come cannot gain `least`."""
+def _following(state: Round, width: float, work: Workspace, clock: Clock) -> Round | None:
+    """The next round, unless there is no time or room for one, or the rounds to come can gain little of the `width`."""
     assert state.until is not None
     began, model, budget = clock.elapsed, state.relaxed.model, state.budget
     # A round takes time in proportion to its groundings.
     if state.kept.size:
-        rounds = (state.until - began) / max(began - state.began, 1e-3)
+        rounds = (state.until - began) / max(state.seconds, 1e-3)
         budget = int(min(budget, (rounds - 1) * state.kept.size))
-    if budget < max(min(state.budget, state.kept.size // 2), 1):
+    if began > state.until or budget < max(min(state.budget, state.kept.size // 2), 1):
         return None
-    beliefs, seed = state.relaxed.chances(state.found), work.problem.seed + state.seen.size
-    new, is_complete = state.penalties.broken(*beliefs, budget, clock, kept=state.seen, seed=seed)
+    new, is_complete = _broken(state, budget, work.problem.seed + state.seen.size, clock)
     seen, limit = state.seen.joined(new), work.limit / 2  # the rest is for joins and unary tables
     allowed = min(limit, table_entries(model, state.kept).sum() + max(_ENTRIES_EACH * budget, _LEAST_ENTRIES))
     new, entries = _fitting(model, state.kept, new, allowed)
-    is_last = is_complete and seen.size == state.seen.size + new.size
-    if not new.size or _gains(new).sum() * (1.0 if is_last else max(limit / entries, 1.0)) < least:
+    least = width * (tuning.TELLING_GAIN if state.is_last else tuning.REGIONS_GAIN)
+    are_all = is_complete and seen.size == state.seen.size + new.size
+    if not new.size or _gains(new).sum() * (1.0 if are_all else max(limit / entries, 1.0)) < least:
         return None
     kept = state.kept.joined(new)
     relaxed = RelaxedModel.of(state.relaxed.unary, state.penalties, kept)
     runs = tuple(_Run.on(piece, work, clock) for piece in relaxed.pieces)
     budget = max(tuning.FIRST_REGIONS, tuning.REGIONS_GROWTH * kept.size)
-    return replace(state, relaxed=relaxed, kept=kept, seen=seen, runs=runs, budget=budget, began=began)
+    return replace(
+        state, relaxed=relaxed, kept=kept, seen=seen, runs=runs, budget=budget, seconds=clock.elapsed - began
+    )
