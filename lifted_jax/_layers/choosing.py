@@ -55,14 +55,14 @@ def engine_for(model: Model, method: Any, inputs: tuple[str, ...], steps: int | 
         structured = cache(partial(StructuredNetwork, model, parts, inputs, method, steps))
         work = Workspace(Problem(model, ties="none"))
         on_rules = cache(partial(within_limits, contracted, model, parts, work, steps))
-        has_relations = any(sum(size > 1 for size in parts.family(own).key_shape) > 1 for own in inputs)
+        arities = [sum(size > 1 for size in parts.family(own).key_shape) for own in inputs]
     else:
         count = model.domain_sizes.sum(dtype=float)
         _check_size(count, f"the variables have {count:,.0f} states in all", _limits.TABLE_ENTRIES)
         parts = GraphVariables(model)
         source = cache(partial(GraphSource, model, parts))
         structured = cache(partial(StructuredGraph, model, parts, method, steps))
-        work, has_relations = Workspace(Problem(model, ties="none")), False
+        work, arities = Workspace(Problem(model, ties="none")), []
         on_rules = partial(Refusal, "a factor graph has no rules")
     name, sweeps = check_method(method, "sum").name, tuning.LAYER_SWEEPS if steps is None else steps
     population = _lifted_cost(work) if name in ("auto", "exact", "bp") else math.inf
@@ -77,4 +77,4 @@ def engine_for(model: Model, method: Any, inputs: tuple[str, ...], steps: int | 
         structured,
         on_rules,
     )
-    return planner.plan_layer(name, work, population, has_relations, engines)
+    return planner.plan_layer(name, work, population, arities, engines)

@@ -65,8 +65,9 @@ def contracted(model: MLN, parts: Predicates, work: Workspace, steps: int | None
     clock = Clock(math.inf)
     if isinstance(rules := work.rules(clock), Refusal):
         return rules
-    if rules.others:
-        return Refusal(f"{rules.others[0][0].text} cannot be contracted")
+    # The slope of such a formula's penalty is not its derivative.
+    if hard := [formula.text for formula, _ in rules.others if formula.hard]:
+        return Refusal(f"{hard[0]} cannot be contracted")
     if not rules.unknown or set(rules.unknown) != parts.states.keys() or not stage.fits_densely(rules):
         return Refusal("the unknown atoms cannot each have a number")
     planned = plan_field(rules, dense_tyings(rules), clock)
@@ -83,9 +84,11 @@ def contracted(model: MLN, parts: Predicates, work: Workspace, steps: int | None
 class Contracted(LayerEngine):
     """Mean field with a number for each atom. Its answers are differentiated through the steps.
 
+    It is *constrained* if some hard rule does more than fix atoms or make a relation symmetric. That rule is then a
+    penalty, so that there is no bound.
+
     Attributes:
-        is_constrained: Whether some hard rule does more than fix atoms or make a relation symmetric. It is then a
-            penalty, so that there is no bound.
+        is_loose: Whether it is constrained, or only bounds the expected score of a quantified formula.
     """
 
     sums_exactly, can_score = False, True
@@ -94,8 +97,11 @@ class Contracted(LayerEngine):
         self, model: MLN, parts: Predicates, field: RuleField, is_constrained: bool, steps: int, entries: int
     ) -> None:
         super().__init__(parts, {})
-        self._model, self._predicates, self._field, self._steps = model, parts, field, steps
-        self.is_constrained, self.side = is_constrained, "estimate" if is_constrained else "lower"
+        self._model, self._predicates, self._field = model, parts, field
+        self._is_constrained, self.side = is_constrained, "estimate" if is_constrained else "lower"
+        self.is_loose = is_constrained or bool(field.soft_others.formulas)
+        least, most = np.log(tuning.LAYER_PENALTIES)
+        self._penalties = np.exp(np.linspace(least, min(most, least + steps), steps + 1))  # by e at most
         self._recomputes = steps * entries > tuning.LAYER_KEPT_ENTRIES
         length = steps * (len(field.joint.steps.steps) + is_constrained * len(field.hard.steps.steps))
         self._is_short = (
@@ -149,7 +155,7 @@ class Contracted(LayerEngine):
             true[name], false[name] = scores - best, jnp.zeros((), dtype) if own.exclusive else -best
             constant += best.sum() if own.exclusive else (best * own.copies.tied).sum()
         field, is_possible = self._labelled(field, example.labels)
-        if self.is_constrained and example.labels:
+        if self._is_constrained and example.labels:
             statuses = {name: field.predicates[name] for name in field.unknown}
             holds = {
                 bool(truth): _numbers(
@@ -172,16 +178,16 @@ class Contracted(LayerEngine):
         field, each = posed.field, jax.tree.map
         unary = each(lambda true, false: true - false + zero, posed.true, posed.false)
 
-        def response(chances: Arrays) -> Arrays:
-            slopes = _arrays(field.field(field.joint, posed.values, _numbers(chances))[1])
-            if self.is_constrained:
+        def response(chances: Arrays, penalty: Array) -> Arrays:
+            slopes = _arrays(field.field(field.nonlinear, posed.values, _numbers(chances))[1])
+            if self._is_constrained:
                 blame = _arrays(field.field(field.hard, jnp.ones_like(posed.values), _numbers(chances))[1])
-                slopes = each(lambda own, against: own - tuning.LAYER_PENALTY * against, slopes, blame)
+                slopes = each(lambda own, against: own - penalty * against, slopes, blame)
             return _arrays(field.chances(_numbers(each(jnp.add, unary, slopes))))
 
-        def step(carry: tuple, _: None) -> tuple[tuple, None]:
+        def step(carry: tuple, penalty: Array) -> tuple[tuple, None]:
             chances, move, before, stiffness = carry
-            target = response(chances)
+            target = response(chances, penalty)
             # A move that is lost in the rounding says nothing, and leaves the stiffness as it was.
             length = _inner(move, move)
             scale = length + jnp.finfo(zero.dtype).eps * (
@@ -195,7 +201,7 @@ class Contracted(LayerEngine):
         start = _arrays(field.chances(_numbers(unary)))
         first = start, each(lambda own: jnp.zeros_like(own) + zero, start), start, zero
         body = jax.checkpoint(step, prevent_cse=False) if self._recomputes else step
-        return lax.scan(body, first, length=self._steps, unroll=self._is_short)[0][0]
+        return lax.scan(body, first, self._penalties[1:].astype(zero.dtype), unroll=self._is_short)[0][0]
 
     def _entropy(self, field: RuleField, chances: Arrays) -> Any:
         def terms(name: str, own: Array) -> Array:
@@ -208,7 +214,7 @@ class Contracted(LayerEngine):
     def _expected(self, posed: _Posed, chances: Arrays) -> Array:
         """The expected score, but for the constant."""
         field = posed.field
-        value = field.field(field.joint, posed.values, _numbers(chances))[0]
+        value = field.field(field.nonlinear, posed.values, _numbers(chances))[0]
         for name, own in chances.items():
             terms = own * posed.true[name] + (1 - own) * posed.false[name]
             value += (terms * field.predicates[name].copies.tied).sum()
@@ -216,8 +222,8 @@ class Contracted(LayerEngine):
 
     def _bound(self, posed: _Posed, chances: Arrays) -> Array:
         value = self._expected(posed, chances) + self._entropy(posed.field, chances)
-        if self.is_constrained:
-            value -= tuning.LAYER_PENALTY * posed.field.broken(posed.values, _numbers(chances))
+        if self._is_constrained:
+            value -= float(self._penalties[-1]) * posed.field.broken(posed.values, _numbers(chances))
         return jnp.where(posed.is_possible, unfloored(value), -jnp.inf)
 
     def _solved(self, example: Example) -> tuple[_Posed, Arrays]:

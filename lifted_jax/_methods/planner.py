@@ -348,32 +348,38 @@ def _exact_layer(population: float, engines: LayerEngines, insists: bool) -> Any
 
 
 def plan_layer(
-    method: str, work: Workspace, population: float, has_relations: bool, engines: LayerEngines
+    method: str, work: Workspace, population: float, arities: Collection[int], engines: LayerEngines
 ) -> Any:
     """The engine of a layer, which is built once and stepped for hours, so that only a step's cost counts.
 
     Args:
         population: The ground entries of the formulas that can stay first-order.
-        has_relations: Whether an input is a relation, which can state any graph.
+        arities: Of the inputs. One of two or more can state any graph, and so leaves nothing to lift.
     """
     is_groundable = population <= tuning.GROUNDED_POPULATION
 
     def exact() -> Any:
         return _exact_layer(population, engines, method == "exact")
 
-    def contraction(or_penalised: bool) -> Any:
+    def contraction(even_if_loose: bool) -> Any:
         found = engines.contraction()
-        is_unfit = not isinstance(found, Refusal) and found.is_constrained and not or_penalised
-        return Refusal("mean field cannot keep the hard rules") if is_unfit else found
+        is_unfit = not isinstance(found, Refusal) and found.is_loose and not even_if_loose
+        return Refusal("the ground model has a closer mean field") if is_unfit else found
 
     sweeps = [engines.propagation] * is_groundable
     joins = method in ("auto", "mean-field") and rules.suits(work, Clock(math.inf))
     order: list[Callable[[], Any]] = {"exact": [exact], "bp": sweeps}.get(method, [])
     if method == "mean-field":
-        order = [partial(contraction, joins)]
+        order = [partial(contraction, joins)] * bool(joins or arities)
     elif method == "auto":
         is_large = joins and population > tuning.CONTRACTED_POPULATION
         early = [partial(contraction, not is_groundable)] * is_large
-        order = [*early * has_relations, exact, *early, *sweeps, *[partial(contraction, True)] * joins]
+        order = [
+            *early * (max(arities, default=0) > 1),
+            exact,
+            *early,
+            *sweeps,
+            *[partial(contraction, True)] * joins,
+        ]
     found = first(map(within_limits, order))
     return engines.structure() if isinstance(found, Refusal) else found

@@ -31,7 +31,8 @@ SMALL_POPULATION = 100_000
 GROUNDED_POPULATION = 4_000_000  # A layer never grounds more entries than these.
 CONTRACTED_POPULATION = 1_000_000  # Past these, sweeps take seconds and products milliseconds.
 LAYER_KEPT_ENTRIES = 20_000_000  # Steps times atoms. Past these, a gradient works each step out again.
-LAYER_PENALTY = 8.0  # Nats for a broken hard rule in mean field. More would freeze its first guess.
+# Nats for a broken hard rule, at mean field's first step and its last. A high start would freeze the first guess.
+LAYER_PENALTIES = 0.01, 6.0
 LAYER_FORGETTING = 0.3  # Of the stiffness at each step, so that a stiff start does not slow all the rest.
 LAYER_LEAST_CHANCE = 1e-3  # The norm below which probabilities are too small for their moves to matter.
 LEARNING_ENTRIES = 2_000_000  # In all the databases. A thousand evaluations then take about a minute.

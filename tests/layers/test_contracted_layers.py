@@ -55,6 +55,19 @@ def test_labels_and_samples_keep_a_relation_symmetric():
     np.testing.assert_allclose(samples.mean(0), expected, atol=0.06)
 
 
+def test_hard_transitivity_mends_noisy_matches():
+    rng = np.random.default_rng(0)
+    entity = rng.integers(12, size=60)
+    truth = entity[:, None] == entity
+    logits = rng.normal(np.where(truth, 1.5, -2.5), 1.5)
+    layer = lj.Layer(
+        mentions(60, f"Same(x, x).\nSame(x, y) => Same(y, x).\n{TRANSITIVE}."), lj.MeanField(), "Same"
+    )
+    found = np.asarray(layer(Same=logits).argmax()["Same"])
+    assert layer.side == "estimate" and ((found @ found > 0) == found).all()
+    assert (found != truth).sum() < ((logits + logits.T > 0) != truth).sum() / 3
+
+
 def test_a_stiff_model_takes_the_default_layer_to_a_fixed_point():
     """Half steps oscillate here. Off the diagonal, all atoms have about one probability."""
     size = 200
