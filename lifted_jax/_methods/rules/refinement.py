@@ -154,12 +154,12 @@ class Guess:
         kept = column < width
         table = totals((constant * width + column)[kept], amounts[kept], size * width).reshape(size, width)
         base = _logit(means[:, untied[first[:width]]])
-        if self.is_ascended:
-            sums = np.zeros(base.shape)
-            np.add.at(sums, labels, table)
-            # Log-odds at the end of their range lack an unknown part of the mean push.
-            base -= (np.abs(base) < _FARTHEST - 1) * sums / np.bincount(labels).clip(1)[:, None]
         atoms = math.prod(float(tying.shape[i]) for i in others)
+        if self.is_ascended:
+            sums, members = np.zeros(base.shape), np.bincount(labels).clip(1)[:, None]
+            np.add.at(sums, labels, table)
+            # An ascent leaves the log-odds of a cell that is all but certain short of its mean field.
+            base -= (members * atoms * expit(-np.abs(base)) > _SPLIT_GAIN) * sums / members
         return table + base[labels], atoms
 
 

@@ -17,6 +17,8 @@ from lifted_jax._solve.solver import Progress, Role, Solver, Step, TiedChances
 _CHAINED = (
     8  # refinements before one ascent, at most, while they imply atoms. Each doubles the length of a chain.
 )
+_SHIFTS = (-40.0, 40.0)  # Rules often have a phase near the empty world, and one near the full one.
+_TRIAL_STEPS = 3  # from each of those
 _ERROR = 10 * BETHE_ERROR  # Its estimate gives way to that of any other method.
 
 
@@ -28,6 +30,7 @@ class Round:
         begin: The clock's time at which its tying was first looked for.
         until: The time after which no other round starts, if there is a bound.
         best: The value of the best earlier phase.
+        shifts: The log-odds of the other starts that are still to be tried.
     """
 
     guess: Guess
@@ -35,6 +38,7 @@ class Round:
     begin: float
     until: float
     best: float = -math.inf
+    shifts: tuple[float, ...] = _SHIFTS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,9 +62,13 @@ class SparseMeanField(Solver[Round]):
         return ascent if isinstance(ascent, Refusal) else Round(guess, ascent, begin, until)
 
     def step(self, state: Round, work: Workspace, progress: Progress, clock: Clock) -> Step[Round]:
-        if state.ascent.done:
+        if not state.ascent.done:
+            ascent = state.ascent.advanced(clock)
+        elif state.shifts and not state.ascent.is_constrained:
+            ascent = _better_of(state.ascent, state.guess, state.shifts[0], clock)
+            state = replace(state, shifts=state.shifts[1:])
+        else:
             return self._next_round(state, work, clock)
-        ascent = state.ascent.advanced(clock)
         # A finer tying starts from guesses, so its first phases may be behind.
         if ascent.value == -math.inf or ascent.value < state.best:
             is_late = clock.elapsed > state.until and state.best > -math.inf
@@ -84,6 +92,15 @@ class SparseMeanField(Solver[Round]):
             if isinstance(ascent := within_limits(_started, guess, work, clock), Refusal):
                 return last
         return Step(replace(state, guess=guess, ascent=ascent, begin=begin), Bounds(), "split")
+
+
+def _better_of(ascent: Ascent, guess: Guess, shift: float, clock: Clock) -> Ascent:
+    """The ascent, unless one that starts with these log-odds in all the cells is soon ahead."""
+    start = {name: own._replace(tied=0 * own.tied + shift) for name, own in guess.log_odds().items()}
+    if shift > 0:
+        start = {name: own._replace(listed=own.listed.clip(shift)) for name, own in start.items()}
+    trial = ascent.started(start, clock).advanced(clock, _TRIAL_STEPS)
+    return trial if trial.value > ascent.value + tuning.RULE_REFINEMENT_GAIN else ascent
 
 
 def _refined(guess: Guess, clock: Clock) -> Guess:
