@@ -6,6 +6,7 @@ An atom with the field f adds ln(1 + e^f) to the bound. Atoms that share a numbe
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit, softmax
@@ -77,7 +78,7 @@ class Guess:
     def listed(self) -> int:
         return sum(len(self.tyings[name].listed) for name in self.model.unknown)
 
-    def log_odds(self) -> dict[str, Numbers[Floats]]:
+    def log_odds(self) -> dict[str, Numbers[Any]]:
         found = {}
         for name in self.model.unknown:
             chance, cells = self.chances[name], self.tyings[name].cells

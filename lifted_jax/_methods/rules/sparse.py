@@ -64,7 +64,7 @@ class SparseMeanField(Solver[Round]):
     def step(self, state: Round, work: Workspace, progress: Progress, clock: Clock) -> Step[Round]:
         if not state.ascent.done:
             ascent = state.ascent.advanced(clock)
-        elif state.shifts and not state.ascent.is_constrained:
+        elif state.shifts and not state.ascent.is_constrained and clock.elapsed < state.until:
             ascent = _better_of(state.ascent, state.guess, state.shifts[0], clock)
             state = replace(state, shifts=state.shifts[1:])
         else:
@@ -74,7 +74,9 @@ class SparseMeanField(Solver[Round]):
             is_late = clock.elapsed > state.until and state.best > -math.inf
             return Step(replace(state, ascent=ascent), Bounds(), "lower", done=is_late)
         bounds = ascent.bounds(work, state.guess.tyings, self.name)
-        bounds = replace(bounds, estimate=Estimate(bounds.lower, self.name, _ERROR))
+        # No chance favours an atom here, and at this size pooling cannot follow the joins that tell atoms apart.
+        marginals = bounds.marginals and replace(bounds.marginals, worth_pooling=False)
+        bounds = replace(bounds, marginals=marginals, estimate=Estimate(bounds.lower, self.name, _ERROR))
         tied = TiedChances(state.guess.tyings, ascent.chances)
         is_late = clock.elapsed > state.until and ascent.gain < math.inf
         return Step(
