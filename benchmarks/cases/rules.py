@@ -1,0 +1,78 @@
+"""Rules over unknown relations, beside the products that one would write by hand."""
+
+import resource
+import time
+
+import numpy as np
+import pandas as pd
+from harness import Bench, header, row
+from scipy import sparse
+
+import lifted_jax as lj
+
+_FREEBASE = {
+    "Born": "/people/person/place_of_birth",
+    "Lived": "/people/person/places_lived./people/place_lived/location",
+    "Country": "/base/biblioness/bibs_location/country",
+    "Citizen": "/people/person/nationality",
+    "Acted": "/film/actor/film./film/performance/film",
+    "Speaks": "/people/person/languages",
+    "Language": "/film/film/language",
+    "Made": "/film/film/country",
+    "Contains": "/location/location/contains",
+}
+_CHAINS = """11 Born(x, y) ^ Country(y, z) => Citizen(x, z)
+10 Lived(x, y) ^ Country(y, z) => Citizen(x, z)
+8 Acted(y, x) ^ Speaks(y, z) => Language(x, z)
+7 Acted(y, x) ^ Citizen(y, z) => Made(x, z)
+9 Contains(x, y) ^ Contains(y, z) => Contains(x, z)"""
+
+
+def sparse_chains(bench: Bench) -> None:
+    """Five chain rules on nine open relations of FB15k-237: average precision on the test triples."""
+    folder = bench.shared / "data/relational/fb15k237"
+    train, test = (
+        pd.read_csv(folder / f"{name}.tsv.gz", sep="\t", header=None) for name in ("train", "test")
+    )
+    entities = pd.Index(pd.unique(pd.concat([train, test])[[0, 2]].to_numpy().ravel()))
+    n = len(entities)
+
+    def pairs(frame: pd.DataFrame, name: str) -> np.ndarray:
+        own = frame[frame[1] == _FREEBASE[name]]
+        return np.column_stack([entities.get_indexer(own[0]), entities.get_indexer(own[2])])
+
+    def precision(name: str, rows: np.ndarray, scores: np.ndarray) -> float:
+        """A test triple that is not among the rows counts as never found."""
+        flat, right = rows.astype(np.int64) @ [n, 1], pairs(test, name) @ [n, 1]
+        is_new = ~np.isin(flat, pairs(train, name) @ [n, 1])
+        rank = np.unique(-scores[is_new], return_inverse=True)[1]
+        hits = np.bincount(rank, np.isin(flat, right)[is_new])
+        return float((hits * hits.cumsum() / np.bincount(rank).cumsum()).sum() / len(right))
+
+    facts, begin = {name: pairs(train, name) for name in _FREEBASE}, time.monotonic()
+    text = (
+        f"e = {{0,...,{n - 1}}}\n" + "".join(f"{name}(e, e)\n-12 {name}(x, y)\n" for name in facts) + _CHAINS
+    )
+    model = lj.MLN.parse(text, query=list(facts)).with_data(facts={k: v.tolist() for k, v in facts.items()})
+    marginals, middle = lj.infer(model, until="marginals", time_limit=50).marginals, time.monotonic()
+    known = {name: sparse.csr_array((np.ones(len(own)), own.T), shape=(n, n)) for name, own in facts.items()}
+    paths = {
+        "Citizen": (11 * known["Born"] + 10 * known["Lived"]) @ known["Country"],
+        "Language": known["Acted"].T @ known["Speaks"],
+        "Made": known["Acted"].T @ known["Citizen"],
+        "Contains": known["Contains"] @ known["Contains"],
+    }
+    seconds = middle - begin, time.monotonic() - middle
+    header("relation", "marginals", "weighted path counts in SciPy")
+    for name, counts in paths.items():
+        ours, theirs = marginals.to_pandas(name, long=True, above=1e-4).to_numpy(float), counts.tocoo()
+        row(
+            name,
+            precision(name, ours[:, :2], ours[:, 2]),
+            precision(name, np.transpose(theirs.coords), theirs.data),
+        )
+    row("seconds", *seconds)
+    row("peak MB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, "")
+
+
+TABLES = (sparse_chains,)
