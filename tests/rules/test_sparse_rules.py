@@ -76,7 +76,8 @@ def test_a_long_chain_is_listed_before_any_ascent():
 def test_the_default_method_finds_the_better_phase_of_ten_billion_atoms():
     """Independent links with one chance have a closed form, whose best is near the full graph."""
     n = 100_000
-    rules = f"p = {{1,...,{n}}}\nR(p, p)\n!R(x, x).\nR(x, y) => R(y, x).\n-3 R(x, y)\n{3.1 / n:.8f} R(x, y) ^ R(y, z) ^ R(x, z)"
+    rules = f"p = {{1,...,{n}}}\nR(p, p)\n!R(x, x).\nR(x, y) => R(y, x).\n-3 R(x, y)\n"
+    rules += f"{3.1 / n:.8f} R(x, y) ^ R(y, z) ^ R(x, z)"
     result, p = lj.infer(lj.MLN.parse(rules), until="marginals"), 1 - np.geomspace(1e-9, 1, 100_001)
     values = n * (n - 1) / 2 * (entr(p) + entr(1 - p) - 6 * p) + 3.1 * (n - 1) * (n - 2) * p**3
     assert result.lower == pytest.approx(values.max(), rel=1e-8)
