@@ -16,6 +16,7 @@ from lifted_jax._methods.exact.cardinality import has_wide_counts, states_counts
 from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.small_graph import known_small_graph
 from lifted_jax._methods.messages.tables import is_large
+from lifted_jax._methods.partitions.best import best_partition
 from lifted_jax._methods.partitions.model import partition_model
 from lifted_jax._methods.partitions.stage import partition_bounds
 from lifted_jax._methods.planner import EnginePlan, Turn, loaded
@@ -154,7 +155,9 @@ _BOUNDS = _together(
 
 _FOR_THE_GAP = [
     # What needs no grounding.
+    partial(best_partition, True),
     *_exact(Turn.FIRST),
+    partial(best_partition, False),
     partition_bounds,
     _COUNTS.unless(costs.grounds_first),
     _RULE_FIELD,

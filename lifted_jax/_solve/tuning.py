@@ -80,20 +80,26 @@ PARTITION_SWEEPS = 100  # Moves of each item, before chains from one start are b
 
 # The best partition of an equivalence relation.
 
-STAR_LEAVES = 5  # The most in a star inequality, whose terms grow as their square.
+STAR_LEAVES = 3, 4, 5, 6  # The most in a star inequality. Wider ones are tighter, but many more are needed.
+ROUNDS_PER_LEAF = 12  # So each width comes in only after this many more rounds.
 LONGEST_CYCLE = 60  # Pairs. Longer cycles bound little for the terms that they take.
 WEIGHED_LEAVES = 5_000_000  # In a round of looking for broken stars, so that it takes a fraction of a second.
-NEW_PARTITION_TERMS = 200_000  # Added in a round. More are mostly mended by the same few changes.
+FEWEST_LEAVES = 48  # That are weighed for one star, however many stars share the round.
+NEW_PARTITION_TERMS = 200_000  # In a round, or two for each pair. More are mended by the same few changes.
 PARTITION_TERMS = 4_000_000  # In the linear program, beyond which an iteration is too slow to converge.
-PLANE_ITERATIONS = 20  # More in each round than in the last, since the first inequalities are soon replaced.
-MOST_PLANE_ITERATIONS = 200  # In a round, which is also a restart.
-FIRST_SWEEPS = 10  # Of annealing, and as many more in each round, since an easy model needs few.
-MOST_SWEEPS = 200  # Longer runs gain less than more of them do.
-REHEATING = 0.05, 0.6  # The range of first temperatures, over what holds a usual item in its cluster.
+PARTITION_ITERATIONS = 20  # And as many more in each round, since the first rows are soon replaced.
+MOST_PARTITION_ITERATIONS = 200  # In a round, which is also a restart.
+SUBSET_TERMS = 3e6  # For solving small components after a round of the bound. More are allowed as it stalls.
+QUICK_SUBSET_TERMS = 5e7  # Blocks that take more are proved sooner by the linear program, which goes first.
+FIRST_SWEEPS = 10  # Of annealing, and twice as many in each round, since an easy model needs few.
+MOST_SWEEPS = 320  # Longer runs gain less than more of them do.
+REHEATING = 0.08, 0.8  # The range of first temperatures, over what holds a usual item in its cluster.
+REHEATING_SECONDS = 4.0  # For a round, so that the bound has its turns.
 WINDOW_CLUSTERS = 16  # Usual clusters that are annealed together. A move's cost grows with their number.
 WIDEST_WINDOW = 2500  # Items, whose square is also the most scores that a round holds.
 WINDOW_LINKS = 200_000  # Pairs of clusters that are tried in a round, by a loop in Python.
 ANNEALED_COPIES = 32  # Of a window. Up to about this many, NumPy's overhead is most of a move's cost.
+ANNEALED_ITEMS = 8192  # In the copies of a window. A large one gains more by sweeps than by copies.
 ANNEALED_ENTRIES = 2**19  # Copies times items times clusters, which then stay in the cache.
 IDLE_PARTITION_ROUNDS = 12  # Of the bound and of the search, after which neither is likely to gain.
 
