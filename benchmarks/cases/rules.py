@@ -75,4 +75,27 @@ def sparse_chains(bench: Bench) -> None:
     row("peak MB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, "")
 
 
-TABLES = (sparse_chains,)
+def upper_bounds(bench: Bench) -> None:
+    """Soft transitivity on 1,000 mentions: upper bounds on ln Z, beside one from triples that share no atom."""
+    rng, n = np.random.default_rng(0), 1000
+    entity = rng.integers(n // 5, size=n)
+    u = rng.normal(np.where(entity[:, None] == entity, 1.5, -9.0), 2.0)
+    model = lj.MLN.parse(f"m = {{0,...,{n - 1}}}\nSame(m, m)\n-0.5 Same(x, y) ^ Same(y, z) ^ !Same(x, z)")
+    result, begin = lj.infer(model.with_soft_evidence("Same", u), time_limit=20), time.monotonic()
+    q, free, used = 1 / (1 + np.exp(-u)), np.logaddexp(0, u).sum(), np.eye(n, dtype=bool)
+    likely = [np.flatnonzero(own > 0.05) for own in q]
+    triples = [(x, y, z) for x in range(n) for y in likely[x] for z in likely[y]]
+    disjoint = free
+    for mass, x, y, z in sorted(
+        ((q[x, y] * q[y, z] * (1 - q[x, z]), x, y, z) for x, y, z in triples), reverse=True
+    ):
+        if not used[[x, y, x], [y, z, z]].any():
+            used[[x, y, x], [y, z, z]] = True
+            disjoint += np.log1p(mass * np.expm1(-0.5))
+    header("bound", "upper", "above the lower bound", "seconds")
+    row(f"auto ({result.upper_from})", result.upper, result.upper - result.lower, result.seconds["total"])
+    row("disjoint triples in NumPy", disjoint, disjoint - result.lower, time.monotonic() - begin)
+    row("no penalties", free, free - result.lower, "")
+
+
+TABLES = (sparse_chains, upper_bounds)
