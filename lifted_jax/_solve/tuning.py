@@ -138,6 +138,9 @@ PLANE_PATIENCE = 6  # Idle rounds, and as many worlds that are no better, before
 WORLD_SHARE = 0.5  # Of the bound's time, for worlds.
 MOST_REPAIRS = 30  # Rounds for one world. One that needs more is moving its faults about.
 STALE_GAIN = 0.1  # Of the interval. Once the bound has fallen by this, a new start beats more repairs.
+SORTED_CUTS = 50_000  # With fewer, an order is repaired before JAX could be loaded to score a sorted one.
+FIRST_SORTS = 3  # Worlds by sorting that may fail in a row, as all do if the relation is no linear order.
+INSERTION_SWEEPS = 30  # Over an order's items. Later ones gain next to nothing.
 BRANCHING_SECONDS = (
     0.3  # For the first branch and bound. A later one has as long as all the rounds before it.
 )

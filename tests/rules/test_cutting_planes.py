@@ -10,8 +10,9 @@ from test_rule_penalties import parts_of, random_model, stated_scores
 import lifted_jax as lj
 from lifted_jax._arrays import grid
 from lifted_jax._methods import auto
-from lifted_jax._methods.rules import stage
+from lifted_jax._methods.rules import planes, stage
 from lifted_jax._rules import unary
+from lifted_jax._solve import tuning
 
 ORDER = "B(i, i)\n!B(x, x).\nB(x, y) ^ B(y, z) => B(x, z).\nx != y => B(x, y) v B(y, x)."
 
@@ -90,3 +91,15 @@ def test_a_closure_among_ten_billion_atoms_is_proved_by_default():
     result = lj.infer(lj.MLN.parse(text, query="In").with_data(facts={"In": facts}), task="map")
     np.testing.assert_allclose([result.lower, result.upper], -25 * 2010, rtol=0, atol=1e-6)
     assert result.assignment["In(7, 2000)"] == 1 and result.assignment["In(7, 8)"] == 0
+
+
+def test_a_sorted_world_is_scored_by_contraction(alone, monkeypatch):
+    monkeypatch.setattr(tuning, "SORTED_CUTS", 0)
+    monkeypatch.setattr(planes, "_repaired", planes._sorted)
+    rng = np.random.default_rng(0)
+    u = rng.normal(np.arange(12) - np.arange(12)[:, None], 4).round() / 4
+    model = lj.MLN.parse("i = {1,...,12}\n" + ORDER).with_soft_evidence("B", u)
+    result = next(each for each in lj.anytime(model, task="map") if each.lower_from == "planes")
+    before = result.assignment["B"]
+    assert sorted(before.sum(1)) == list(range(12))
+    assert result.lower == pytest.approx((before * u).sum()) and result.lower >= np.triu(u, 1).sum()

@@ -7,15 +7,14 @@ from typing import ClassVar
 import numpy as np
 
 from lifted_jax._arrays import Floats, find_rows, totals
-from lifted_jax._errors import Contradiction, Refusal, unsatisfiable, within_limits
-from lifted_jax._ground.scoring import network_terms, total
+from lifted_jax._errors import Refusal, unsatisfiable
 from lifted_jax._methods.rules.branching import branched
 from lifted_jax._methods.rules.columns import Columns, Ground
 from lifted_jax._methods.rules.flips import searched
 from lifted_jax._methods.rules.programs import Point, certified, dived, improved
-from lifted_jax._models.mln import MLN
+from lifted_jax._methods.rules.worlds import World, ordered, orders
 from lifted_jax._numerics import INPUT_ROUNDINGS, ROUNDING, precision
-from lifted_jax._rules.likely import Chances
+from lifted_jax._rules.model import RuleModel
 from lifted_jax._rules.penalties import Groundings, Penalties
 from lifted_jax._rules.unary import SUM_ROUNDINGS, unary_part
 from lifted_jax._runtime.clock import Clock
@@ -23,7 +22,6 @@ from lifted_jax._solve import tuning
 from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
-from lifted_jax._solve.tied_beliefs import tied_beliefs
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +31,7 @@ class _Relaxation:
     Attributes:
         world: The best that the last round's branch and bound found, if it ran.
         is_turning: Whether the last round added many cuts.
+        has_stalled: Whether a round has failed to lower the bound. Dropping cuts after that could cycle.
         idle: The rounds since it last gained many cuts or lowered the bound.
     """
 
@@ -45,6 +44,7 @@ class _Relaxation:
     linear: float = math.inf  # the least bound without branching
     upper: float = math.inf
     is_turning: bool = True
+    has_stalled: bool = False
     idle: int = 0
     seconds: float = 0.0
 
@@ -56,7 +56,8 @@ class _Trial:
     Attributes:
         origin: The upper bound when it was begun.
         branch: The last world of a branch and bound from which one was begun.
-        best: The world that scored `lower`, over the atoms of its program.
+        sorts: How many more worlds by sorting may fail to be better.
+        best: The best repaired world, over the atoms of its program.
         idle: The worlds since one was better.
     """
 
@@ -66,6 +67,8 @@ class _Trial:
     repairs: int = 0
     origin: float = math.inf
     branch: Floats | None = None
+    sorts: int = 0
+    has_sorted: bool = False
     finished: int = 0
     lower: float = -math.inf
     best: tuple[Floats, Ground] | None = None
@@ -133,8 +136,9 @@ class CuttingPlanes(Solver[Planes]):
         kept, empty = penalties.none(), np.zeros(0)
         ground = columns.ground(kept)
         relaxation = _Relaxation(kept, ground, Point(empty, empty, empty, 0.0))
+        sorts = tuning.FIRST_SORTS if orders(model, unary) else 0
         until = clock.elapsed + tuning.PLANES_SHARE * clock.remaining
-        return Planes(columns, penalties, relaxation, _Trial(kept, ground), until)
+        return Planes(columns, penalties, relaxation, _Trial(kept, ground, sorts=sorts), until)
 
     def step(self, state: Planes, work: Workspace, progress: Progress, clock: Clock) -> Step[Planes]:
         relaxation, trial, begin = state.relaxation, state.trial, clock.elapsed
@@ -143,8 +147,14 @@ class CuttingPlanes(Solver[Planes]):
             relaxation.idle and not trial.finished
         )
         if relaxation.idle >= tuning.PLANE_PATIENCE or (is_due and has_hope):
-            trial, bounds = _repaired(state, work, clock)
-            trial, event = replace(trial, seconds=trial.seconds + clock.elapsed - begin), "optimise"
+            # Sorting is for orders too long to repair, and takes turns with the repairs.
+            is_long = relaxation.kept.size >= tuning.SORTED_CUTS
+            sorts = is_long and trial.sorts > 0 and (relaxation.is_turning or not trial.has_sorted)
+            trial, bounds = (_sorted if sorts else _repaired)(state, work, clock)
+            trial, event = (
+                replace(trial, has_sorted=sorts, seconds=trial.seconds + clock.elapsed - begin),
+                "optimise",
+            )
         else:
             relaxation, bounds = _tightened(state, progress.bounds.lower, work, clock)
             event = "optimise" if relaxation.kept is state.relaxation.kept else "refine"
@@ -193,6 +203,7 @@ def _tightened(state: Planes, lower: float, work: Workspace, clock: Clock) -> tu
     upper, allowance = state.score(ground, np.array([found.value]))
     is_busy = is_turning or new.effort > old.effort or is_telling(old.upper, upper, tuning.PLANE_GAIN)
     new = replace(new, point=point, world=world, iterations=iterations, idle=0 if is_busy else old.idle + 1)
+    new = replace(new, has_stalled=old.has_stalled or linear >= old.linear)
     new = replace(new, linear=min(linear, old.linear), upper=min(upper, old.upper), is_turning=is_turning)
     return new, Bounds.above(upper, allowance + found.allowance, CuttingPlanes.name)
 
@@ -213,7 +224,8 @@ def _with_cuts(state: Planes, work: Workspace, clock: Clock) -> tuple[_Relaxatio
     if not new.size and room == tuning.NEW_CUTS:
         return replace(old, effort=effort), 0
     shares = point.duals[ground.cut] / np.bincount(ground.cut)[ground.cut]
-    if new.size > tuning.PLANE_TURNOVER * kept.size or room < tuning.NEW_CUTS:
+    is_crowded = kept.size + new.size > tuning.NEW_CUTS and new.size > tuning.PLANE_TURNOVER * kept.size
+    if (is_crowded and not old.has_stalled) or room < tuning.NEW_CUTS:
         wanted = (shares > 0) | (ground.program.excess(point.values)[ground.cut] > 0)
         kept, shares = kept.take(wanted), shares[wanted]
     kept = kept.joined(new)
@@ -265,6 +277,7 @@ def _repaired(state: Planes, work: Workspace, clock: Clock) -> tuple[_Trial, Bou
     if trial.world is None or (is_stale and trial.repairs > 1):
         trial = _begun(state, rng, clock)
     assert trial.world is not None
+    model = state.columns.model
     kept, ground, program = trial.kept, trial.ground, trial.ground.program
     world = searched(program, trial.world, rng, clock)
     room = max(work.limit // kept.variables.shape[1] - kept.size, tuning.NEW_CUTS)
@@ -273,17 +286,13 @@ def _repaired(state: Planes, work: Workspace, clock: Clock) -> tuple[_Trial, Bou
     new, is_complete = state.broken(kept, ground, world, 0.5, room, tuning.PLANE_EFFORTS[1], clock)
     costs, bounds = np.append(program.penalties[program.excess(world) > 0], new.costs), Bounds()
     if np.isfinite(costs).all():
-        tyings, truths = state.columns.chances(ground, world)
-        if is_complete and not state.columns.model.others:
-            score = state.score(ground, program.gains * world, -costs)
-        else:
-            chances = {name: Chances(tyings[name], own, 0.5) for name, own in truths.items()}
-            score = _joined_score(chances, work, clock)
-        if score[0] > trial.lower:
-            witness = tied_beliefs(state.columns.model.atoms, tyings, truths, CuttingPlanes.name)
-            bounds = Bounds.below(*score, CuttingPlanes.name, witness)
-            idle = 0 if score[0] > trial.lower + precision(score[0]) else trial.idle
-            trial = replace(trial, lower=score[0], best=(world, ground), idle=idle)
+        whole = World(*state.columns.chances(ground, world))
+        is_listed = is_complete and not model.others
+        score = state.score(ground, program.gains * world, -costs)
+        if score[0] > trial.lower:  # Any penalties that were not found would only lower it.
+            score = score if is_listed else whole.score(model, work, clock)
+            trial, bounds = _offered(trial, whole, score, model)
+            trial = replace(trial, best=(world, ground)) if bounds.witness else trial
     is_full = room == tuning.NEW_CUTS < kept.size or new.size == room
     if not new.size or trial.repairs >= tuning.MOST_REPAIRS or is_full:
         return replace(trial, world=None, finished=trial.finished + 1, idle=trial.idle + 1), bounds
@@ -293,14 +302,29 @@ def _repaired(state: Planes, work: Workspace, clock: Clock) -> tuple[_Trial, Bou
     return replace(trial, kept=kept, ground=grown, world=world, repairs=trial.repairs + 1), bounds
 
 
-def _joined_score(truths: dict[str, Chances], work: Workspace, clock: Clock) -> tuple[float, float]:
-    """A world's score by joins over its true atoms, which take in any formula. It is -inf past a limit."""
-    assert isinstance(work.model, MLN)
-    true = {name: own.likely[0] for name, own in truths.items() if own.likely and own.likely[2]}
-    if len(true) < len(truths):
-        return -math.inf, 0.0
-    try:
-        terms = within_limits(network_terms, work.model, true, clock)
-    except Contradiction:
-        return -math.inf, 0.0
-    return (-math.inf, 0.0) if isinstance(terms, Refusal) else total([terms])
+def _sorted(state: Planes, work: Workspace, clock: Clock) -> tuple[_Trial, Bounds]:
+    """The relaxation's solution rounded, with each relation that may be an order made a linear one."""
+    columns, ground, values = state.columns, state.relaxation.ground, state.relaxation.point.values
+    model, unary, rng = columns.model, columns.unary, work.rng(state.steps)
+    chances, (tyings, truths) = (
+        columns.chances(ground, values)[1],
+        columns.chances(ground, ground.program.rounded(values)),
+    )
+    for name in orders(model, unary):
+        truths[name] = truths[name]._replace(
+            tied=ordered(chances[name].tied, unary.log_odds[name].tied, rng, clock)
+        )
+    world = World(tyings, truths)
+    trial, bounds = _offered(state.trial, world, world.score(model, work, clock), model)
+    return replace(trial, sorts=tuning.FIRST_SORTS if bounds.witness else trial.sorts - 1), bounds
+
+
+def _offered(
+    trial: _Trial, world: World, score: tuple[float, float], model: RuleModel
+) -> tuple[_Trial, Bounds]:
+    """The trial and the lower bound, given a world that may be the best so far."""
+    if score[0] <= trial.lower:
+        return trial, Bounds()
+    idle = 0 if score[0] > trial.lower + precision(score[0]) else trial.idle
+    witness = world.witness(model, CuttingPlanes.name)
+    return replace(trial, lower=score[0], idle=idle), Bounds.below(*score, CuttingPlanes.name, witness)
