@@ -98,4 +98,37 @@ def upper_bounds(bench: Bench) -> None:
     row("no penalties", free, free - result.lower, "")
 
 
-TABLES = (sparse_chains, upper_bounds)
+def best_worlds(bench: Bench) -> None:
+    """MAP by the default method in at most 20 s, beside the score of a plain rule of thumb."""
+
+    def mentions(n: int) -> tuple[str, np.ndarray, float]:
+        """The plain world has the atoms whose evidence is positive."""
+        entity = rng.integers(n // 5, size=n)
+        u = rng.normal(np.where(entity[:, None] == entity, 1.5, -9.0), 2.0)
+        true = (u > 0).astype(float)
+        return (
+            "-0.5 R(x, y) ^ R(y, z) ^ !R(x, z)",
+            u,
+            (u * true).sum() - 0.5 * (true @ true * (1 - true)).sum(),
+        )
+
+    def ranking(n: int) -> tuple[str, np.ndarray, float]:
+        """The plain world sorts the items by their net wins."""
+        skill = rng.normal(size=n)
+        u = rng.normal(skill[:, None] - skill)
+        wins = (u - u.T).sum(1)
+        rules = "!R(x, x).\nR(x, y) ^ R(y, z) => R(x, z).\nx != y => R(x, y) v R(y, x)."
+        return rules, u, u[wins[:, None] > wins].sum()
+
+    header("job", "items", "plain", "lower", "upper", "seconds")
+    for job, n in (mentions, 1000), (ranking, 60), (ranking, 300):
+        rng = np.random.default_rng(0)
+        rules, u, plain = job(n)
+        model = lj.MLN.parse(f"i = {{1,...,{n}}}\nR(i, i)\n{rules}").with_soft_evidence("R", u)
+        begin = time.perf_counter()
+        result = lj.infer(model, task="map", time_limit=20)
+        scores = (f"{own:,.2f}" for own in (plain, result.lower, result.upper))
+        row(job.__name__, n, *scores, time.perf_counter() - begin)
+
+
+TABLES = (sparse_chains, upper_bounds, best_worlds)

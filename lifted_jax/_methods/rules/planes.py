@@ -161,6 +161,10 @@ class CuttingPlanes(Solver[Planes]):
             relaxation = replace(relaxation, seconds=relaxation.seconds + clock.elapsed - begin)
             if not relaxation.idle or relaxation.world is not None:  # it may now give a better world
                 trial = replace(trial, idle=min(trial.idle, tuning.PLANE_PATIENCE - 1))
+            if (
+                not relaxation.idle and trial.best is None and trial.lower > -math.inf
+            ):  # only sorting has succeeded
+                trial = replace(trial, sorts=max(trial.sorts, 1))
         done = min(relaxation.idle, trial.idle) >= tuning.PLANE_PATIENCE
         done = done or (clock.elapsed > state.until and _can_ground(work, clock))
         state = replace(state, relaxation=relaxation, trial=trial, steps=state.steps + 1)
