@@ -18,7 +18,7 @@ from lifted_jax._methods.exact.small_graph import known_small_graph
 from lifted_jax._methods.messages.tables import is_large
 from lifted_jax._methods.partitions.best import best_partition
 from lifted_jax._methods.partitions.model import partition_model
-from lifted_jax._methods.partitions.stage import partition_bounds
+from lifted_jax._methods.partitions.stage import partition_bounds, partitions_suffice
 from lifted_jax._methods.planner import EnginePlan, Turn, loaded
 from lifted_jax._methods.rules import stage as rules
 from lifted_jax._methods.search.method import searches
@@ -159,6 +159,7 @@ _FOR_THE_GAP = [
     *_exact(Turn.FIRST),
     partial(best_partition, False),
     partition_bounds,
+    partitions_suffice,
     _COUNTS.unless(costs.grounds_first),
     _RULE_FIELD,
     _on_rules(_RULE_CHAINS, _Rule("regions", _plain("rules.regions:RuleRegions"), _SUM)),
@@ -205,6 +206,7 @@ def _counts_or_bounds(work: Workspace, clock: Clock) -> Sequence[Solver | Skippe
 _FOR_MARGINALS = [
     *_exact(Turn.FIRST),
     partition_bounds,
+    partitions_suffice,
     _RULE_FIELD,
     *_exact(Turn.QUICK, Turn.SLOW, seconds=tuning.QUICK_MARGINALS_SECONDS),
     _on_rules(_RULE_CHAINS),

@@ -69,7 +69,7 @@ ENTRIES_PER_SUBSET_TERM = 0.3  # A term of a sum over subsets takes about as lon
 FAINT_PAIR = -8.0  # A pair that scores less is too seldom together to shape the blocks.
 FIRST_BLOCK_TERMS = 2e6  # The first blocks take this many terms, so that an interval comes at once.
 FIRST_ITEM_TERMS = 3000  # Or this many for each item, which keeps blocks of about ten whole.
-BLOCK_GROWTHS = 27, 729  # Later blocks take these multiples, and so have three and six more items.
+BLOCK_GROWTHS = 9, 81, 729  # Later blocks take these multiples, and so have two more items each time.
 SURE_PAIRS = (
     0.98,
     0.7,

@@ -231,8 +231,9 @@ def test_a_component_too_large_to_sum_has_bounds_marginals_and_samples():
         if [phase.event for phase in each.trace].count("sample") == 3
     )
     assert result.lower <= sums[-1] <= result.upper
-    assert np.abs(result.marginals["S"][apart] - chance).mean() < 0.15 * chance
-    worlds = lj.sample(model, 40)["S"].astype(int)
+    assert np.abs(result.marginals["S"][apart] - chance).mean() < 0.01
+    assert result.marginals["S"][apart].mean() == pytest.approx(chance, rel=0.03)
+    worlds = lj.sample(model, 40, time_limit=3)["S"].astype(int)
     assert ((worlds @ worlds > 0) == worlds).all() and worlds[:, apart].mean() == pytest.approx(
         chance, rel=0.1
     )

@@ -15,9 +15,7 @@ from scipy.special import expit
 from lifted_jax._arrays import Bools, Floats, Ints, classes, runs, starts, totals
 from lifted_jax._methods.partitions.model import PartitionModel
 
-_ROUND_WORK = (
-    2**14
-)  # Chains are added until a round passes over this many items and pairs, which hides NumPy's overhead.
+_ROUND_WORK = 2**14  # items and pairs in a round of all the chains, which then hides the overhead of NumPy
 _CHAINS = 2, 512
 
 
@@ -58,7 +56,7 @@ class Sampler:
         """A sampler whose rates give a cluster like those of `start` about one mover in a round."""
         ends = model.pairs.ravel()
         order = np.argsort(ends, kind="stable")
-        rivals = np.bincount(start)[start] + totals(ends, expit(model.scores).repeat(2), model.size) / 4
+        rivals = np.bincount(start)[start] + totals(ends, expit(model.scores).repeat(2), model.size)
         first = starts(np.bincount(ends, minlength=model.size))
         one = Sampler(model, 1, first, ends[order ^ 1], order // 2, 1 / (1 + rivals))
         return replace(one, chains=int(np.clip(min(_ROUND_WORK / one.work, most_chains), *_CHAINS)))

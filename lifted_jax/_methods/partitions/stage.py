@@ -28,19 +28,23 @@ _DRAWS = 256, 2**22  # partitions that are kept for the pairs that are not liste
 _PASSES = 3  # A cut takes about as long as this many sums over its blocks.
 
 
-def partition_bounds(work: Workspace, clock: Clock) -> list[Solver | Skipped]:
+def partition_bounds(work: Workspace, clock: Clock) -> list[Solver]:
     """Blocks and a sampler, and then the sure pairs contracted and larger blocks, as far as the time allows."""
     if work.task != "sum" or partition_model(work, clock) is None:
         return []
-    is_large = rules.suits(work, clock)
-    last = [Skipped("wmb", Refusal("the relation has too many triples"), is_last=True)] * is_large
     if work.problem.until == "marginals":
-        return [_Blocks(), _Sampling(), *last]
+        return [_Blocks(), _Sampling()]
     cores = [_Cores(level=level) for level in tuning.SURE_PAIRS]
     # A small model leaves the time for the largest blocks to the ground methods.
-    growths = tuning.BLOCK_GROWTHS[: None if is_large else 1]
+    growths = tuning.BLOCK_GROWTHS[: None if rules.suits(work, clock) else 1]
     larger = [each(growth=growth) for growth in growths for each in (_Blocks, _Cores)]
-    return [_Blocks(), _Cores(level=None), _Sampling(), *cores, *larger, *last]
+    return [_Blocks(), _Cores(level=None), _Sampling(), *cores, *larger]
+
+
+def partitions_suffice(work: Workspace, clock: Clock) -> list[Skipped]:
+    """The last stage of a large equivalence relation, on whose triples the general methods would spend in vain."""
+    is_last = work.task == "sum" and partition_model(work, clock) is not None and rules.suits(work, clock)
+    return [Skipped("wmb", Refusal("the equivalence relation has too many triples"), is_last=True)] * is_last
 
 
 class _Solved(NamedTuple):
