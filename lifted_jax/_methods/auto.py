@@ -112,6 +112,10 @@ def _mean_field(work: Workspace, clock: Clock) -> Solver:
     return solver(share=tuning.MEAN_FIELD_SHARE, gives_marginals=True, even_if_constrained=False)
 
 
+def _ends_on_rules(work: Workspace, clock: Clock) -> bool:
+    return bool(rules.others_add_nothing(work, clock))
+
+
 def _lagrangian(work: Workspace, clock: Clock) -> Solver:
     return loaded("lagrangian.solver:Lagrangian", clock)(stages=Auto().stages())
 
@@ -143,6 +147,7 @@ _COUNT_HIERARCHY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityH
 _RULE_FIELD = _on_rules(_Rule("mean-field", rules.mean_field, _SUM))
 _RULE_CHAINS = _Rule("gibbs", _plain("search.rule_gibbs:RuleGibbs"), _SUM)
 _PLANES = _on_rules(_Rule("planes", _plain("rules.planes:CuttingPlanes"), _MAP))
+_LAST_CHAINS = _Rule("gibbs", _plain("search.rule_gibbs:RuleGibbs", is_last=True), _SUM).when(_ends_on_rules)
 _BOUNDS = _together(
     _COUNT_HIERARCHY.when(has_wide_counts),
     _Rule("wmb", _mini_buckets),
@@ -164,6 +169,7 @@ _FOR_THE_GAP = [
     _RULE_FIELD,
     _on_rules(_RULE_CHAINS, _Rule("regions", _plain("rules.regions:RuleRegions"), _SUM)),
     _PLANES,
+    _on_rules(_LAST_CHAINS),
     rules.others_add_nothing,
     # What is exact at once.
     _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
@@ -209,7 +215,7 @@ _FOR_MARGINALS = [
     partitions_suffice,
     _RULE_FIELD,
     *_exact(Turn.QUICK, Turn.SLOW, seconds=tuning.QUICK_MARGINALS_SECONDS),
-    _on_rules(_RULE_CHAINS),
+    _on_rules(_RULE_CHAINS.unless(_ends_on_rules), _LAST_CHAINS),
     rules.others_add_nothing,
     _CLIQUES,
     _together(

@@ -1,5 +1,6 @@
 """Worlds drawn from a model."""
 
+import math
 import numbers
 from dataclasses import replace
 from functools import cached_property
@@ -7,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from lifted_jax import _limits
 from lifted_jax._arrays import Bools, Ints, classes
 from lifted_jax._choosers import Random
-from lifted_jax._errors import InputError, Refusal, check_number, require, within_limits
+from lifted_jax._errors import InputError, LimitError, Refusal, check_number, require, within_limits
 from lifted_jax._formats.mln.query import as_text, parse_atom
 from lifted_jax._methods.costs import is_quick_to_search
 from lifted_jax._methods.messages.tables import is_large
@@ -182,7 +184,7 @@ class _RuleField(Method):
         ]
 
 
-def _on_rules(work: Workspace, count: int, runs: Runs) -> Worlds | None:
+def _on_rules(work: Workspace, count: int, runs: Runs) -> tuple[Worlds, str] | None:
     """Samples from chains on contracted rules, if the model has such rules and is too large to ground."""
     if not rules.suits(work, runs.clock) or work.groundable(runs.clock):
         return None
@@ -191,11 +193,21 @@ def _on_rules(work: Workspace, count: int, runs: Runs) -> Worlds | None:
 
     if isinstance(sampler := rule_sampler(work, runs.clock), Refusal):
         return None
+    variables = sum(math.prod(form.key_shape) for form in sampler.forms.values())
+    # Without hard formulas, draws from the marginals can stand in for chains that lack the memory or the time.
+    if has_constraints(work.model):
+        check_size(count, variables)
+    elif count * variables > _limits.SAMPLED_STATES:
+        return None
     first = replace(runs, method=_RuleField()) if runs.method.name in ("auto", "search") else runs
     start = within_limits(first.part(0.3).marginals, work.model)
-    return rule_samples(
-        sampler, work, count, None if isinstance(start, Refusal) else start._beliefs, runs.clock
-    )
+    marginals = None if isinstance(start, Refusal) else start._beliefs
+    found = within_limits(rule_samples, sampler, work, count, marginals, runs.clock)
+    if not isinstance(found, Refusal):
+        return None if found is None else (found, "gibbs")
+    if marginals is None or has_constraints(work.model):
+        raise LimitError(found.reason)
+    return independent_samples(work, marginals, count), "marginals"
 
 
 def _worlds(model: Model, count: int, runs: Runs) -> tuple[Worlds, str]:
@@ -208,8 +220,8 @@ def _worlds(model: Model, count: int, runs: Runs) -> tuple[Worlds, str]:
             raise decoder.error()
         if partitions := partition_model(work, clock):  # flips of single atoms cannot keep it transitive
             return moved_worlds(partitions, count, chooser, clock), "gibbs"
-    if worlds := _on_rules(work, count, runs):
-        return worlds, "gibbs"
+    if found := _on_rules(work, count, runs):
+        return found
     # Draws from the marginals would break a hard formula, so then the model is grounded if it can be at all.
     if not (work.groundable(clock) or has_constraints(model)):
         return independent_samples(work, runs.marginals(model)._beliefs, count), "marginals"

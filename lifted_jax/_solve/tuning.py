@@ -59,7 +59,7 @@ RULE_REFINEMENT_GAIN = 0.1  # nats. A finer tying that promises less is not wort
 RULE_FIELD_SHARE = 0.5  # Of the time, for mean field's first start, since the other solvers build on it.
 RULE_STARTS_SHARE = 0.15  # And for its other starts.
 RULE_CHAINS_SHARE = 0.15  # For the chains that correct its marginals, since the upper bounds come after them.
-RULE_CHAINS_LAST_SHARE = 0.9  # In a run for marginals, on a model that no later method can ground.
+RULE_CHAINS_LAST_SHARE = 0.9  # Where no other method follows them.
 RULE_CHAINS_COMPILING = 0.4  # The most that compiling their sweeps may take of the bounds' time.
 RULE_CHAINS_TRUSTED = 0.02  # Samples with this error beat belief propagation, which short cycles mislead.
 

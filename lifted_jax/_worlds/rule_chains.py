@@ -11,7 +11,7 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._worlds.gibbs import at_most
-from lifted_jax._worlds.reading import Worlds, check_size, state_type
+from lifted_jax._worlds.reading import Worlds, state_type
 
 _ROUND = 8  # sweeps of a burn-in, after which the visits are planned again
 _ROUNDS, _THINNING = 8, 8  # if time allows
@@ -36,9 +36,12 @@ def _burnt_in(
 def rule_samples(
     sampler: RuleSampler, work: Workspace, count: int, marginals: Beliefs | None, clock: Clock
 ) -> Worlds | None:
-    """Draws samples from a few chains that are burnt in and thinned, unless those cannot keep the hard rules."""
+    """Draws samples from a few chains that are burnt in and thinned, unless those cannot keep the hard rules.
+
+    Raises:
+        LimitError: If there is no time for so many.
+    """
     families, rng = {name: sampler.model.atoms.families[name] for name in sampler.forms}, work.rng(1)
-    check_size(count, sum(family.count for family in families.values()))
     chains, rounds = _burnt_in(sampler, marginals, rng, clock), math.ceil(count / CHAINS)
     if not chains.is_feasible:
         return None

@@ -61,12 +61,13 @@ def colours():
 def contracted(monkeypatch):
     """Makes small models count as ones that gain by contraction."""
     monkeypatch.setattr(tuning, "RULE_GROUNDINGS", 1)
+    monkeypatch.setattr(tuning, "FEW_RULE_GROUNDINGS", 1)
     monkeypatch.setattr(tuning, "GROUNDINGS_PER_ATOM", 0)
 
 
 def test_the_solver_gives_the_marginals_of_enumeration():
     model, worlds, scores = colours()
-    work, clock, state = Workspace(Problem(model)), Clock(math.inf), None
+    work, clock, state = Workspace(Problem(model, until="marginals")), Clock(math.inf), None
     while state is None or state.terms < 2000:
         step = RuleGibbs().step(state, work, Progress(), clock)
         state = step.state
@@ -134,3 +135,12 @@ def test_a_score_counts_quantifiers_and_soft_evidence_beside_its_rules():
         -0.5 * (1.0 * world @ world * ~world).sum() + 2 * (world @ world.diagonal()).sum() + odds[world].sum()
     )
     assert lj.score(model, {"R": world}) == pytest.approx(right, rel=1e-6)
+
+
+def test_samples_of_a_model_that_is_too_large_to_ground_keep_its_correlations():
+    """Each pair of mirror images is alone with its bonus, since the rule of three variables weighs next to nothing."""
+    rules = "-2 R(x, y)\n1.5 R(x, y) ^ R(y, x)\n1e-9 R(x, y) ^ R(y, z) => R(x, z)"
+    samples = lj.sample(lj.MLN.parse(f"p = {{1,...,100}}\nR(p, p)\n!R(x, x).\n{rules}"), 10)
+    drawn, both = samples["R"], np.exp(-1) / (1 + 2 * np.exp(-2) + np.exp(-1))
+    assert samples.source == "gibbs" and not np.einsum("wxx->", drawn)
+    assert (drawn * drawn.swapaxes(1, 2)).sum() / 99_000 == pytest.approx(both, abs=0.01)

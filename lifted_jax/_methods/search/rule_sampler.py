@@ -13,7 +13,7 @@ import numpy as np
 from lifted_jax import _limits
 from lifted_jax._arrays import Bools, Floats, ravel, totals
 from lifted_jax._errors import LimitError, Refusal, within_limits
-from lifted_jax._methods.search.rule_sweeps import OWN, Clash, Form, Slope, Visits, rule_sweeps
+from lifted_jax._methods.search.rule_sweeps import OWN, TRANSPOSED, Clash, Form, Slope, Visits, rule_sweeps
 from lifted_jax._models.logic import Term
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN
 from lifted_jax._rules.field import plan_field
@@ -37,7 +37,7 @@ _DRAWS = 2  # for each visited variable in a sweep, since about half of them cla
 _IMPOSSIBLE = 1000.0  # nats, whose exponential is 0
 _EXACT_FLOAT32, _EXACT_FLOAT64 = 1e5, 2.0**44  # A field up to this size is rounded by under 0.01 nats.
 # Work is in entries of bucket elimination. These are the costs of a step, an atom, and an operation of each kind.
-_STEP, _ATOM, _PINNED, _MATRIX = 300, 0.3, 0.01, 5e-4
+_STEP, _ATOM, _PINNED, _MATRIX = 300, 0.3, 0.007, 2.5e-4
 
 
 class Chains(NamedTuple):
@@ -150,6 +150,20 @@ class RuleSampler:
         states = tuple(literal.terms[axis] for axis in self.model.exclusive(literal.predicate))
         return literal._replace(terms=self._key(literal) + states)
 
+    def _by_rows(self, literal: Literal, pinned: tuple[Term, ...]) -> Literal:
+        """The literal on its relation's transpose, if it would otherwise read a column."""
+        name, is_free = (
+            literal.predicate,
+            [isinstance(term, str) and term not in pinned for term in literal.terms],
+        )
+        if is_free != [True, False] or self.model.exclusive(name):
+            return literal
+        return Literal(
+            name if name in self.model.symmetric else TRANSPOSED.format(name),
+            literal.terms[::-1],
+            literal.truth,
+        )
+
     def _form(self, name: str) -> Form:
         family, slopes = self.model.atoms.families[name], Counter[tuple]()
         clashes = {frozenset((axis, axis) for axis in range(len(family.axes)))}  # a variable with itself
@@ -176,7 +190,11 @@ class RuleSampler:
         literals = (
             Literal(OWN, self._in_order(own).terms[len(key) :], True),
             Literal(self._weights[product.rule], product.weight, True),
-            *(self._in_order(each) for other, each in enumerate(product.literals) if other != place),
+            *(
+                self._by_rows(self._in_order(each), key)
+                for other, each in enumerate(product.literals)
+                if other != place
+            ),
         )
         cost, largest = pinned_cost(literals, [term for term in key if isinstance(term, str)], product.sizes)
         if largest > _limits.RULE_ENTRIES:

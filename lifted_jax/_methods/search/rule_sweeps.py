@@ -26,6 +26,7 @@ from lifted_jax._rules.pinned import pinned_sum
 
 World = dict[str, Array]  # each unknown predicate's truths, by variable and then by atom of that variable
 OWN = "own atoms"  # names the array of the updated variable's atoms
+TRANSPOSED = "{} transposed"  # names a relation's transpose, whose rows are read far sooner than its columns
 Clash = tuple[tuple[int, int], ...]  # pairs of arguments, in all of which two variables agree
 
 
@@ -114,24 +115,38 @@ def _visited(name: str, visits: Visits, base: Array, arrays: World, truths: Arra
     places = jnp.where(chosen, ranks - 1, count)
     members = jnp.zeros(count, jnp.int32).at[places].set(jnp.arange(count, dtype=jnp.int32), mode="drop")
 
-    def step(number: Array, truths: Array) -> Array:
+    def step(number: Array, carry: tuple[Array, Array | None]) -> tuple[Array, Array | None]:
+        truths, transposed = carry
         bits = _bits(seed, 1 + number.astype(jnp.uint64), (width, 1 + truths.shape[1]))
         drawn = members[bits[:, 0] % jnp.maximum(ranks[-1], 1).astype(jnp.uint32)]
         key = jnp.unravel_index(drawn, form.key_shape)
         clashing = form.clashing(tuple(own[:, None] for own in key), key)
         is_kept = ~(clashing & np.tri(width, k=-1, dtype=bool)).any(1) & (ranks[-1] > 0)
-        field = partial(_field_of, form, {**arrays, name: form.in_order(truths)}, base.dtype)
+        now = {**arrays, name: form.in_order(truths)}
+        if transposed is not None:
+            now[TRANSPOSED.format(name)] = transposed.reshape(form.key_shape[::-1])
+        field = partial(_field_of, form, now, base.dtype)
         scores = base[drawn] + jax.vmap(field, axis_size=width)(key)
         noise = conditionals.noise(bits[:, 1:], not form.state_shape, 1.0, jnp)
         if form.state_shape:
             new = (scores - jnp.log(-jnp.log(noise))).argmax(1, keepdims=True) == jnp.arange(truths.shape[1])
         else:
             new = scores > noise
-        for own in [drawn, key[1] * form.key_shape[0] + key[0]] if form.is_symmetric else [drawn]:
-            truths = truths.at[jnp.where(is_kept, own, count)].set(new, mode="drop")
-        return truths
 
-    return lax.fori_loop(jnp.int32(0), visits.steps, step, truths)
+        def written(rows: Array, at: Array) -> Array:
+            return rows.at[jnp.where(is_kept, at, count)].set(new, mode="drop")
+
+        truths = written(truths, drawn)
+        if form.is_symmetric:
+            truths = written(truths, key[1] * form.key_shape[0] + key[0])
+        if transposed is not None:
+            transposed = written(transposed, key[1] * form.key_shape[0] + key[0])
+        return truths, transposed
+
+    turned = TRANSPOSED.format(name)
+    is_read = any(each.predicate == turned for slope in form.slopes for each in slope.literals)
+    transposed = arrays[turned].reshape(-1, 1) if is_read else None
+    return lax.fori_loop(jnp.int32(0), visits.steps, step, (truths, transposed))[0]
 
 
 def _base(visits: Visits, linear: Array) -> Array:
@@ -176,6 +191,7 @@ def rule_sweeps(
             world = dict(world)
             for place, (name, own) in enumerate(visits.items()):
                 arrays = tables | {each: visits[each].form.in_order(world[each]) for each in world}
+                arrays |= {TRANSPOSED.format(each): rows.T for each, rows in arrays.items() if rows.ndim == 2}
                 stream: Any = seed + number.astype(jnp.uint64) * len(visits) + place
                 world[name] = _visited(
                     name, own, bases[name], arrays, world[name], jnp.asarray(scramble(stream))
