@@ -131,4 +131,33 @@ def best_worlds(bench: Bench) -> None:
         row(job.__name__, n, *scores, time.perf_counter() - begin)
 
 
-TABLES = (sparse_chains, upper_bounds, best_worlds)
+def _plain_gibbs(n: int, seconds: float) -> tuple[float, float]:
+    """The friends and smokers, one atom at a time. `apart` is the friendships without the diagonal."""
+    rng, means, end = np.random.default_rng(0), [], time.monotonic() + seconds
+    friends, apart, smokes = np.zeros((n, n)), np.zeros((n, n)), np.r_[np.arange(1, 11) % 2, np.zeros(n - 10)]
+    alone = np.logaddexp(2.3, 1.5) - np.logaddexp(3.8, 1.5) - 1.4  # with cancer summed out
+    while time.monotonic() < end:
+        for (x, y), noise in np.ndenumerate(rng.logistic(size=(n, n))):
+            opened = apart[y] @ (1 - friends[x]) + apart[:, x] @ (1 - friends[:, y]) if x != y else 0
+            odds = -4.6 - 1.1 * smokes[x] * (1 - smokes[y]) - 2 * (opened - apart[x] @ apart[:, y])
+            friends[x, y] = odds > noise
+            apart[x, y] = friends[x, y] * (x != y)
+        for x in range(10, n):
+            smokes[x] = alone + 1.1 * (apart[:, x] @ smokes - apart[x] @ (1 - smokes)) > rng.logistic()
+        means.append((friends.mean(), smokes[10:].mean()))
+    return tuple(np.mean(means[len(means) // 5 :], 0))
+
+
+def friends_of_friends(bench: Bench) -> None:
+    """Thesis figure 5.1 with 100 people: the mean marginals of the friendships, and of the unknown smokers."""
+    (path, _, evidence, _, query), _ = bench.problem("transitive", n=100)
+    model = lj.read(path, evidence, query=query.split(","))
+    header("source", "seconds", "Friends", "Smokes")
+    results = list(lj.anytime(model, until="marginals", time_limit=15))
+    for result in {each.marginals_from: each for each in results if each.marginals_from}.values():
+        means = result.marginals["Friends"].mean(), result.marginals["Smokes"][10:].mean()
+        row(result.marginals_from, result.seconds["total"], *map(float, means))
+    row("Gibbs sampling in NumPy", 15.0, *_plain_gibbs(100, 15))
+
+
+TABLES = (friends_of_friends, sparse_chains, upper_bounds, best_worlds)
