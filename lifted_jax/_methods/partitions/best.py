@@ -11,11 +11,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from lifted_jax._arrays import Bools, Floats, Ints, classes, groups, starts, totals
+from lifted_jax._arrays import Bools, Floats, Ints, classes, groups, starts, totals, unravel
 from lifted_jax._errors import Refusal
 from lifted_jax._methods.partitions.engine import BlockPlan
-from lifted_jax._methods.partitions.model import PartitionModel, partition_model
-from lifted_jax._methods.partitions.moves import Affinities, components, descended, fused
+from lifted_jax._methods.partitions.model import PartitionModel, components, partition_model
+from lifted_jax._methods.partitions.moves import Affinities, descended, fused
 from lifted_jax._methods.partitions.reheating import reheated
 from lifted_jax._methods.partitions.subsets import MOST_ITEMS, Subsets, terms
 from lifted_jax._methods.partitions.triangles import Polytope, sums_above
@@ -51,7 +51,7 @@ class Clustering:
     def of(graph: Affinities) -> "Clustering":
         """Each component as a cluster, if that is better than each item alone."""
         attracts = graph.scores > 0
-        component = components(graph.first[attracts], graph.second[attracts], graph.size)
+        component = components(graph.size, np.column_stack([graph.first, graph.second])[attracts])
         graph = graph.keeping((component[graph.first] == component[graph.second]) & (graph.excess != 0))
         labels, polytope = fused(graph, np.arange(graph.size), component), Polytope.of(graph)
         return Clustering(
@@ -86,7 +86,7 @@ class Clustering:
         """The same after rounding the linear program's solution, and annealing, the longer for `earlier` rounds."""
         sweeps = min(tuning.FIRST_SWEEPS * 2**earlier, tuning.MOST_SWEEPS)
         together = self.polytope.keys[self.polytope.values > rng.uniform(0.5, 0.9)]
-        found = self.offered(components(*np.divmod(together, self.graph.size), self.graph.size), clock)
+        found = self.offered(components(self.graph.size, unravel(together, (self.graph.size,) * 2)), clock)
         if not found.unproved.any():
             return found
         return found.offered(

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from lifted_jax._arrays import Bools, Floats, Ints, Sparse, classes, find, summed, totals
+from lifted_jax._methods.partitions.model import components
 from lifted_jax._runtime.clock import Clock
 
 _LEAST_GAIN = 1e-11  # of the largest score: a move that gains less may be rounding, and would never end
@@ -76,16 +76,10 @@ class Affinities:
         return Affinities(first, second, scores, self.default, weights)
 
 
-def components(first: Ints, second: Ints, size: int) -> Ints:
-    """The connected component of each item, under these links."""
-    links = sparse.coo_array((np.ones(len(first), bool), (first, second)), (size, size))
-    return connected_components(links, directed=False)[1].astype(np.int64)
-
-
 def fused(graph: Affinities, old: Ints, new: Ints) -> Ints:
     """The better of two partitions on each set of items that both keep apart from the rest."""
     size = graph.size
-    block = components(old, size + new, 2 * size)[old]
+    block = components(2 * size, np.column_stack([old, size + new]))[old]
     gains = np.bincount(block, graph.by_item(new) - graph.by_item(old))
     return classes(np.where(gains[block] >= 0, size + new, old))[1]
 

@@ -9,6 +9,9 @@ from lifted_jax._methods.partitions.moves import Affinities
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
 
+_ITEMS_PER_RUN = (
+    150  # A window takes the sweeps once more for each so many items, since it settles more slowly.
+)
 _QUENCHES = 2  # sweeps at no temperature, which end a run
 
 
@@ -104,7 +107,7 @@ def _annealed(
     window, chain = np.arange(windows).repeat(copies), np.arange(windows * copies)
     pulls, labels, gained = pulls[window], start[window].T.copy(), np.zeros(len(chain))
     best, most = labels.copy(), np.full(len(chain), -np.inf)
-    for cooling in _schedule(sweeps, seconds, clock):
+    for cooling in _schedule(sweeps * (1 + size // _ITEMS_PER_RUN), seconds, clock):
         thresholds = np.where(real[window].T, -cooling * heat * rng.exponential(size=labels.shape), np.inf)
         for item in rng.permutation(size).tolist():
             offers, source = pulls[:, :, item].copy(), labels[item]

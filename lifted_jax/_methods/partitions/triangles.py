@@ -16,8 +16,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra, minimum_spanning_tree
 
-from lifted_jax._arrays import Bools, Floats, Ints, Sparse, find, join, runs, totals, unique
-from lifted_jax._methods.partitions.moves import Affinities, components
+from lifted_jax._arrays import Bools, Floats, Ints, Sparse, find, join, runs, totals, unique, unravel
+from lifted_jax._methods.partitions.model import components
+from lifted_jax._methods.partitions.moves import Affinities
 from lifted_jax._methods.rules.programs import Point, Program, improved
 from lifted_jax._numerics import INPUT_ROUNDINGS, ROUNDING
 from lifted_jax._runtime.clock import Clock
@@ -150,7 +151,7 @@ def _broken(
         return
     value_of = _lookup(size, keys, values, 0.0)
     # Where unlisted pairs are free and many, stars would fill whole clusters in before they closed a long cycle.
-    joined = (np.bincount(components(*np.divmod(keys, size), size)) ** 2).sum()
+    joined = (np.bincount(components(size, unravel(keys, (size, size)))) ** 2).sum()
     if graph.default == 0 and 4 * wanted[graph.first].sum() < joined - size:
         repelling = graph.keys[(graph.scores < 0) & wanted[graph.first]]
         yield from _cycles(size, keys, values, repelling, value_of(repelling), rng, clock)
@@ -230,7 +231,7 @@ def _cycles(
     lengths = 1 - values + rng.uniform(1e-4, 1e-3, len(keys))
     links = sparse.csr_array((lengths, (first, second)), (size, size))
     forest = minimum_spanning_tree(links)
-    component, shuffled = components(first, second, size), rng.permutation(size)
+    component, shuffled = components(size, np.column_stack([first, second])), rng.permutation(size)
     roots = shuffled[np.unique(component[shuffled], return_index=True)[1]]
     one, other = np.divmod(closing, size)
     joined = component[one] == component[other]
