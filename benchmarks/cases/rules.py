@@ -1,5 +1,6 @@
 """Rules over unknown relations, beside the products that one would write by hand."""
 
+import gzip
 import resource
 import time
 
@@ -160,4 +161,24 @@ def friends_of_friends(bench: Bench) -> None:
     row("Gibbs sampling in NumPy", 15.0, *_plain_gibbs(100, 15))
 
 
-TABLES = (friends_of_friends, sparse_chains, upper_bounds, best_worlds)
+def best_partitions(bench: Bench) -> None:
+    """MAP on an equivalence relation in 10 s, beside the connected components of the pairs that attract."""
+    tables = {"cora": np.load(bench.shared / "data/relational/cora_matches.npz")["tenths"] / 10}
+    for name in ("zoo", "soybean-large"):
+        with gzip.open(bench.shared / f"data/optimisation/{name}.cp.gz", "rt") as file:
+            size, *weights = map(int, file.read().split())
+        tables[name] = np.zeros((size, size))
+        tables[name][np.triu_indices(size, 1)] = weights
+    tables["uniform"] = np.triu(np.random.default_rng(0).uniform(-100, 100, (300, 300)), 1)
+    rules = "Same(r, r)\nSame(x, x).\nSame(x, y) => Same(y, x).\nSame(x, y) ^ Same(y, z) => Same(x, z)."
+    header("scores", "items", "components", "lower", "upper", "seconds")
+    for name, u in tables.items():
+        labels, begin = sparse.csgraph.connected_components(u + u.T > 0)[1], time.monotonic()
+        model = lj.MLN.parse(f"r = {{1,...,{len(u)}}}\n{rules}").with_soft_evidence("Same", u)
+        best = lj.infer(model, task="map", time_limit=10)
+        row(
+            name, len(u), u[labels[:, None] == labels].sum(), best.lower, best.upper, time.monotonic() - begin
+        )
+
+
+TABLES = (best_partitions, friends_of_friends, sparse_chains, upper_bounds, best_worlds)
