@@ -120,6 +120,11 @@ def _lagrangian(work: Workspace, clock: Clock) -> Solver:
     return loaded("lagrangian.solver:Lagrangian", clock)(stages=Auto().stages())
 
 
+def _regions(work: Workspace, clock: Clock) -> Solver:
+    exact = _exact(Turn.QUICK, seconds=tuning.EXACT_REGIONS_SECONDS)
+    return loaded("rules.regions:RuleRegions", clock)(exact=exact)
+
+
 def _exact(*turns: Turn, seconds: float = math.inf) -> list[Stage]:
     return planner.stages(Request(time_limited=True, most_seconds=seconds), *turns)
 
@@ -167,7 +172,7 @@ _FOR_THE_GAP = [
     partitions_suffice,
     _COUNTS.unless(costs.grounds_first),
     _RULE_FIELD,
-    _on_rules(_RULE_CHAINS, _Rule("regions", _plain("rules.regions:RuleRegions"), _SUM)),
+    _on_rules(_RULE_CHAINS, _Rule("regions", _regions, _SUM)),
     _PLANES,
     _on_rules(_LAST_CHAINS),
     rules.others_add_nothing,

@@ -1,6 +1,7 @@
 """The bound from broken groundings, against enumeration and closed forms."""
 
 import math
+import pickle
 from contextlib import nullcontext
 
 import numpy as np
@@ -11,7 +12,7 @@ from test_rule_penalties import parts_of, random_model, stated_scores
 import lifted_jax as lj
 from lifted_jax._arrays import grid
 from lifted_jax._errors import Contradiction
-from lifted_jax._methods.rules.regions import RuleRegions
+from lifted_jax._methods.auto import _regions
 from lifted_jax._rules import unary
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -19,9 +20,10 @@ from lifted_jax._solve.problem import Problem, Workspace
 from lifted_jax._solve.solver import Progress
 
 
-def uppers(model, steps=200, **options):
+def uppers(model, steps=200):
     """The bound after each step."""
-    work, clock, solver = Workspace(Problem(model, **options)), Clock(math.inf), RuleRegions()
+    work, clock = Workspace(Problem(model)), Clock(math.inf)
+    solver = _regions(work, clock)
     state, found = solver.init(work, clock), []
     for _ in range(steps):
         step = solver.step(state, work, Progress(), clock)
@@ -84,3 +86,11 @@ def test_hard_groundings_that_leave_no_world_are_a_contradiction():
     rules = "p = {A, B, C}\nR(p, p)\nR(A, B).\nR(B, C).\n!R(A, C).\nR(x, y) ^ R(y, z) => R(x, z)."
     with pytest.raises(Contradiction):
         uppers(lj.MLN.parse(rules))
+
+
+def test_the_default_method_closes_the_gap_on_a_chain_among_many_constants():
+    rules = "p = {0,...,4999}\nIn(p, p)\n-25 In(x, y)\n-40 In(x, y) ^ In(y, z) ^ !In(x, z)"
+    model = lj.MLN.parse(rules, query="In").with_data(facts={"In": [[0, 1], [1, 2]]})
+    result = lj.infer(model, gap=0.01)
+    assert result.upper_from == "regions" and -75 <= result.upper <= -74.99
+    assert pickle.loads(pickle.dumps(result)).upper == result.upper

@@ -13,9 +13,6 @@ import numpy as np
 
 from lifted_jax._arrays import Floats
 from lifted_jax._errors import Refusal
-from lifted_jax._methods import planner
-from lifted_jax._methods.exact.engine import Request
-from lifted_jax._methods.planner import Turn, loaded
 from lifted_jax._methods.rules.relaxed import Piece, RelaxedModel, table_entries
 from lifted_jax._methods.rules.stage import others_add_nothing
 from lifted_jax._rules.model import RuleModel
@@ -28,7 +25,7 @@ from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.first_interval import FIRST_INTERVAL
 from lifted_jax._solve.portfolio import Portfolio, advance
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._solve.solver import Progress, Role, Solver, Step
+from lifted_jax._solve.solver import Progress, Role, Solver, Stage, Step
 from lifted_jax._solve.tied_beliefs import tied_beliefs
 
 # A round's new tables have at most this many entries for each grounding of its budget, since entries take the time.
@@ -56,16 +53,16 @@ class _Run:
     gains: tuple[float, ...] = ()
 
     @staticmethod
-    def on(piece: Piece, work: Workspace, clock: Clock) -> "_Run":
-        """Exact engines if they are quick, and then mini-buckets or, on a large piece, the plain decomposition."""
+    def on(piece: Piece, exact: Sequence[Stage], work: Workspace) -> "_Run":
+        """The `exact` engines, and then mini-buckets or, on a large piece, the plain decomposition."""
         is_large = sum(len(own.scopes) for own in piece.graph.factors) > tuning.JOINED_REGION_TABLES
 
         def bound(inner: Workspace, clock: Clock) -> Sequence[Solver]:
-            method = loaded(f"decomposition.method:{'GDD' if is_large else 'WMB'}", clock)
-            return [replace(method(split="full").upper(), required=False)]
+            with clock.timing(None):
+                from lifted_jax._methods.decomposition.method import GDD, WMB
+            return [replace((GDD if is_large else WMB)(split="full").upper(), required=False)]
 
-        request = Request(time_limited=True, most_seconds=tuning.EXACT_REGIONS_SECONDS)
-        exact = planner.stages(request, Turn.QUICK) if piece.has_small_components or not is_large else []
+        exact = exact if piece.has_small_components or not is_large else []
         inner = Workspace(replace(work.problem, model=piece.graph, until="gap"))
         return _Run(inner, Portfolio([*exact, bound]), joins=not is_large)
 
@@ -124,10 +121,15 @@ class Round:
 
 @dataclass(frozen=True, kw_only=True)
 class RuleRegions(Solver[Round]):
-    """The bound that leaves out the penalties of all groundings but those that its own beliefs break."""
+    """The bound that leaves out the penalties of all groundings but those that its own beliefs break.
+
+    Attributes:
+        exact: The stages of the engines that are tried on small components.
+    """
 
     role: ClassVar[Role] = Role.ALONE
     name: str = "regions"
+    exact: Sequence[Stage]
 
     def init(self, work: Workspace, clock: Clock) -> Round | Refusal:
         model = work.rules(clock)
@@ -169,10 +171,10 @@ class RuleRegions(Solver[Round]):
             return self._step(state, "optimise", progress)
         if state.budget and upper < math.inf:
             with clock.timing("structure"):
-                following = _following(state, scale, work, clock)
+                following = _following(state, scale, self.exact, work, clock)
                 if following is None and not state.is_last and others_add_nothing(work, clock):
                     state = replace(state, until=clock.limit, is_last=True)
-                    following = _following(state, scale, work, clock)
+                    following = _following(state, scale, self.exact, work, clock)
             if following:
                 return self._step(following, "join", progress)
         polishes = state.budget and any(run.promise > tuning.TELLING_GAIN * scale for run in runs)
@@ -219,7 +221,9 @@ def _fitting(model: RuleModel, kept: Groundings, new: Groundings, most: float) -
     return new.take(order), entries[kept.size :].sum()
 
 
-def _following(state: Round, width: float, work: Workspace, clock: Clock) -> Round | None:
+def _following(
+    state: Round, width: float, exact: Sequence[Stage], work: Workspace, clock: Clock
+) -> Round | None:
     """The next round, unless there is no time or room for one, or the rounds to come can gain little of the `width`."""
     assert state.until is not None
     began, model, budget = clock.elapsed, state.relaxed.model, state.budget
@@ -239,7 +243,7 @@ def _following(state: Round, width: float, work: Workspace, clock: Clock) -> Rou
         return None
     kept = state.kept.joined(new)
     relaxed = RelaxedModel.of(state.relaxed.unary, state.penalties, kept)
-    runs = tuple(_Run.on(piece, work, clock) for piece in relaxed.pieces)
+    runs = tuple(_Run.on(piece, exact, work) for piece in relaxed.pieces)
     budget = max(tuning.FIRST_REGIONS, tuning.REGIONS_GROWTH * kept.size)
     return replace(
         state, relaxed=relaxed, kept=kept, seen=seen, runs=runs, budget=budget, seconds=clock.elapsed - began

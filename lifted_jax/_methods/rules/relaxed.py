@@ -270,7 +270,8 @@ def _pieces(sizes: Ints, fields: Floats, joint: list[tuple[Ints, Floats]]) -> It
         if len(variables):
             factors = [
                 Factors(
-                    own[:, None], fields[first[variables[own], None] + np.arange(sizes[variables[own[0]]])]
+                    own[:, None],
+                    fields[first[variables[own], None] + np.arange(int(sizes[variables[own[0]]]))],
                 )
                 for own in groups(sizes[variables])
             ]
