@@ -6,11 +6,12 @@ regular graph, so the walks around each thing must agree too. This only pools es
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._arrays import Floats, Ints, Sparse, classes, find, groups, runs, scramble, starts
+from lifted_jax._arrays import Bools, Floats, Ints, Sparse, classes, find, groups, runs, scramble, starts
 from lifted_jax._ground.graph import Block, Graph
 from lifted_jax._ground.grounding import soft_positions, weight_positions
 from lifted_jax._ground.schemas import schemas
@@ -24,6 +25,7 @@ from lifted_jax._runtime.clock import Clock
 _SQUARINGS = 5  # each doubles the length of the walks
 _MOST_PRODUCTS = 4e6  # in one squaring
 _WIDEST = 8  # a relation on more things than this carries no walks
+_TOO_FAR = np.uint64(2)  # the hash of two things that only longer walks than those followed join
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +39,20 @@ class Likeness:
     def between(self, first: Ints, second: Ints) -> Ints:
         """A hash that a symmetry keeps, for each pair of things."""
         found = find(self.pairs, first * len(self.colour) + second)
-        return np.append(self.walks, np.uint64(0))[found] + (first == second)
+        is_far = (found < 0) & (first != second) & (self._component[first] == self._component[second])
+        return np.append(self.walks, np.uint64(0))[found] + (first == second) + _TOO_FAR * is_far
+
+    def too_far(self, first: Ints, second: Ints) -> Bools:
+        """Whether it is unknown how each pair of things is joined, so that it is alike to no other pair."""
+        return self.between(first, second) == _TOO_FAR
+
+    @cached_property
+    def _component(self) -> Ints:
+        count = len(self.colour)
+        joined = sparse.coo_array(
+            (np.ones(len(self.pairs), bool), np.divmod(self.pairs, count)), (count, count)
+        )
+        return sparse.csgraph.connected_components(joined, directed=False)[1]
 
 
 def relation(labels: Ints, things: Ints, ordered: bool = True) -> Block:

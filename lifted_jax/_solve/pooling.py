@@ -276,7 +276,7 @@ class _PooledAtoms:
         return found
 
     def _class_means(self, name: str, rows: Ints, offsets: Ints) -> Floats:
-        """The mean marginal of each atom's class, or NaN where the sample misses the class."""
+        """The mean marginal of each atom's class, or NaN where the sample misses the class or it has none."""
         orbits, none = self.orbits, np.zeros(0, np.uint64)
         done, labels, means = self.known.get(name, (none, none, np.zeros(0)))
         families = orbits.families(rows)
@@ -300,4 +300,6 @@ class _PooledAtoms:
                 means,
             )
         found = find(labels, orbits.labels(rows, families))
+        for pair in combinations(rows.T, 2):
+            found[orbits.likeness.too_far(*pair)] = -1
         return np.where(found < 0, np.nan, means[found]) if len(means) else np.full(len(rows), np.nan)

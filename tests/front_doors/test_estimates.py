@@ -10,7 +10,8 @@ import pytest
 from scipy.special import softmax
 
 import lifted_jax as lj
-from lifted_jax._lift.likeness import likeness, relation
+from lifted_jax._lift.likeness import constants_likeness, likeness, relation
+from lifted_jax._models.atoms import Atoms
 from lifted_jax._queries import probability
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.beliefs import Trust
@@ -225,6 +226,17 @@ def test_equal_degrees_alone_make_nothing_alike():
     )
     near, opposite, also_near = found.between(np.array([5, 5, 9]), np.array([6, 8, 8]))
     assert near == also_near != opposite
+
+
+def test_pairs_beyond_the_longest_walks_are_not_pooled():
+    """Of two like paths, each node lies below the later ones of its own path, however far they are."""
+    rules = "n = {0,...,79}\n*Next(n, n)\nBelow(n, n)\n1 Next(x, y) => Below(x, y)"
+    steps = [(k, k + 1) for k in range(79) if k != 39]
+    model = lj.MLN.parse(rules, query="Below").with_data(facts={"Next": steps})
+    found = constants_likeness(Atoms(model._theory), np.ones(2), {"Next"}, Clock(np.inf))
+    first, near, far, other = (np.array([k]) for k in (0, 5, 39, 79))
+    assert found.colour[far] == found.colour[other]
+    assert found.too_far(first, far) and not found.too_far(first, near) and not found.too_far(first, other)
 
 
 def test_a_population_too_large_to_list_agrees_however_it_is_read():

@@ -74,7 +74,7 @@ class SparseMeanField(Solver[Round]):
             is_late = clock.elapsed > state.until and state.best > -math.inf
             return Step(replace(state, ascent=ascent), Bounds(), "lower", done=is_late)
         bounds = ascent.bounds(work, state.guess.tyings, self.name)
-        # No chance favours an atom here, and at this size pooling cannot follow the joins that tell atoms apart.
+        # No chance favours an atom here, and pooling would be dear at this size.
         marginals = bounds.marginals and replace(bounds.marginals, worth_pooling=False)
         bounds = replace(bounds, marginals=marginals, estimate=Estimate(bounds.lower, self.name, _ERROR))
         tied = TiedChances(state.guess.tyings, ascent.chances)
