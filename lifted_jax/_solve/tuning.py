@@ -141,6 +141,9 @@ STALE_GAIN = 0.1  # Of the interval. Once the bound has fallen by this, a new st
 SORTED_CUTS = 50_000  # With fewer, an order is repaired before JAX could be loaded to score a sorted one.
 FIRST_SORTS = 3  # Worlds by sorting that may fail in a row, as all do if the relation is no linear order.
 INSERTION_SWEEPS = 30  # Over an order's items. Later ones gain next to nothing.
+COOLING = 1.0, 60.0, 14  # Mean field's first and last coldness, in units of an atom's gain, and its stages.
+COOLING_STEPS = 25  # At each stage. It need only follow the optimum, which moves little.
+COOLING_SHARE = 0.4  # Of the time left. After that it goes straight to the last stage.
 BRANCHING_SECONDS = (
     0.3  # For the first branch and bound. A later one has as long as all the rounds before it.
 )

@@ -5,14 +5,15 @@ import math
 
 import numpy as np
 import pytest
-from test_rule_penalties import parts_of, random_model, stated_scores
+from test_rule_penalties import CLOCK, parts_of, random_model, stated_scores
 
 import lifted_jax as lj
 from lifted_jax._arrays import grid
 from lifted_jax._methods import auto
-from lifted_jax._methods.rules import planes, stage
+from lifted_jax._methods.rules import cooling, planes, stage
 from lifted_jax._rules import unary
 from lifted_jax._solve import tuning
+from lifted_jax._solve.problem import Problem, Workspace
 
 ORDER = "B(i, i)\n!B(x, x).\nB(x, y) ^ B(y, z) => B(x, z).\nx != y => B(x, y) v B(y, x)."
 
@@ -103,3 +104,17 @@ def test_a_sorted_world_is_scored_by_contraction(alone, monkeypatch):
     before = result.assignment["B"]
     assert sorted(before.sum(1)) == list(range(12))
     assert result.lower == pytest.approx((before * u).sum()) and result.lower >= np.triu(u, 1).sum()
+
+
+def test_a_cooled_world_is_valid_and_scored(alone, monkeypatch):
+    monkeypatch.setattr(tuning, "SORTED_CUTS", 0)
+    model = next(
+        own for own in map(random_model, range(3, 99, 4)) if not any(r.hard for r in parts_of(own)[0].rules)
+    )
+    result = lj.infer(model, task="map")
+    rules = parts_of(model)[0]
+    work = Workspace(Problem(model, "map"))
+    world = cooling.cooled(rules, 1.0, work, CLOCK)
+    score = stated_scores(model, rules, {name: own.tied[None] > 0 for name, own in world.truths.items()})
+    assert world.score(rules, work, CLOCK)[0] == pytest.approx(score[0], abs=1e-5)
+    assert -math.inf < score[0] <= result.upper + 1e-5

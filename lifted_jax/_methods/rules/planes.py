@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from lifted_jax._arrays import Floats, find_rows, totals
-from lifted_jax._errors import Refusal, unsatisfiable
+from lifted_jax._errors import Refusal, unsatisfiable, within_limits
 from lifted_jax._methods.rules.branching import branched
 from lifted_jax._methods.rules.columns import Columns, Ground
 from lifted_jax._methods.rules.flips import searched
@@ -56,6 +56,7 @@ class _Trial:
     Attributes:
         origin: The upper bound when it was begun.
         branch: The last world of a branch and bound from which one was begun.
+        cools: Whether mean-field annealing suits the model, and has yet to be tried.
         sorts: How many more worlds by sorting may fail to be better.
         best: The best repaired world, over the atoms of its program.
         idle: The worlds since one was better.
@@ -67,6 +68,7 @@ class _Trial:
     repairs: int = 0
     origin: float = math.inf
     branch: Floats | None = None
+    cools: bool = False
     sorts: int = 0
     has_sorted: bool = False
     finished: int = 0
@@ -137,8 +139,10 @@ class CuttingPlanes(Solver[Planes]):
         ground = columns.ground(kept)
         relaxation = _Relaxation(kept, ground, Point(empty, empty, empty, 0.0))
         sorts = tuning.FIRST_SORTS if orders(model, unary) else 0
+        is_soft = not model.others and not any(own.rule.hard for own in penalties.penalties)
+        cools = is_soft and all(own.is_dense for own in unary.tyings.values())
         until = clock.elapsed + tuning.PLANES_SHARE * clock.remaining
-        return Planes(columns, penalties, relaxation, _Trial(kept, ground, sorts=sorts), until)
+        return Planes(columns, penalties, relaxation, _Trial(kept, ground, cools=cools, sorts=sorts), until)
 
     def step(self, state: Planes, work: Workspace, progress: Progress, clock: Clock) -> Step[Planes]:
         relaxation, trial, begin = state.relaxation, state.trial, clock.elapsed
@@ -150,7 +154,8 @@ class CuttingPlanes(Solver[Planes]):
             # Sorting is for orders too long to repair, and takes turns with the repairs.
             is_long = relaxation.kept.size >= tuning.SORTED_CUTS
             sorts = is_long and trial.sorts > 0 and (relaxation.is_turning or not trial.has_sorted)
-            trial, bounds = (_sorted if sorts else _repaired)(state, work, clock)
+            mend = _cooled if is_long and trial.cools else _sorted if sorts else _repaired
+            trial, bounds = mend(state, work, clock)
             trial, event = (
                 replace(trial, has_sorted=sorts, seconds=trial.seconds + clock.elapsed - begin),
                 "optimise",
@@ -323,12 +328,31 @@ def _sorted(state: Planes, work: Workspace, clock: Clock) -> tuple[_Trial, Bound
     return replace(trial, sorts=tuning.FIRST_SORTS if bounds.witness else trial.sorts - 1), bounds
 
 
+def _cooled(state: Planes, work: Workspace, clock: Clock) -> tuple[_Trial, Bounds]:
+    """A world by mean-field annealing, from the temperature of the kept atoms' gains or else of their penalties."""
+    with clock.timing(None):
+        from lifted_jax._methods.rules.cooling import cooled
+
+    model, program, trial = (
+        state.columns.model,
+        state.relaxation.ground.program,
+        replace(state.trial, cools=False),
+    )
+    temperature = float(np.abs(program.gains).mean() if program.gains.any() else program.penalties.mean())
+    world = within_limits(cooled, model, temperature, work, clock)
+    if isinstance(world, Refusal):
+        return trial, Bounds()
+    return _offered(trial, world, world.score(model, work, clock), model)
+
+
 def _offered(
     trial: _Trial, world: World, score: tuple[float, float], model: RuleModel
 ) -> tuple[_Trial, Bounds]:
     """The trial and the lower bound, given a world that may be the best so far."""
-    if score[0] <= trial.lower:
+    # Worlds are compared with their allowances, since one score can be known more closely by another route.
+    lower = Bounds.below(*score, CuttingPlanes.name).lower
+    if lower <= trial.lower:
         return trial, Bounds()
-    idle = 0 if score[0] > trial.lower + precision(score[0]) else trial.idle
+    idle = 0 if lower > trial.lower + precision(lower) else trial.idle
     witness = world.witness(model, CuttingPlanes.name)
-    return replace(trial, lower=score[0], idle=idle), Bounds.below(*score, CuttingPlanes.name, witness)
+    return replace(trial, lower=lower, idle=idle), Bounds.below(*score, CuttingPlanes.name, witness)

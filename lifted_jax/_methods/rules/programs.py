@@ -110,11 +110,11 @@ def improved(program: Program, point: Point, iterations: int, clock: Clock, box:
     states = np.flatnonzero(program.exclusive)
     _, first, row = np.unique(program.variable[states], return_index=True, return_inverse=True)
     choices = sparse.csr_array((np.ones(len(states)), (row, states)), (len(first), len(program.gains)))
-    matrix = sparse.vstack([program.cuts, choices], "csr")
+    matrix = sparse.csr_array(sparse.vstack([program.cuts, choices], "csr"))
     limits, free = np.append(program.limits, np.ones(len(first))), np.full(len(first), np.inf)
     least, most = np.append(np.zeros(len(program.penalties)), -free), np.append(program.penalties, free)
     lengths = np.diff(matrix.indptr).clip(1)
-    degrees = np.bincount(matrix.indices, minlength=matrix.shape[1]).clip(1)
+    degrees = np.bincount(matrix.indices, minlength=len(program.gains)).clip(1)
     primal_step, dual_step = 1 / (point.balance * degrees), point.balance / lengths
     forward, backward = matrix.multiply(dual_step[:, None]).tocsr(), matrix.T
     limits = limits * dual_step
