@@ -27,6 +27,7 @@ from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Saved, Solver, Step
 
 _UNITS = 1.0, 0.1, 0.01, 0.001  # of which scores are often whole multiples
+_CLOSING_PASSES = 3  # A round that is cut short takes about as long to end as this many starts.
 _SUMMING = 64  # roundings in NumPy's pairwise sums
 
 
@@ -177,10 +178,11 @@ class _State:
 
     model: PartitionModel
     found: Clustering
+    pass_seconds: float  # that the start took
     steps: int = 0
-    rounds: tuple[int, int] = (0, 0)
-    idle_rounds: tuple[int, int] = (0, 0)
-    seconds: tuple[float, float] = (0.0, 0.0)
+    rounds: tuple[int, ...] = (0, 0)
+    idle_rounds: tuple[int, ...] = (0, 0)
+    seconds: tuple[float, ...] = (0.0, 0.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,7 +197,8 @@ class BestPartition(Solver[_State]):
             return Refusal("the model is not an equivalence relation with scores on its pairs")
         if model.default > 0 and model.size**2 > tuning.DENSE_ATOMS:
             return Refusal("all pairs attract by default, and they are too many to list")
-        return _State(model, Clustering.of(affinities(model)))
+        begin = clock.elapsed
+        return _State(model, Clustering.of(affinities(model)), clock.elapsed - begin)
 
     def step(self, state: _State, work: Workspace, progress: Progress, clock: Clock) -> Step[_State]:
         if state.steps < 2:
@@ -204,7 +207,9 @@ class BestPartition(Solver[_State]):
             )
             state, event = replace(state, found=found), "search" if state.steps else "start"
         else:
-            state, event = _after_round(state, work.rng(state.steps), clock)
+            own = Clock(clock.limit - _CLOSING_PASSES * state.pass_seconds, clock.start, clock.now)
+            own.check()
+            state, event = _after_round(state, work.rng(state.steps), own)
         is_stuck = min(state.idle_rounds) >= tuning.IDLE_PARTITION_ROUNDS
         # The general methods can go on to prove a small model. A large one has only the search left.
         is_small = state.model.size**3 < tuning.RULE_GROUNDINGS
@@ -249,7 +254,7 @@ def _after_round(state: _State, rng: np.random.Generator, clock: Clock) -> tuple
     idle[turn] = 0 if gap < (1 - tuning.TELLING_GAIN) * was else idle[turn] + 1
     rounds[turn] += 1
     seconds[turn] += clock.elapsed - begin
-    state = _State(state.model, found, state.steps, *((own[0], own[1]) for own in (rounds, idle, seconds)))
+    state = replace(state, found=found, rounds=tuple(rounds), idle_rounds=tuple(idle), seconds=tuple(seconds))
     return state, "search" if turn else "join"
 
 

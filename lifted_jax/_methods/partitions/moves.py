@@ -44,7 +44,7 @@ class Affinities:
     @cached_property
     def matrix(self) -> Sparse:
         """The excess, in both directions."""
-        half = summed(self.first, self.second, self.excess, (self.size,) * 2)
+        half = summed(self.first, self.second, self.excess, (self.size, self.size))
         return half + half.T
 
     def at(self, keys: Ints) -> Floats:
@@ -70,7 +70,7 @@ class Affinities:
         weights, one, other = np.bincount(labels, self.weights), labels[self.first], labels[self.second]
         apart = one != other
         ends = np.minimum(one, other)[apart], np.maximum(one, other)[apart]
-        joined = summed(*ends, self.excess[apart], (len(weights),) * 2).tocoo()
+        joined = summed(*ends, self.excess[apart], (len(weights), len(weights))).tocoo()
         first, second = joined.row.astype(np.int64), joined.col.astype(np.int64)
         scores = joined.data + self.default * weights[first] * weights[second]
         return Affinities(first, second, scores, self.default, weights)
