@@ -24,6 +24,7 @@ from lifted_jax._rules.tying import Numbers, Tying
 from lifted_jax._runtime.clock import Clock
 
 ByPredicate = dict[str, Numbers[Array]]
+_MOST_PRODUCTS = 600  # More take minutes to compile.
 _WHOLE_NUMBERS = 2.0**53  # Float64 adds and multiplies whole numbers below this exactly.
 
 
@@ -259,6 +260,10 @@ def plan_field(model: RuleModel, tyings: Mapping[str, Tying], clock: Clock) -> P
 
     others = [QuantifiedSum.of(model, hard) for hard in (False, True)]
     terms = [each for rule in model.rules for each in products(rule, model)]
+    if len(terms) > _MOST_PRODUCTS:
+        raise LimitError(
+            f"the rules are a sum of {len(terms):,} contractions, and the limit is {_MOST_PRODUCTS}"
+        )
     soft, hard = ([each for each in terms if each.rule.hard == own] for own in (False, True))
     groups = [each for each in soft if not is_joint(each)], list(filter(is_joint, soft)), hard
     plans = [plan(own, model, tyings, clock) for own in groups]

@@ -38,6 +38,9 @@ _STALLED = 1e-7
 _PENALTIES = tuple(
     4.0**power for power in range(-1, 9)
 )  # for a broken grounding, in units of the largest weight
+_COUPLINGS = tuple(1.4**-power for power in range(16, 0, -1))
+_COUPLED_STEPS = 3, 12  # at each of those, at least and at most
+_COUPLED_WORK = 2 * _PHASE_WORK  # for them all
 _SAFE_FROM = 4  # From this penalty on, a support is looked for.
 
 
@@ -90,9 +93,12 @@ def ascend(
     log_odds: ByPredicate,
     rates: ByPredicate,
     penalty: Array | None,
+    coupling: Array,
     budget: Array,
 ) -> tuple[ByPredicate, ByPredicate, Array]:
     """Damped fixed-point steps on score + entropy − penalty × broken groundings, in the precision of the log-odds.
+
+    The terms that join variables count only for the share `coupling`.
 
     Each variable has its own rate, which falls when it overshoots. Returns the log-odds, the rates and the residual:
     the symmetric KL divergence, in nats, by which a whole step would move the distribution.
@@ -103,7 +109,7 @@ def ascend(
 
     def point(log_odds: ByPredicate) -> _Point:
         chances = field.chances(log_odds)
-        score, slopes = field.field(field.nonlinear, values, chances)
+        score, slopes = field.field(field.nonlinear, coupling.astype(dtype) * values, chances)
         terms = [score, _total(field, each(jnp.multiply, linear, chances)), field.entropy(chances)]
         if penalty is not None:
             broken, blame = field.field(field.penalty, jnp.ones_like(values), chances)
@@ -190,6 +196,7 @@ class Ascent:
         work: Of one step, in multiplications.
         is_constrained: Whether some worlds of `whole` break a hard rule.
         penalties: Those still to come. With none, the support is safe, or the ascent has failed.
+        couplings: The shares of the joint terms that are to come before those, in a gradual start.
         value: The bound, but for the model's constant and the allowance. It is -inf while a hard rule can be broken.
         gain: What the last phase added to it.
     """
@@ -205,6 +212,7 @@ class Ascent:
     rates: Any = None
     chances: Any = None
     penalties: tuple[float, ...] = ()
+    couplings: tuple[float, ...] = ()
     value: float = -math.inf
     allowance: float = 0.0
     gain: float = math.inf
@@ -240,25 +248,26 @@ class Ascent:
         """The log-odds that the terms with one unknown literal give."""
         return engine.run(clock, _unary, self.whole, self.values)
 
-    def started(self, log_odds: ByPredicate, clock: Clock) -> "Ascent":
-        """An ascent on the same field from these log-odds."""
+    def started(self, log_odds: ByPredicate, clock: Clock, gradually: bool = False) -> "Ascent":
+        """An ascent on the same field from these log-odds.
+
+        If the joint terms come in `gradually`, a conflict is mended by its cheapest change and not by all at once.
+        """
         log_odds = jax.tree.map(lambda own: np.asarray(own, self.dtype), log_odds)
         rates = jax.tree.map(lambda own: np.full_like(own, 0.7), log_odds)
         fixed = self.values, self.work, self.dtype, self.is_constrained, self.scale
-        return Ascent(
-            self.whole, self.whole, *fixed, log_odds, rates, penalties=_PENALTIES * self.is_constrained
-        )
+        coming = {"penalties": _PENALTIES * self.is_constrained, "couplings": _COUPLINGS * gradually}
+        return Ascent(self.whole, self.whole, *fixed, log_odds, rates, **coming)
 
     def advanced(self, clock: Clock, most_steps: int = _MOST_STEPS) -> "Ascent":
         """The ascent after a phase of about a second."""
         affordable = _PHASE_WORK * min(clock.remaining, 1.0) / self.work
-        steps = np.int32(min(max(affordable, _LEAST_STEPS), most_steps))
+        steps = int(min(max(affordable, _LEAST_STEPS), most_steps))
         weight = self.scale * self.penalties[0] if self.penalties else 0.0
-        given = self.field, self.values, self.log_odds
-        engine.prepare(_certified, *given)
-        log_odds, rates, residual = engine.run(
-            clock, ascend, *given, self.rates, np.float64(weight) if self.is_constrained else None, steps
-        )
+        engine.prepare(_certified, self.field, self.values, self.log_odds)
+        if self.couplings:
+            return self._coupled(steps, clock)
+        log_odds, rates, residual = self._stepped(weight, 1.0, steps, clock)
         chances, found = engine.run(clock, _certified, self.field, self.values, log_odds)
         moved = replace(self, log_odds=log_odds, rates=rates, chances=chances, residual=float(residual))
         if self.penalties:
@@ -278,6 +287,20 @@ class Ascent:
             done=bool(done),
         )
 
+    def _stepped(self, penalty: float, coupling: float, steps: int, clock: Clock) -> tuple:
+        weight = np.float64(penalty) if self.is_constrained else None
+        given = self.field, self.values, self.log_odds, self.rates, weight
+        return engine.run(clock, ascend, *given, np.float64(coupling), np.int32(steps))
+
+    def _coupled(self, steps: int, clock: Clock) -> "Ascent":
+        """The ascent after about so many steps at the next couplings."""
+        moved, each = self, int(np.clip(_COUPLED_WORK / (self.work * len(_COUPLINGS)), *_COUPLED_STEPS))
+        for coupling in self.couplings[: max(steps // (each + 1), 1)]:
+            penalty = coupling * self.scale * _PENALTIES[0]
+            log_odds, rates, _ = moved._stepped(penalty, coupling, each, clock)
+            moved = replace(moved, log_odds=log_odds, rates=rates, couplings=moved.couplings[1:])
+        return moved
+
     def _tightened(self, clock: Clock) -> "Ascent":
         """The ascent on a safe support if one shows, and else with the next penalty."""
         is_due = self.penalties[0] >= _SAFE_FROM
@@ -286,9 +309,12 @@ class Ascent:
         return replace(self, penalties=self.penalties[1:], done=len(self.penalties) == 1)
 
     def bounds(self, work: Workspace, tyings: Mapping[str, Tying], source: str) -> Bounds:
-        """The lower bound on ln Z and its marginals. The field must hold all the model's formulas."""
+        """The lower bound on ln Z and its marginals. The field must hold all the model's formulas.
+
+        Until a safe support is found there are only the marginals under the penalty.
+        """
         assert work.atoms is not None
-        if self.value == -math.inf:
+        if self.chances is None or (self.value == -math.inf and not self.is_constrained):
             return Bounds()
         constant = float(work.values[-2])
         # The mirror images of the evidence can decide a whole predicate, whose atoms are still asked for.

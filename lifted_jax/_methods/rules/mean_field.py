@@ -19,9 +19,11 @@ from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step, TiedChances
 
 # Each start is a share of the unary log-odds, a shift and the deviation of some noise, which breaks symmetries.
-# After the plain one come a nearly empty world and a nearly full one, since rules often have a phase near each.
-_STARTS = ((1.0, 0.0, 0.05), (0.0, -12.0, 0.05), (0.0, 12.0, 0.05), (1.0, 0.0, 2.0), (1.0, -3.0, 2.0))
-_LARGE_STARTS = 3  # of them are tried if a step is slow
+# The plain one is taken twice, once gradually. Then come a nearly empty world and a nearly full one,
+# since rules often have a phase near each.
+_PLAIN = 1.0, 0.0, 0.05
+_STARTS = (_PLAIN, _PLAIN, (0.0, -12.0, 0.05), (0.0, 12.0, 0.05), (1.0, 0.0, 2.0), (1.0, -3.0, 2.0))
+_LARGE_STARTS = 4  # of them are tried if a step is slow
 _QUICK_WORK = 1e8  # multiplications in a step that is not
 _TRIAL_STEPS = 5  # in each phase of a later start on such a model, until it leads
 _HOPE = 3  # A later start is dropped unless this many more gains like its last would put it ahead.
@@ -61,7 +63,7 @@ class RuleMeanField(Solver[Starts]):
         if isinstance(ascent, Refusal):
             return ascent
         unary = ascent.unary(clock)
-        ascent = ascent.started(_start(unary, 0, work), clock)
+        ascent = _started(ascent, unary, 0, work, clock)
         return Starts(
             tyings, unary, ascent, ascent, until=clock.elapsed + tuning.RULE_FIELD_SHARE * clock.remaining
         )
@@ -69,23 +71,24 @@ class RuleMeanField(Solver[Starts]):
     def step(self, state: Starts, work: Workspace, progress: Progress, clock: Clock) -> Step[Starts]:
         current, best, number, until = state.current, state.best, state.number, state.until
         is_slow, leads = current.work > _QUICK_WORK, current is best
-        on_trial = is_slow and not leads and not current.penalties
+        on_trial = is_slow and not (leads or current.penalties or current.couplings)
         current = current.advanced(clock, _TRIAL_STEPS) if on_trial else current.advanced(clock)
         # Another start must be clearly better, since it has had less time to settle.
         if leads or current.value > best.value + 1e-6 * current.entropy + current.allowance:
             best = current
         is_hopeless = current.value > -math.inf and current.value + _HOPE * current.gain < best.value
-        is_late = clock.elapsed > until and best.value > -math.inf
+        is_late = clock.elapsed > until and (number > 0 or best.value > -math.inf)
         is_slight = is_slow and work.problem.until == "gap" and current.gain < _SLIGHT * current.entropy
         done = False
         bounds = self._offered(best, state, work) if best is current else Bounds()
-        tied = TiedChances(state.tyings, best.chances)
+        tied = best.chances and TiedChances(state.tyings, best.chances)
         if current.done or is_hopeless or is_late or is_slight:
             if number == 0:
                 until = clock.elapsed + tuning.RULE_STARTS_SHARE * clock.remaining
             number += 1
             done = is_late or number == (_LARGE_STARTS if is_slow else len(_STARTS))
-            current = best if done else current.started(_start(state.unary, number, work), clock)
+            if not done:
+                current = _started(current, state.unary, number, work, clock)
         elif best is current and not leads:
             until = clock.elapsed + tuning.RULE_FIELD_SHARE * clock.remaining
         state = replace(state, current=current, best=best, number=number, until=until)
@@ -98,8 +101,11 @@ class RuleMeanField(Solver[Starts]):
         )
 
 
-def _start(unary: ByPredicate, number: int, work: Workspace) -> ByPredicate:
+def _started(ascent: Ascent, unary: ByPredicate, number: int, work: Workspace, clock: Clock) -> Ascent:
     (share, shift, deviation), rng = _STARTS[number], work.rng(number)
-    return jax.tree.map(
+    log_odds = jax.tree.map(
         lambda own: share * own + shift + deviation * rng.standard_normal(own.shape, np.float32), unary
     )
+    # Hard rules and `!` arguments are slow to undo a wrong change, so with them the gradual start goes first.
+    is_stiff = ascent.is_constrained or any(ascent.whole.predicates[name].exclusive for name in unary)
+    return ascent.started(log_odds, clock, gradually=number == (0 if is_stiff else 1))
