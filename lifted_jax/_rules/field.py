@@ -1,6 +1,7 @@
 """A model's expected score under independent atoms, and the mean field that is its gradient."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from jax import Array
 from jax.scipy.special import entr
 
 from lifted_jax._arrays import find, ravel, totals
+from lifted_jax._errors import LimitError
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN
 from lifted_jax._numerics import INPUT_ROUNDINGS, ROUNDING
 from lifted_jax._rules.contraction import Reader, RuleSum
@@ -24,7 +26,7 @@ from lifted_jax._rules.tying import Numbers, Tying
 from lifted_jax._runtime.clock import Clock
 
 ByPredicate = dict[str, Numbers[Array]]
-_MOST_PRODUCTS = 600  # More take minutes to compile.
+_MOST_PRODUCTS = 256  # of one rule. More take a minute to compile.
 _WHOLE_NUMBERS = 2.0**53  # Float64 adds and multiplies whole numbers below this exactly.
 
 
@@ -260,10 +262,9 @@ def plan_field(model: RuleModel, tyings: Mapping[str, Tying], clock: Clock) -> P
 
     others = [QuantifiedSum.of(model, hard) for hard in (False, True)]
     terms = [each for rule in model.rules for each in products(rule, model)]
-    if len(terms) > _MOST_PRODUCTS:
-        raise LimitError(
-            f"the rules are a sum of {len(terms):,} contractions, and the limit is {_MOST_PRODUCTS}"
-        )
+    for rule, count in Counter(each.rule for each in terms).most_common(1):
+        if count > _MOST_PRODUCTS:
+            raise LimitError(f"{rule.text} needs {count:,} contractions, and the limit is {_MOST_PRODUCTS}")
     soft, hard = ([each for each in terms if each.rule.hard == own] for own in (False, True))
     groups = [each for each in soft if not is_joint(each)], list(filter(is_joint, soft)), hard
     plans = [plan(own, model, tyings, clock) for own in groups]
