@@ -1,6 +1,7 @@
 """Rules over unknown relations, beside the products that one would write by hand."""
 
 import gzip
+import itertools
 import resource
 import time
 
@@ -181,4 +182,37 @@ def best_partitions(bench: Bench) -> None:
         )
 
 
-TABLES = (best_partitions, friends_of_friends, sparse_chains, upper_bounds, best_worlds)
+def cleaning(bench: Bench) -> None:
+    """A table of 1,000 rows with a tenth of its cells redrawn: the share that is right, beside majority votes."""
+    rng, n = np.random.default_rng(0), 1000
+    sizes = {"Name": 166, "Zip": 100, "City": 33, "State": 10}
+    true, chain = {"Name": rng.integers(sizes["Name"], size=n)}, list(itertools.pairwise(sizes))
+    for left, right in chain:
+        true[right] = rng.integers(sizes[right], size=sizes[left])[true[left]]
+    seen = pd.DataFrame(
+        {
+            name: np.where(rng.random(n) < 0.1, rng.integers(sizes[name], size=n), own)
+            for name, own in true.items()
+        }
+    )
+    lines = [f"row = {{1,...,{n}}}"]
+    for name, size in sizes.items():
+        lines += [f"{name.lower()} = {{1,...,{size}}}", f"{name}(row, {name.lower()}!)"]
+    lines += [f"1 {left}(r, a) ^ {left}(s, a) ^ {right}(r, b) => {right}(s, b)" for left, right in chain]
+    model, begin = lj.MLN.parse("\n".join(lines)), time.monotonic()
+    for name, size in sizes.items():
+        model = model.with_soft_evidence(name, np.log(9 * size) * np.eye(size)[seen[name]])
+    marginals, middle = lj.infer(model, until="marginals", time_limit=20).marginals, time.monotonic()
+    voted = seen.copy()
+    for left, right in chain:
+        voted[right] = voted.groupby(left)[right].transform(lambda own: own.mode().iloc[0])
+    header("column", "observed", "marginals", "majority votes")
+    for name, own in true.items():
+        row(
+            name,
+            *(float(np.mean(each == own)) for each in (seen[name], marginals[name].argmax(1), voted[name])),
+        )
+    row("seconds", "", middle - begin, time.monotonic() - middle)
+
+
+TABLES = (cleaning, best_partitions, friends_of_friends, sparse_chains, upper_bounds, best_worlds)
