@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -165,7 +165,7 @@ class RuleSampler:
         )
 
     def _form(self, name: str) -> Form:
-        family, slopes = self.model.atoms.families[name], Counter[tuple]()
+        family, slopes = self.model.atoms.families[name], defaultdict[tuple, float](float)
         clashes = {frozenset((axis, axis) for axis in range(len(family.axes)))}  # a variable with itself
         for product in self._joint:
             places = [place for place, each in enumerate(product.literals) if each.predicate == name]
