@@ -122,7 +122,9 @@ class Predicates(Parts):
         """Each variable's numbers by state, from an array with an axis for each argument."""
         family = self.families[name]
         if not family.predicate.exclusive:
-            return jnp.stack([jnp.zeros_like(by_atom) + if_false, by_atom], -1).reshape(-1, 2)
+            # A stack would need both parts to be sharded alike.
+            true, false = (jnp.expand_dims(own, -1) for own in (by_atom, if_false))
+            return jnp.where(np.arange(2).reshape(*[1] * by_atom.ndim, 2) == 1, true, false).reshape(-1, 2)
         return by_atom.transpose(*family.axes, *family.predicate.exclusive).reshape(-1, family.states)
 
     def by_atom(self, name: Name, by_state: ByState) -> Array:

@@ -110,7 +110,7 @@ def infer(
         start: A result for other evidence or weights. Its elimination orders and its parameters are reused
             where they fit, but none of its bounds.
         checkpoint: A path to write after each phase.
-        mesh: Devices that share the regions of a decomposition bound. If they belong to several processes,
+        mesh: Devices that share a bound's regions or a rule's products. If they belong to several processes,
             every process makes this same call.
         progress: Whether to show a bar on stderr. By default, a run of over a second or two has one in a
             notebook or on a terminal.

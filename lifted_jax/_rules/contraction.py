@@ -8,23 +8,32 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from lifted_jax._arrays import groups
 from lifted_jax._rules.planning import Contraction
 from lifted_jax._rules.steps import Axes, Contract, Index, Pool, Read, Scatter, Steps
+from lifted_jax._runtime import sharding
 
 Reader = Callable[[Read], Array]
 
 
 class RuleSum(eqx.Module):
-    """A sum of products of literals, as a function of the inputs that its steps read."""
+    """A sum of products of literals, as a function of the inputs that its steps read.
+
+    On a `mesh`, each device works out some rows of each matrix product.
+    """
 
     steps: Steps = eqx.field(static=True)
     indices: tuple[Array | np.ndarray, ...]
+    mesh: Mesh | None = eqx.field(static=True, default=None)
 
     @staticmethod
-    def of(contraction: Contraction) -> "RuleSum":
-        return RuleSum(contraction.steps, contraction.indices)
+    def of(contraction: Contraction, mesh: Mesh | None = None) -> "RuleSum":
+        indices = contraction.indices
+        return RuleSum(
+            contraction.steps, sharding.place(indices, sharding.WHOLE, mesh) if mesh else indices, mesh
+        )
 
     def __call__(self, read: Reader) -> Array:
         return self._weighted(read, [output.coefficient for output in self.steps.outputs])
@@ -52,7 +61,7 @@ class RuleSum(eqx.Module):
                 case Index(operand, index):
                     found.append(found[operand][tuple(slice(None) if at is None else at for at in index)])
                 case Contract(operands, axes, kept):
-                    found.append(_contracted([found[each] for each in operands], axes, kept))
+                    found.append(_contracted([found[each] for each in operands], axes, kept, self.mesh))
                 case Scatter(operands, entries, target, shape):
                     factors = (
                         found[each].ravel()[self.indices[at]]
@@ -74,11 +83,12 @@ class RuleSum(eqx.Module):
         return total
 
 
-def _contracted(arrays: list[Array], axes: tuple[Axes, ...], kept: Axes) -> Array:
+def _contracted(arrays: list[Array], axes: tuple[Axes, ...], kept: Axes, mesh: Mesh | None) -> Array:
     labels = sorted({label for own in axes for label in own})
     is_matrix_product = all(len(own) < len(labels) for own in axes) and len(kept) < len(labels)
     if len(arrays) != 2 or is_matrix_product:
-        return jnp.einsum(*(each for pair in zip(arrays, axes, strict=True) for each in pair), kept)
+        found = jnp.einsum(*(each for pair in zip(arrays, axes, strict=True) for each in pair), kept)
+        return sharding.split(found, mesh) if mesh and is_matrix_product and kept else found
     # XLA fuses a product and a sum with their neighbours, but not a dot of the same meaning.
     left, right = (
         jnp.expand_dims(

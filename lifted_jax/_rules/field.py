@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import entr
+from jax.sharding import Mesh
 
 from lifted_jax._arrays import find, ravel, totals
 from lifted_jax._errors import LimitError
@@ -248,7 +249,9 @@ class PlannedField(NamedTuple):
     largest: int
 
 
-def plan_field(model: RuleModel, tyings: Mapping[str, Tying], clock: Clock) -> PlannedField:
+def plan_field(
+    model: RuleModel, tyings: Mapping[str, Tying], clock: Clock, mesh: Mesh | None = None
+) -> PlannedField:
     """The field of a model's rules under a tying of each predicate.
 
     If the model has `others`, the unknown predicates' tyings must be dense.
@@ -270,7 +273,7 @@ def plan_field(model: RuleModel, tyings: Mapping[str, Tying], clock: Clock) -> P
     plans = [plan(own, model, tyings, clock) for own in groups]
     predicates = {name: TiedPredicate.of(model, name, tying) for name, tying in tyings.items()}
     literals = max((len(each.literals) for each in terms), default=0)
-    linear, joint, broken = map(RuleSum.of, plans)
+    linear, joint, broken = (RuleSum.of(each, mesh) for each in plans)
     field = RuleField(predicates, linear, joint, broken, model.unknown, literals, *others)
     return PlannedField(
         field, sum(each.cost for each in (*plans, *others)), max(each.largest for each in plans)

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from itertools import compress
 from threading import TIMEOUT_MAX
 from typing import Any, TypeVar
 
@@ -55,8 +56,12 @@ def _own_settings() -> Iterator[None]:
 
 
 def upload(tree: Any) -> Any:
+    """The tree on the default device, but for arrays that several processes share."""
+    leaves, shape = jax.tree.flatten(tree)
+    is_own = [getattr(leaf, "is_fully_addressable", True) for leaf in leaves]
     with _own_settings():
-        return jax.device_put(tree)
+        placed = iter(jax.device_put(list(compress(leaves, is_own))))
+    return shape.unflatten([next(placed) if own else leaf for leaf, own in zip(leaves, is_own, strict=True)])
 
 
 def slow_to_compile(function: F) -> F:

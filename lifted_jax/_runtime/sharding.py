@@ -42,6 +42,12 @@ def place(tree: Any, specs: Any, mesh: Mesh | None) -> Any:
         return jax.tree.map(spread, specs, jax.tree.map(np.atleast_1d, tree))
 
 
+def split(array: jax.Array, mesh: Mesh) -> jax.Array:
+    """A traced array, of which each device works out a part of the longest axis."""
+    spec = PartitionSpec(*[None] * int(np.argmax(array.shape)), AXIS)
+    return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, spec))
+
+
 def clock_and_mesh(limit: float, mesh: Any) -> tuple[Clock, Mesh | None]:
     if mesh is None:
         return Clock(limit), None

@@ -66,6 +66,22 @@ def test_three_devices_give_the_bound_of_one():
     check_same(found)
 
 
+def test_three_devices_share_the_products_of_a_rule():
+    script = """
+import json, jax, numpy as np, lifted_jax as lj
+from lifted_jax._runtime import engine
+rules = lj.MLN.parse("m = {0,...,49}\\nSame(m, m)\\n0.1 Same(x, y) ^ Same(y, z) => Same(x, z)")
+model = rules.with_soft_evidence("Same", np.random.default_rng(0).normal(-3, 1, (50, 50)))
+mesh = jax.sharding.Mesh(np.array(jax.devices()), ("any",))
+def first_bound(mesh):
+    return next(own.lower for own in lj.anytime(model, lj.MeanField(), mesh=mesh) if own.lower_from == "mean-field")
+bounds = [first_bound(None), first_bound(mesh)]
+print(json.dumps([bounds, any("f64[17,50]" in own.as_text() for own in engine._programs.values())]))
+"""
+    bounds, is_split = output(start(QUICK_COMPILING + script, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="3"))
+    assert is_split and bounds[1] == pytest.approx(bounds[0], rel=1e-9)
+
+
 def test_a_layer_takes_a_batch_that_is_sharded_over_devices():
     script = """
 import json, jax, numpy as np, lifted_jax as lj

@@ -59,7 +59,7 @@ class RuleMeanField(Solver[Starts]):
         if isinstance(model, Refusal):
             return model
         tyings = dense_tyings(model)
-        ascent = Ascent.of(plan_field(model, tyings, clock), work.values, clock)
+        ascent = Ascent.of(plan_field(model, tyings, clock, work.problem.mesh), work.values, clock)
         if isinstance(ascent, Refusal):
             return ascent
         unary = ascent.unary(clock)
