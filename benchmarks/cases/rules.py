@@ -216,3 +216,33 @@ def cleaning(bench: Bench) -> None:
 
 
 TABLES = (cleaning, best_partitions, friends_of_friends, sparse_chains, upper_bounds, best_worlds)
+
+
+def transitive_layer(bench: Bench) -> None:
+    """Soft transitivity as a layer: the gradient of five steps of mean field, beside the same steps in plain JAX."""
+    import jax
+    import jax.numpy as jnp
+
+    def score(q: jax.Array, logits: jax.Array) -> jax.Array:
+        apart = q - jnp.diag(jnp.diag(q))
+        return (logits * q).sum() - 0.5 * (apart @ apart * (1 - q)).sum()
+
+    def plain(logits: jax.Array) -> jax.Array:
+        def step(_: int, q: jax.Array) -> jax.Array:
+            return (q + jax.nn.sigmoid(jax.grad(score)(q, logits))) / 2
+
+        return jax.lax.fori_loop(0, 5, step, jax.nn.sigmoid(logits))
+
+    header("Items", "First step, s", "A step, ms", "Plain JAX's first, s", "Its step, ms")
+    for n in (32, 128, 512, 1024):
+        rules = f"m = {{0,...,{n - 1}}}\nSame(m, m)\n-0.5 Same(x, y) ^ Same(y, z) ^ !Same(x, z)"
+        layer, cells = lj.Layer(lj.MLN.parse(rules), lj.MeanField(), "Same", 5), []
+        logits = jnp.asarray(np.random.default_rng(0).normal(-7, 3, (n, n)), jnp.float32)
+        for chances in (lambda own, layer=layer: layer(Same=own).marginals()["Same"], plain):
+            step, seconds = jax.jit(jax.grad(lambda own, f=chances: (f(own) ** 2).sum())), []
+            for _ in range(8):
+                begin = time.monotonic()
+                step(logits).block_until_ready()
+                seconds.append(time.monotonic() - begin)
+            cells += seconds[0], 1e3 * float(np.median(seconds[1:]))
+        row(n, *cells)
