@@ -215,9 +215,6 @@ def cleaning(bench: Bench) -> None:
     row("seconds", "", middle - begin, time.monotonic() - middle)
 
 
-TABLES = (cleaning, best_partitions, friends_of_friends, sparse_chains, upper_bounds, best_worlds)
-
-
 def transitive_layer(bench: Bench) -> None:
     """Soft transitivity as a layer: the gradient of five steps of mean field, beside the same steps in plain JAX."""
     import jax
@@ -246,3 +243,14 @@ def transitive_layer(bench: Bench) -> None:
                 seconds.append(time.monotonic() - begin)
             cells += seconds[0], 1e3 * float(np.median(seconds[1:]))
         row(n, *cells)
+
+
+TABLES = (
+    cleaning,
+    best_partitions,
+    friends_of_friends,
+    sparse_chains,
+    upper_bounds,
+    best_worlds,
+    transitive_layer,
+)
