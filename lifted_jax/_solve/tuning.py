@@ -75,7 +75,7 @@ SURE_PAIRS = (
     0.7,
 )  # Lower bounds hold together the pairs with such marginals, to fit a cluster in a block.
 TANGLED_SHARE = 0.05  # Of the width. That is not worth trying if the cut clusters account for less.
-PARTITION_SAMPLER_SHARE = 0.4  # Of the time left, since larger blocks follow.
+PARTITION_SAMPLER_SHARE = 0.6  # Of the time left, since larger blocks follow.
 PARTITION_SWEEPS = 100  # Moves of each item, before chains from one start are believed to have left it.
 
 # The best partition of an equivalence relation.

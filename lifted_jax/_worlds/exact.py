@@ -1,5 +1,6 @@
 """The planner's plans as decoders of worlds."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,8 @@ from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.ground import GroundPlan
 from lifted_jax._methods.exact.tensors import Core
 from lifted_jax._methods.partitions.engine import BlockPlan
+from lifted_jax._methods.partitions.model import partition_model
+from lifted_jax._methods.rules import stage as rules
 from lifted_jax._numerics import MARGINAL_TOLERANCE
 from lifted_jax._program.semirings import TOLERATED_LOSS
 from lifted_jax._program.steps import Program as Steps
@@ -117,6 +120,8 @@ def decoder_of(plan: Any, work: Workspace, count: int, clock: Clock) -> Decoder 
 def exact_decoder(work: Workspace, count: int, clock: Clock) -> Decoder | Refusal:
     """A decoder for `count` worlds at once, from the first of the planner's plans that keeps its precision."""
     plans = planner.plans(work, Request(need=Need.WORLDS, time_limited=True), clock)
+    if partition_model(work, clock) and rules.suits(work, clock):
+        plans = itertools.islice(plans, 1)  # the engines after that of partitions would list the triples
     found = planner.first(
         each if isinstance(each, Refusal) else decoder_of(each.state, work, count, clock) for each in plans
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from lifted_jax._arrays import Floats, Ints
 from lifted_jax._choosers import Chooser, Deviating, Random
-from lifted_jax._methods.partitions.blocks import batches, greedy_clusters
+from lifted_jax._methods.partitions.blocks import batches, greedy_merges
 from lifted_jax._methods.partitions.engine import BlockPlan
 from lifted_jax._methods.partitions.model import PartitionModel
 from lifted_jax._methods.partitions.sampler import Sampler
@@ -80,9 +80,9 @@ class PartitionDecoder(Decoder):
 def moved_worlds(model: PartitionModel, count: int, chooser: Random, clock: Clock) -> Worlds:
     """Samples from chains of item moves, which are as far apart as the time allows."""
     check_size(count, len(model.items))
-    start, rng = greedy_clusters(model, clock), np.random.default_rng(chooser.seed)
-    sampler = Sampler.of(model, start, count)
-    labels, counts, drawn = sampler.started(start), sampler.no_counts(), []
+    levels, rng = greedy_merges(model, clock), np.random.default_rng(chooser.seed)
+    sampler = Sampler.of(model, levels, count)
+    labels, counts, drawn = sampler.started(levels[-1]), sampler.no_counts(), []
     draws = math.ceil(count / sampler.chains)
     # The first draw comes after as many moves as all the others together.
     spans = np.append(max(draws - 1, 1), np.ones(draws - 1))

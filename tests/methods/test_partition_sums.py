@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 
 import lifted_jax as lj
 from lifted_jax._errors import InputError
+from lifted_jax._methods.partitions.blocks import greedy_merges
 from lifted_jax._methods.partitions.cuts import Cut
 from lifted_jax._methods.partitions.model import partition_model
 from lifted_jax._methods.partitions.sampler import Sampler
@@ -201,7 +202,7 @@ def test_moves_of_many_items_at_once_keep_the_distribution(seed, default):
     model, dense = random_sparse(seed, 7, default)
     record, rng = recognised(model), np.random.default_rng(0)
     own, ln_z, marginals = enumerated(relations(7), dense)
-    sampler = Sampler.of(record, np.arange(7))
+    sampler = Sampler.of(record, [np.arange(7), np.arange(7) // 2, np.arange(7) % 3])
     labels = sampler.started(labellings(7)[rng.choice(len(own), sampler.chains, p=np.exp(own - ln_z))])
     counts, seen = sampler.no_counts(), np.zeros((7, 7))
     for _ in range(300):
@@ -237,3 +238,14 @@ def test_a_component_too_large_to_sum_has_bounds_marginals_and_samples():
     assert ((worlds @ worlds > 0) == worlds).all() and worlds[:, apart].mean() == pytest.approx(
         chance, rel=0.1
     )
+
+
+def test_tight_groups_merge_and_split_as_wholes():
+    """No single item can leave its three, so only a move of all three shows that the two are sometimes one."""
+    scores = np.triu(np.where(np.arange(6)[:, None] // 3 == np.arange(6) // 3, 12.0, 0.1), 1)
+    record, rng = recognised(network(6, scores=scores)), np.random.default_rng(0)
+    sampler = Sampler.of(record, greedy_merges(record, CLOCK))
+    labels, counts = sampler.started(np.zeros(6, np.int64)), sampler.no_counts()
+    for _ in range(200):
+        sampler.move(labels, counts, rng)
+    assert (labels[:, 0] == labels[:, 5]).mean() == pytest.approx(1 / (1 + math.exp(-0.9)), abs=0.07)

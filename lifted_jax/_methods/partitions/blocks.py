@@ -99,15 +99,16 @@ def blocks_within(model: PartitionModel, budget: float, clock: Clock) -> Ints:
     return labels
 
 
-def greedy_clusters(model: PartitionModel, clock: Clock) -> Ints:
-    """A good partition, by merging clusters two by two while that gains."""
-    labels, whole = np.arange(model.size), model.score(np.zeros(model.size, np.int64))
-    for _ in range(_MOST_ROUNDS):
+def greedy_merges(model: PartitionModel, clock: Clock) -> list[Ints]:
+    """Ever coarser partitions, by merging clusters two by two while that gains. The last is a good one."""
+    levels, whole = [np.arange(model.size)], model.score(np.zeros(model.size, np.int64))
+    for number in range(_MOST_ROUNDS):
         clock.check()
         pairs, gains = model.pairs[model.scores > 0], model.scores[model.scores > 0]
         if not len(pairs):
             break
-        chosen = pairs[matching(model.size, pairs, gains / model.weights[pairs].prod(1), 2)]
+        # Clusters wait for their best partners at first, and later make do, so that the rounds suffice.
+        chosen = pairs[matching(model.size, pairs, gains / model.weights[pairs].prod(1), 1 + number // 8)]
         merged = components(model.size, chosen)
-        labels, model = merged[labels], model.contracted(merged)
-    return labels * (model.score(np.arange(model.size)) >= whole)
+        levels, model = [*levels, merged[levels[-1]]], model.contracted(merged)
+    return levels + [0 * levels[0]] * (model.score(np.arange(model.size)) < whole)

@@ -3,6 +3,7 @@
 Each round picks some *movers* at random. Each cluster of the other items is lent to one of them, by a lot that does
 not depend on where the movers are. A cluster that holds any other mover is closed, with all who are in it. The rest
 then choose independently between being alone and the open clusters that they were lent, so the round is a Gibbs step.
+In some rounds a mover is a tight group of items, which could not cross to another cluster one at a time.
 """
 
 import math
@@ -17,6 +18,7 @@ from lifted_jax._methods.partitions.model import PartitionModel
 
 _ROUND_WORK = 2**14  # items and pairs in a round of all the chains, which then hides the overhead of NumPy
 _CHAINS = 2, 512
+_GROUP_SHARE = 0.35  # of the rounds, which move groups. Only the others add to the estimates.
 
 
 class Counts(NamedTuple):
@@ -42,6 +44,7 @@ class Sampler:
     Attributes:
         first, partner, pair: Each item's run of listed pairs: their other items, and their places in the model.
         rates: The chance that each item is a mover.
+        levels: Groups that may move as one, from the single items to the partition that the chains start from.
     """
 
     model: PartitionModel
@@ -50,15 +53,16 @@ class Sampler:
     partner: Ints
     pair: Ints
     rates: Floats
+    levels: list[Ints]
 
     @staticmethod
-    def of(model: PartitionModel, start: Ints, most_chains: int = _CHAINS[1]) -> "Sampler":
-        """A sampler whose rates give a cluster like those of `start` about one mover in a round."""
-        ends = model.pairs.ravel()
+    def of(model: PartitionModel, levels: list[Ints], most_chains: int = _CHAINS[1]) -> "Sampler":
+        """A sampler whose rates give a cluster like those of the last level about one mover in a round."""
+        ends, start = model.pairs.ravel(), levels[-1]
         order = np.argsort(ends, kind="stable")
         rivals = np.bincount(start)[start] + totals(ends, expit(model.scores).repeat(2), model.size)
         first = starts(np.bincount(ends, minlength=model.size))
-        one = Sampler(model, 1, first, ends[order ^ 1], order // 2, 1 / (1 + rivals))
+        one = Sampler(model, 1, first, ends[order ^ 1], order // 2, 1 / (1 + rivals), levels)
         return replace(one, chains=int(np.clip(min(_ROUND_WORK / one.work, most_chains), *_CHAINS)))
 
     @property
@@ -79,15 +83,20 @@ class Sampler:
         return Counts(*(np.zeros((self.chains, own)) for own in (size, pairs, size)))
 
     def move(self, by_chain: Ints, counts: Counts, rng: np.random.Generator) -> None:
-        """Runs one round on the labels, and adds it to the counts. Both are changed in place."""
+        """Runs one round on the labels and, if it moves single items, adds it to the counts. Both change in place."""
         model, labels, places = self.model, by_chain.reshape(-1), by_chain.size
-        stays = (rng.random(by_chain.shape) >= self.rates).ravel()
-        movers = np.flatnonzero(~stays)
-        chain, item = np.divmod(movers, model.size)
+        level = int(rng.integers(len(self.levels))) * (rng.random() < _GROUP_SHARE)
+        movers, members, unit = self._movers(by_chain, self.levels[level], rng)
+        stays = np.ones(places, bool)
+        stays[members] = False
+        (chain, item), moved = np.divmod(movers, model.size), members % model.size
         own, rows = labels[movers], np.arange(len(movers))
+        weights = totals(unit, model.weights[moved], len(rows))
+        alone = model.alone[item] * (np.bincount(unit, minlength=len(rows)) == 1)
         sizes = np.bincount(labels, np.tile(model.weights, self.chains) * stays, places)
 
-        row, edge = runs(self.first[item], self.first[item + 1] - self.first[item])
+        member, edge = runs(self.first[moved], self.first[moved + 1] - self.first[moved])
+        row = unit[member]
         partner = self.partner[edge] + chain[row] * model.size
         is_fixed, theirs = stays[partner], labels[partner]
         first, option = classes((row * places + theirs)[is_fixed])
@@ -96,10 +105,12 @@ class Sampler:
             theirs[is_fixed][first],
             totals(option, model.scores[self.pair[edge[is_fixed]]], len(first)),
         )
-        covered = totals(option, model.weights[self.partner[edge[is_fixed]]], len(first))
+        covered = totals(
+            option, (model.weights[self.partner[edge]] * model.weights[moved[member]])[is_fixed], len(first)
+        )
         far = self._far(near, own, sizes, rng)
         mover, cluster, gain = map(np.concatenate, zip(near, far, strict=True))
-        unlisted = (sizes[cluster] - np.append(covered, np.zeros(len(far.gain)))) * model.weights[item[mover]]
+        unlisted = sizes[cluster] * weights[mover] - np.append(covered, np.zeros(len(far.gain)))
         gain += np.where(unlisted > 0, model.default, 0.0) * unlisted
         if model.alone.any():
             lone = np.bincount(labels, np.tile(model.alone, self.chains) * stays, places)
@@ -113,24 +124,40 @@ class Sampler:
         is_free = ~is_closed[own]
         usable = np.flatnonzero(lent & ~is_closed[cluster] & is_free[mover])
 
-        chooser, scores = np.append(rows, mover[usable]), np.append(model.alone[item], gain[usable])
+        chooser, scores = np.append(rows, mover[usable]), np.append(alone, gain[usable])
         top = np.full(len(rows), -np.inf)
         np.maximum.at(top, chooser, scores)
         chances = np.exp(scores - top[chooser])
         chances /= totals(chooser, chances, len(rows))[chooser]
-        joins, together = np.zeros(len(gain)), ((theirs == own[row]) & ~is_free[row]).astype(np.float64)
-        joins[usable] = chances[len(rows) :]
-        together[is_fixed] += joins[option]
-        np.add.at(counts.together.reshape(-1), chain[row] * len(model.pairs) + self.pair[edge], together)
-        counts.moves[chain, item] += 1
-        counts.alone[chain, item] += chances[: len(rows)] * is_free
+        if not level:
+            joins, together = np.zeros(len(gain)), ((theirs == own[row]) & ~is_free[row]).astype(np.float64)
+            joins[usable] = chances[len(rows) :]
+            together[is_fixed] += joins[option]
+            np.add.at(counts.together.reshape(-1), chain[row] * len(model.pairs) + self.pair[edge], together)
+            counts.moves[chain, item] += 1
+            counts.alone[chain, item] += chances[: len(rows)] * is_free
 
         picked = _largest(chooser, scores + rng.gumbel(size=len(scores)), len(rows))
         leaving, taken = picked[: len(rows)] & is_free & (sizes[own] > 0), usable[picked[len(rows) :]]
         empty, home = np.flatnonzero(np.bincount(labels, minlength=places) == 0), chain[leaving]
         rank = np.arange(len(home)) - np.searchsorted(home, home)
-        labels[movers[leaving]] = empty[np.searchsorted(empty, home * model.size) + rank]
-        labels[movers[mover[taken]]] = cluster[taken]
+        own[leaving] = empty[np.searchsorted(empty, home * model.size) + rank]
+        own[mover[taken]] = cluster[taken]
+        labels[members] = own[unit]
+
+    def _movers(self, by_chain: Ints, groups: Ints, rng: np.random.Generator) -> tuple[Ints, Ints, Ints]:
+        """Picks some groups that are each within a cluster: their first places, all their places, and whose each is."""
+        leaders, count = classes(groups)[0], int(groups.max()) + 1
+        is_picked = rng.random((self.chains, count)) < np.minimum(np.bincount(groups, self.rates), 0.5)
+        chain, item = np.nonzero(by_chain != by_chain[:, leaders[groups]])
+        is_picked[chain, groups[item]] = False
+        chain, group = np.nonzero(is_picked)
+        is_member, number = is_picked[:, groups], np.cumsum(is_picked).reshape(is_picked.shape) - 1
+        return (
+            chain * self.model.size + leaders[group],
+            np.flatnonzero(is_member),
+            number[:, groups][is_member],
+        )
 
     def _far(self, near: _Options, own: Ints, sizes: Floats, rng: np.random.Generator) -> _Options:
         """For each mover, one label that stands for all the clusters with which it has no listed pair.

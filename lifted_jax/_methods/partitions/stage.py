@@ -8,7 +8,7 @@ import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, classes, totals
 from lifted_jax._errors import Refusal
-from lifted_jax._methods.partitions.blocks import blocks_within, greedy_clusters
+from lifted_jax._methods.partitions.blocks import blocks_within, greedy_merges
 from lifted_jax._methods.partitions.chances import PairChances
 from lifted_jax._methods.partitions.cuts import Cut, Messages
 from lifted_jax._methods.partitions.model import PartitionModel, components, partition_model
@@ -25,6 +25,7 @@ from lifted_jax._solve.solver import Progress, Role, Skipped, Solver, Step
 _NAME = "partitions"
 _STEP_WORK = 3e6  # items and pairs that the sampler passes over in a step, which is under a second
 _DRAWS = 256, 2**22  # partitions that are kept for the pairs that are not listed, and items in them all
+_FEW_ITEMS = 500  # All their pairs can have estimates of their own, which are better than counts of draws.
 _PASSES = 3  # A cut takes about as long as this many sums over its blocks.
 
 
@@ -119,7 +120,7 @@ class _Cores(_OnBlocks):
         pairs = model.pairs[first.is_tangled[model.pairs].all(1)]
         with clock.timing("optimise"):
             if self.level is None:
-                labels = np.where(first.is_tangled, greedy_clusters(model, clock), ~np.arange(model.size))
+                labels = np.where(first.is_tangled, greedy_merges(model, clock)[-1], ~np.arange(model.size))
             else:
                 keys = model.first_key + classes(model.items)[0][pairs] @ np.array([len(model.items), 1])
                 chances = marginals.probabilities[marginals.layout.first_state(model.name, keys) + 1]
@@ -169,8 +170,12 @@ class _Sampling(Solver[_Chains]):
         outer = messages.odds * ~is_tangled[strays[:, ::-1]]
         choices = 1 + totals(strays.ravel(), outer.ravel(), cut.model.size)[is_tangled]
         model = cut.model.among(is_tangled)
-        start = greedy_clusters(model, clock)
-        sampler = Sampler.of(replace(model, alone=model.alone + np.log(choices)), start)
+        if model.default > tuning.FAINT_PAIR and model.size <= _FEW_ITEMS:
+            pairs = np.column_stack(np.triu_indices(model.size, 1))
+            model = replace(model, pairs=pairs, scores=model.dense(np.arange(model.size))[*pairs.T])
+        levels = greedy_merges(model, clock)
+        start = levels[-1]
+        sampler = Sampler.of(replace(model, alone=model.alone + np.log(choices)), levels)
         share = 1.0 if work.problem.until == "marginals" else tuning.PARTITION_SAMPLER_SHARE
         empty, until = sampler.no_counts(), clock.elapsed + share * clock.remaining
         return _Chains(sampler, choices, sampler.started(start), empty, empty, start[None][:0], until)
