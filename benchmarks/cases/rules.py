@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import resource
+import runpy
 import time
 
 import numpy as np
@@ -245,6 +246,28 @@ def transitive_layer(bench: Bench) -> None:
         row(n, *cells)
 
 
+def record_blocks(bench: Bench) -> None:
+    """ln Z of 20,000 records in blocks, with and without stray pairs, beside NumPy on blocks that it is told."""
+    problems = runpy.run_path(str(bench.shared / "problems.py"))
+    header("strays", "lower", "upper", "seconds", "NumPy: lower", "upper", "seconds")
+    for strays in 0.0, 0.5:
+        known = problems["records"](bench.scratch, strays=strays)
+        model = lj.read(known["model"], known["evidence"], query="Same")
+        result = lj.infer(model, time_limit=10)
+        (block, pairs, u), begin = problems["record_arrays"](20_000, strays, 0), time.monotonic()
+        sizes, inside = np.bincount(block), block[pairs[:, 0]] == block[pairs[:, 1]]
+        scores, place = (
+            np.zeros((len(sizes), 10, 10)),
+            np.arange(len(block)) - (sizes.cumsum() - sizes)[block],
+        )
+        scores[block[pairs[inside, 0]], *place[pairs[inside]].T] = u[inside]
+        lower = sum(
+            problems["over_partitions"](scores[sizes == k, :k, :k], np.logaddexp).sum() for k in set(sizes)
+        )
+        plain = lower, lower + np.logaddexp(0, u[~inside]).sum(), time.monotonic() - begin
+        row(strays, result.lower, result.upper, result.seconds["total"], *plain)
+
+
 TABLES = (
     cleaning,
     best_partitions,
@@ -253,4 +276,5 @@ TABLES = (
     upper_bounds,
     best_worlds,
     transitive_layer,
+    record_blocks,
 )
