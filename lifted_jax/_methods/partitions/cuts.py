@@ -184,16 +184,17 @@ class Cut:
         """Belief propagation between the blocks along the strays."""
         pairs, scores = self.strays
         weights = np.exp(scores - self.model.alone[pairs].sum(1))[:, None]
-        odds = np.zeros(pairs.shape)
+        odds, value = np.zeros(pairs.shape), 0.0
         for _ in range(2 * _ITERATIONS):
             choices = 1 + self._fields(pairs, odds)
             total, chances = self.summed(np.log(choices), clock)
             # The chance that an end is alone and takes no other stray, were this one gone.
             is_free = chances[pairs] / (choices[pairs] - chances[pairs] * odds).clip(1)
             odds, before = weights * is_free[:, ::-1], odds
+            value = total.value - float(np.log1p(odds[:, 0] * is_free[:, 0]).sum())
             if np.allclose(odds, before, 1e-4, 1e-5):
                 break
-        return Messages(total.value - float(np.log1p(odds[:, 0] * is_free[:, 0]).sum()), odds)
+        return Messages(value, odds)
 
     def chances(self, odds: Floats, clock: Clock) -> PairChances:
         """The marginals that some messages give."""

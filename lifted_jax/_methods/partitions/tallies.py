@@ -124,11 +124,8 @@ def _contracted(factors: list[Bindings], kept: list[str], sizes: Mapping[str, in
 
 def _without_even_axis(rows: Bindings, sizes: Mapping[str, int]) -> Bindings:
     """A number, for a table that has it at each constant of its one variable, as a key such as a block has."""
-    if (
-        len(rows.values) == 1
-        and len(rows) == sizes.get(*rows.values, -1)
-        and len(set(rows.count.tolist())) == 1
-    ):
+    is_full = [sizes.get(own) for own in rows.values] == [len(rows)]
+    if is_full and len(set(rows.count.tolist())) == 1:
         return Bindings({}, rows.count[:1])
     return rows
 
