@@ -75,7 +75,7 @@ def _compile(program: Callable[..., Any], leaves: list, options: dict[str, Any])
     placed = _on_meshes(leaves)
     # Whatever a program splits on its way, each process gets whole results for whole arguments.
     is_whole = placed and all(own.spec == jax.P() for own in placed)
-    results = {"out_shardings": placed[0]} if is_whole else {}
+    results: dict[str, Any] = {"out_shardings": placed[0]} if is_whole else {}
     lowered = jax.jit(program, compiler_options=options, **results).lower(*leaves)
     try:
         return lowered.compile()
