@@ -70,7 +70,7 @@ _BOUND_HELP = "Also bound the probability of an atom, a ground formula or VARIAB
 @click.option("--checkpoint", metavar="FILE", help="Write the run's state after each phase.")
 @click.option("--resume", metavar="FILE", help="Carry on from a checkpoint, with its task and method.")
 def infer(**given: Any) -> None:
-    """Bound ln Z or the MAP value of one UAI, BIF, WFOMC or Forclift file, or of MLN files read as one."""
+    """Bound ln Z or the MAP value of one UAI, BIF, CNF, WFOMC or Forclift file, or of MLN files read as one."""
     args = SimpleNamespace(**given)
     clock = Clock(args.time_limit, click.get_current_context().obj)
     with clock.timing("read"):

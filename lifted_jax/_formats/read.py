@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lifted_jax._errors import InputError
-from lifted_jax._formats import bif, uai
+from lifted_jax._formats import bif, dimacs, uai
 from lifted_jax._formats.forclift import is_forclift, read_forclift
 from lifted_jax._formats.mln.reader import read_mln
 from lifted_jax._formats.options import Options
@@ -28,6 +28,7 @@ def _read_markov_logic(sources: list[Source], databases: list[Source], options: 
 # The first that recognises any of the model's files reads them all. Markov logic has no header.
 FORMATS = (
     Format(uai.is_uai, uai.read_uai),
+    Format(dimacs.is_dimacs, dimacs.read_dimacs),
     Format(bif.is_bif, bif.read_bif),
     Format(is_forclift, read_forclift),
     Format(is_wfomc, read_wfomc),

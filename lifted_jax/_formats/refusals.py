@@ -44,7 +44,6 @@ _TEXT = (
     (r"\Anet\s+\w+\s*\{", "GeNIe's DSL", _TO_BIF),
     (r"\Abnet\s+\w+\s*\{", "Netica's DNE", _TO_BIF),
     (r'\Abelief\s+network\s+"', "Microsoft's DSC", _TO_BIF),
-    (r"\Ap\s+cnf\s+\d", "DIMACS CNF", _TO_UAI),
     (r"\Ap\s+wcnf\s+\d|\A(?:(?:h|\d+)(?: +-?[1-9]\d*)+ +0(?:\s+|\Z)){2}", "DIMACS WCNF", _TO_UAI),
     (r"\Ap\s+(?:edge|col)\s+\d", "a DIMACS graph", _TO_UAI),
     (r"\A\* *#variable=", "OPB", _TO_UAI),

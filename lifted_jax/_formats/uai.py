@@ -43,8 +43,8 @@ def is_uai(source: Source) -> bool:
 
 def read_uai(sources: list[Source], databases: list[Source], options: Options) -> FactorGraph:
     sizes, factors = _parse_tables(only_source(sources, options, "UAI"))
-    variables = None if options.query is None else _parse_variables(items(options.query), len(sizes))
-    return FactorGraph(sizes, factors, evidence=_parse_evidence(databases, sizes), query=variables)
+    variables = parse_query(options, len(sizes))
+    return FactorGraph(sizes, factors, evidence=parse_evidence(databases, sizes), query=variables)
 
 
 def _parse_tables(source: Source) -> tuple[Ints, list[Factors]]:
@@ -82,7 +82,7 @@ def _parse_tables(source: Source) -> tuple[Ints, list[Factors]]:
     return np.array(sizes, np.int64), factors
 
 
-def _parse_evidence(sources: list[Source], sizes: Ints) -> dict[int, int]:
+def parse_evidence(sources: list[Source], sizes: Ints) -> dict[int, int]:
     """Merged files, each a count and that many pairs, with or without a sample count of 1 before it."""
     evidence: dict[int, int] = {}
     for source in sources:
@@ -105,10 +105,12 @@ def _parse_evidence(sources: list[Source], sizes: Ints) -> dict[int, int]:
     return evidence
 
 
-def _parse_variables(query: list[str], count: int) -> list[int]:
+def parse_query(options: Options, count: int) -> list[int] | None:
     """Variable numbers, and `@FILE` for a .query file: a count and that many variables."""
+    if options.query is None:
+        return None
     variables = []
-    for item in query:
+    for item in items(options.query):
         if item.startswith("@"):
             numbers = UaiNumbers(Source.load(item[1:]))
             stated = numbers.integer("the number of query variables")

@@ -23,7 +23,6 @@ def zipped():
 FILES = {
     "WCSP": b"queens 2 2 1 9\n2 2\n2 0 1 0 1\n0 0 9\n",
     "CFN": b'# two\n{ "problem": { "name": "q", "mustbe": "<9" },\n "variables": {"a": 2} }',
-    "DIMACS CNF": b"c two clauses\nc\np cnf 2 2\n1 -2 0\n2 0\n",
     "DIMACS WCNF": b"c no header\nh 1 -2 0\n3 2 0\n",
     "XMLBIF": b'<?xml version="1.0"?>\n<!-- one -->\n<BIF VERSION="0.3">\n<NETWORK/></BIF>',
     "XDSL": b'<?xml version="1.0" encoding="ISO-8859-1"?>\n<smile version="1.0" id="Zo\xeb"/>',
