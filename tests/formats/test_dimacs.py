@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import lifted_jax as lj
+from lifted_jax._errors import LimitError
 from lifted_jax._formats import dimacs
 
 
@@ -97,7 +98,7 @@ def test_small_formulas(write, text, count):
     ],
 )
 def test_a_damaged_file_has_one_message(write, text, message):
-    with pytest.raises((lj.InputError, lj.LimitError), match=f"^{message}"):
+    with pytest.raises((lj.InputError, LimitError), match=f"^{message}"):
         lj.read(write("m", text.encode()))
 
 
