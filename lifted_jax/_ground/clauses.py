@@ -7,9 +7,17 @@ import numpy as np
 
 from lifted_jax._arrays import grid, join, ravel
 from lifted_jax._errors import Contradiction, argument
+from lifted_jax._ground.cases import Case, cases_of, merged
 from lifted_jax._ground.conditioning import Conditioner
 from lifted_jax._ground.counting_rules import CountEncoder
-from lifted_jax._ground.functions import FunctionRule, as_rule, functions_of, observed_states
+from lifted_jax._ground.functions import (
+    FunctionRule,
+    as_rule,
+    constraint_terms,
+    functions_of,
+    observed_states,
+)
+from lifted_jax._ground.graph import ANY_STATE
 from lifted_jax._ground.schemas import MEMBER, Schema, schemas
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import OWN_STATE, Relation
@@ -53,33 +61,53 @@ class Grounder(CountEncoder):
 
     def add_formulas(self, formulas: Iterable[tuple[Formula, int]]) -> None:
         """Adds formulas, each with its weight's position."""
-        others = []
+        others, cases = [], []
         for formula, position in formulas:
             if rule := as_rule(formula, self.atoms):
-                self._add_rule(rule, formula)
+                cases += self._add_rule(rule, formula)
             else:
                 others.append((formula, position))
+        for case in merged(cases):
+            function, allowed = case.split()
+            observed = observed_states(case.scopes, self.atoms)
+            self.terms += function.terms(observed, self.hard)
+            if allowed is not None:
+                self.terms += constraint_terms(allowed, case.scopes[:, :-1], observed[:, :-1], self.hard)
         for schema in schemas(others, self.clock):
             self._add_schema(schema)
 
-    def _add_rule(self, rule: FunctionRule, formula: Formula) -> None:
-        """Adds a rule as functions. Only the arguments that pick its variables are grounded."""
+    def _add_rule(self, rule: FunctionRule, formula: Formula) -> list[Case]:
+        """Adds a rule as functions. Only the arguments that pick its variables are grounded.
+
+        A rule with a condition is given back as cases, which those of other rules may complete.
+        """
         self._turn_to(formula)
         names = sorted(formula.free - rule.choices.keys())
-        picking = [name for name in names if any(name in atom.terms for atom in rule.choices.values())]
+        picked = [*rule.choices.values(), *rule.selectors]
+        picking = [name for name in names if any(name in atom.terms for atom in picked)]
         parts = self.conditioner.residuals(rule.otherwise, names, picking).get(False)
         if not parts or not len(rows := self.conditioner.expand(parts, picking)):
-            return
+            return []
         self.groundings += len(rows)
         keys = {}
         for name, atom in rule.choices.items():
             constants = rows.table(0 if term == name else term for term in atom.terms)
             keys[name] = self.atoms.families[atom.predicate].locate(constants)[0]
-        for function in functions_of(rule, keys, self.atoms, self.fresh_keys):
+        if rule.unless is False:
+            functions, cases = functions_of(rule, keys, self.atoms, self.fresh_keys), []
+        else:
+            functions, cases = cases_of(rule, rows, keys, self.atoms, self.fresh_keys)
+        for function in functions:
             observed = observed_states(function.scopes, self.atoms)
             if not function.allows(*observed[(observed != OWN_STATE).all(1)].T).all():
                 raise breaks(formula)
             self.terms += function.terms(observed, self.hard)
+        for case in cases:
+            observed = observed_states(case.scopes, self.atoms)
+            *inputs, output = observed[(observed != OWN_STATE).all(1)].T
+            if ((values := case.values[tuple(inputs)]) != ANY_STATE).any(where=values != output):
+                raise breaks(formula)
+        return cases
 
     def _add_schema(self, schema: Schema) -> None:
         residuals = self.condition(schema.formula, schema.rows)

@@ -5,7 +5,7 @@ value, so that a sum of many numbers is a chain of convolutions.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from lifted_jax._models.theory import FALSE, TRUE, Formula
 
 NO_VALUE = NO_STATE
 _WHOLE = 256  # cases, up to which an expression is not taken in parts
+_MOST_SELECTORS = 6  # atoms, each of which may multiply a function's cases
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,20 +64,22 @@ class Function:
         `observed` has the shape of `scopes`, and a state or `OWN_STATE` for each variable.
         """
         whole = (observed == OWN_STATE).all(1) & np.diff(np.sort(self.scopes)).all(1)
-        keys = np.where(observed == OWN_STATE, self.scopes, OBSERVED)
-
-        def rows(chosen: Bools, table: Ints, kind: Kind) -> Terms:
-            ones = np.ones(chosen.sum(), np.int64)
-            return Terms(table[None], 0 * ones, 1.0 * ones, keys[chosen], observed[chosen], self.shape, kind)
-
         if whole.any():
-            yield rows(
-                whole, np.where(self.free & (self.values == NO_VALUE), ANY_STATE, self.values), Kind.FUNCTION
-            )
+            table = np.where(self.free & (self.values == NO_VALUE), ANY_STATE, self.values)
+            yield _terms(table, self.scopes[whole], observed[whole], self.shape, Kind.FUNCTION)
         if not whole.all():
-            yield from collapse(
-                rows(~whole, np.where(self.table(), np.int32(NOTHING), np.int32(hard)), Kind.TABLE)
-            )
+            yield from constraint_terms(self.table(), self.scopes[~whole], observed[~whole], hard)
+
+
+def _terms(table: Ints, scopes: Ints, observed: Ints, shape: tuple[int, ...], kind: Kind) -> Terms:
+    ones, keys = np.ones(len(scopes), np.int64), np.where(observed == OWN_STATE, scopes, OBSERVED)
+    return Terms(table[None], 0 * ones, 1.0 * ones, keys, observed, shape, kind)
+
+
+def constraint_terms(allowed: Bools, scopes: Ints, observed: Ints, hard: int) -> Iterator[Terms]:
+    """The terms by which each scope keeps to the allowed states."""
+    table = np.where(allowed, np.int32(NOTHING), np.int32(hard))
+    return collapse(_terms(table, scopes, observed, allowed.shape, Kind.TABLE))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +89,8 @@ class FunctionRule:
     Attributes:
         choices: Atoms with one `!` argument, by the logical variable there.
         value: The expression for the last choice, in the relation's arguments. A closed predicate has none.
+        unless: Where the rule says nothing, by its inputs and its `selectors`. It is False if there is no such case.
+        selectors: The atoms of that tree which the evidence may leave open.
     """
 
     choices: dict[str, Atom]
@@ -94,6 +99,8 @@ class FunctionRule:
     free: bool
     otherwise: Tree
     place: str
+    unless: Tree
+    selectors: list[Atom]
 
 
 def _chosen(atom: Tree, atoms: Atoms) -> str | None:
@@ -145,8 +152,18 @@ def _is_single_valued(atom: Atom, axis: int, atoms: Atoms) -> bool:
     return relation.default == FALSE and len(np.unique(others, axis=0)) == len(others)
 
 
+def _can_select(atom: Atom, chosen: Collection[str], atoms: Atoms) -> bool:
+    """Whether an atom is one state of a variable that the rule's other arguments pick."""
+    family = atoms.families[atom.predicate]
+    is_fixed = not any(isinstance(atom.terms[axis], str) for axis in family.predicate.exclusive)
+    return is_fixed and not set(atom.terms) & set(chosen)
+
+
 def as_rule(formula: Formula, atoms: Atoms) -> FunctionRule | None:
-    """A hard clause of `!` atoms, one relation on all their values, and evidence on their other arguments."""
+    """A hard clause of `!` atoms, a relation that fixes one of their values, and conditions.
+
+    A condition is on the evidence, on the other values, or on a few more atoms that select the rule.
+    """
     if not formula.hard or not isinstance(formula.tree, Or) or logic.quantified(formula.tree):
         return None
     literals = [(part.body, False) if isinstance(part, Not) else (part, True) for part in formula.tree.parts]
@@ -155,27 +172,49 @@ def as_rule(formula: Formula, atoms: Atoms) -> FunctionRule | None:
     names = _choices([tree for tree, _ in literals], atoms)
     choices = [(name, *literal) for name, literal in zip(names, literals, strict=True) if name]
     chosen = {name: atom for name, atom, _ in choices if isinstance(atom, Atom)}
-    rest = [literal for name, literal in zip(names, literals, strict=True) if not name]
-    related = [pair for pair in rest if chosen.keys() & logic.free_variables(pair[0])]
+    rest = [part for name, part in zip(names, formula.tree.parts, strict=True) if not name]
     uses = sum(term in chosen for atom in chosen.values() for term in atom.terms)
-    if len(chosen) < 2 or not len(choices) == uses == len(chosen) or len(related) != 1:
+    if len(chosen) < 2 or not len(choices) == uses == len(chosen):
         return None
-    relation, is_conclusion = related[0]
+    selectors = [atom for atom in logic.atoms(logic.disjoin(*rest)) if atoms.unknown_count(atom.predicate)]
+    if len(selectors) > _MOST_SELECTORS or not all(_can_select(atom, chosen, atoms) for atom in selectors):
+        return None
+
+    def is_condition(atom: Atom) -> bool:
+        return atom in selectors or {term for term in atom.terms if isinstance(term, str)} <= chosen.keys()
+
+    related = [
+        part
+        for part in rest
+        if chosen.keys() & logic.free_variables(part) or set(selectors) & set(logic.atoms(part))
+    ]
+    otherwise = logic.disjoin(*(part for part in rest if part not in related))
     heads = [name for name, _, sign in choices if sign]
-    if not isinstance(relation, Atom) or sorted(map(str, relation.terms)) != sorted(chosen):
-        return None
-    is_decided = not any(atoms.unknown_count(a.predicate) for tree, _ in rest for a in logic.atoms(tree))
-    if not is_decided or len(heads) + is_conclusion != 1:
-        return None
-    if computed := atoms.theory.computed.get(relation.predicate):
-        options = list(_solved(computed))
-    else:
-        options = [(i, None) for i in range(len(chosen)) if _is_single_valued(relation, i, atoms)]
-    for axis, value in options:
-        if heads in ([], [output := str(relation.terms[axis])]):
-            chosen[output] = chosen.pop(output)
-            others = (tree if sign else Not(tree) for tree, sign in rest if tree is not relation)
-            return FunctionRule(chosen, relation, value, bool(heads), logic.disjoin(*others), formula.place)
+    for part in related:
+        relation, is_conclusion = (part.body, False) if isinstance(part, Not) else (part, True)
+        unless = logic.disjoin(*(other for other in related if other is not part))
+        if not isinstance(relation, Atom) or len(heads) + is_conclusion != 1 or len(relation.terms) < 2:
+            continue
+        if len(set(relation.terms) & chosen.keys()) != len(relation.terms):
+            continue
+        if unless is False and len(relation.terms) != len(chosen):
+            continue
+        # An equality under a condition is a small table, and one variable often has many.
+        if unless is not False and relation.predicate.startswith(logic.EQUALS):
+            continue
+        if not all(map(is_condition, logic.atoms(unless))):
+            continue
+        if computed := atoms.theory.computed.get(relation.predicate):
+            options = list(_solved(computed))
+        else:
+            options = [(i, None) for i in range(len(relation.terms)) if _is_single_valued(relation, i, atoms)]
+        for axis, value in options:
+            output = str(relation.terms[axis])
+            if heads in ([], [output]) and output not in logic.free_variables(unless):
+                chosen[output] = chosen.pop(output)
+                return FunctionRule(
+                    chosen, relation, value, bool(heads), otherwise, formula.place, unless, selectors
+                )
     return None
 
 
@@ -199,8 +238,10 @@ def _addends(expression: Expression, sign: str = "+") -> list[tuple[str, Express
 class _Parts:
     """Takes an expression apart. `keys` gains a column, and `functions` an item, for each new variable."""
 
-    def __init__(self, relation: Computed, keys: list[Ints], fresh_keys: Callable[[int], Ints]) -> None:
-        self.relation, self.keys, self.fresh_keys = relation, keys, fresh_keys
+    def __init__(
+        self, relation: Computed, keys: list[Ints], fresh_keys: Callable[[int], Ints], whole: float
+    ) -> None:
+        self.relation, self.keys, self.fresh_keys, self.whole = relation, keys, fresh_keys, whole
         self.functions: list[Function] = []
 
     def function(self, part: _Part, output: Ints, values: Ints, size: int, free: bool = False) -> None:
@@ -217,7 +258,7 @@ class _Parts:
         return _Part((len(self.keys) - 1,), numbers)
 
     def combined(self, sign: str, left: _Part, right: _Part) -> _Part:
-        if left.variables and right.variables and left.numbers.size * right.numbers.size > _WHOLE:
+        if left.variables and right.variables and left.numbers.size * right.numbers.size > self.whole:
             left, right = self.named(left), self.named(right)
         variables = tuple(sorted({*left.variables, *right.variables}))
         return _Part(variables, self.relation.operate(sign, left.on(variables), right.on(variables)))
@@ -239,11 +280,18 @@ class _Parts:
 
 
 def functions_of(
-    rule: FunctionRule, keys: dict[str, Ints], atoms: Atoms, fresh_keys: Callable[[int], Ints]
+    rule: FunctionRule,
+    keys: dict[str, Ints],
+    atoms: Atoms,
+    fresh_keys: Callable[[int], Ints],
+    cases: float = _WHOLE,
 ) -> list[Function]:
-    """The rule's groundings, whose variables have these keys for each choice."""
-    *inputs, output = rule.choices
+    """The groundings of the rule's relation, whose variables have these keys for each choice.
+
+    An expression with more than so many `cases` is taken in parts. The last function gives the output.
+    """
     terms, shape = rule.relation.terms, atoms.relations[rule.relation.predicate].shape
+    *inputs, output = names = [name for name in rule.choices if name in terms]
     size = shape[terms.index(output)]
     if rule.value is None:
         relation, axes = atoms.relations[rule.relation.predicate], [terms.index(name) for name in inputs]
@@ -251,11 +299,16 @@ def functions_of(
         check_entries(math.prod(shape) / size, rule.place)
         values = np.full([shape[axis] for axis in axes], NO_VALUE)
         values[tuple(true[:, axes].T)] = true[:, terms.index(output)]
-        return [Function(np.column_stack([keys[name] for name in rule.choices]), values, size, rule.free)]
+        return [Function(np.column_stack([keys[name] for name in names]), values, size, rule.free)]
     computed = atoms.theory.computed[rule.relation.predicate]
     domains = (atoms.theory.domains[kind] for kind in computed.types)
     numbers = [np.array([integer(constant, rule.place) for constant in domain], float) for domain in domains]
-    parts = _Parts(computed, [keys[str(term)] for term in terms], fresh_keys)
+    parts = _Parts(
+        computed,
+        [keys[str(term)] for term in terms],
+        fresh_keys,
+        cases if math.prod(shape) / size <= cases else _WHOLE,
+    )
     whole, outputs = parts.part(rule.value, numbers), numbers[terms.index(output)]
     order = np.argsort(outputs)
     values = np.append(order, NO_VALUE)[find(outputs[order], whole.numbers.ravel())]
