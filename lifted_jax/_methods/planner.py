@@ -18,6 +18,7 @@ from lifted_jax._methods import costs
 from lifted_jax._methods.counts.choosing import has_nested_counts, only_counts_serve
 from lifted_jax._methods.exact.cardinality import CountElimination, has_wide_counts
 from lifted_jax._methods.exact.counting import Counting
+from lifted_jax._methods.exact.diagram import diagram_engine
 from lifted_jax._methods.exact.elimination import BucketElimination, is_quick, worth_ordering
 from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.forest import TreeContraction, is_large_forest
@@ -135,6 +136,13 @@ def _elimination(work: Workspace, request: Request, clock: Clock) -> Solver | Re
     return BucketElimination(**vars(request))
 
 
+def _diagram(is_last: bool, work: Workspace, request: Request, clock: Clock) -> Solver | None:
+    """The engine of decision diagrams. Stacked models try elimination first, whose program they can share."""
+    if _is_large_database(work, request) or (work.problem.stacked and not is_last):
+        return None
+    return diagram_engine(work, request, clock, is_last=is_last)
+
+
 def _contraction(work: Workspace, request: Request, clock: Clock) -> Solver | None:
     if work.task != "sum":
         return None
@@ -235,6 +243,7 @@ _ORDER = (
     _EngineRow(Turn.QUICK, _count_elimination, _MOST, _ground_turn),
     _EngineRow(Turn.QUICK, _lifted_forest, [_VALUE, _FUNCTION], _ground_turn),
     _EngineRow(Turn.QUICK, _forest, _MOST, _ground_turn),
+    _EngineRow(Turn.QUICK, partial(_diagram, False), _MOST, _ground_turn),
     _EngineRow(Turn.QUICK, _elimination, [*_MOST, _JOINT], _elimination_turn),
     _EngineRow(Turn.QUICK, _counting, _MOST, _counting_turn),
     _EngineRow(Turn.QUICK, _groups, _MOST, _groups_turn),
@@ -242,6 +251,7 @@ _ORDER = (
     _EngineRow(Turn.SLOW, _contraction, _MOST, _contraction_turn),
     _EngineRow(Turn.SLOW, _elimination, _MOST, _elimination_turn),
     _EngineRow(Turn.SLOW, _groups, _MOST, _groups_turn),
+    _EngineRow(Turn.SLOW, partial(_diagram, True), _MOST),
     _EngineRow(Turn.SLOW, _signed_counting, [_FUNCTION]),
     _EngineRow(Turn.LATE, _elimination, [_VALUE], _elimination_turn),
     _EngineRow(Turn.LATE, _no_order, [_WORLDS, _JOINT], _elimination_turn),

@@ -32,9 +32,13 @@ class Pattern:
         self._moves: dict[Hashable, list[Ints]] = {}
 
     def _entries(self) -> Ints:
-        """For each entry, the flat position of the first with its form, or `NEVER`."""
+        """For each entry, the flat position of the first with its form.
+
+        A count's forbidden entries have `NEVER`. A table's are never reached, so they pass for an allowed one.
+        """
         first, label = classes(self.forms.ravel().astype(np.int64))
-        return np.where(self.forbidden, NEVER, first[label].reshape(self.forms.shape))
+        filler = NEVER if self.is_count else self.forbidden.argmin()
+        return np.where(self.forbidden, filler, first[label].reshape(self.forms.shape))
 
     def moves(self, axes: tuple[int, ...], hard: bool = False) -> list[Ints]:
         """The least automaton that reads the axes in this order, as the next state by place, state and value.

@@ -19,6 +19,18 @@ DENSE_WIDTH = 48  # No table on this many variables fits, so no exact engine wil
 LARGE_FOREST = 5000  # With more variables, finding a forest's equal subtrees pays for loading JAX.
 TERMS_PER_ENTRY = 6  # This many terms of a convolution, with its gradient, take as long as an entry.
 
+# Decision diagrams, whose size is known only once they are compiled. That work is counted in arcs.
+
+ENTRIES_PER_ARC = 3  # An arc takes as long to compile as this many entries take to eliminate.
+QUICK_DIAGRAM_ARCS = 1_500_000  # Some tenths of a second, which may go before elimination is tried.
+DIAGRAM_RISK = 0.25  # Of elimination's time, which is the most that such a try may add to it.
+DIAGRAM_ARCS = (
+    60_000_000  # Once every other engine has refused. The widest level then takes about a gigabyte.
+)
+DIAGRAM_SHARE = 0.1  # Of the time left. Most models that are past reach are refused in a small part of it.
+DIAGRAM_SLACK = 4  # Times a limit on a plan's entries, since dead ends are compiled before they are dropped.
+DIAGRAM_PATIENCE = 3.0  # For a function, other orders are given this many times the work of the first to end.
+
 # Structures, layers and learning, whose functions are compiled once and evaluated many times.
 
 LIFTED_BUDGETS = 10  # An exact plan may pass a structure's budget by this factor, as it needs no optimiser.
