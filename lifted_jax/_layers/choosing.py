@@ -7,6 +7,7 @@ from typing import Any
 
 from lifted_jax import _limits
 from lifted_jax._errors import LimitError, Refusal, within_limits
+from lifted_jax._layers.closed import PredicatesBeside, closed_inputs, observing, opened
 from lifted_jax._layers.contracted import contracted
 from lifted_jax._layers.elimination import LayerElimination
 from lifted_jax._layers.engine import LayerEngine
@@ -47,15 +48,19 @@ def _check_size(count: float, what: str, limit: int) -> None:
 
 def engine_for(model: Model, method: Any, inputs: tuple[str, ...], steps: int | None) -> LayerEngine:
     if isinstance(model, MLN):
-        model = _without_soft_evidence(model, inputs)
+        closed = closed_inputs(model, inputs)
+        model = _without_soft_evidence(opened(model, closed) if closed else model, inputs)
         parts = Predicates(Atoms(model._theory))
         count = sum(math.prod(parts.family(predicate).shape) for predicate in set(inputs))
         _check_size(count, f"the inputs ({', '.join(inputs)}) have {count:,} atoms", _limits.LISTED_ATOMS)
         source = cache(partial(NetworkSource, model, parts))
         structured = cache(partial(StructuredNetwork, model, parts, inputs, method, steps))
         work = Workspace(Problem(model, ties="none"))
-        on_rules = cache(partial(within_limits, contracted, model, parts, work, steps))
+        on_rules = cache(partial(within_limits, contracted, model, parts, work, steps, closed))
         arities = [sum(size > 1 for size in parts.family(own).key_shape) for own in inputs]
+        if closed:
+            parts = PredicatesBeside(parts, closed)
+            source, structured, on_rules = observing(parts, method, source, structured, on_rules)
     else:
         count = model.domain_sizes.sum(dtype=float)
         _check_size(count, f"the variables have {count:,.0f} states in all", _limits.TABLE_ENTRIES)

@@ -60,8 +60,13 @@ def _entropy_terms(chance: Array) -> Array:
     return -chance * jnp.log(jnp.where(chance > jnp.finfo(chance.dtype).tiny ** 0.5, chance, 1))
 
 
-def contracted(model: MLN, parts: Predicates, work: Workspace, steps: int | None) -> "Contracted | Refusal":
-    """The engine for the model of a workspace, which has no soft evidence on the layer's inputs."""
+def contracted(
+    model: MLN, parts: Predicates, work: Workspace, steps: int | None, closed: tuple[str, ...] = ()
+) -> "Contracted | Refusal":
+    """The engine for the model of a workspace, which has no soft evidence on the layer's inputs.
+
+    Every example labels all the atoms of the `closed` predicates.
+    """
     clock = Clock(math.inf)
     if isinstance(rules := work.rules(clock), Refusal):
         return rules
@@ -70,7 +75,7 @@ def contracted(model: MLN, parts: Predicates, work: Workspace, steps: int | None
         return Refusal(f"{hard[0]} cannot be contracted")
     if not rules.unknown or set(rules.unknown) != parts.states.keys() or not stage.fits_densely(rules):
         return Refusal("the unknown atoms cannot each have a number")
-    planned = plan_field(rules, dense_tyings(rules), clock)
+    planned = plan_field(rules, dense_tyings(rules), clock, given=closed)
     field, is_constrained = planned.field, False
     if field.has_hard_rules:
         if (field := support.propagated(field, work.values, clock)) is None:
@@ -78,7 +83,7 @@ def contracted(model: MLN, parts: Predicates, work: Workspace, steps: int | None
         is_constrained = not support.is_safe(field, work.values, clock)
     steps = tuning.LAYER_SWEEPS if steps is None else steps
     entries = max(planned.largest, sum(parts.counts[name] * parts.states[name] for name in parts.states) // 2)
-    return Contracted(model, parts, jax.tree.map(np.asarray, field), is_constrained, steps, entries)
+    return Contracted(model, parts, jax.tree.map(np.asarray, field), is_constrained, steps, entries, closed)
 
 
 class Contracted(LayerEngine):
@@ -94,10 +99,17 @@ class Contracted(LayerEngine):
     sums_exactly, can_score = False, True
 
     def __init__(
-        self, model: MLN, parts: Predicates, field: RuleField, is_constrained: bool, steps: int, entries: int
+        self,
+        model: MLN,
+        parts: Predicates,
+        field: RuleField,
+        is_constrained: bool,
+        steps: int,
+        entries: int,
+        closed: tuple[str, ...],
     ) -> None:
         super().__init__(parts, {})
-        self._model, self._predicates, self._field = model, parts, field
+        self._model, self._predicates, self._field, self._closed = model, parts, field, closed
         self._is_constrained, self.side = is_constrained, "estimate" if is_constrained else "lower"
         self.is_loose = is_constrained or bool(field.soft_others.formulas)
         least, most = np.log(tuning.LAYER_PENALTIES)
@@ -138,7 +150,11 @@ class Contracted(LayerEngine):
         arrays, scalars = eqx.partition(field, lambda own: own.size > 1)
         arrays, zeros = lax.optimization_barrier((arrays, field.zeros(dtype)))
         field = eqx.combine(arrays, scalars)
-        constant, linear = field.field(field.linear, values, zeros)
+        field, has_facts = self._labelled(
+            field, {name: (example.structure or {})[name] for name in self._closed}
+        )
+        field = replace(field, unknown=tuple(name for name in field.unknown if name not in self._closed))
+        constant, linear = field.field(field.linear, values, {name: zeros[name] for name in field.unknown})
         true, false = {}, {}
         for name in field.unknown:
             own, scores = field.predicates[name], linear[name].tied
@@ -155,6 +171,7 @@ class Contracted(LayerEngine):
             true[name], false[name] = scores - best, jnp.zeros((), dtype) if own.exclusive else -best
             constant += best.sum() if own.exclusive else (best * own.copies.tied).sum()
         field, is_possible = self._labelled(field, example.labels)
+        is_possible &= has_facts
         if self._is_constrained and example.labels:
             statuses = {name: field.predicates[name] for name in field.unknown}
             holds = {

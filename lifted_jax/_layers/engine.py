@@ -82,7 +82,10 @@ class LayerEngine(abc.ABC):
     @_lenient()
     def ask(self, question: str, *arguments: Any) -> Any:
         """Runs one of the methods below, compiled."""
-        return getattr(self, question)(*arguments)
+        return self.answer(question, *arguments)
+
+    def answer(self, question: str, example: Example, *arguments: Any) -> Any:
+        return getattr(self, question)(example, *arguments)
 
     def __deepcopy__(self, memo: dict) -> "LayerEngine":
         return self
@@ -160,3 +163,22 @@ class LayerEngine(abc.ABC):
         in_range = jnp.array([(own < sizes[name]).all() for name, own in labels.items()]).all()
         states = {name: own.clip(0, sizes[name] - 1) for name, own in labels.items()}
         return jnp.where(in_range, self.score(example, states), -jnp.inf)
+
+
+class Delegating(LayerEngine):
+    """An engine that passes every question on to another, through its `answer`."""
+
+    def log_partition(self, example: Example) -> Array:
+        return self.answer("log_partition", example)
+
+    def entropy(self, example: Example) -> Array:
+        return self.answer("entropy", example)
+
+    def marginals(self, example: Example) -> dict[Name, ByState]:
+        return self.answer("marginals", example)
+
+    def choices(self, example: Example, key: Array | None) -> dict[Name, ByState]:
+        return self.answer("choices", example, key)
+
+    def score(self, example: Example, states: Mapping[Name, States]) -> Array:
+        return self.answer("score", example, states)

@@ -12,8 +12,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from lifted_jax._errors import InputError, check_number, shown
 from lifted_jax._layers.choosing import engine_for
+from lifted_jax._layers.closed import PredicatesBeside
 from lifted_jax._layers.engine import LayerEngine
 from lifted_jax._layers.parts import Example, Predicates, check_shape
+from lifted_jax._layers.rewired import Rewired
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model, check_model
 from lifted_jax._models.values import as_values, is_traced
@@ -38,6 +40,11 @@ class Worlds(eqx.Module):
     _engine: LayerEngine
     _example: Example
     _unit: Float[Array, ""]  # has the answers' type, and gains an axis if `vmap` returns these worlds
+
+    @property
+    def side(self) -> str:
+        """What `log_partition` gives. It is the layer's, unless the call gave scopes."""
+        return self._engine.side
 
     def _ask(self, question: str, *arguments: Any) -> Any:
         if self._unit.ndim:
@@ -86,7 +93,7 @@ class Layer(eqx.Module):
 
     Args:
         method: By default, elimination where that is cheap, and else a fixed amount of approximate work.
-        inputs: The predicates whose soft evidence each call gives.
+        inputs: The predicates whose soft evidence each call gives, or whose facts if they are closed.
         steps: The sweeps of belief propagation, or the optimiser's steps on a bound.
 
     Attributes:
@@ -95,6 +102,7 @@ class Layer(eqx.Module):
 
     weights: Float[Array, " formulas"] | tuple[Float[Array, "..."], ...]
     _engine: LayerEngine
+    _rewired: Rewired | None
     _inputs: tuple[str, ...] = eqx.field(static=True)
 
     def __init__(
@@ -109,6 +117,7 @@ class Layer(eqx.Module):
         if self._inputs and not isinstance(model, MLN):
             raise InputError("inputs names predicates; a factor graph's layer takes its tables, in order")
         self._engine = engine_for(model, method, self._inputs, steps)
+        self._rewired = None if isinstance(model, MLN) else Rewired(model, method, steps)
         self.weights = jax.tree.map(jnp.asarray, model.weights if isinstance(model, MLN) else model.tables)
 
     @property
@@ -116,28 +125,35 @@ class Layer(eqx.Module):
         """What `log_partition` gives: `exact`, `upper`, `lower` or `estimate`."""
         return self._engine.side
 
-    def __call__(self, /, *tables: Any, present: Any = None, **log_odds: Any) -> Worlds:
+    def __call__(self, /, *tables: Any, present: Any = None, scopes: Any = None, **log_odds: Any) -> Worlds:
         """The worlds of one example. `jax.vmap` makes a batch.
 
         Args:
             tables: A factor graph's, in order. The layer's own stand in for any that are None or left off.
             present: A Boolean for each of a graph's variables. An absent one drops out, with its factors.
+            scopes: For each of a graph's tables, None or this example's scopes. A row with -1 is padding.
             log_odds: Soft evidence for each of the `inputs`, with an axis for each argument. -inf forbids an atom.
+                A closed predicate takes its truths instead.
         """
-        parts, weights = self._engine.parts, self.weights
+        parts, weights, engine = self._engine.parts, self.weights, self._engine
         if isinstance(parts, Predicates):
-            if tables or present is not None or log_odds.keys() != set(self._inputs):
+            if tables or present is not None or scopes is not None or log_odds.keys() != set(self._inputs):
                 call = ", ".join(f"{name}=log_odds" for name in self._inputs)
                 raise InputError(
                     f"this layer is called as layer({call}), by the inputs that it was built with"
                 )
+            closed = parts.closed if isinstance(parts, PredicatesBeside) else ()
+            structure = {name: parts.facts(name, log_odds.pop(name)) for name in closed}  # pyright: ignore
             given = {n: _real(own, parts.families[n].shape, f"the input {n}") for n, own in log_odds.items()}
             inputs = {name: parts.by_state(name, own) for name, own in given.items()}
         else:
             if log_odds or len(tables) > len(weights):
                 raise InputError(f"this layer takes the graph's {len(weights)} tables, in order")
             numbered = ((i, table) for i, table in enumerate(tables) if table is not None)
-            given = {i: _real(table, weights[i].shape, f"table {i}") for i, table in numbered}
+            structure, shapes = {}, [own.shape for own in weights]
+            if self._rewired and scopes is not None and (structure := self._rewired.scopes(scopes)):
+                engine, shapes = self._rewired, self._rewired.table_shapes(structure, tables, weights)
+            given = {i: _real(table, shapes[i], f"table {i}") for i, table in numbered}
             weights, inputs = tuple(given.get(i, own) for i, own in enumerate(weights)), {}
             if present is not None:
                 present = jnp.asarray(present, bool)
@@ -146,8 +162,8 @@ class Layer(eqx.Module):
         # Half precision cannot hold a sum of logs, so only the answers are that narrow.
         wide = np.float64 if dtype == np.float64 else np.float32
         weights, inputs = jax.tree.map(lambda array: array.astype(wide), (weights, inputs))
-        example = Example(weights, inputs, self._engine.evidence, present)  # pyright: ignore
-        return Worlds(self._engine, example, jnp.ones((), dtype))
+        example = Example(weights, inputs, self._engine.evidence, present, structure or None)  # pyright: ignore
+        return Worlds(engine, example, jnp.ones((), dtype))
 
     def __repr__(self) -> str:
         return f"Layer({self.side}, by {self._engine.description})"

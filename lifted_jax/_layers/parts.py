@@ -30,12 +30,14 @@ class Example(NamedTuple):
     Attributes:
         weights: A network's weights, or a graph's tables.
         inputs, labels: By part. A label past the last state allows none.
+        structure: The states of the closed inputs, or the scopes of a graph's groups by their numbers.
     """
 
     weights: Any
     inputs: dict[Name, ByState]
     labels: dict[Name, States]
     present: Bool[Array, " variables"] | None
+    structure: dict[Name, Array] | None = None
 
     @property
     def dtype(self) -> Any:

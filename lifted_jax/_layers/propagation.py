@@ -1,7 +1,7 @@
 """A fixed number of parallel sweeps of belief propagation, through the message kernel."""
 
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -54,10 +54,12 @@ class LayerPropagation(Algorithm):
     def description(self) -> str:
         return f"{self.steps} sweeps of belief propagation on {self.network.entries:,.0f} entries"
 
+    def _firsts(self, scopes: Any) -> Any:
+        """The first state of each variable, by axis and factor. The scopes may be traced."""
+        return (jnp.asarray(self._first_state) if isinstance(scopes, Array) else self._first_state)[scopes.T]
+
     def _block(self, table: Array, scopes: np.ndarray) -> MessageBlock:
-        return MessageBlock(
-            TracedTable(table), tuple(map(Port, table.shape[:-1], self._first_state[scopes.T]))
-        )
+        return MessageBlock(TracedTable(table), tuple(map(Port, table.shape[:-1], self._firsts(scopes))))
 
     def _graph(self, tables: ExampleTables) -> tuple[MessageGraph, Array]:
         """The kernel's graph, and the constant that it leaves out."""
@@ -68,7 +70,7 @@ class LayerPropagation(Algorithm):
                 continue
             table = jnp.moveaxis(take(table, group.rows[:1] if group.is_shared else group.rows), 0, -1)
             table = table if counted is None else jnp.where(counted, table, 0)
-            first = self._first_state[group.scopes.T]
+            first = self._firsts(group.scopes)
             if len(first) == 1:
                 unary = Port(len(table), first[0]).add(unary, table)
             elif not len(first):

@@ -71,9 +71,9 @@ class Network:
     def entries(self) -> float:
         """The entries of all the factors, with each function as a table and each count as a chain of sums."""
         counted = sum(2 * group.scopes.size * group.counts for group in self.groups)
-        return counted + sum(
-            len(scopes) * math.prod(self.sizes[scopes[0]].tolist()) for scopes in self._tables
-        )
+        tables = sum(len(g.scopes) * math.prod(self.shape(g)) for g in self.groups if not g.counts)
+        functions = (len(f.scopes) * math.prod(self.sizes[f.scopes[0]].tolist()) for f in self.functions)
+        return counted + tables + sum(functions)
 
     @cached_property
     def adjacency(self) -> Sparse:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -250,18 +250,26 @@ class PlannedField(NamedTuple):
 
 
 def plan_field(
-    model: RuleModel, tyings: Mapping[str, Tying], clock: Clock, mesh: Mesh | None = None
+    model: RuleModel,
+    tyings: Mapping[str, Tying],
+    clock: Clock,
+    mesh: Mesh | None = None,
+    given: Collection[str] = (),
 ) -> PlannedField:
     """The field of a model's rules under a tying of each predicate.
 
-    If the model has `others`, the unknown predicates' tyings must be dense.
+    If the model has `others`, the unknown predicates' tyings must be dense. The `given` ones will be
+    observed, so they make no term joint.
 
     Raises:
         LimitError: If a rule has too many patterns, or its contraction would be too large.
     """
 
     def is_joint(product: Product) -> bool:
-        return sum(each.predicate in model.unknown for each in product.literals) > 1
+        return (
+            sum(each.predicate in model.unknown and each.predicate not in given for each in product.literals)
+            > 1
+        )
 
     others = [QuantifiedSum.of(model, hard) for hard in (False, True)]
     terms = [each for rule in model.rules for each in products(rule, model)]

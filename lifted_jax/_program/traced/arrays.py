@@ -43,7 +43,7 @@ def stride_of(rows: Ints) -> int:
 
 def take(array: Array, rows: Ints) -> Array:
     """Reads `array[rows]`. Evenly spaced rows are a slice, whose gradient needs no scatter."""
-    if not (stride := stride_of(rows)):
+    if isinstance(rows, Array) or not (stride := stride_of(rows)):
         return entries(array, rows)
     found = lax.slice_in_dim(array, int(rows.min()), int(rows.max()) + 1, abs(stride))
     return (found if stride > 0 else found[::-1]).reshape(*rows.shape, *array.shape[1:])
