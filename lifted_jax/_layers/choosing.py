@@ -14,6 +14,7 @@ from lifted_jax._layers.engine import LayerEngine
 from lifted_jax._layers.ground import Ground
 from lifted_jax._layers.parts import GraphVariables, Predicates
 from lifted_jax._layers.propagation import LayerPropagation
+from lifted_jax._layers.search import WorldSearch
 from lifted_jax._layers.sources import GraphSource, NetworkSource
 from lifted_jax._layers.structured import StructuredGraph, StructuredNetwork
 from lifted_jax._methods import planner
@@ -82,4 +83,6 @@ def engine_for(model: Model, method: Any, inputs: tuple[str, ...], steps: int | 
         structured,
         on_rules,
     )
-    return planner.plan_layer(name, work, population, arities, engines)
+    engine = planner.plan_layer(name, work, population, arities, engines)
+    engine.search = WorldSearch(engine, model, source)
+    return engine

@@ -64,12 +64,14 @@ class LayerEngine(abc.ABC):
         evidence: The labels that every example starts with.
         sums_exactly: Whether its real answers are exact. Its `side` is `exact` only if its worlds are too.
         can_score: Whether `score` serves for a world that gives every part a state.
+        search: The `WorldSearch` that mends a world which breaks a hard constraint.
     """
 
     side: str
     sums_exactly: bool
     description: str
     can_score: bool
+    search: Any = None
 
     def __init_subclass__(cls) -> None:
         # So a user's transformations give back the same object, with its compiled programs.
@@ -125,9 +127,19 @@ class LayerEngine(abc.ABC):
 
     def world(self, example: Example, key: Array | None) -> Any:
         choices = self.choices(lax.stop_gradient(example), key)
-        return self.parts.world(
-            self._shown(example, {name: own.argmax(1) for name, own in choices.items()}, -1)
-        )
+        states = {name: own.argmax(1) for name, own in choices.items()}
+        if self.search and not (self.sums_exactly and self.decodes(key)):
+            states = self.search.world(lax.stop_gradient(example), states, key)
+        return self.parts.world(self._shown(example, states, -1))
+
+    def decodes(self, key: Array | None) -> bool:
+        """Whether an engine that sums exactly has an exact way to this kind of world."""
+        return True
+
+    def is_possible(self, example: Example) -> Array:
+        example = lax.stop_gradient(example)
+        found = self.search.finds(example) if self.search and not self.sums_exactly else None
+        return self._labelled_excess(example, example.zero) > -jnp.inf if found is None else found
 
     def log_prob(self, example: Example, labelled: Example) -> Array:
         whole, remainder = self.rounded_log_partition(example)

@@ -38,6 +38,29 @@ class Algorithm(abc.ABC):
     def entropy(self, tables: ExampleTables) -> Array: ...
 
 
+def example_tables(
+    parts: Parts, source: TableSource, example: Example, labels: Mapping[Name, States], for_all: bool = False
+) -> ExampleTables:
+    """The log tables of an example under its labels.
+
+    With `for_all`, every part has a unary table, if only of zeros.
+    """
+    unary = []
+    for name in source.members:
+        shape = parts.counts[name], parts.states[name]
+        table = floored(example.inputs[name]) if name in example.inputs else None
+        if table is None and (for_all or name in labels):
+            table = jnp.zeros(shape, example.dtype)
+        if table is not None and name in labels:
+            label = labels[name][:, None]
+            table = table + jnp.where(
+                (label < 0) | (label == np.arange(shape[1])[None]), 0, never(table.dtype)
+            )
+        unary.append(table)
+    own = source.tables(example)
+    return ExampleTables(unary + own.tables, [None] * len(unary) + own.counted, own.constant + example.zero)
+
+
 class Ground(LayerEngine):
     def __init__(self, parts: Parts, source: TableSource, algorithm: Algorithm) -> None:
         super().__init__(parts, parts.evidence())
@@ -49,26 +72,7 @@ class Ground(LayerEngine):
     def _tables(
         self, example: Example, labels: Mapping[Name, States], for_all: bool = False
     ) -> ExampleTables:
-        """The log tables of an example under its labels.
-
-        With `for_all`, every part has a unary table, if only of zeros.
-        """
-        unary = []
-        for name in self.source.members:
-            shape = self.parts.counts[name], self.parts.states[name]
-            table = floored(example.inputs[name]) if name in example.inputs else None
-            if table is None and (for_all or name in labels):
-                table = jnp.zeros(shape, example.dtype)
-            if table is not None and name in labels:
-                label = labels[name][:, None]
-                table = table + jnp.where(
-                    (label < 0) | (label == np.arange(shape[1])[None]), 0, never(table.dtype)
-                )
-            unary.append(table)
-        own = self.source.tables(example)
-        return ExampleTables(
-            unary + own.tables, [None] * len(unary) + own.counted, own.constant + example.zero
-        )
+        return example_tables(self.parts, self.source, example, labels, for_all)
 
     def log_partition(self, example: Example) -> Array:
         return unfloored(self.algorithm.log_partition(self._tables(example, self.held(example))))

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from lifted_jax._errors import InputError, check_number, shown
 from lifted_jax._layers.choosing import engine_for
@@ -82,6 +82,10 @@ class Worlds(eqx.Module):
     def sample(self, key: PRNGKeyArray) -> Any:
         """One random world."""
         return self._ask("world", key)
+
+    def is_possible(self, labels: Any = None, /, **named: Any) -> Bool[Array, ""]:
+        """Whether some world has these labels, and so whether a world keeps the hard constraints."""
+        return self._engine.ask("is_possible", self.given(labels, **named)._example)
 
     def _real(self, question: str, *arguments: Any) -> Any:
         found = self._ask(question, *arguments)

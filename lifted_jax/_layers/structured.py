@@ -131,12 +131,15 @@ class Structured(LayerEngine):
     def marginals(self, example: Example) -> dict[Name, ByState]:
         return self._marginals(self._centred(example)[0])
 
+    def decodes(self, key: Array | None) -> bool:
+        return ("map" if key is None else "sample") not in self._undecoded
+
     def choices(self, example: Example, key: Array | None) -> dict[Name, ByState]:
         """Decodes one world, one-hot.
 
         An exact structure's is exact, and any other takes each variable by its own marginal.
         """
-        if self.sums_exactly and ("map" if key is None else "sample") not in self._undecoded:
+        if self.sums_exactly and self.decodes(key):
             states = self._states(self._centred(example)[0], key)
             return {name: jax.nn.one_hot(own, self.parts.states[name]) for name, own in states.items()}
         marginals = self.marginals(example)

@@ -47,6 +47,17 @@ LAYER_KEPT_ENTRIES = 20_000_000  # Steps times atoms. Past these, a gradient wor
 LAYER_PENALTIES = 0.01, 6.0
 LAYER_FORGETTING = 0.3  # Of the stiffness at each step, so that a stiff start does not slow all the rest.
 LAYER_LEAST_CHANCE = 1e-3  # The norm below which probabilities are too small for their moves to matter.
+SEARCH_ENTRIES = 2_000_000_000  # That a layer's search for one world may read, which takes some seconds.
+SEARCH_GROUNDINGS = 2_000_000  # Past these, grounding a model only to search it takes too long.
+SEARCH_STEPS = 20_000  # An example with no world spends them all, and holds up its batch.
+SEARCH_PATIENCE = 50  # Steps that a first descent may take back before it restarts.
+SEARCH_GROWTH = 1.5  # Of that patience, in each round of the guides that finds no world.
+SEARCH_DESCENTS = 12  # Of which the best world is kept. More gain little.
+SEARCH_POLISHING = 200_000_000  # Entries that those descents may read.
+SEARCH_SUREST = 12.0  # Nats. A guide that is surer counts as this, so that fewer states left break the tie.
+SEARCH_JITTER = 0.2  # Of a variable's doubt, so that restarts differ in their order.
+SEARCH_NOISE = 0.3  # The scale of the Gumbel noise on a guide that has been used before.
+SEARCH_LOYALTY = 5.0  # Nats for each state of the engine's world, in the descent that mends it.
 LEARNING_ENTRIES = 2_000_000  # In all the databases. A thousand evaluations then take about a minute.
 LEARNING_VARIABLES = 30_000  # A database with more unknown atoms is too slow to order.
 

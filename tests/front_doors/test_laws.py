@@ -85,11 +85,6 @@ MODELS = {
     "a population": quota,
     "a permutation": lambda: colouring(10, 10),
 }
-LOOPY = broken("a layer's belief propagation knows no hard constraints")
-
-
-def named(**marks):
-    return [pytest.param(name, marks=marks.get(name.split()[-1], ())) for name in MODELS]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -103,10 +98,7 @@ def test_a_sample_has_a_finite_score(name):
     assert np.isfinite([lj.score(model, world) for world in worlds]).all()
 
 
-@pytest.mark.parametrize(
-    "name",
-    named(permutation=LOOPY),
-)
+@pytest.mark.parametrize("name", MODELS)
 def test_a_layers_worlds_are_possible(name):
     worlds = lj.Layer(MODELS[name]())()
 
