@@ -9,6 +9,7 @@ from lifted_jax import _limits
 from lifted_jax._errors import LimitError, Refusal, within_limits
 from lifted_jax._layers.closed import PredicatesBeside, closed_inputs, observing, opened
 from lifted_jax._layers.contracted import contracted
+from lifted_jax._layers.diagram import GroundDiagram
 from lifted_jax._layers.elimination import LayerElimination
 from lifted_jax._layers.engine import LayerEngine
 from lifted_jax._layers.ground import Ground
@@ -47,7 +48,10 @@ def _check_size(count: float, what: str, limit: int) -> None:
         raise LimitError(f"{what}, and a layer's limit is {limit:,}; use smaller domains")
 
 
-def engine_for(model: Model, method: Any, inputs: tuple[str, ...], steps: int | None) -> LayerEngine:
+def engine_for(
+    model: Model, method: Any, inputs: tuple[str, ...], steps: int | None, diagrams: bool = True
+) -> LayerEngine:
+    without_diagrams = partial(engine_for, model, method, inputs, steps, False)
     if isinstance(model, MLN):
         closed = closed_inputs(model, inputs)
         model = _without_soft_evidence(opened(model, closed) if closed else model, inputs)
@@ -77,8 +81,9 @@ def engine_for(model: Model, method: Any, inputs: tuple[str, ...], steps: int | 
         return Ground(parts, source(), LayerPropagation(source().network, sweeps))
 
     engines = planner.LayerEngines(
-        lambda: source().network,
+        source,
         lambda plan: Ground(parts, source(), LayerElimination(plan)),
+        (lambda scans: GroundDiagram(parts, source(), scans, without_diagrams)) if diagrams else None,
         propagation,
         structured,
         on_rules,

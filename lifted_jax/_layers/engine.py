@@ -89,6 +89,10 @@ class LayerEngine(abc.ABC):
     def answer(self, question: str, example: Example, *arguments: Any) -> Any:
         return getattr(self, question)(example, *arguments)
 
+    def for_call(self, given: Mapping, present: Array | None) -> "LayerEngine":
+        """The engine for a call that gives these of a graph's tables, and says which variables are present."""
+        return self
+
     def __deepcopy__(self, memo: dict) -> "LayerEngine":
         return self
 

@@ -167,7 +167,7 @@ class Layer(eqx.Module):
         wide = np.float64 if dtype == np.float64 else np.float32
         weights, inputs = jax.tree.map(lambda array: array.astype(wide), (weights, inputs))
         example = Example(weights, inputs, self._engine.evidence, present, structure or None)  # pyright: ignore
-        return Worlds(engine, example, jnp.ones((), dtype))
+        return Worlds(engine.for_call(given, present), example, jnp.ones((), dtype))
 
     def __repr__(self) -> str:
         return f"Layer({self.side}, by {self._engine.description})"

@@ -4,7 +4,10 @@ import abc
 import copy
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
+from types import MappingProxyType
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,8 +16,8 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from lifted_jax import _limits
-from lifted_jax._arrays import Ints, classes, find, groups, join, starts, unique
-from lifted_jax._buckets.networks import PROGRAM_KINDS, GraphNetwork
+from lifted_jax._arrays import Bools, Ints, classes, find, groups, join, starts, unique
+from lifted_jax._buckets.networks import NEVER, PROGRAM_KINDS, GraphNetwork
 from lifted_jax._errors import LimitError
 from lifted_jax._ground.functions import Function
 from lifted_jax._ground.grounding import ground
@@ -50,10 +53,14 @@ class TableSource(abc.ABC):
     """The source of a layer's network and tables.
 
     The network's first groups are one unary table for each part's `members`. The model's own come after.
+
+    Attributes:
+        fixed_tables: A graph's tables of only 0 and -inf, which `forms` takes to stay so, with where each is 0.
     """
 
     network: Network
     members: dict[Name, Ints]
+    fixed_tables: Mapping[int, Bools] = MappingProxyType({})
 
     def _wire(self, sizes: Ints, own: list[Group], functions: list[Function]) -> None:
         unary = [Group(members[:, None], np.arange(len(members))) for members in self.members.values()]
@@ -63,6 +70,10 @@ class TableSource(abc.ABC):
     def tables(self, example: Example) -> ExampleTables:
         """The tables of the model's own groups, for one example."""
 
+    def forms(self) -> list[Ints | None]:
+        """What is known for good of each group's tables, as a diagram's compiler takes it."""
+        return [None] * len(self.network.groups)
+
 
 def _repeats(scopes: Ints) -> Ints:
     """The first place with the same variable, for each place of each scope."""
@@ -71,7 +82,7 @@ def _repeats(scopes: Ints) -> Ints:
 
 class GraphSource(TableSource):
     def __init__(self, graph: FactorGraph, parts: GraphVariables) -> None:
-        self.members = parts.members
+        self.members, self._graph, self._evidence = parts.members, graph, parts.evidence()
         alike = defaultdict(
             list
         )  # by the tables' diagonal and shape: the number of each array of them, and a group
@@ -97,6 +108,36 @@ class GraphSource(TableSource):
             )
             self._picks.append((numbers, axes, stacked[-1].scopes))
         self._wire(graph.domain_sizes, stacked, [])
+
+    @cached_property
+    def fixed_tables(self) -> Mapping[int, Bools]:  # pyright: ignore
+        return {
+            number: table == 0
+            for number, (factors, table) in enumerate(
+                zip(self._graph.factors, self._graph.tables, strict=True)
+            )
+            if isinstance(factors, Cardinality) or factors.scopes.shape[1] > 1
+            if (is_never := np.isneginf(table)).any() and (is_never | (table == 0)).all()
+        }
+
+    def forms(self) -> list[Ints | None]:
+        def of_table(number: int, rank: int) -> Ints:
+            table = np.asarray(self._graph.tables[number])
+            table = table[None] if table.ndim == rank else table
+            free = 0 if number in self.fixed_tables else 1 + np.arange(table[0].size).reshape(table.shape[1:])
+            return np.where(np.isneginf(table), NEVER, free)
+
+        found: list[Ints | None] = [None] * len(self.members)
+        for place, (name, labels) in enumerate(self._evidence.items()):
+            labels, states = np.asarray(labels)[:, None], np.arange(name)  # pyright: ignore
+            found[place] = np.where((labels < 0) | (labels == states), 1 + states, NEVER)
+        for numbers, axes, _ in self._picks:
+            if any(np.isneginf(self._graph.tables[number]).any() for number in numbers):
+                forms = np.concatenate([of_table(number, len(axes)) for number in numbers])
+                found.append(np.einsum(forms, [..., *axes], [..., *sorted(set(axes))]))
+            else:
+                found.append(None)
+        return found
 
     def tables(self, example: Example) -> ExampleTables:
         tables, counted = [], []
@@ -144,6 +185,10 @@ class NetworkSource(TableSource):
                 own.append(Group(variables[alike[scored], None], rows))
                 self._forms.append(forms[scored][first])
         self._wire(sizes, own, functions)
+
+    def forms(self) -> list[Ints | None]:
+        is_hard = self._graph.forms[:, [-1]].toarray()[:, 0] != 0
+        return [None] * len(self.members) + [np.where(is_hard[own], NEVER, own) for own in self._forms]
 
     def tables(self, example: Example) -> ExampleTables:
         dtype = example.dtype

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
 from lifted_jax._errors import Refusal, combined, within_limits
@@ -24,12 +25,14 @@ from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.forest import TreeContraction, is_large_forest
 from lifted_jax._methods.exact.small_graph import SmallGraph, is_small_graph
 from lifted_jax._methods.exact.tensors import TensorContraction, UnsimplifiedContraction
-from lifted_jax._methods.exact.traced_plans import TracedPlan, traced_plan
+from lifted_jax._methods.exact.traced_plans import TracedPlan, traced_diagram, traced_plan
 from lifted_jax._methods.exact.twins import TwinElimination
 from lifted_jax._methods.messages.tables import is_asymmetric
 from lifted_jax._methods.partitions.engine import PartitionBlocks
 from lifted_jax._methods.partitions.model import partition_model
 from lifted_jax._methods.rules import stage as rules
+from lifted_jax._program.diagram_factors import NEVER
+from lifted_jax._program.levels import Scans
 from lifted_jax._program.network import Network
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -314,9 +317,13 @@ def plan(
     return first(plans(work, request, clock, turns))
 
 
+def _cheap_entries(network: Network) -> float:
+    return max(tuning.LAYER_ENTRIES, tuning.LAYER_SWEEPS * network.entries)
+
+
 def _cheap_steps(network: Network, insists: bool) -> TracedPlan | Refusal:
     """An elimination that costs a layer's step little, or no more than the sweeps that would replace it."""
-    found = traced_plan(network, max(tuning.LAYER_ENTRIES, tuning.LAYER_SWEEPS * network.entries))
+    found = traced_plan(network, _cheap_entries(network))
     # Sweeps lose much of what a function says, so those are worth a long program.
     if isinstance(found, Refusal) or insists or network.functions or found.whole.length <= tuning.LAYER_STEPS:
         return found
@@ -327,16 +334,41 @@ class LayerEngines(NamedTuple):
     """The ways to build a layer's engines. Each is called only if its engine is tried.
 
     Attributes:
-        network: Grounds the model.
+        source: Grounds the model, and gives its `network`, its `forms` and its `fixed_tables`.
+        diagram: None if the constraints may change from call to call.
         structure: The engine on the model's structure, exact or not.
         contraction: Mean field on contracted rules.
     """
 
-    network: Callable[[], Network]
+    source: Callable[[], Any]
     elimination: Callable[[TracedPlan], Any]
+    diagram: Callable[[Scans], Any] | None
     propagation: Callable[[], Any]
     structure: Callable[[], Any]
     contraction: Callable[[], Any]
+
+
+def _ground_layer(engines: LayerEngines, insists: bool, is_dear: bool) -> Any:
+    """The engine on an elimination or on a diagram, whichever has the quicker step, or a refusal."""
+    source = engines.source()
+    network = source.network
+    found = traced_plan(network, tuning.LAYER_EXACT_ENTRIES) if is_dear else _cheap_steps(network, insists)
+    entries = math.inf if isinstance(found, Refusal) else found.whole.run_cost
+    # Elimination lets a graph's constraints train and change, which is worth more than a quicker step.
+    enough = _cheap_entries(network) if source.fixed_tables else max(tuning.LAYER_TRIFLE, 2 * network.entries)
+    if engines.diagram and entries > enough:
+        forms, wide = source.forms(), [group.scopes.shape[1] > 1 for group in network.groups]
+        forbids = any(own is not None and (own == NEVER).any() for own in compress(forms, wide))
+        if forbids or network.functions or any(group.counts for group in network.groups):
+            most = tuning.LAYER_EXACT_ARCS if is_dear else tuning.LAYER_ARCS
+            scans = traced_diagram(network, forms, most)
+            if isinstance(scans, Refusal):
+                found = combined([found, scans]) if isinstance(found, Refusal) else found
+            elif tuning.ARC_ENTRIES * scans.cost < entries and scans.cost <= max(
+                most, _cheap_entries(network)
+            ):
+                return engines.diagram(scans)
+    return found if isinstance(found, Refusal) else engines.elimination(found)
 
 
 def _exact_layer(population: float, engines: LayerEngines, insists: bool) -> Any:
@@ -347,14 +379,13 @@ def _exact_layer(population: float, engines: LayerEngines, insists: bool) -> Any
         found, most = engines.structure(), tuning.LAYER_ENTRIES if insists and is_small else math.inf
         return found if found.sums_exactly and found.cost <= most else Refusal("no small structure is exact")
 
-    ground, lifted = [lambda: _cheap_steps(engines.network(), insists)], [structure] * bool(population)
-    dear = [lambda: traced_plan(engines.network(), tuning.LAYER_EXACT_ENTRIES)] * insists
+    ground, lifted = [partial(_ground_layer, engines, insists, False)], [structure] * bool(population)
+    dear = [partial(_ground_layer, engines, insists, True)] * insists
     if population > tuning.GROUNDED_POPULATION:
         ground = dear = []
     elif not population and insists:
         ground = []  # nothing would come between the two searches for an order
-    found = first(map(within_limits, [*ground, *lifted, *dear] if is_small else [*lifted, *ground, *dear]))
-    return engines.elimination(found) if isinstance(found, TracedPlan) else found
+    return first(map(within_limits, [*ground, *lifted, *dear] if is_small else [*lifted, *ground, *dear]))
 
 
 def plan_layer(

@@ -55,10 +55,14 @@ class Rolled:
         return sum(loop.sources.shape[1] for loop in self.loops) + _SHORT * bool(self.windowed)
 
     @property
+    def run_cost(self) -> float:
+        """The time of a run in entries."""
+        return self.program.entries + (_WINDOW_COST - 1) * _entries(self.program, self.windowed)
+
+    @property
     def cost(self) -> float:
         """The time of a run in entries, with a share of the time to compile."""
-        small = _entries(self.program, self.windowed)
-        return self.program.entries + (_WINDOW_COST - 1) * small + STEP_ENTRIES * self.length
+        return self.run_cost + STEP_ENTRIES * self.length
 
 
 def _step(program: Program, source: int) -> ProgramStep:

@@ -36,6 +36,11 @@ DIAGRAM_PATIENCE = 3.0  # For a function, other orders are given this many times
 LIFTED_BUDGETS = 10  # An exact plan may pass a structure's budget by this factor, as it needs no optimiser.
 LAYER_SWEEPS = 30  # Of belief propagation, by default. Elimination that reads no more entries is preferred.
 LAYER_ENTRIES = 1_000_000  # Eliminating these for one example is cheap beside a step of a neural network.
+LAYER_TRIFLE = 5_000  # Entries, under which a step is all overhead, so that no diagram is sought.
+LAYER_ARCS = 4_000_000  # The work of seeking a diagram, which is under a second if none fits.
+LAYER_EXACT_ARCS = 40_000_000  # If the method is `Exact`.
+LAYER_PATIENCE = 3.0  # Other orders get this many times the first diagram's work, since every step gains.
+ARC_ENTRIES = 2  # An arc of a diagram is a gather and a scatter, and takes as long as this many entries.
 LAYER_STEPS = 100  # A program with more steps takes some seconds to compile.
 LAYER_EXACT_ENTRIES = 100_000_000  # If the method is `Exact`. Their gradients take gigabytes.
 # A layer tries these ground entries before a lifted plan, which each label changes.

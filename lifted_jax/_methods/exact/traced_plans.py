@@ -1,7 +1,7 @@
-"""Elimination of a layer's network, whose tables are traced and whose rules that fix a value are lookups."""
+"""Exact plans for a layer's network, whose tables are traced: elimination, and a diagram of its constraints."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +11,14 @@ from lifted_jax._arrays import Ints
 from lifted_jax._buckets.ordering import greedy_order
 from lifted_jax._errors import Refusal
 from lifted_jax._program.convolutions import are_counts_apart
+from lifted_jax._program.diagram import Automaton
+from lifted_jax._program.diagram_compiler import compile_diagram
 from lifted_jax._program.elimination import eliminate
+from lifted_jax._program.levels import Scans, scans_of
 from lifted_jax._program.loops import Rolled, rolled
 from lifted_jax._program.network import Network
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve import tuning
 
 _MANY_VARIABLES = 5000  # for which a greedy order is slow to find
 
@@ -60,3 +64,15 @@ def traced_plan(network: Network, most: float) -> TracedPlan | Refusal:
                 if program.entries <= 2 * network.entries and not network.functions:
                     break  # no order can be much better
     return best or Refusal(f"exact elimination needs over {most:,.0f} table entries")
+
+
+def traced_diagram(
+    network: Network, forms: Sequence[Ints | None], most: float, automata: Sequence[Automaton] = ()
+) -> Scans | Refusal:
+    """The smallest diagram that is found with this much work, in arcs, laid out for JAX."""
+    found = compile_diagram(
+        network, forms, Clock(math.inf), most=most, automata=automata, patience=tuning.LAYER_PATIENCE
+    )
+    if isinstance(found, Refusal):
+        return found
+    return scans_of(found) if found.levels else Refusal("the model has no variable")

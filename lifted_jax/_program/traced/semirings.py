@@ -19,7 +19,7 @@ from lifted_jax._program.traced.arrays import log_sum, never, stride_of, take
 from lifted_jax._runtime.indexing import get
 
 # Up to this many, a lookup is quicker as a product with a one-hot matrix, whose gradient needs no scatter.
-_FEW_ENTRIES = 64
+_FEW_ENTRIES = 128
 _MOST_ONE_HOT = 2**16  # entries in that matrix
 
 
@@ -64,8 +64,12 @@ class TracedLogs(TracedSemiring):
         terms = jnp.broadcast_to(sum(aligned, next(aligned)), kernel.shape).reshape(
             kernel.terms, *kernel.result
         )
-        maximised = self.maximised or kernel.maximised
-        if kernel.terms == 1:
+        return TracedLogs(self.maximised or kernel.maximised).eliminated(terms, noise)
+
+    def eliminated(self, terms: Array, noise: Array | None) -> Array:
+        """The sums of terms along the first axis."""
+        maximised = self.maximised
+        if len(terms) == 1:
             return terms[0]
         if not maximised and noise is None:
             return log_sum(terms)
