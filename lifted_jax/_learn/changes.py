@@ -22,6 +22,7 @@ from lifted_jax._runtime.clock import Clock
 
 _BATCH_STATES = 1_000_000  # at a time, which bounds the memory
 _WANTED = "#wanted"  # the relation that picks a batch of variables
+Mirror = tuple[int, int] | None  # the two axes of a predicate that may be swapped
 
 
 class PredictedVariables(NamedTuple):
@@ -44,19 +45,47 @@ def _equal(atom: Atom, terms: dict[int, Term], family: Family) -> Tree:
     return logic.conjoin(*(test(axis, term) for axis, term in terms.items()))
 
 
-def _with_variable(tree: Tree, family: Family, key: dict[int, Term], state: dict[int, Term] | None) -> Tree:
+def _images(key: dict[int, Term], mirror: Mirror) -> list[dict[int, Term]]:
+    """The terms by which a variable's atoms go. In a symmetric relation those are an atom's and its mirror image's."""
+    return [key, key | {mirror[0]: key[mirror[1]], mirror[1]: key[mirror[0]]}] if mirror else [key]
+
+
+def mirror_of(templates: list[Template], family: Family) -> Mirror:
+    """The two arguments in which a hard formula says that a predicate is symmetric, if one does."""
+    plain = (own.formula for own in templates if own.formula.hard and len(own.positions) == 1)
+    for tree in () if family.predicate.exclusive else (formula.tree for formula in plain):
+        guards = [atom for atom in logic.atoms(tree) if atom.predicate.startswith(EQUALS)]
+        own = [atom for atom in logic.atoms(tree) if atom not in guards]
+        if logic.quantified(tree) or [atom.predicate for atom in own] != [family.predicate.name] * 2:
+            continue
+        first, second = (atom.terms for atom in own)
+        axes = [axis for axis in range(len(first)) if first[axis] != second[axis]]
+        is_general = len({term for term in first if isinstance(term, str)}) == len(first)
+        if not is_general or len(axes) != 2 or [first[i] for i in axes] != [second[i] for i in axes[::-1]]:
+            continue
+        apart = dict.fromkeys(guards, False)
+        cases = (logic.assign(tree, apart | {own[0]: truth, own[1]: not truth}) for truth in (False, True))
+        if all(set(guard.terms) == {first[i] for i in axes} for guard in guards) and False in cases:
+            return axes[0], axes[1]
+    return None
+
+
+def _with_variable(
+    tree: Tree, family: Family, keys: list[dict[int, Term]], state: dict[int, Term] | None
+) -> Tree:
     """The tree when the variable is in a state, or when all its atoms are false."""
 
     def changed(atom: Atom) -> Tree:
         if atom.predicate != family.predicate.name:
             return atom
-        is_on_it, truth = _equal(atom, key, family), state is not None and _equal(atom, state, family)
+        is_on_it = logic.disjoin(*(_equal(atom, key, family) for key in keys))
+        truth = state is not None and _equal(atom, state, family)
         return logic.disjoin(logic.conjoin(is_on_it, truth), logic.conjoin(logic.negate(is_on_it), atom))
 
     return logic.map_atoms(tree, changed)
 
 
-def _ways(formula: Formula, family: Family) -> Iterator[tuple[dict[int, Term], Tree]]:
+def _ways(formula: Formula, family: Family, mirror: Mirror) -> Iterator[tuple[dict[int, Term], Tree]]:
     """The terms that name the variable, each with a condition under which no earlier way names it."""
     own = [atom for atom in logic.atoms(formula.tree) if atom.predicate == family.predicate.name]
     keys = [{axis: atom.terms[axis] for axis in family.axes} for atom in own]
@@ -64,8 +93,14 @@ def _ways(formula: Formula, family: Family) -> Iterator[tuple[dict[int, Term], T
         # A quantifier's variable means nothing outside it.
         yield {axis: f"#at{axis}" for axis in family.axes}, True
         return
-    for number, key in enumerate(keys):
-        yield key, logic.conjoin(*(logic.negate(_equal(atom, key, family)) for atom in own[:number]))
+    ways = [image for key in keys for image in _images(key, mirror)]
+    for number, key in enumerate(ways):
+        earlier = (Atom(family.predicate.name, _filled(own[0], way)) for way in ways[:number])
+        yield key, logic.conjoin(*(logic.negate(_equal(atom, key, family)) for atom in earlier))
+
+
+def _filled(atom: Atom, terms: dict[int, Term]) -> tuple[Term, ...]:
+    return tuple(terms.get(axis, term) for axis, term in enumerate(atom.terms))
 
 
 def batches(free: Atoms, name: str) -> Iterator[PredictedVariables]:
@@ -99,10 +134,12 @@ def count_changes(
     variables: PredictedVariables,
     count: int,
     clock: Clock,
+    mirror: Mirror = None,
 ) -> Sparse:
     """Counts true groundings by state of each variable: for each of `count` soft formulas, and last for all hard ones.
 
     They are counted from when all the variable's atoms are false. The evidence must decide every atom.
+    In a symmetric relation, an atom and its mirror image change together.
     """
     family, grounder = atoms.families[name], Grounder(atoms, HARD, clock)
     grounder.relations[_WANTED], types = variables.guard, family.predicate.types
@@ -110,11 +147,12 @@ def count_changes(
     rows, columns, counts = [], [], []
     for template in templates:
         formula = template.formula
-        for key, is_first in _ways(formula, family):
+        for key, is_first in _ways(formula, family, mirror):
             added = {str(term): types[axis] for axis, term in (key | state).items() if term == f"#at{axis}"}
             names = [term for term in dict.fromkeys((key | state).values()) if isinstance(term, str)]
             is_wanted = Atom(_WANTED, tuple(key[axis] for axis in variables.axes))
-            before, after = (_with_variable(formula.tree, family, key, own) for own in (None, state))
+            images = _images(key, mirror)
+            before, after = (_with_variable(formula.tree, family, images, own) for own in (None, state))
             for sign, true, false in ((1, after, before), (-1, before, after)):
                 tree = logic.conjoin(is_wanted, is_first, true, logic.negate(false))
                 found, member = template.where_true(grounder, tree, names, added)

@@ -14,8 +14,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import log_softmax
 
-from lifted_jax._arrays import Floats, Ints, Sparse, classes, find, join, row_classes, totals
-from lifted_jax._learn.changes import PredictedVariables, batches, count_changes, links
+from lifted_jax._arrays import Floats, Ints, Sparse, classes, find, join, row_classes, totals, unravel
+from lifted_jax._learn.changes import Mirror, PredictedVariables, batches, count_changes, links, mirror_of
 from lifted_jax._learn.dependence import dependence
 from lifted_jax._learn.errors import fisher_errors, godambe_errors
 from lifted_jax._learn.problem import MOST_CURVED, Fit, Training
@@ -88,7 +88,13 @@ class _Conditionals:
 
 
 def _conditionals(
-    changes: Sparse, world: MLN, free: Atoms, name: str, variables: PredictedVariables, shares: Shares | None
+    changes: Sparse,
+    world: MLN,
+    free: Atoms,
+    name: str,
+    variables: PredictedVariables,
+    shares: Shares | None,
+    mirror: Mirror,
 ) -> _Conditionals:
     """The conditionals, from the changes in the counts. A variable that is evidence even in `free` has no target."""
     family, theory, shape = (
@@ -107,20 +113,35 @@ def _conditionals(
 
     relation = free.relations[name]
     status = put(np.full(shape, relation.default, np.int8), relation.exceptions, relation.status)
+    is_counted = np.ones(shape[0], bool)
+    if mirror:  # An atom and its mirror image are one variable, which is counted at the first of them.
+        rows = unravel(variables.keys, family.shape)
+        image, is_counted = relation.lookup(_swapped(rows, mirror)), rows[:, mirror[0]] <= rows[:, mirror[1]]
+        status[:, 1] = np.where(image == UNKNOWN, status[:, 1], image)
     if not family.predicate.exclusive:
         status[:, 0] = np.where(status[:, 1] == UNKNOWN, UNKNOWN, 1 - status[:, 1])
     kept = np.where(status == FALSE, -np.inf, changes[:, [changes.shape[1] - 1]].toarray().reshape(shape))
     offsets, targets = np.where(kept < kept.max(1, keepdims=True), -np.inf, 0.0), np.zeros(shape)
     if name in theory.soft_atoms:
-        offsets += put(np.zeros(shape), theory.soft_atoms[name], world._log_odds[name])
+        rows, odds = theory.soft_atoms[name], np.asarray(world._log_odds[name])
+        offsets += put(np.zeros(shape), rows, odds)
+        if mirror:
+            apart = rows[:, mirror[0]] != rows[:, mirror[1]]
+            offsets += put(np.zeros(shape), _swapped(rows[apart], mirror), odds[apart])
     if facts := theory.facts.get(name):
         put(targets, facts.atoms, facts.status == TRUE)
     targets[:, 0] += 1 - targets.sum(1)
     if shares:
         variable = find(variables.keys, shares.keys - family.first_key)
         targets[variable[variable >= 0]] = shares.probabilities[variable >= 0]
-    targets *= (offsets > -np.inf) & ((status == UNKNOWN).sum(1, keepdims=True) > 1)
+    targets *= (offsets > -np.inf) & ((status == UNKNOWN).sum(1, keepdims=True) > 1) & is_counted[:, None]
     return _Conditionals(changes[:, :-1], offsets, targets)
+
+
+def _swapped(rows: Ints, axes: tuple[int, int]) -> Ints:
+    order = np.arange(rows.shape[1])
+    order[list(axes)] = axes[::-1]
+    return rows[:, order]
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,10 +200,11 @@ class PseudoLikelihood:
         # Soft labels are no sample of linked variables, so they have no scores to correlate.
         is_scored = not (self.exact or any(example.shares for example in training.examples))
         self._seen: list[_Seen] = []
-        for example, keys, each in self._batches():
+        for example, keys, each, mirror in self._batches():
             (part, label), states = each.merged(), each.offsets.shape[1]
             variables += len(keys)
-            if is_scored := is_scored and variables <= _MOST_SCORED:
+            # The links between variables are found by atom, which would miss those of a mirror image.
+            if is_scored := is_scored and variables <= _MOST_SCORED and not mirror:
                 free = each.targets.any(1)
                 rows = lengths[states] + label * states + each.targets.argmax(1)
                 self._seen.append(_Seen(example, keys[free], states, rows[free]))
@@ -194,18 +216,21 @@ class PseudoLikelihood:
         frozen = sum(part.targets[(part.offsets > -np.inf).sum(1) < 2].sum() for part in self.parts)
         self.frozen = frozen / max(sum(part.targets.sum() for part in self.parts), 1.0)
 
-    def _batches(self) -> Iterator[tuple[int, Ints, _Conditionals]]:
-        """Yields the predicted variables in batches: their example's number, their keys and their conditionals."""
+    def _batches(self) -> Iterator[tuple[int, Ints, _Conditionals, Mirror]]:
+        """Yields the predicted variables in batches: their example's number, keys, conditionals and mirror."""
         training, formulas, count = self.training, self.training.formulas, len(self.training.centre)
         for number, example in enumerate(training.examples):
             free, worlds = formulas.atoms(example.database.free), example.worlds[: 1 if self.exact else None]
             for world, name in ((world, name) for world in worlds for name in training.learned):
                 atoms, templates = formulas.atoms(world), formulas.templates(world)
+                mirror = mirror_of(templates, free.families[name])
                 for variables in batches(free, name) if free.families[name].count else ():
-                    changes = count_changes(templates, atoms, name, variables, count, training.clock)
-                    own = _conditionals(changes, world, free, name, variables, example.shares.get(name))
+                    changes = count_changes(templates, atoms, name, variables, count, training.clock, mirror)
+                    own = _conditionals(
+                        changes, world, free, name, variables, example.shares.get(name), mirror
+                    )
                     keys = variables.keys + free.families[name].first_key
-                    yield number, keys, replace(own, targets=own.targets / len(worlds))
+                    yield number, keys, replace(own, targets=own.targets / len(worlds)), mirror
 
     def loss(self, weights: Floats) -> tuple[float, Floats]:
         self.training.clock.check()

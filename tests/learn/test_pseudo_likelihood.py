@@ -82,3 +82,25 @@ def test_hidden_atoms_are_refused():
     model = lj.MLN.parse("t = {A, B}\nP(t)\nH(t)\nH(x) => P(x)", open="H")
     with pytest.raises(lj.InputError, match="cannot sum out hidden atoms"):
         lj.learn(model, {"P": ["A"]}, query="P", objective="pseudo")
+
+
+@pytest.mark.parametrize(
+    "symmetry, databases", [("R(x, y) => R(y, x).", 1), ("b != a => (R(a, b) <=> R(b, a)).", 3)]
+)
+def test_an_atom_and_its_mirror_image_are_one_variable(symmetry, databases):
+    rng, n = np.random.default_rng(0), 6
+    worlds = [np.triu(rng.random((n, n)) < 0.4) for _ in range(databases)]
+    worlds = [(own | own.T).astype(int) for own in worlds]
+
+    def counts(r):
+        return np.array([r.sum(), n**3 - (r @ r * (1 - r)).sum()])
+
+    changes = []
+    for world, (x, y) in itertools.product(worlds, zip(*np.triu_indices(n), strict=True)):
+        other = world.copy()
+        other[x, y] = other[y, x] = 1 - world[x, y]
+        changes.append(counts(other) - counts(world))
+    best = minimize(lambda w: np.logaddexp(0, changes @ w).sum() + w @ w / 8, np.zeros(2), tol=1e-9).x
+    text = f"p = {{0,...,{n - 1}}}\nR(p, p)\n0 R(x, y)\n0 R(x, y) ^ R(y, z) => R(x, z)\n{symmetry}"
+    fitted = lj.learn(lj.MLN.parse(text), [{"R": own > 0} for own in worlds], query=["R"], objective="pseudo")
+    assert np.asarray(fitted.weights) == pytest.approx(best, abs=1e-4)
