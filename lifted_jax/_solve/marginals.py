@@ -163,6 +163,11 @@ class Marginals(Mapping):
     def __len__(self) -> int:
         return len(self._index)
 
+    def __bool__(self) -> bool:
+        # Counting the atoms lists them, which is refused where there are very many.
+        atoms = self._index.atoms
+        return bool(atoms and too_large(atoms)) or len(self) > 0
+
     def _values(self) -> list[Any]:
         index = self._index
         if index.graph is None:
