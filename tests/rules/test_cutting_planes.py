@@ -114,7 +114,7 @@ def test_a_cooled_world_is_valid_and_scored(alone, monkeypatch):
     result = lj.infer(model, task="map")
     rules = parts_of(model)[0]
     work = Workspace(Problem(model, "map"))
-    world = cooling.cooled(rules, 1.0, work, CLOCK)
+    world = cooling.cooled(rules, 1.0, None, work, CLOCK)
     score = stated_scores(model, rules, {name: own.tied[None] > 0 for name, own in world.truths.items()})
     assert world.score(rules, work, CLOCK)[0] == pytest.approx(score[0], abs=1e-5)
     assert -math.inf < score[0] <= result.upper + 1e-5

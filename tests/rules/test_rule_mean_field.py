@@ -8,7 +8,11 @@ from oracle import random_case
 from scipy.special import entr
 
 import lifted_jax as lj
+from lifted_jax._methods.rules.ascent import Ascent
+from lifted_jax._methods.rules.conflicts import mended
 from lifted_jax._methods.rules.mean_field import RuleMeanField
+from lifted_jax._rules.field import plan_field
+from lifted_jax._rules.tying import Numbers, dense_tyings
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.marginals import Marginals
 from lifted_jax._solve.problem import Problem, Workspace
@@ -74,3 +78,18 @@ def test_cells_are_cleaned_by_a_dependency_with_too_many_groundings(unoptimised)
     )
     result = lj.infer(model, "mean-field", until="marginals", time_limit=60)
     assert result.stop == "settled" and (result.marginals["Town"].argmax(1) == town).all()
+
+
+def test_a_conflict_that_no_single_change_mends_is_mended():
+    """All nine values must be equal, and the first row starts apart from the others."""
+    model = lj.MLN.parse(
+        "r = {0,...,2}\nv = {0,...,3}\nA(r, v!)\nB(r, v!)\nC(r, v!)\n"
+        "A(r, a) <=> B(r, a).\nB(r, a) <=> C(r, a).\nA(r, a) ^ A(s, b) => a = b.\n3 A(1, 2)"
+    )
+    work, clock = Workspace(Problem(model)), Clock(math.inf)
+    rules = work.rules(clock)
+    ascent = Ascent.of(plan_field(rules, dense_tyings(rules), clock), work.values, clock)
+    stuck = dict.fromkeys("ABC", Numbers(np.eye(4)[[0, 2, 2]], np.zeros(0)))
+    world = mended(ascent.whole, ascent.values, stuck, ascent.unary(clock), 3.0, clock)
+    assert len({int(state) for own in world.values() for state in own.tied.argmax(1)}) == 1
+    assert all((own.tied.sum(1) == 1).all() for own in world.values())

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lifted_jax._arrays import Floats
+from lifted_jax._arrays import Bools, Floats
 from lifted_jax._errors import Refusal
 from lifted_jax._methods.rules import support
+from lifted_jax._methods.rules.conflicts import mended
 from lifted_jax._models.theory import FALSE, UNKNOWN
 from lifted_jax._rules.field import ByPredicate, Certificate, PlannedField, RuleField
 from lifted_jax._rules.tying import Numbers, Tying
@@ -32,6 +33,7 @@ _SINGLE_WEIGHT = 1e3  # A larger weight would magnify the rounding of a probabil
 _FARTHEST = {"float32": 30.0, "float64": 80.0}  # log-odds. Products of their chances stay normal numbers.
 _NOISE = 32  # roundings of the objective's terms, below which a difference of two values says nothing
 _LEAST_RATE = 1e-6
+_LEAST_CHANCE = 1e-6  # of a state in a start that is given as probabilities
 _SETTLED, _SETTLED_EACH = 1e-8, 1e-9  # nats of residual, in all and for each number
 # A phase that gains no more than this part of the entropy is the last. The bound itself can hold a huge constant.
 _STALLED = 1e-7
@@ -42,6 +44,8 @@ _COUPLINGS = tuple(1.4**-power for power in range(16, 0, -1))
 _COUPLED_STEPS = 3, 12  # at each of those, at least and at most
 _COUPLED_WORK = 2 * _PHASE_WORK  # for them all
 _SAFE_FROM = 4  # From this penalty on, a support is looked for.
+_CERTAIN, _SPREADING_STEPS = 10.0, 20  # the log-odds of a mended world's atoms, and the steps from it
+_MENDED_AT = 4  # If there is none at this penalty, the likeliest world is mended by a search.
 
 
 class _Point(NamedTuple):
@@ -259,6 +263,15 @@ class Ascent:
         coming = {"penalties": _PENALTIES * self.is_constrained, "couplings": _COUPLINGS * gradually}
         return Ascent(self.whole, self.whole, *fixed, log_odds, rates, **coming)
 
+    def started_at(self, chances: Mapping[str, Numbers[Floats]], clock: Clock) -> "Ascent":
+        """An ascent from these probabilities, which may be 0 or 1."""
+
+        def log_odds(exclusive: tuple[int, ...], _: Array, __: Array, own: Floats) -> Any:
+            own = own.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+            return np.log(own if exclusive else own / (1 - own))
+
+        return self.started(_by_variable(self.whole, log_odds, dict(chances)), clock)  # pyright: ignore
+
     def advanced(self, clock: Clock, most_steps: int = _MOST_STEPS) -> "Ascent":
         """The ascent after a phase of about a second."""
         affordable = _PHASE_WORK * min(clock.remaining, 1.0) / self.work
@@ -306,7 +319,30 @@ class Ascent:
         is_due = self.penalties[0] >= _SAFE_FROM
         if is_due and (safe := support.made_safe(self.whole, self.values, self.chances, clock)) is not None:
             return replace(self, field=safe, penalties=())
+        if self.penalties[0] == _MENDED_AT and self.is_dense:
+            world = mended(self.whole, self.values, self.chances, self.unary(clock), self.scale, clock)
+            if world is not None:
+                return self._around(world, clock)
         return replace(self, penalties=self.penalties[1:], done=len(self.penalties) == 1)
+
+    def _around(self, world: Mapping[str, Numbers[Bools]], clock: Clock) -> "Ascent":
+        """The ascent from a world that keeps the hard rules, on a support that holds it."""
+        log_odds = jax.tree.map(
+            lambda own: np.where(own, _CERTAIN, -_CERTAIN).astype(self.dtype), dict(world)
+        )
+        moved = replace(self.started(log_odds, clock), penalties=self.penalties[1:])
+        # Steps under the greatest penalty show which other states are harmless.
+        for each in moved._stepped(self.scale * _PENALTIES[-1], 1.0, _SPREADING_STEPS, clock)[0], log_odds:
+            chances = engine.run(clock, _certified, self.whole, self.values, each)[0]
+            if (safe := support.made_safe(self.whole, self.values, chances, clock)) is not None:
+                return replace(moved, field=safe, log_odds=each, chances=chances, penalties=())
+        return moved
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether every unknown atom has a number of its own."""
+        own = (self.whole.predicates[name] for name in self.whole.unknown)
+        return all(np.asarray(each.copies.tied).max() <= 1 and not len(each.cell) for each in own)
 
     def bounds(self, work: Workspace, tyings: Mapping[str, Tying], source: str) -> Bounds:
         """The lower bound on ln Z and its marginals. The field must hold all the model's formulas.

@@ -8,8 +8,10 @@ from typing import ClassVar
 import jax
 import numpy as np
 
-from lifted_jax._errors import Refusal
+from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._methods.rules.ascent import Ascent
+from lifted_jax._methods.rules.planes import relaxed_chances
+from lifted_jax._methods.rules.stage import is_stiff
 from lifted_jax._rules.field import ByPredicate, plan_field
 from lifted_jax._rules.tying import Tying, dense_tyings
 from lifted_jax._runtime.clock import Clock
@@ -36,6 +38,7 @@ class Starts:
     """The ascent in hand and the best one so far.
 
     Attributes:
+        number: Of the start in hand. One from the linear program is -1.
         until: The clock's time at which the ascent in hand must end.
     """
 
@@ -63,10 +66,13 @@ class RuleMeanField(Solver[Starts]):
         if isinstance(ascent, Refusal):
             return ascent
         unary = ascent.unary(clock)
-        ascent = _started(ascent, unary, 0, work, clock)
-        return Starts(
-            tyings, unary, ascent, ascent, until=clock.elapsed + tuning.RULE_FIELD_SHARE * clock.remaining
-        )
+        relaxed = within_limits(relaxed_chances, work, clock) if is_stiff(model) else None
+        if relaxed is None or isinstance(relaxed, Refusal):
+            ascent, number = _started(ascent, unary, 0, work, clock), 0
+        else:
+            ascent, number = ascent.started_at(relaxed, clock), -1
+        until = clock.elapsed + tuning.RULE_FIELD_SHARE * clock.remaining
+        return Starts(tyings, unary, ascent, ascent, number, until)
 
     def step(self, state: Starts, work: Workspace, progress: Progress, clock: Clock) -> Step[Starts]:
         current, best, number, until = state.current, state.best, state.number, state.until
@@ -83,8 +89,10 @@ class RuleMeanField(Solver[Starts]):
         bounds = self._offered(best, state, work) if best is current else Bounds()
         tied = best.chances and TiedChances(state.tyings, best.chances)
         if current.done or is_hopeless or is_late or is_slight:
-            if number == 0:
-                until = clock.elapsed + tuning.RULE_STARTS_SHARE * clock.remaining
+            if number <= 0:
+                is_open = number < 0 and best.value == -math.inf
+                share = tuning.RULE_FIELD_SHARE if is_open else tuning.RULE_STARTS_SHARE
+                until = clock.elapsed + share * clock.remaining
             number += 1
             done = is_late or number == (_LARGE_STARTS if is_slow else len(_STARTS))
             if not done:
@@ -107,5 +115,5 @@ def _started(ascent: Ascent, unary: ByPredicate, number: int, work: Workspace, c
         lambda own: share * own + shift + deviation * rng.standard_normal(own.shape, np.float32), unary
     )
     # Hard rules and `!` arguments are slow to undo a wrong change, so with them the gradual start goes first.
-    is_stiff = ascent.is_constrained or any(ascent.whole.predicates[name].exclusive for name in unary)
-    return ascent.started(log_odds, clock, gradually=number == (0 if is_stiff else 1))
+    is_slow = ascent.is_constrained or any(ascent.whole.predicates[name].exclusive for name in unary)
+    return ascent.started(log_odds, clock, gradually=number == (0 if is_slow else 1))

@@ -6,16 +6,19 @@ from typing import ClassVar
 
 import numpy as np
 
-from lifted_jax._arrays import Floats, find_rows, totals
+from lifted_jax._arrays import Floats, find_rows, grid, totals
 from lifted_jax._errors import Refusal, unsatisfiable, within_limits
 from lifted_jax._methods.rules.branching import branched
 from lifted_jax._methods.rules.columns import Columns, Ground
 from lifted_jax._methods.rules.flips import searched
 from lifted_jax._methods.rules.programs import Point, certified, dived, improved
+from lifted_jax._methods.rules.stage import is_stiff
 from lifted_jax._methods.rules.worlds import World, ordered, orders
 from lifted_jax._numerics import INPUT_ROUNDINGS, ROUNDING, precision
+from lifted_jax._rules.likely import numbers_at
 from lifted_jax._rules.model import RuleModel
 from lifted_jax._rules.penalties import Groundings, Penalties
+from lifted_jax._rules.tying import Numbers
 from lifted_jax._rules.unary import SUM_ROUNDINGS, unary_part
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -139,8 +142,9 @@ class CuttingPlanes(Solver[Planes]):
         ground = columns.ground(kept)
         relaxation = _Relaxation(kept, ground, Point(empty, empty, empty, 0.0))
         sorts = tuning.FIRST_SORTS if orders(model, unary) else 0
-        is_soft = not model.others and not any(own.rule.hard for own in penalties.penalties)
-        cools = is_soft and all(own.is_dense for own in unary.tyings.values())
+        is_soft = not any(own.rule.hard for own in penalties.penalties)
+        is_dense = all(own.is_dense for own in unary.tyings.values())
+        cools = is_dense and not model.others and (is_soft or not sorts)
         until = clock.elapsed + tuning.PLANES_SHARE * clock.remaining
         return Planes(columns, penalties, relaxation, _Trial(kept, ground, cools=cools, sorts=sorts), until)
 
@@ -174,6 +178,36 @@ class CuttingPlanes(Solver[Planes]):
         done = done or (clock.elapsed > state.until and _can_ground(work, clock))
         state = replace(state, relaxation=relaxation, trial=trial, steps=state.steps + 1)
         return Step(state, bounds, event, relaxation.ground.program.cuts.nnz, done)
+
+
+def relaxed_chances(work: Workspace, clock: Clock) -> dict[str, Numbers[Floats]] | Refusal:
+    """The linear program's solution after its first rounds, with a number for each atom.
+
+    It changes several atoms at once where that is the cheapest way to mend a conflict, which mean field cannot.
+    """
+    until = clock.elapsed + tuning.RELAXED_START_SHARE * clock.remaining
+    if isinstance(state := CuttingPlanes().init(work, clock), Refusal):
+        return state
+    while state.steps < tuning.RELAXED_START_ROUNDS and clock.elapsed < until:
+        relaxation = _tightened(state, -math.inf, work, clock)[0]
+        if relaxation.kept.size >= tuning.NEW_CUTS:
+            return Refusal("the rules have too many conflicts to list")
+        state = replace(state, relaxation=relaxation, steps=state.steps + 1)
+        if not relaxation.is_turning:
+            break
+    if not state.relaxation.kept.size:
+        return Refusal("the unary terms' best world has no conflict")
+    return _dense_solution(state)
+
+
+def _dense_solution(state: Planes) -> dict[str, Numbers[Floats]]:
+    tyings, chances = state.columns.chances(state.relaxation.ground, state.relaxation.point.values)
+    found = {}
+    for name, own in chances.items():
+        tying = tyings[name]
+        tied = own.tied if tying.is_dense else numbers_at(tying, own, grid(tying.shape)).reshape(tying.shape)
+        found[name] = Numbers(tied, np.zeros(0))
+    return found
 
 
 def _can_ground(work: Workspace, clock: Clock) -> bool:
@@ -339,7 +373,8 @@ def _cooled(state: Planes, work: Workspace, clock: Clock) -> tuple[_Trial, Bound
         replace(state.trial, cools=False),
     )
     temperature = float(np.abs(program.gains).mean() if program.gains.any() else program.penalties.mean())
-    world = within_limits(cooled, model, temperature, work, clock)
+    start = _dense_solution(state) if is_stiff(model) else None
+    world = within_limits(cooled, model, temperature, start, work, clock)
     if isinstance(world, Refusal):
         return trial, Bounds()
     return _offered(trial, world, world.score(model, work, clock), model)

@@ -25,7 +25,7 @@ States = dict[bool, dict[str, Numbers[Bools]]]  # a flag for each truth of each 
 def propagated(field: RuleField, values: Floats, clock: Clock) -> RuleField | None:
     """The field without the states that unit propagation rules out, or None if that leaves a variable none."""
     # A quantified formula's penalty is only a bound, so it rules nothing out.
-    states, plain = _states(field), replace(field, hard_others=QuantifiedSum())
+    states, plain = states_of(field), replace(field, hard_others=QuantifiedSum())
     for _ in range(_PROPAGATIONS):
         certain = jax.tree.map(np.logical_not, {truth: states[not truth] for truth in states})
         count, blamed = _blamed(plain, values, certain, clock)
@@ -41,12 +41,12 @@ def propagated(field: RuleField, values: Floats, clock: Clock) -> RuleField | No
 
 def is_safe(field: RuleField, values: Floats, clock: Clock) -> bool:
     """Whether every world of the field's states keeps the hard rules."""
-    return not _blamed(field, values, _states(field), clock)[0]
+    return not _blamed(field, values, states_of(field), clock)[0]
 
 
 def made_safe(field: RuleField, values: Floats, chances: ByPredicate, clock: Clock) -> RuleField | None:
     """The field without the unlikely states that conflict, or None if the likeliest world breaks a hard rule."""
-    states = _states(field)
+    states = states_of(field)
     count, blamed = _blamed(field, values, states, clock)
     for most in _UNLIKELY:
         if not count:
@@ -90,7 +90,7 @@ def _completed(field: RuleField, states: States) -> States:
     return {False: false, True: states[True]}
 
 
-def _states(field: RuleField) -> States:
+def states_of(field: RuleField) -> States:
     def besides(own: TiedPredicate, status: int) -> Numbers[Bools]:
         pairs = zip(own.status, (own.cells, own.cell.shape), strict=True)
         return Numbers(*(np.broadcast_to(np.asarray(each) != status, shape) for each, shape in pairs))
@@ -119,21 +119,27 @@ def _restricted(field: RuleField, states: States) -> RuleField:
 
 
 def _breaches(field: RuleField, values: Floats, holds: States) -> tuple:
-    count, slopes = field.breaches(values, jax.tree.map(lambda own: own.astype(values.dtype), holds))
-    return count, jax.tree.map(lambda own: own > 0, slopes)
+    return field.breaches(values, jax.tree.map(lambda own: own.astype(values.dtype), holds))
 
 
-def _blamed(field: RuleField, values: Floats, holds: States, clock: Clock) -> tuple[float, States]:
-    """The number of groundings that these literals break, and the states that would complete one."""
+def breaches(field: RuleField, values: Floats, holds: States, clock: Clock) -> tuple[float, dict]:
+    """The number of groundings that these literals break, and of those that each literal would complete."""
     clock.check()
     # The statuses of the unknown predicates are not read, and their shapes would each need a program.
     bare = {name: replace(field.predicates[name], status=None) for name in field.unknown}
     count, slopes = engine.run(
         clock, _breaches, replace(field, predicates=field.predicates | bare), values, holds
     )
+    return float(count), jax.tree.map(np.asarray, slopes)
+
+
+def _blamed(field: RuleField, values: Floats, holds: States, clock: Clock) -> tuple[float, States]:
+    """The number of groundings that these literals break, and the states that would complete one."""
+    count, slopes = breaches(field, values, holds, clock)
+    slopes = jax.tree.map(lambda own: own > 0, slopes)
     # A state of a `!` argument makes all its rivals false.
     true = _each(
         field, lambda axes, no, yes: yes | _has_rival(axes, no) if axes else yes, slopes[False], slopes[True]
     )
     false = _each(field, lambda axes, no: no & (not axes), slopes[False])
-    return float(count), {False: false, True: true}
+    return count, {False: false, True: true}

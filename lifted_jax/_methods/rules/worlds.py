@@ -43,11 +43,16 @@ class World(NamedTuple):
     def score(self, model: RuleModel, work: Workspace, clock: Clock) -> tuple[float, float]:
         """Its score and the rounding allowance. That is -inf if it breaks a hard rule, or is past a limit."""
         is_dense = not model.others and all(own.is_dense for own in self.tyings.values())
+        ways = [self._contracted] if is_dense else [self._joined]
+        if is_dense and all(
+            map(model.exclusive, model.unknown)
+        ):  # Few atoms are true, and joins compile nothing.
+            ways.insert(0, self._joined)
         try:
-            found = within_limits(self._contracted if is_dense else self._joined, model, work, clock)
+            scores = (within_limits(way, model, work, clock) for way in ways)
+            return next((found for found in scores if not isinstance(found, Refusal)), _UNSCORED)
         except Contradiction:
             return _UNSCORED
-        return _UNSCORED if isinstance(found, Refusal) else found
 
     def _contracted(self, model: RuleModel, work: Workspace, clock: Clock) -> tuple[float, float]:
         with clock.timing(None):
