@@ -8,6 +8,7 @@ from lifted_jax._ground.grounding import unknown_variables
 from lifted_jax._methods.counts.choosing import only_counts_serve
 from lifted_jax._methods.exact.cardinality import states_counts
 from lifted_jax._methods.exact.counting import Counting
+from lifted_jax._methods.exact.diagram import has_small_diagram
 from lifted_jax._methods.exact.elimination import is_quick, seconds_needed, worth_ordering
 from lifted_jax._methods.exact.forest import is_large_forest
 from lifted_jax._methods.messages.tables import is_large
@@ -18,7 +19,7 @@ from lifted_jax._solve.problem import Workspace
 
 
 def is_quick_to_ground(work: Workspace, clock: Clock) -> bool:
-    """Whether grounding and eliminating is quicker than compiling a lifted plan."""
+    """Whether grounding and solving exactly is quicker than compiling a lifted plan."""
     if work.atoms is None:
         return True
     theory = work.atoms.theory
@@ -26,7 +27,7 @@ def is_quick_to_ground(work: Workspace, clock: Clock) -> bool:
         return False
     # If either way is closed, their order does not matter.
     seconds = within_limits(seconds_needed, work, clock)
-    if isinstance(seconds, Refusal) or seconds < tuning.LOADING_SECONDS:
+    if isinstance(seconds, Refusal) or seconds < tuning.LOADING_SECONDS or has_small_diagram(work, clock):
         return True
     lifted = Counting().init(work, clock)
     return isinstance(lifted, Refusal) or seconds < lifted.seconds(clock)

@@ -10,14 +10,14 @@ from lifted_jax._arrays import Bools, Ints, groups
 from lifted_jax._errors import Refusal
 from lifted_jax._program.diagram import Automaton, Diagram, Level
 from lifted_jax._program.diagram_factors import Factor, factors_of, table_entries
-from lifted_jax._program.diagram_orders import candidate_orders, incidence
+from lifted_jax._program.diagram_orders import candidate_orders, cuts_along, incidence
 from lifted_jax._program.diagram_states import FACTOR_WORK, LEVEL_WORK, Frontier, distinct_rows
 from lifted_jax._program.network import Network
 from lifted_jax._program.steps import NO_ENTRY
 from lifted_jax._runtime.clock import Clock
 
-# A level is taken to stand for an eighth of those after it, up to this many, so that a hopeless order is left early.
-_MOST_AHEAD = 8
+# A level is taken to cost this share of its work again at each later one that cuts the model as widely.
+_RECURRING = 0.5
 _EASY = 2  # times the least work that its levels could take, under which an order is not worth a rival
 
 
@@ -27,17 +27,25 @@ class _Attempt:
     def __init__(self, order: Ints, sizes: Ints, factors: Sequence[Factor]) -> None:
         self.frontier = Frontier(order.tolist(), sizes, factors)
         self.levels: list[Level] = []
+        self._cuts = cuts_along(order, [factor.scope for factor in factors if len(factor.scope) > 1])
+        self.ahead = self._ahead()
 
     @property
     def left(self) -> int:
         return len(self.frontier.order) - len(self.levels)
 
-    @property
-    def ahead(self) -> float:
-        """A low estimate of the work that is left."""
-        return self.frontier.next_work * max(1, min(self.left / 8, _MOST_AHEAD)) + LEVEL_WORK * (
-            self.left - 1
-        )
+    def advance(self) -> float:
+        """Makes a level, and gives the work that it took."""
+        before = self.frontier.work
+        self.levels.append(self.frontier.advance())
+        self.ahead = self._ahead() if self.left else 0.0
+        return self.frontier.work - before
+
+    def _ahead(self) -> float:
+        """A low estimate of the work that is left, by which a hopeless order is given up early."""
+        cuts, next_work = self._cuts[len(self.levels) :], self.frontier.next_work - LEVEL_WORK
+        as_wide = np.count_nonzero(cuts >= cuts[0]) if next_work > LEVEL_WORK else 1
+        return next_work * max(1, _RECURRING * as_wide) + LEVEL_WORK * self.left
 
 
 def _reduced(levels: list[Level]) -> list[Level]:
@@ -86,9 +94,7 @@ def _race(
             continue
         if attempt is None:
             return best, spent
-        before = attempt.frontier.work
-        attempt.levels.append(attempt.frontier.advance())
-        spent += attempt.frontier.work - before
+        spent += attempt.advance()
         if not attempt.left:
             running.remove(attempt)
             found = _reduced(attempt.levels)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._arrays import Ints, Sparse, join
+from lifted_jax._arrays import Ints, Sparse, join, starts
 from lifted_jax._program.diagram_factors import Factor, Pattern
 
 
@@ -17,6 +17,21 @@ def incidence(scopes: Sequence[Sequence[int]], count: int) -> Sparse:
     members = np.fromiter((v for scope in scopes for v in scope), np.int64)
     ends = join([members, owner]), join([owner, members])
     return sparse.csr_array((np.ones(len(ends[0]), bool), ends), (count + len(scopes),) * 2)
+
+
+def cuts_along(order: Ints, scopes: Sequence[Sequence[int]]) -> Ints:
+    """Before each level, how many variables share a scope across it, on whichever side has fewer."""
+    count, ranks = len(order), np.argsort(order)
+    earliest, latest = np.arange(count), np.arange(count)
+    if scopes:
+        lengths = np.array([len(scope) for scope in scopes])
+        members = np.fromiter((v for scope in scopes for v in scope), np.int64)
+        levels, first = ranks[np.searchsorted(order[ranks], members)], starts(lengths)[:-1]
+        np.minimum.at(earliest, levels, np.minimum.reduceat(levels, first).repeat(lengths))
+        np.maximum.at(latest, levels, np.maximum.reduceat(levels, first).repeat(lengths))
+    reached, finished = (np.bincount(own, minlength=count).cumsum() for own in (earliest, latest))
+    assigned = 1 + np.arange(count)
+    return np.append(0, np.minimum(reached - assigned, assigned - finished)[:-1])
 
 
 def _holders(scopes: Sequence[Sequence[int]]) -> dict[int, list[int]]:

@@ -22,6 +22,7 @@ TERMS_PER_ENTRY = 6  # This many terms of a convolution, with its gradient, take
 # Decision diagrams, whose size is known only once they are compiled. That work is counted in arcs.
 
 ENTRIES_PER_ARC = 3  # An arc takes as long to compile as this many entries take to eliminate.
+SMALL_DIAGRAM_ARCS = 400_000  # Under a tenth of a second, which may go before a search for a lifted plan.
 QUICK_DIAGRAM_ARCS = 1_500_000  # Some tenths of a second, which may go before elimination is tried.
 DIAGRAM_RISK = 0.25  # Of elimination's time, which is the most that such a try may add to it.
 DIAGRAM_ARCS = (

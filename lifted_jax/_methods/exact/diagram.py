@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lifted_jax._arrays import Ints
+from lifted_jax._arrays import Bools, Ints, classes
 from lifted_jax._buckets.networks import PROGRAM_KINDS, GraphNetwork
 from lifted_jax._buckets.plans import Plan
-from lifted_jax._errors import Refusal
+from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._ground.graph import Graph, Kind
 from lifted_jax._methods.exact.cardinality import own_layout
 from lifted_jax._methods.exact.elimination import seconds_needed
@@ -24,27 +24,33 @@ from lifted_jax._solve import tuning
 from lifted_jax._solve.problem import Workspace
 
 
-def _lasting_forms(work: Workspace, graph: Graph, need: Need) -> Ints:
-    """What each of a graph's forms is for as long as the plan is used, as the diagram's compiler takes that.
+def _forbidden(work: Workspace, graph: Graph, need: Need) -> Bools:
+    """Which of a graph's forms are log 0 for as long as the plan is used.
 
-    A function of the model's numbers may rely only on its hard rules, unless its structure is tied by value.
+    A function of the model's numbers may rely only on its hard rules, unless it is a graph that is tied by value.
     """
-    is_tied = work.problem.ties == "value"
-    if is_tied and (need is not Need.FUNCTION or isinstance(work.model, FactorGraph)):
+    if work.problem.ties == "value" and (need is not Need.FUNCTION or isinstance(work.model, FactorGraph)):
+        return work.potentials(graph) == -np.inf
+    return graph.forms[:, [-1]].toarray()[:, 0] != 0
+
+
+def _lasting_forms(work: Workspace, graph: Graph, need: Need) -> Ints:
+    """A graph's forms as the diagram's compiler takes them. For one set of numbers, equal potentials are one form."""
+    forms = np.arange(graph.forms.shape[0])
+    if work.problem.ties == "value" and need is not Need.FUNCTION:
         potentials = work.potentials(graph)
-        is_never = potentials == -np.inf
-    else:
-        potentials, is_never = None, graph.forms[:, [-1]].toarray()[:, 0] != 0
-    if potentials is None or need is Need.FUNCTION:
-        return np.where(is_never, NEVER, np.arange(len(is_never)))
-    equal = 1 + np.unique(potentials, return_inverse=True)[1]
-    return np.where(is_never, NEVER, np.where(potentials == 0, 0, equal))
+        forms = np.where(potentials == 0, 0, 1 + classes(potentials)[1])
+    return np.where(_forbidden(work, graph, need), NEVER, forms)
 
 
-def _is_constrained(work: Workspace, need: Need, clock: Clock) -> bool:
-    """Whether some factor on several variables forbids a state of theirs."""
+def _may_help(work: Workspace, need: Need, arcs: float, clock: Clock) -> bool:
+    """Whether the model is small enough for this much work, and has a constraint on several variables."""
+    if not work.groundable(clock):
+        return False
     graph = work.stated(clock)
-    is_never = _lasting_forms(work, graph, need) == NEVER
+    if LEVEL_WORK * len(graph.sizes) + FACTOR_WORK * graph.tables > arcs:
+        return False
+    is_never = _forbidden(work, graph, need)
     return any(block.kind is Kind.FUNCTION or is_never[block.templates].any() for block in graph.blocks)
 
 
@@ -81,16 +87,25 @@ def diagram_engine(work: Workspace, request: Request, clock: Clock, *, is_last: 
     Nothing but compiling shows whether a diagram is small. So a short try goes before elimination, for a share of the
     time that it could save, and a long one `is_last`, after the other engines have refused.
     """
-    if not work.groundable(clock) or not _is_constrained(work, request.need, clock):
-        return None
     pace = tuning.ENTRIES_PER_ARC * host_pace(clock)
     arcs = min(tuning.DIAGRAM_ARCS, request.seconds(clock, tuning.DIAGRAM_SHARE) / pace)
     arcs = min(arcs, tuning.DIAGRAM_SLACK * min(request.most_entries, work.problem.max_entries or math.inf))
     if is_last and arcs <= tuning.QUICK_DIAGRAM_ARCS and not work.problem.stacked:
         return None
     arcs = arcs if is_last else min(arcs, tuning.QUICK_DIAGRAM_ARCS)
-    graph = work.stated(clock)
-    least = LEVEL_WORK * len(graph.sizes) + FACTOR_WORK * graph.tables
-    if least < arcs and not is_last:
+    if not _may_help(work, request.need, arcs, clock):
+        return None
+    if not is_last:
         arcs = min(arcs, tuning.DIAGRAM_RISK * seconds_needed(work, clock) / pace)
-    return DiagramEngine(**vars(request), arcs=arcs) if least < arcs else None
+    return DiagramEngine(**vars(request), arcs=arcs) if _may_help(work, request.need, arcs, clock) else None
+
+
+def has_small_diagram(work: Workspace, clock: Clock) -> bool:
+    """Whether the model has a diagram that is compiled sooner than a search for a lifted plan may give up."""
+    engine = DiagramEngine(need=Need.FUNCTION, arcs=tuning.SMALL_DIAGRAM_ARCS)
+
+    def decide() -> bool:
+        is_hopeful = _may_help(work, engine.need, engine.arcs, clock)
+        return is_hopeful and not isinstance(within_limits(engine.init, work, clock), Refusal)
+
+    return work.once("small diagram", decide)
