@@ -16,7 +16,8 @@ from lifted_jax._program.diagram import Diagram, Level
 from lifted_jax._program.network import Network
 from lifted_jax._program.steps import NO_ENTRY
 
-_MOST_STRETCHES = 6  # each takes about 0.15 s to compile, with its gradient
+# Each stretch takes half a second to compile with its gradient, so only a diagram of many arcs gets more than a few.
+_FEW_STRETCHES, _MOST_STRETCHES, _MANY_ARCS = 3, 7, 100_000
 _LEAST_GAIN = 0.08, 500  # from one more stretch, as a share of the arcs and in arcs
 _LEVEL_ARCS = 30  # take as long as one turn of a scan, in a batch of the usual size
 _LABEL_COST = 2  # an arc takes this many times as long if its label is not its state
@@ -122,7 +123,7 @@ def _cuts(shapes: Ints) -> list[int]:
         return int(gains.max()), begin + int(gains.argmax()) + 1
 
     cuts, total = [0, len(shapes)], int(costs(shapes)[-1])
-    while len(cuts) <= _MOST_STRETCHES:
+    while len(cuts) <= (_MOST_STRETCHES if total > _MANY_ARCS else _FEW_STRETCHES):
         gain, cut = max(map(best_cut, cuts, cuts[1:]))
         if gain < max(_LEAST_GAIN[0] * total, _LEAST_GAIN[1]):
             break
