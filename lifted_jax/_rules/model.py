@@ -83,6 +83,13 @@ class RuleModel:
         """The predicates that have an unknown atom."""
         return tuple(name for name in self.atoms.families if _has_unknown(self.relations[name]))
 
+    @property
+    def is_stiff(self) -> bool:
+        """Whether hard rules on several atoms, or `!` arguments, make a wrong change slow to undo."""
+        cases = (case for rule in self.rules if rule.hard for case in rule.cases[False])
+        ties = any(sum(each.predicate in self.unknown for each in case) > 1 for case in cases)
+        return ties or any(map(self.exclusive, self.unknown))
+
     def exclusive(self, name: str) -> tuple[int, ...]:
         return self.atoms.families[name].predicate.exclusive
 

@@ -116,7 +116,7 @@ class Penalties:
             gains.append(max(values[position], 0.0) * count)
         best = math.fsum(gains)
         allowance = ROUNDING * (2 * roundings + (INPUT_ROUNDINGS + SUM_ROUNDINGS) * best)
-        return Penalties(model, tuple(penalties), best, allowance)
+        return Penalties(model, tuple(penalties), best, float(allowance))
 
     def none(self) -> Groundings:
         """No groundings, in arrays as wide as those that are found."""
@@ -182,7 +182,7 @@ class Penalties:
                     merits = pool.masses * -np.expm1(-pool.costs)
                     order = np.argpartition(-merits, budget)
                     found, is_complete = [pool.take(order[:budget])], False
-                    floor = max(floor, merits[order[budget]] * (1 + 1e-9))
+                    floor = max(floor, float(merits[order[budget]]) * (1 + 1e-9))
                     search.floor = max(least, floor / most)
             effort, is_complete = effort - share + search.effort, is_complete and search.is_complete
         return Groundings.joined(*found), is_complete
@@ -220,8 +220,10 @@ class Penalties:
         order = np.argsort(np.where(padding, np.iinfo(np.int64).max, variables), axis=0, kind="stable")
         picked = find(weighted, ravel(rows.table(rule.indexed), [rule.sizes[name] for name in rule.indexed]))
         identities = rows.table([number, *names, *[0] * (none.identities.shape[1] - len(names) - 1)])
-        arranged = (np.take_along_axis(own, order, 0).T for own in (variables, states, truths))
-        return Groundings(*arranged, costs[picked], masses, identities).take(possible)
+        variables, states, truths = (
+            np.take_along_axis(own, order, 0).T for own in (variables, states, truths)
+        )
+        return Groundings(variables, states, truths, costs[picked], masses, identities).take(possible)
 
 
 def _groundings(rule: Rule, bound: Sequence[str]) -> float:

@@ -172,7 +172,7 @@ class _Walk:
             case Not(body):
                 return {not truth: own for truth, own in self.chances(body).items()}
             case Or(parts):
-                return reduce(lambda *two: self._either(*two, is_independent), map(self.chances, parts))
+                return reduce(lambda a, b: self._either(a, b, is_independent), map(self.chances, parts))
             case Iff(left, right):
                 ours, theirs = self.chances(left), self.chances(right)
                 return {

@@ -155,7 +155,7 @@ def _tying(model: RuleModel, name: str, parts: list[_Part]) -> Tying:
         name in model.symmetric
     ):  # an atom of the diagonal is a whole variable, and so unlike the rest of its cell
         listed.append(np.arange(shape[0]) * (shape[0] + 1))
-    labels: dict[str, Ints | None] = {}
+    labels: dict[str, Ints] = {}
     for part in (part for part in parts if len(part.axes) == 1 < len(shape)):
         kind, size = types[part.axes[0]], shape[part.axes[0]]
         own = totals(part.rows[:, 0], part.amounts, size).view(np.int64)

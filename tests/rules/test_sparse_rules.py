@@ -81,4 +81,4 @@ def test_the_default_method_finds_the_better_phase_of_ten_billion_atoms():
     result, p = lj.infer(lj.MLN.parse(rules), until="marginals"), 1 - np.geomspace(1e-9, 1, 100_001)
     values = n * (n - 1) / 2 * (entr(p) + entr(1 - p) - 6 * p) + 3.1 * (n - 1) * (n - 2) * p**3
     assert result.lower == pytest.approx(values.max(), rel=1e-8)
-    assert result.marginals["R(1, 2)"] == pytest.approx(p[values.argmax()], abs=1e-6)
+    assert result.marginals and result.marginals["R(1, 2)"] == pytest.approx(p[values.argmax()], abs=1e-6)

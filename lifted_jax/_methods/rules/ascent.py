@@ -234,18 +234,18 @@ class Ascent:
         own = [planned.field.predicates[name] for name in planned.field.unknown]
         work = planned.cost + _NUMBER_WORK * sum(math.prod(each.cells) + len(each.cell) for each in own)
         scale = float(np.abs(values[:-2]).max(initial=1.0))
-        field, values, is_constrained = *engine.upload((planned.field, values)), False
+        field, held, is_constrained = *engine.upload((planned.field, values)), False
         if field.has_hard_rules:
-            if (field := support.propagated(field, values, clock)) is None:
+            if (field := support.propagated(field, held, clock)) is None:
                 return Refusal("no product distribution keeps the hard rules")
-            is_constrained = not support.is_safe(field, values, clock)
+            is_constrained = not support.is_safe(field, held, clock)
         # An excess over a cell, and a large penalty, are differences that float32 would lose.
         is_plain = not is_constrained and all(
             np.max(each.copies.tied) <= 1 and not len(each.cell) for each in own
         )
         is_single = is_plain and work > _SINGLE_WORK and scale < _SINGLE_WEIGHT
         return Ascent(
-            field, field, values, work, np.float32 if is_single else np.float64, is_constrained, scale
+            field, field, held, work, np.float32 if is_single else np.float64, is_constrained, scale
         )
 
     def unary(self, clock: Clock) -> ByPredicate:
@@ -260,8 +260,8 @@ class Ascent:
         log_odds = jax.tree.map(lambda own: np.asarray(own, self.dtype), log_odds)
         rates = jax.tree.map(lambda own: np.full_like(own, 0.7), log_odds)
         fixed = self.values, self.work, self.dtype, self.is_constrained, self.scale
-        coming = {"penalties": _PENALTIES * self.is_constrained, "couplings": _COUPLINGS * gradually}
-        return Ascent(self.whole, self.whole, *fixed, log_odds, rates, **coming)
+        ascent = Ascent(self.whole, self.whole, *fixed, log_odds, rates)
+        return replace(ascent, penalties=_PENALTIES * self.is_constrained, couplings=_COUPLINGS * gradually)
 
     def started_at(self, chances: Mapping[str, Numbers[Floats]], clock: Clock) -> "Ascent":
         """An ascent from these probabilities, which may be 0 or 1."""

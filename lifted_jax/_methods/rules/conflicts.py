@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
 from lifted_jax._arrays import Bools, Floats
 from lifted_jax._methods.rules import support
@@ -53,7 +54,7 @@ class _Rows(NamedTuple):
 
 
 def mended(
-    field: RuleField, values: Floats, chances: ByPredicate, unary: ByPredicate, penalty: float, clock: Clock
+    field: RuleField, values: Array, chances: ByPredicate, unary: ByPredicate, penalty: float, clock: Clock
 ) -> dict[str, Numbers[Bools]] | None:
     """A world near the likeliest one that breaks no hard rule, if one is found. Every atom must have its own number.
 

@@ -11,7 +11,6 @@ import numpy as np
 from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._methods.rules.ascent import Ascent
 from lifted_jax._methods.rules.planes import relaxed_chances
-from lifted_jax._methods.rules.stage import is_stiff
 from lifted_jax._rules.field import ByPredicate, plan_field
 from lifted_jax._rules.tying import Tying, dense_tyings
 from lifted_jax._runtime.clock import Clock
@@ -66,7 +65,7 @@ class RuleMeanField(Solver[Starts]):
         if isinstance(ascent, Refusal):
             return ascent
         unary = ascent.unary(clock)
-        relaxed = within_limits(relaxed_chances, work, clock) if is_stiff(model) else None
+        relaxed = within_limits(relaxed_chances, work, clock) if model.is_stiff else None
         if relaxed is None or isinstance(relaxed, Refusal):
             ascent, number = _started(ascent, unary, 0, work, clock), 0
         else:

@@ -12,7 +12,6 @@ from lifted_jax._methods.rules.branching import branched
 from lifted_jax._methods.rules.columns import Columns, Ground
 from lifted_jax._methods.rules.flips import searched
 from lifted_jax._methods.rules.programs import Point, certified, dived, improved
-from lifted_jax._methods.rules.stage import is_stiff
 from lifted_jax._methods.rules.worlds import World, ordered, orders
 from lifted_jax._numerics import INPUT_ROUNDINGS, ROUNDING, precision
 from lifted_jax._rules.likely import numbers_at
@@ -373,7 +372,7 @@ def _cooled(state: Planes, work: Workspace, clock: Clock) -> tuple[_Trial, Bound
         replace(state.trial, cools=False),
     )
     temperature = float(np.abs(program.gains).mean() if program.gains.any() else program.penalties.mean())
-    start = _dense_solution(state) if is_stiff(model) else None
+    start = _dense_solution(state) if model.is_stiff else None
     world = within_limits(cooled, model, temperature, start, work, clock)
     if isinstance(world, Refusal):
         return trial, Bounds()

@@ -59,13 +59,6 @@ def fits_densely(model: RuleModel) -> bool:
     return sum(math.prod(model.relations[name].shape) for name in model.unknown) <= tuning.DENSE_ATOMS
 
 
-def is_stiff(model: RuleModel) -> bool:
-    """Whether hard rules on several atoms, or `!` arguments, make a wrong change slow to undo."""
-    cases = (case for rule in model.rules if rule.hard for case in rule.cases[False])
-    ties = any(sum(each.predicate in model.unknown for each in case) > 1 for case in cases)
-    return ties or any(map(model.exclusive, model.unknown))
-
-
 def mean_field(work: Workspace, clock: Clock) -> Solver | None:
     """Mean field with a number for each atom if those fit, and else on tyings that it refines."""
     model = work.rules(clock)
