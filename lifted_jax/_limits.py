@@ -18,5 +18,6 @@ LISTED_ATOMS = 20_000_000  # in an array of marginals, a result file or a layer'
 SAMPLED_STATES = 500_000_000  # samples times the variables or atoms that are read at once
 JOINT_ENTRIES = 2**20
 RANKED_WORLDS = 100_000
+RANKED_ENTRIES = 20_000_000  # in a layer whose best worlds are ranked, since each needs an index
 ATOM_KEYS = 2**62  # ground atoms are numbered in int64
 JOBS = 10_000  # in a sweep

@@ -189,3 +189,10 @@ def test_a_layers_leaves_load(name):
     loaded = eqx.tree_deserialise_leaves(release / f"{name}.eqx", fresh)
     for new, old in zip(jax.tree.leaves(loaded), jax.tree.leaves(fresh), strict=True):
         np.testing.assert_array_equal(new, old + 1)
+
+
+def test_a_layers_leaves_that_hold_a_constraint_load():
+    fresh = lj.Layer(pin_release.barred_pair())
+    loaded = eqx.tree_deserialise_leaves(DATA / "release-5368a06/barred.eqx", fresh)
+    np.testing.assert_array_equal(loaded.tables[0], pin_release.barred_pair().tables[0] + 1)
+    assert loaded().log_partition() == pytest.approx(np.logaddexp.reduce([1, 2, 3]))

@@ -13,6 +13,7 @@ from lifted_jax._layers.sources import ExampleTables
 from lifted_jax._methods.exact.traced_plans import TracedPlan
 from lifted_jax._program.elimination import eliminate
 from lifted_jax._program.loops import rolled
+from lifted_jax._program.steps import Program
 from lifted_jax._program.traced.arrays import never, unfloored
 from lifted_jax._program.traced.run import Trace
 from lifted_jax._program.traced.semirings import TracedLogs
@@ -65,6 +66,10 @@ class LayerElimination(ExactAlgorithm):
     @property
     def description(self) -> str:
         return f"elimination of {self.whole.program.entries:,.0f} entries"
+
+    @property
+    def program(self) -> Program:
+        return self.whole.program
 
     def _value(
         self, tables: ExampleTables, maximised: bool = False, key: Array | None = None, quick: bool = False

@@ -13,6 +13,7 @@ from lifted_jax._ground.functions import NO_VALUE
 from lifted_jax._layers.engine import LayerEngine
 from lifted_jax._layers.parts import ByState, Example, Name, Parts, States
 from lifted_jax._layers.sources import ExampleTables, TableSource
+from lifted_jax._program.steps import Program
 from lifted_jax._program.traced.arrays import entries, floored, never, take, unfloored
 
 
@@ -24,6 +25,11 @@ class Algorithm(abc.ABC):
     @property
     @abc.abstractmethod
     def description(self) -> str: ...
+
+    @property
+    def program(self) -> Program | None:
+        """The steps of an exact algorithm, on all the network's tables."""
+        return None
 
     @abc.abstractmethod
     def log_partition(self, tables: ExampleTables) -> Array: ...

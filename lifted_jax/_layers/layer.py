@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -13,8 +14,11 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from lifted_jax._errors import InputError, check_number, shown
 from lifted_jax._layers.choosing import engine_for
 from lifted_jax._layers.closed import PredicatesBeside
+from lifted_jax._layers.constraints import Constraints
+from lifted_jax._layers.divergence import kl_divergence
 from lifted_jax._layers.engine import LayerEngine
-from lifted_jax._layers.parts import Example, Predicates, check_shape
+from lifted_jax._layers.parts import UNOBSERVED, Example, Predicates, check_shape
+from lifted_jax._layers.ranking import top_k
 from lifted_jax._layers.rewired import Rewired
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model, check_model
@@ -29,32 +33,50 @@ def _real(array: Any, shape: tuple[int, ...], what: str) -> Array:
     return array
 
 
+def _where_present(labels: Any, present: Array | None) -> Any:
+    """A graph's labels, with those at absent places unobserved, whatever they were. Malformed ones are left."""
+    if labels is None or present is None:
+        return labels
+    xp = jnp if is_traced((labels, present)) else np
+    labels = jnp.asarray(labels) if is_traced(labels) else np.asarray(labels)
+    if labels.shape != present.shape or labels.dtype.kind not in "iub":
+        return labels
+    with jax.numpy_dtype_promotion("standard"):
+        return xp.where(present, labels.astype(int), UNOBSERVED)
+
+
 class Worlds(eqx.Module):
     """The distribution over one example's worlds.
 
     A label, a best world or a sample is an integer array for each predicate, with an axis for each argument that is
     not `!`. It holds the position in the `!` argument's domain, or else 0 or 1. For a factor graph it is one vector.
-    -1 means unobserved in a label, and absent in an answer.
+    A negative label is unobserved, and -1 in an answer is absent.
     """
 
     _engine: LayerEngine
     _example: Example
     _unit: Float[Array, ""]  # has the answers' type, and gains an axis if `vmap` returns these worlds
+    _constraints: Constraints
+    _weights: Any  # the example's, before the constraints were imposed
 
     @property
     def side(self) -> str:
         """What `log_partition` gives. It is the layer's, unless the call gave scopes."""
         return self._engine.side
 
-    def _ask(self, question: str, *arguments: Any) -> Any:
+    @property
+    def _single(self) -> Example:
         if self._unit.ndim:
             raise InputError("these worlds are a batch; ask each under jax.vmap")
-        return self._engine.ask(question, self._example, *arguments)
+        return self._example
+
+    def _ask(self, question: str, *arguments: Any) -> Any:
+        return self._engine.ask(question, self._single, *arguments)
 
     def given(self, labels: Any = None, /, **named: Any) -> "Worlds":
         """The worlds that agree with these labels."""
-        parts = self._engine.parts
-        return Worlds(self._engine, self._example.given(parts.labels(labels, named), parts), self._unit)
+        parts, labels = self._engine.parts, _where_present(labels, self._example.present)
+        return replace(self, _example=self._example.given(parts.labels(labels, named), parts))
 
     def log_prob(self, labels: Any = None, /, **named: Any) -> Float[Array, ""]:
         """The log probability of these labels, with all else summed out. It is -inf if no world has them."""
@@ -67,6 +89,24 @@ class Worlds(eqx.Module):
     def entropy(self) -> Float[Array, ""]:
         return self._real("entropy")
 
+    def kl_divergence(self, other: "Worlds") -> Float[Array, ""]:
+        """KL(self ‖ other), for another distribution of this layer. It is inf if that forbids one of these worlds."""
+        if not isinstance(other, Worlds) or other._engine is not self._engine:
+            raise InputError("the other distribution must come from the same layer, or a trained copy of it")
+        return kl_divergence(self._engine, self._single, other._single).astype(self._unit.dtype)
+
+    def cross_entropy(self, other: "Worlds") -> Float[Array, ""]:
+        """The mean of `-other.log_prob` over these worlds."""
+        return self.kl_divergence(other) + self.entropy()
+
+    def log_prob_constraints(self) -> Float[Array, ""]:
+        """The log probability that the hard constraints hold, if each variable is drawn alone from its input.
+
+        Its negative is the semantic loss (Xu et al. 2018). Soft formulas and factors play no part. A graph's inputs are
+        its unary tables. A variable with no input is uniform, and one with a label is held there.
+        """
+        return self._constraints.log_prob(self._engine, self._single, self._weights).astype(self._unit.dtype)
+
     def marginals(self) -> Any:
         """The marginal probabilities.
 
@@ -78,6 +118,15 @@ class Worlds(eqx.Module):
     def argmax(self) -> Any:
         """The most probable world."""
         return self._ask("world", None)
+
+    def top_k(self, k: int) -> tuple[Any, Float[Array, " k"]]:
+        """The k most probable worlds along a first axis, the best first, and their scores.
+
+        A score less `log_partition()` is a log probability. Past the last world, scores are -inf and states -1.
+        """
+        check_number("k", k, 1, numbers.Integral)
+        worlds, scores = top_k(self._engine, self._single, int(k))
+        return worlds, scores.astype(self._unit.dtype)
 
     def sample(self, key: PRNGKeyArray) -> Any:
         """One random world."""
@@ -101,12 +150,14 @@ class Layer(eqx.Module):
         steps: The sweeps of belief propagation, or the optimiser's steps on a bound.
 
     Attributes:
-        weights: Its leaves: a Markov logic network's weights, or a factor graph's tables.
+        weights: Its leaves: a Markov logic network's weights, or a factor graph's tables. A -inf in those tables
+            is a constraint, which no training changes. Its leaf holds a 0 that is never read.
     """
 
     weights: Float[Array, " formulas"] | tuple[Float[Array, "..."], ...]
     _engine: LayerEngine
     _rewired: Rewired | None
+    _constraints: Constraints
     _inputs: tuple[str, ...] = eqx.field(static=True)
 
     def __init__(
@@ -122,7 +173,15 @@ class Layer(eqx.Module):
             raise InputError("inputs names predicates; a factor graph's layer takes its tables, in order")
         self._engine = engine_for(model, method, self._inputs, steps)
         self._rewired = None if isinstance(model, MLN) else Rewired(model, method, steps)
-        self.weights = jax.tree.map(jnp.asarray, model.weights if isinstance(model, MLN) else model.tables)
+        self._constraints = Constraints(model)
+        self.weights = self._constraints.leaves()
+
+    @property
+    def tables(self) -> tuple[Float[Array, "..."], ...]:
+        """A factor graph's tables as they now are, with -inf for each constraint, as `with_tables` takes them."""
+        if isinstance(self._engine.parts, Predicates):
+            raise AttributeError("a Markov logic network's layer has weights, and no tables")
+        return self._constraints.imposed(self.weights)
 
     @property
     def side(self) -> str:
@@ -134,6 +193,7 @@ class Layer(eqx.Module):
 
         Args:
             tables: A factor graph's, in order. The layer's own stand in for any that are None or left off.
+                The model's constraints hold in either.
             present: A Boolean for each of a graph's variables. An absent one drops out, with its factors.
             scopes: For each of a graph's tables, None or this example's scopes. A row with -1 is padding.
             log_odds: Soft evidence for each of the `inputs`, with an axis for each argument. -inf forbids an atom.
@@ -166,8 +226,9 @@ class Layer(eqx.Module):
         # Half precision cannot hold a sum of logs, so only the answers are that narrow.
         wide = np.float64 if dtype == np.float64 else np.float32
         weights, inputs = jax.tree.map(lambda array: array.astype(wide), (weights, inputs))
-        example = Example(weights, inputs, self._engine.evidence, present, structure or None)  # pyright: ignore
-        return Worlds(engine.for_call(given, present), example, jnp.ones((), dtype))
+        imposed = self._constraints.imposed(weights)
+        example = Example(imposed, inputs, self._engine.evidence, present, structure or None)  # pyright: ignore
+        return Worlds(engine.for_call(given, present), example, jnp.ones((), dtype), self._constraints, weights)
 
     def __repr__(self) -> str:
         return f"Layer({self.side}, by {self._engine.description})"

@@ -71,10 +71,12 @@ def _checked_labels(labels: Any, shape: tuple[int, ...], states: Any, what: str)
     if labels.dtype.kind not in "iub":
         raise InputError(f"{what} must be integers, not {labels.dtype}")
     check_shape(labels, shape, what)
-    if not is_traced(labels) and (wrong := (labels < UNOBSERVED) | (labels >= states)).any():
+    if not is_traced(labels) and (wrong := labels >= states).any():
         most = np.broadcast_to(states, shape)[wrong][0] - 1
-        raise InputError(f"{what} must be from 0 to {most}, or -1 for unobserved, not {labels[wrong][0]}")
-    return jnp.asarray(labels, jnp.int32).ravel()
+        raise InputError(
+            f"{what} must be from 0 to {most}, or negative for unobserved, not {labels[wrong][0]}"
+        )
+    return jnp.asarray(labels.clip(UNOBSERVED) if labels.dtype.kind == "i" else labels, jnp.int32).ravel()
 
 
 class Parts(abc.ABC):

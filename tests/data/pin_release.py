@@ -141,10 +141,14 @@ def pin_doubtful(folder):
         lj.infer(doubtful(name), checkpoint=folder / f"{name}.npz")
 
 
+def barred_pair():
+    return lj.FactorGraph([2, 2], [lj.Factors([[0, 1]], np.array([[0, -np.inf], [1, 2]]))])
+
+
 def pin_layers(folder, models):
     """Each leaf is its model's, plus one."""
-    for name in ("club", "glass"):
-        layer = jax.tree.map(lambda leaf: leaf + 1, lj.Layer(models[name]))
+    for name, model in {"club": models["club"], "glass": models["glass"], "barred": barred_pair()}.items():
+        layer = jax.tree.map(lambda leaf: leaf + 1, lj.Layer(model))
         eqx.tree_serialise_leaves(folder / f"{name}.eqx", layer)
 
 
