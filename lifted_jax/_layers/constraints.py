@@ -1,7 +1,7 @@
 """A model's hard constraints, apart from the numbers that are trained, and the probability that they hold."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import partial
 from typing import Any
 
@@ -56,14 +56,17 @@ class Constraints:
             for i, table in enumerate(self._model.tables)
         )
 
-    def imposed(self, weights: Any) -> Any:
-        """Any weights, with -inf for each constraint."""
+    def imposed(self, weights: Any, replaced: Container = ()) -> Any:
+        """The weights with -inf for each constraint. A `replaced` group has new factors, and keeps only shared ones."""
         if not self._barred:
             return weights
-        changed = self._imposed({i: weights[i] for i in self._barred})
+        factors: Any = self._model.factors  # pyright: ignore
+        kept = (i for i, own in self._barred.items() if i not in replaced or own.shape == factors[i]._shape)
+        changed = self._imposed({i: weights[i] for i in kept})
         return tuple(changed.get(i, table) for i, table in enumerate(weights))
 
     @partial(jax.jit, static_argnums=0)
+    @_lenient()
     def _imposed(self, tables: dict[int, Array]) -> dict[int, Array]:
         return {i: jnp.where(self._barred[i], -jnp.inf, table) for i, table in tables.items()}
 
@@ -110,25 +113,30 @@ def _free_graph(
     total, present = example.zero, None if example.present is None else parts.split(example.present)
     for name, members in parts.members.items():
         scores = jnp.zeros((len(members), parts.states[name]), example.dtype) + example.zero
-        own = {
-            i: parts.graph.factors[i].scopes[:, 0] for i, table in unary.items() if table.shape[-1] == name
-        }  # pyright: ignore
-        if own:
-            rows = [jnp.broadcast_to(unary[i], (len(each), scores.shape[1])) for i, each in own.items()]
-            places = np.searchsorted(members, np.concatenate([*own.values()])).astype(np.int32)
-            scores = scores.at[places].add(floored(jnp.concatenate(rows)))
+        rows, places = [], []
+        for number, table in unary.items():
+            if table.shape[-1] == name:
+                variables = (example.structure or {}).get(number, parts.graph.factors[number].scopes)[:, 0]  # pyright: ignore
+                rows.append(jnp.broadcast_to(table, (len(variables), table.shape[-1])))
+                places.append(variables.astype(np.int32))
+        if rows:
+            variables = jnp.concatenate(places)  # -1 is padding
+            own = jnp.where(variables[:, None] < 0, 0, floored(jnp.concatenate(rows)))
+            scores = scores.at[jnp.searchsorted(members.astype(np.int32), variables)].add(own)
         total += _log_sums(scores, labels.get(name)).sum(where=None if present is None else present[name])
     return total
 
 
 def _free_network(model: MLN, parts: Predicates, example: Example, labels: Mapping[Name, States]) -> Array:
     """The ln Z of a network with its inputs and its evidence, hard and soft, but no formulas."""
-    theory, atoms, total = model._theory, parts.atoms, example.zero
-    total += sum(value for name, value in theory.soft_offsets.items() if name not in example.inputs)
+    theory, atoms, total = parts.atoms.theory, parts.atoms, example.zero
+    total += sum(theory.soft_offsets.values())
     for name, predicate in theory.predicates.items():
+        if name in (example.structure or {}):  # a closed input has one state
+            continue
         relation, family = atoms.relations[name], atoms.families[name]
         soft = theory.soft_atoms.get(name, np.zeros((0, len(family.shape)), np.int64))
-        log_odds = np.asarray(model._log_odds.get(name, ()), float)
+        log_odds = np.asarray(model._log_odds[name] if len(soft) else (), float)
         has_choice = predicate.exclusive and name in parts.states
         if name in example.inputs or name in labels or (has_choice and len(soft) + len(relation.flat)):
             scores = example.inputs.get(name)

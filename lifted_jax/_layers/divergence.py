@@ -5,6 +5,7 @@ A world's score is linear in the weights and the inputs θ, so the divergence is
     KL(p ‖ q) = ln Z(θq) - ln Z(θp) - ∇ ln Z(θp) · (θq - θp)
 """
 
+import operator
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from lifted_jax._layers.constraints import is_barred, support
 from lifted_jax._layers.engine import LayerEngine, _lenient, in_every_example
 from lifted_jax._layers.ground import Ground
 from lifted_jax._layers.parts import Example
+from lifted_jax._models.values import is_traced
 
 _NOISE = 1e-9  # a structure's signed terms and transforms leave up to this much of a probability of 0
 
@@ -67,9 +69,19 @@ def _escapes(engine: LayerEngine, p: Example, q: Example) -> Array:
     return escapes | jnp.any(jnp.not_equal(here, there))
 
 
-@partial(jax.jit, static_argnums=0)
+def check_alike(p: Example, q: Example) -> None:
+    """Checks that two examples differ only in their numbers, labels and absent variables, as far as is known yet."""
+    is_known = not is_traced((p.structure, q.structure))
+    shapes = (jax.tree.map(jnp.shape, (own.weights, own.structure)) for own in (p, q))
+    if operator.ne(*shapes) or (
+        is_known and not jax.tree.all(jax.tree.map(np.array_equal, p.structure, q.structure))
+    ):
+        raise InputError("the two distributions must have the same scopes and closed inputs")
+
+
+@partial(jax.jit, static_argnums=(0, 1))
 @_lenient()
-def kl_divergence(engine: LayerEngine, p: Example, q: Example) -> Array:
+def kl_divergence(engine: LayerEngine, other_engine: LayerEngine, p: Example, q: Example) -> Array:
     """The divergence of p from q. It is inf if q forbids a world of p's, and 0 if p has none."""
     dtype = jnp.result_type(p.dtype, q.dtype)
     p, q = (_with(own, jax.tree.map(lambda array: array.astype(dtype), _numbers(own))) for own in (p, q))
@@ -78,8 +90,9 @@ def kl_divergence(engine: LayerEngine, p: Example, q: Example) -> Array:
         _numbers(p),
         _numbers(q),
     )
-    (own, slope), other = _with_slope(engine, p, way), engine.log_partition(q)
+    (own, slope), other = _with_slope(engine, p, way), other_engine.log_partition(q)
     is_empty, is_infinite = own == -jnp.inf, (other == -jnp.inf) | _escapes(engine, p, q)
     value = jnp.where(is_empty | is_infinite, 0, other - own - slope)
     value -= lax.stop_gradient(jnp.minimum(value, 0))  # only rounding or an approximation takes it below 0
-    return jnp.where(is_infinite & ~is_empty, jnp.inf, value)
+    is_alike = _total(jax.tree.map(jnp.not_equal, p.structure, q.structure)) == 0
+    return jnp.where(is_alike, jnp.where(is_infinite & ~is_empty, jnp.inf, value), jnp.nan)

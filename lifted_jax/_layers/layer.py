@@ -15,7 +15,7 @@ from lifted_jax._errors import InputError, check_number, shown
 from lifted_jax._layers.choosing import engine_for
 from lifted_jax._layers.closed import PredicatesBeside
 from lifted_jax._layers.constraints import Constraints
-from lifted_jax._layers.divergence import kl_divergence
+from lifted_jax._layers.divergence import check_alike, kl_divergence
 from lifted_jax._layers.engine import LayerEngine
 from lifted_jax._layers.parts import UNOBSERVED, Example, Predicates, check_shape
 from lifted_jax._layers.ranking import top_k
@@ -91,9 +91,11 @@ class Worlds(eqx.Module):
 
     def kl_divergence(self, other: "Worlds") -> Float[Array, ""]:
         """KL(self ‖ other), for another distribution of this layer. It is inf if that forbids one of these worlds."""
-        if not isinstance(other, Worlds) or other._engine is not self._engine:
+        if not isinstance(other, Worlds) or other._constraints is not self._constraints:
             raise InputError("the other distribution must come from the same layer, or a trained copy of it")
-        return kl_divergence(self._engine, self._single, other._single).astype(self._unit.dtype)
+        check_alike(self._single, other._single)
+        value = kl_divergence(self._engine, other._engine, self._example, other._example)
+        return value.astype(self._unit.dtype)
 
     def cross_entropy(self, other: "Worlds") -> Float[Array, ""]:
         """The mean of `-other.log_prob` over these worlds."""
@@ -226,9 +228,11 @@ class Layer(eqx.Module):
         # Half precision cannot hold a sum of logs, so only the answers are that narrow.
         wide = np.float64 if dtype == np.float64 else np.float32
         weights, inputs = jax.tree.map(lambda array: array.astype(wide), (weights, inputs))
-        imposed = self._constraints.imposed(weights)
+        imposed = self._constraints.imposed(weights, structure.keys() & given)
         example = Example(imposed, inputs, self._engine.evidence, present, structure or None)  # pyright: ignore
-        return Worlds(engine.for_call(given, present), example, jnp.ones((), dtype), self._constraints, weights)
+        return Worlds(
+            engine.for_call(given, present), example, jnp.ones((), dtype), self._constraints, weights
+        )
 
     def __repr__(self) -> str:
         return f"Layer({self.side}, by {self._engine.description})"
