@@ -161,6 +161,12 @@ class Conditioned(TableSource):
             slices = _Slices(begin, facts, steps[:, :gone], variables[:, gone:], steps[:, gone:])
             yield tuple(left[rows[0], gone:].tolist()), slices
 
+    def forms(self) -> list[Ints | None]:
+        """Only the tables that no fact changes are known for good."""
+        own = self._whole.forms()[len(self._whole.members) :]
+        known = [None] * len(self.members) + [own[number] for number in self._kept]
+        return known + [None] * (len(self.network.groups) - len(known))
+
     def tables(self, example: Example) -> ExampleTables:
         assert example.structure is not None
         found, dtype = self._whole.tables(example), example.dtype

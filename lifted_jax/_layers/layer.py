@@ -210,6 +210,8 @@ class Layer(eqx.Module):
                 )
             closed = parts.closed if isinstance(parts, PredicatesBeside) else ()
             structure = {name: parts.facts(name, log_odds.pop(name)) for name in closed}  # pyright: ignore
+            for name in (name for name, own in log_odds.items() if getattr(own, "dtype", None) == np.bool_):
+                raise InputError(f"the input {name} takes log-odds; to give its truths, close it (closed=)")
             given = {n: _real(own, parts.families[n].shape, f"the input {n}") for n, own in log_odds.items()}
             inputs = {name: parts.by_state(name, own) for name, own in given.items()}
         else:

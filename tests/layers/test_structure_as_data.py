@@ -124,3 +124,15 @@ def test_wrong_facts_are_refused():
         layer(Friends=np.full((4, 4), 0.5))
     with pytest.raises(lj.InputError, match="takes no labels"):
         layer(Friends=np.eye(4)).log_prob(Friends=np.eye(4, dtype=int))
+    with pytest.raises(lj.InputError, match="takes log-odds"):
+        lj.Layer(lj.MLN.parse(PEOPLE + RULES["pairs"]), inputs="Smokes")(Smokes=np.ones(4, bool))
+
+
+def test_constraints_that_no_fact_changes_are_compiled():
+    rules = (
+        "i = {0,...,9}\n*Barred(i, i)\nAt(i, i!)\nAt(x, k) ^ At(y, k) => x = y.\nBarred(x, k) => !At(x, k)."
+    )
+    layer = lj.Layer(lj.MLN.parse(rules), inputs="Barred")
+    assert layer.side == "exact"
+    derangements = 1_334_961
+    assert float(layer(Barred=np.eye(10)).log_partition()) == pytest.approx(np.log(derangements), abs=1e-4)
