@@ -64,6 +64,13 @@ SEARCH_SUREST = 12.0  # Nats. A guide that is surer counts as this, so that fewe
 SEARCH_JITTER = 0.2  # Of a variable's doubt, so that restarts differ in their order.
 SEARCH_NOISE = 0.3  # The scale of the Gumbel noise on a guide that has been used before.
 SEARCH_LOYALTY = 5.0  # Nats for each state of the engine's world, in the descent that mends it.
+SUPPORT_PENALTY = (
+    2.0  # Nats for a zero, while mean field ranks the states. More would freeze its first guess.
+)
+BREAKOUT_SHARE = (
+    0.4  # Of the nodes in conflict, that move in a round. If all did, they would undo each other.
+)
+BREAKOUT_ROUNDS = 1000  # An impossible label spends them all.
 LEARNING_ENTRIES = 2_000_000  # In all the databases. A thousand evaluations then take about a minute.
 LEARNING_VARIABLES = 30_000  # A database with more unknown atoms is too slow to order.
 
