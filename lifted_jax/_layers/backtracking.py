@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from lifted_jax._layers.sources import ExampleTables
+from lifted_jax._models.values import is_traced
 from lifted_jax._program.network import Network
 from lifted_jax._program.traced.arrays import entries, never
 from lifted_jax._solve import tuning
@@ -140,15 +141,17 @@ def _edges(ports: list[tuple[_Factors, int]], variables: int) -> Any:
             (np.ones(len(factors.rows), bool) if factors.counted is None else factors.counted).repeat(each)
         )
         tables.append(jnp.moveaxis(factors.tables, 1 + axis, 1))
-    owner = np.concatenate(owners)
-    order, degrees = np.argsort(owner, stable=True), np.bincount(owner, minlength=variables)
-    by_edge = (jnp.asarray(np.concatenate(own)[order], jnp.int32) for own in (scopes, rows))
+    xp: Any = jnp if is_traced(owners) else np
+    owner = xp.concatenate(owners)
+    order = xp.argsort(owner, stable=True)
+    first = xp.searchsorted(owner[order], np.arange(variables + 1))
+    by_edge = (jnp.asarray(xp.concatenate(own)[order], jnp.int32) for own in (scopes, rows))
     return (_CountEdges if ports[0][0].is_count else _TableEdges)(
-        jnp.asarray(np.r_[0, degrees.cumsum()], jnp.int32),
+        jnp.asarray(first, jnp.int32),
         *by_edge,
         entries(jnp.concatenate(counted), order),
         jnp.concatenate(tables),
-        int(degrees.max()),
+        int(np.diff(first).max()) if xp is np else len(owner),  # traced scopes may all meet at one variable
     )
 
 

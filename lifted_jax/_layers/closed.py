@@ -225,6 +225,15 @@ class Observing(Delegating):
                 else own
             )
 
+        # The search reads the facts from its own source, in which they are no variables.
+        if question == "world" and not self.sums_exactly:
+            return self.world(example, *arguments)
+        if (
+            question == "is_possible"
+            and not self.sums_exactly
+            and (found := self.search.finds(example)) is not None
+        ):
+            return found
         found = self._inner.answer(question, *map(labelled, (example, *arguments)))
         return jax.tree.map(shown, found, is_leaf=lambda own: isinstance(own, dict))
 

@@ -111,6 +111,7 @@ class Contracted(LayerEngine):
         super().__init__(parts, {})
         self._model, self._predicates, self._field, self._closed = model, parts, field, closed
         self._is_constrained, self.side = is_constrained, "estimate" if is_constrained else "lower"
+        self.keeps_constraints = not is_constrained
         self.is_loose = is_constrained or bool(field.soft_others.formulas)
         least, most = np.log(tuning.LAYER_PENALTIES)
         self._penalties = np.exp(np.linspace(least, min(most, least + steps), steps + 1))  # by e at most

@@ -64,6 +64,7 @@ class LayerEngine(abc.ABC):
         evidence: The labels that every example starts with.
         sums_exactly: Whether its real answers are exact. Its `side` is `exact` only if its worlds are too.
         can_score: Whether `score` serves for a world that gives every part a state.
+        keeps_constraints: Whether its worlds always keep them, though they are not exact.
         search: The `WorldSearch` that mends a world which breaks a hard constraint.
     """
 
@@ -71,6 +72,7 @@ class LayerEngine(abc.ABC):
     sums_exactly: bool
     description: str
     can_score: bool
+    keeps_constraints: bool = False
     search: Any = None
 
     def __init_subclass__(cls) -> None:
@@ -149,9 +151,12 @@ class LayerEngine(abc.ABC):
         whole, remainder = self.rounded_log_partition(example)
         is_possible = whole > -jnp.inf
         level = lax.stop_gradient(jnp.where(is_possible, whole, 0))
-        value = self._labelled_excess(labelled, level) - (whole - level) - remainder
+        excess = self._labelled_excess(labelled, level)
+        value = excess - (whole - level) - remainder
         if self.sums_exactly:  # only rounding could take it above 0
             value = value - lax.stop_gradient(jnp.maximum(value, 0))
+        if self.side == "lower":  # where no bound was found for all the worlds, the labelled ones' serves
+            value, is_possible = jnp.where(is_possible | (excess == -jnp.inf), value, 0), excess > -jnp.inf
         return jnp.where((is_possible & (value != -jnp.inf)) | jnp.isnan(whole), value, -jnp.inf)
 
     def rounded_log_partition(self, example: Example) -> tuple[Array, Array | float]:

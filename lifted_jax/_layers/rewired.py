@@ -14,6 +14,7 @@ from lifted_jax._layers.engine import Delegating, LayerEngine
 from lifted_jax._layers.ground import Ground
 from lifted_jax._layers.parts import Example, GraphVariables, Name, check_shape
 from lifted_jax._layers.propagation import LayerPropagation
+from lifted_jax._layers.search import WorldSearch
 from lifted_jax._layers.sources import ExampleTables, GraphSource, TableSource
 from lifted_jax._methods.catalogue import check_method
 from lifted_jax._models.factor_graph import FactorGraph, Factors
@@ -136,4 +137,5 @@ class Rewired(Delegating):
         assert example.structure is not None
         source = _RewiredSource(self._graph, self._variables, example.structure)
         engine: LayerEngine = Ground(self.parts, source, LayerPropagation(source.network, self._steps))
+        engine.search = WorldSearch(engine, self._graph, lambda: source)
         return engine.answer(question, example, *arguments)

@@ -20,6 +20,7 @@ from lifted_jax._layers.parts import Example, Name, States
 from lifted_jax._layers.sources import TableSource
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
+from lifted_jax._objectives.noise import hashed_uniform
 from lifted_jax._program.traced.arrays import take
 from lifted_jax._solve import tuning
 
@@ -48,17 +49,15 @@ def _restarted(
     They take the guides in turn: the log marginals if there are several, and then unary scores. With a key each state
     is drawn, and otherwise the later descents perturb their guide.
     """
-    count = len(search.unary)
+    count, states = search.unary.shape
+    seed = np.uint32(0) if key is None else jax.random.bits(jax.random.fold_in(key, 1), dtype=np.uint32)
     budget = max(min(tuning.SEARCH_STEPS, tuning.SEARCH_ENTRIES // search.step_entries), 4 * count)
     stacked, means = jnp.stack(guides), search.means(jax.nn.softmax(guides[0]))
 
     def descend(best: _Best) -> _Best:
         turn, rounds = best.descents % len(guides), (best.descents // len(guides)).astype(stacked.dtype)
-        first, second = jax.random.split(
-            jax.random.fold_in(jax.random.key(0) if key is None else key, best.descents)
-        )
-        noise = jax.random.gumbel(first, search.unary.shape, stacked.dtype)
-        haste = 1 + tuning.SEARCH_JITTER * jax.random.uniform(second, (count,), stacked.dtype)
+        drawn = hashed_uniform(seed + best.descents.astype(np.uint32), (count, states + 1), stacked.dtype)
+        noise, haste = -jnp.log(-jnp.log(drawn[:, 1:])), 1 + tuning.SEARCH_JITTER * drawn[:, 0]
         # A guide that keeps failing is trusted less and less.
         is_found = best.score > -jnp.inf
         guide = stacked[turn] / jnp.where(is_found, 1, 1 + rounds)
@@ -76,6 +75,7 @@ def _restarted(
         is_over = (end.depth < 0) | (spent + count > budget) | ((score > -jnp.inf) & (made >= descents))
         return _Best(world, score, end.failures, made, spent, is_over)
 
+    zero += jnp.where(seed > 0, 0, 0)  # which is now batched and sharded as the key is too
     none = zero.astype(jnp.int32)
     blank = none + np.zeros(count, np.int32)
     return lax.while_loop(
@@ -91,14 +91,16 @@ class WorldSearch:
     def __init__(self, engine: LayerEngine, model: Model, source: Callable[[], TableSource]) -> None:
         self._engine, self._model, self._ground = engine, model, source
 
-    @cached_property
-    def is_unconstrained(self) -> bool:
+    @property
+    def _is_needless(self) -> bool:
+        if self._engine.keeps_constraints:
+            return True
         return isinstance(self._model, MLN) and not any(own.hard for own in self._model._theory.formulas)
 
     @cached_property
     def _source(self) -> TableSource | None:
         """The ground model, unless it has no constraint or is too large to search."""
-        if self.is_unconstrained or sum(self._engine.parts.counts.values()) ** 2 > tuning.SEARCH_ENTRIES:
+        if self._is_needless or sum(self._engine.parts.counts.values()) ** 2 > tuning.SEARCH_ENTRIES:
             return None
         if isinstance(self._model, MLN):
             theory = self._model._theory
@@ -147,9 +149,7 @@ class WorldSearch:
                 )
                 affordable = tuning.SEARCH_POLISHING // (len(unary) * search.step_entries)
                 descents = int(np.clip(affordable, len(guides), tuning.SEARCH_DESCENTS))
-            own_key = None if key is None else jax.random.fold_in(key, 1)
-            start = zero if key is None else zero + 0 * jax.random.uniform(key, (), zero.dtype)
-            best = _restarted(search, guides, own_key, descents, ~stands, start)
+            best = _restarted(search, guides, key, descents, ~stands, zero)
             return {
                 n: jnp.where(best.score > -jnp.inf, take(best.world, members[n]), own)
                 for n, own in states.items()
