@@ -94,3 +94,17 @@ def test_the_default_method_closes_the_gap_on_a_chain_among_many_constants():
     result = lj.infer(model, gap=0.01)
     assert result.upper_from == "regions" and -75 <= result.upper <= -74.99
     assert pickle.loads(pickle.dumps(result)).upper == result.upper
+
+
+def test_a_hard_closure_leaves_no_graph_to_solve():
+    """The 45 forward pairs of a chain are true, and every other atom is all but surely false."""
+    rules = "p = {0,...,99}\nIn(p, p)\n-40 In(x, y)\nIn(x, y) ^ In(y, z) => In(x, z)."
+    model = lj.MLN.parse(rules, query="In").with_data(facts={"In": [(i, i + 1) for i in range(9)]})
+    work, clock = Workspace(Problem(model)), Clock(math.inf)
+    solver = _regions(work, clock)
+    state, upper = solver.init(work, clock), math.inf
+    for _ in range(6):
+        step = solver.step(state, work, Progress(), clock)
+        state, upper = step.state, min(upper, step.bounds.upper)
+        assert not state.runs
+    assert upper == pytest.approx(-40 * 45, abs=1e-5)

@@ -117,7 +117,8 @@ def ascend(
         terms = [score, _total(field, each(jnp.multiply, linear, chances)), field.entropy(chances)]
         if penalty is not None:
             broken, blame = field.field(field.penalty, jnp.ones_like(values), chances)
-            slopes = each(lambda own, against: own - penalty.astype(dtype) * against, slopes, blame)
+            weight = penalty.astype(dtype)
+            slopes = each(lambda own, against: own - weight * against, slopes, blame)
             terms.append(-penalty * broken)
         total = jnp.stack(terms)
         return _Point(log_odds, chances, each(jnp.add, linear, slopes), total.sum(), jnp.abs(total).sum())

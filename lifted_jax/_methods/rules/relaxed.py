@@ -38,6 +38,7 @@ from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.solver import TiedChances
 
 _LARGEST = 1e50  # of a factor graph's entries
+_PROPAGATIONS = 30  # at most. The pieces' solvers find what longer chains decide.
 
 
 class _States(NamedTuple):
@@ -124,7 +125,7 @@ class RelaxedModel:
         fields, shares = _normalised(stated, states.merged, first[-1])
         gains = np.maximum.reduceat(fields, first[:-1]).clip(0).sum()
         kept = states.renamed(kept)
-        kept = _without_forced(kept, first, fields)
+        kept, fields = _propagated(kept, first, fields)
         constants = np.array([unary.constant, penalties.best, -kept.costs[kept.variables.max(1) < 0].sum()])
         joint, roundings = [], 0
         for scopes, tables, count in _penalty_tables(kept, sizes):
@@ -243,6 +244,24 @@ def _free_variables(model: RuleModel, unary: Unary, name: str, keys: Ints) -> Fl
     places = join(map(tying.place_of, images))
     copies = copies - totals(places, np.full(len(places), 1 / len(images)), len(copies))
     return copies * np.logaddexp(0, np.where(odds == math.inf, -math.inf, odds))
+
+
+def _propagated(kept: Groundings, first: Ints, fields: Floats) -> tuple[Groundings, Floats]:
+    """The groundings and the unary tables after unit propagation, which leaves nothing of a closure to solve."""
+    fields = fields.copy()
+    for _ in range(_PROPAGATIONS):
+        kept = _without_forced(kept, first, fields)
+        row, place = np.nonzero(kept.variables >= 0)
+        is_unit = (np.bincount(row)[row] == 1) & np.isinf(kept.costs[row])
+        variable, state, truth = (
+            own[row, place][is_unit] for own in (kept.variables, kept.states, kept.truths)
+        )
+        owner, entry = runs(first[variable], np.diff(first)[variable])
+        harmful = entry[(entry == (first[variable] + state)[owner]) == truth[owner]]
+        if np.isinf(fields[harmful]).all():
+            break
+        fields[harmful] = -math.inf
+    return kept, fields
 
 
 def _without_forced(kept: Groundings, first: Ints, fields: Floats) -> Groundings:
