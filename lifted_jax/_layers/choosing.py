@@ -7,6 +7,7 @@ from typing import Any
 
 from lifted_jax import _limits
 from lifted_jax._errors import LimitError, Refusal, within_limits
+from lifted_jax._layers.checked import propagated
 from lifted_jax._layers.closed import PredicatesBeside, closed_inputs, observing, opened
 from lifted_jax._layers.contracted import contracted
 from lifted_jax._layers.diagram import GroundDiagram
@@ -14,7 +15,6 @@ from lifted_jax._layers.elimination import LayerElimination
 from lifted_jax._layers.engine import LayerEngine
 from lifted_jax._layers.ground import Ground
 from lifted_jax._layers.parts import GraphVariables, Predicates
-from lifted_jax._layers.propagation import LayerPropagation
 from lifted_jax._layers.search import WorldSearch
 from lifted_jax._layers.sources import GraphSource, NetworkSource
 from lifted_jax._layers.structured import StructuredGraph, StructuredNetwork
@@ -78,7 +78,7 @@ def engine_for(
     population = _lifted_cost(work) if name in ("auto", "exact", "bp") else math.inf
 
     def propagation() -> LayerEngine:
-        return Ground(parts, source(), LayerPropagation(source().network, sweeps))
+        return propagated(parts, source(), name, sweeps)
 
     engines = planner.LayerEngines(
         source,

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from lifted_jax._arrays import ravel
-from lifted_jax._layers.engine import LayerEngine, _lenient
+from lifted_jax._layers.engine import LayerEngine, lenient
 from lifted_jax._layers.parts import ByState, Example, GraphVariables, Name, Predicates, States
 from lifted_jax._models.factor_graph import Factors
 from lifted_jax._models.mln import MLN
@@ -66,12 +66,12 @@ class Constraints:
         return tuple(changed.get(i, table) for i, table in enumerate(weights))
 
     @partial(jax.jit, static_argnums=0)
-    @_lenient()
+    @lenient()
     def _imposed(self, tables: dict[int, Array]) -> dict[int, Array]:
         return {i: jnp.where(self._barred[i], -jnp.inf, table) for i, table in tables.items()}
 
     @partial(jax.jit, static_argnums=(0, 1))
-    @_lenient()
+    @lenient()
     def log_prob(self, engine: LayerEngine, example: Example, weights: Any) -> Array:
         """The log probability that the constraints hold, if each variable is drawn alone given its label.
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,12 +13,12 @@ import numpy as np
 from jax import Array, lax
 
 from lifted_jax._errors import Refusal
-from lifted_jax._layers.engine import LayerEngine
+from lifted_jax._layers.engine import LayerEngine, either, in_every_example
 from lifted_jax._layers.parts import ByState, Example, Name, Predicates, States
 from lifted_jax._methods.rules import stage, support
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.theory import FALSE, TRUE
-from lifted_jax._program.traced.arrays import floored, never, unfloored
+from lifted_jax._program.traced.arrays import floored, log_sum, never, unfloored
 from lifted_jax._rules.field import ByPredicate, RuleField, plan_field
 from lifted_jax._rules.tying import Numbers, dense_tyings
 from lifted_jax._runtime.clock import Clock
@@ -187,7 +187,19 @@ class Contracted(LayerEngine):
             is_possible &= field.breaches(lax.stop_gradient(values), holds)[0] < 0.5
         return _Posed(field, values, true, false, constant + values[-2], is_possible)
 
-    def _chances(self, posed: _Posed, zero: Array) -> Arrays:
+    def _log_odds(self, posed: _Posed, chances: Arrays, penalty: Any) -> Arrays:
+        """What each atom would gain by being true, with the others at these probabilities."""
+        field, each = posed.field, jax.tree.map
+        slopes = _arrays(field.field(field.nonlinear, posed.values, _numbers(chances))[1])
+        if self._is_constrained:
+            blame = _arrays(field.field(field.hard, jnp.ones_like(posed.values), _numbers(chances))[1])
+            slopes = each(lambda own, against: own - penalty * against, slopes, blame)
+        return each(lambda true, false, own: true - false + own, posed.true, posed.false, slopes)
+
+    def _response(self, posed: _Posed, chances: Arrays, penalty: Any) -> Arrays:
+        return _arrays(posed.field.chances(_numbers(self._log_odds(posed, chances, penalty))))
+
+    def _chances(self, posed: _Posed, zero: Array, may_unroll: bool = True) -> Arrays:
         """The probabilities after the steps, each of which goes some of the way to every atom's best response.
 
         That is half of the way, unless the responses oppose the moves so strongly that they would oscillate. The
@@ -196,16 +208,9 @@ class Contracted(LayerEngine):
         field, each = posed.field, jax.tree.map
         unary = each(lambda true, false: true - false + zero, posed.true, posed.false)
 
-        def response(chances: Arrays, penalty: Array) -> Arrays:
-            slopes = _arrays(field.field(field.nonlinear, posed.values, _numbers(chances))[1])
-            if self._is_constrained:
-                blame = _arrays(field.field(field.hard, jnp.ones_like(posed.values), _numbers(chances))[1])
-                slopes = each(lambda own, against: own - penalty * against, slopes, blame)
-            return _arrays(field.chances(_numbers(each(jnp.add, unary, slopes))))
-
         def step(carry: tuple, penalty: Array) -> tuple[tuple, None]:
             chances, move, before, stiffness = carry
-            target = response(chances, penalty)
+            target = self._response(posed, chances, penalty)
             # A move that is lost in the rounding says nothing, and leaves the stiffness as it was.
             length = _inner(move, move)
             scale = length + jnp.finfo(zero.dtype).eps * (
@@ -219,7 +224,9 @@ class Contracted(LayerEngine):
         start = _arrays(field.chances(_numbers(unary)))
         first = start, each(lambda own: jnp.zeros_like(own) + zero, start), start, zero
         body = jax.checkpoint(step, prevent_cse=False) if self._recomputes else step
-        return lax.scan(body, first, self._penalties[1:].astype(zero.dtype), unroll=self._is_short)[0][0]
+        return lax.scan(
+            body, first, self._penalties[1:].astype(zero.dtype), unroll=may_unroll and self._is_short
+        )[0][0]
 
     def _entropy(self, field: RuleField, chances: Arrays) -> Any:
         def terms(name: str, own: Array) -> Array:
@@ -255,9 +262,50 @@ class Contracted(LayerEngine):
         posed, chances = self._solved(example)
         return self._bound(posed, chances) + posed.constant
 
+    def _neighbours(self, free: _Posed, posed: _Posed, chances: Arrays) -> Array:
+        """The log weight of the worlds that differ from the labels in one variable, over that of the labelled ones."""
+        terms = []
+        for name, odds in self._log_odds(posed, chances, float(self._penalties[-1])).items():
+            own = posed.field.predicates[name]
+            is_true, copies = own.status.tied == TRUE, own.copies.tied
+            is_label = own.status.tied != free.field.predicates[name].status.tied
+            if own.exclusive:
+                gains = odds - jnp.where(is_true, odds, 0).sum(own.exclusive, keepdims=True)
+                is_label &= ~is_true
+            else:
+                gains = jnp.where(is_true, -odds, odds)
+            gains += jnp.log(jnp.where(copies > 0, copies, 1))
+            terms.append(log_sum(jnp.where(is_label & (copies > 0), gains, never(odds.dtype)).ravel()))
+        return log_sum(jnp.array(terms))
+
     def log_prob(self, example: Example, labelled: Example) -> Array:
-        """The labelled worlds' bound holds for all the worlds too, and serves for them where it is the higher."""
-        return jnp.minimum(super().log_prob(example, labelled), 0)
+        """The labelled worlds' bound, less the higher of two bounds for all the worlds.
+
+        One is mean field's own. The other adds up the labelled worlds and their neighbours, so it is the higher
+        wherever mean field has missed the labels' phase, and it keeps the answer below 0.
+        """
+        whole = self.rounded_log_partition(example)[0]
+
+        def answer(is_complete: bool, given: tuple[Example, Example, Array]) -> Array:
+            free, posed = map(self._posed, given[:2])
+            if is_complete:
+                chances = _arrays(posed.field.chances(posed.field.zeros(example.dtype)))
+            else:  # written out, these steps would double the time to compile
+                chances = self._chances(posed, given[1].zero, may_unroll=False)
+            value = self._bound(posed, chances)
+            found = jnp.minimum(value - given[2], -jax.nn.softplus(self._neighbours(free, posed, chances)))
+            return jnp.where(value == -jnp.inf, -jnp.inf, found)
+
+        given = example, labelled, whole
+        if (is_complete := self._is_complete(labelled)) is None:
+            return answer(False, given)
+        return either(partial(answer, True), partial(answer, False), in_every_example(is_complete), given)
+
+    def settled(self, example: Example) -> Array:
+        posed, chances = self._solved(example)
+        target = self._response(posed, chances, float(self._penalties[-1]))
+        moves = [jnp.abs(target[name] - own).max() for name, own in chances.items()]
+        return jnp.array(moves).max() < tuning.LAYER_SETTLED
 
     def score(self, example: Example, states: Mapping[Name, States]) -> Array:
         posed = self._posed(example._replace(labels=dict(states)))

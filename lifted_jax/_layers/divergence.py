@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from lifted_jax._errors import InputError
 from lifted_jax._layers.constraints import is_barred, support
-from lifted_jax._layers.engine import LayerEngine, _lenient, in_every_example
+from lifted_jax._layers.engine import LayerEngine, in_every_example, lenient
 from lifted_jax._layers.ground import Ground
 from lifted_jax._layers.parts import Example
 from lifted_jax._models.values import is_traced
@@ -80,7 +80,7 @@ def check_alike(p: Example, q: Example) -> None:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-@_lenient()
+@lenient()
 def kl_divergence(engine: LayerEngine, other_engine: LayerEngine, p: Example, q: Example) -> Array:
     """The divergence of p from q. It is inf if q forbids a world of p's, and 0 if p has none."""
     dtype = jnp.result_type(p.dtype, q.dtype)

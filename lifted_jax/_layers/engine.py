@@ -17,7 +17,7 @@ from lifted_jax._layers.parts import ByState, Example, GraphVariables, Name, Par
 
 
 @contextmanager
-def _lenient() -> Iterator[None]:
+def lenient() -> Iterator[None]:
     """A context with JAX's standard promotion rules, since a user's strict settings are for their own code."""
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         yield
@@ -37,24 +37,27 @@ def _(size: int, mapped: list[bool], flag: Array) -> tuple[Array, bool]:
     return in_every_example(flag.all()), False
 
 
+def along(slopes: Any, tangents: Any, value: Array) -> Array:
+    """The tangent of a value, from its gradient."""
+    products = jax.tree.map(lambda slope, step: (slope * step).sum(), slopes, tangents)
+    return sum(jax.tree.leaves(products), jnp.zeros_like(value))
+
+
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _either(first: Callable, second: Callable, is_first: Array, argument: Any) -> Array:
+def either(first: Callable, second: Callable, is_first: Array, argument: Any) -> Array:
     """A `cond` whose branches each work out their gradient. Otherwise one would fill in all that the other keeps."""
     return lax.cond(is_first, first, second, argument)
 
 
-@partial(_either.defjvp, symbolic_zeros=True)
-@_lenient()
+@partial(either.defjvp, symbolic_zeros=True)
+@lenient()
 def _(first: Callable, second: Callable, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     is_first, argument = primals
     is_moving = jax.tree.map(lambda tangent: not isinstance(tangent, SymbolicZero), tangents[1])
     moving, held = eqx.partition(argument, is_moving)
     branches = (jax.value_and_grad(lambda own, f=f: f(eqx.combine(own, held))) for f in (first, second))
     value, slopes = lax.cond(is_first, *branches, moving)
-    products = jax.tree.map(
-        lambda slope, step: (slope * step).sum(), slopes, eqx.filter(tangents[1], is_moving)
-    )
-    return value, sum(jax.tree.leaves(products), jnp.zeros_like(value))
+    return value, along(slopes, eqx.filter(tangents[1], is_moving), value)
 
 
 class LayerEngine(abc.ABC):
@@ -83,7 +86,7 @@ class LayerEngine(abc.ABC):
         self.parts, self.evidence = parts, evidence
 
     @partial(jax.jit, static_argnums=(0, 1))
-    @_lenient()
+    @lenient()
     def ask(self, question: str, *arguments: Any) -> Any:
         """Runs one of the methods below, compiled."""
         return self.answer(question, *arguments)
@@ -114,6 +117,10 @@ class LayerEngine(abc.ABC):
     @abc.abstractmethod
     def score(self, example: Example, states: Mapping[Name, States]) -> Array:
         """The score of one world, whatever the labels."""
+
+    def settled(self, example: Example) -> Array:
+        """Whether more steps would leave the answers as they are."""
+        return example.zero == 0
 
     def held(self, example: Example) -> dict[Name, States]:
         """The labels, with each absent variable held at its first state."""
@@ -173,11 +180,16 @@ class LayerEngine(abc.ABC):
         def scored(pair: tuple[Example, Array]) -> Array:
             return self._only_world(pair[0]) - pair[1]
 
+        if (is_complete := self._is_complete(example)) is None:
+            return inferred((example, level))
+        return either(scored, inferred, in_every_example(is_complete), (example, level))
+
+    def _is_complete(self, example: Example) -> Array | None:
+        """Whether the labels leave one world that can be scored, or None if no labels on these parts would."""
         labels = self.held(example)
         if not (self.can_score and labels and labels.keys() == self.parts.states.keys()):
-            return inferred((example, level))
-        is_complete = jnp.array([(own >= 0).all() for own in labels.values()]).all()
-        return _either(scored, inferred, in_every_example(is_complete), (example, level))
+            return None
+        return jnp.array([(own >= 0).all() for own in labels.values()]).all()
 
     def _only_world(self, example: Example) -> Array:
         labels, sizes = self.held(example), self.parts.states

@@ -43,6 +43,9 @@ class Algorithm(abc.ABC):
     @abc.abstractmethod
     def entropy(self, tables: ExampleTables) -> Array: ...
 
+    def settled(self, tables: ExampleTables) -> Array:
+        return tables.zeros() == 0
+
 
 def example_tables(
     parts: Parts, source: TableSource, example: Example, labels: Mapping[Name, States], for_all: bool = False
@@ -82,6 +85,9 @@ class Ground(LayerEngine):
 
     def log_partition(self, example: Example) -> Array:
         return unfloored(self.algorithm.log_partition(self._tables(example, self.held(example))))
+
+    def settled(self, example: Example) -> Array:
+        return self.algorithm.settled(self._tables(example, self.held(example)))
 
     def entropy(self, example: Example) -> Array:
         return self.algorithm.entropy(self._tables(example, self.held(example)))

@@ -117,6 +117,11 @@ class Worlds(eqx.Module):
         """
         return self._real("named_marginals")
 
+    @property
+    def settled(self) -> Bool[Array, ""]:
+        """Whether the messages or the mean field came to rest within the layer's `steps`. An exact answer has."""
+        return self._ask("settled")
+
     def argmax(self) -> Any:
         """The most probable world."""
         return self._ask("world", None)

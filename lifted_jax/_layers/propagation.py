@@ -9,12 +9,14 @@ import numpy as np
 from jax import Array, lax
 
 from lifted_jax._arrays import runs, starts
+from lifted_jax._layers.bethe import Drift, Sweeps, estimate
 from lifted_jax._layers.ground import Algorithm
 from lifted_jax._layers.sources import ExampleTables
 from lifted_jax._objectives.factor_tables import ByPort, CountTable, FactorTable, TracedTable
-from lifted_jax._objectives.propagation import RATE, MessageBlock, MessageGraph, Messages, Port, bethe, sweep
+from lifted_jax._objectives.propagation import MessageBlock, MessageGraph, Messages, Port
 from lifted_jax._program.network import Network
 from lifted_jax._program.traced.arrays import never, take
+from lifted_jax._solve import tuning
 
 _NEGLIGIBLE = -700.0  # a log probability
 _OUTWEIGHS = 10  # times the largest entries, is how low a message may be
@@ -48,7 +50,7 @@ class LayerPropagation(Algorithm):
         self.network, self.steps = network, steps
         self._allowed = [function.table() for function in network.functions]
         self._first_state = starts(network.sizes).astype(np.int32)
-        self._state_variable = runs(0, network.sizes)[0].astype(np.int32)
+        self.state_variable = runs(0, network.sizes)[0].astype(np.int32)
 
     @property
     def description(self) -> str:
@@ -64,7 +66,7 @@ class LayerPropagation(Algorithm):
     def _graph(self, tables: ExampleTables) -> tuple[MessageGraph, Array]:
         """The kernel's graph, and the constant that it leaves out."""
         dtype, constant = tables.constant.dtype, tables.constant
-        unary, blocks = tables.zeros(len(self._state_variable)), []
+        unary, blocks = tables.zeros(len(self.state_variable)), []
         for group, table, counted in zip(self.network.groups, tables.tables, tables.counted, strict=True):
             if table is None:
                 continue
@@ -85,28 +87,33 @@ class LayerPropagation(Algorithm):
         every = unary, *(block.table.entries for block in blocks)
         sizes = [jnp.abs(table).max(where=table > never(dtype) / 2, initial=0) for table in every]
         # A message is later subtracted from a sum that holds it, so it outweighs any entry but must not swamp them.
-        least = -lax.stop_gradient(jnp.array(sizes)).sum() * _OUTWEIGHS - float(jnp.finfo(dtype).eps) ** -0.5
+        depth = lax.stop_gradient(jnp.array(sizes)).sum() * _OUTWEIGHS + float(jnp.finfo(dtype).eps) ** -0.5
+        least = -jnp.exp2(jnp.ceil(jnp.log2(depth)))  # a power of 2, so that it has no slope in the tables
         copies = np.ones(len(self.network.sizes), dtype)
-        return MessageGraph(unary, self._state_variable, copies, tuple(blocks), least), constant
+        return MessageGraph(unary, self.state_variable, copies, tuple(blocks), least), constant
 
     def _messages(self, tables: ExampleTables, maximise: bool = False) -> Messages:
-        graph = replace(self._graph(tables)[0], maximise=maximise)
-        start = [[tables.zeros(*port.shape) for port in block.ports] for block in graph.blocks]
-        step = jax.checkpoint(lambda old, _: (sweep(old, graph, RATE), None), prevent_cse=False)
-        return lax.scan(step, start, length=self.steps)[0]
+        return Sweeps(replace(self._graph(tables)[0], maximise=maximise), tables.zeros()).last_two(
+            self.steps
+        )[1]
+
+    def estimate(self, tables: ExampleTables, guide: ExampleTables | None = None) -> tuple[Array, Drift]:
+        """Bethe's estimate, and the messages' drift. They start among the states that a `guide` allows."""
+        (graph, constant), zero = self._graph(tables), tables.zeros()
+        shunned = None if guide is None else self._graph(guide)[0].unary < never(zero.dtype) / 2
+        value, drift = estimate(self.steps, Sweeps(graph, zero, shunned))
+        return constant + value, drift
 
     def log_partition(self, tables: ExampleTables) -> Array:
-        graph, constant = self._graph(tables)
-        # This form of the Bethe estimate is stationary in the messages.
-        value, terms, _ = bethe(self._messages(lax.stop_gradient(tables)), graph)
-        impossible = terms.min(initial=0) < never(value.dtype) / 2
-        return constant + jnp.where(impossible, never(value.dtype), value)
+        return self.estimate(tables)[0]
+
+    def settled(self, tables: ExampleTables) -> Array:
+        return self.estimate(tables)[1].most < tuning.LAYER_SETTLED
 
     def entropy(self, tables: ExampleTables) -> Array:
         """The entropy of each factor's beliefs and each variable's, less what they count twice."""
         graph, messages = self._graph(tables)[0], self._messages(tables)
-        beliefs = graph.beliefs(messages)
-        beliefs -= graph.by_variable(beliefs)[self._state_variable]
+        beliefs = graph.normalised(graph.beliefs(messages))
         by_state = _entropy_terms(beliefs)
         value = by_state.sum()
         for block, own in zip(graph.blocks, messages, strict=True):
@@ -114,8 +121,11 @@ class LayerPropagation(Algorithm):
             value -= sum(port.read(by_state).sum() for port in block.ports)
         return value
 
+    def _beliefs(self, tables: ExampleTables, maximise: bool) -> Array:
+        return self._graph(tables)[0].beliefs(self._messages(tables, maximise))
+
     def _unary_beliefs(self, tables: ExampleTables, count: int, maximise: bool) -> list[Array]:
-        beliefs = self._graph(tables)[0].beliefs(self._messages(tables, maximise))
+        beliefs = self._beliefs(tables, maximise)
         members = (group.scopes[:, 0] for group in self.network.groups[:count])
         return [
             take(beliefs, self._first_state[own, None] + np.arange(int(self.network.sizes[own[0]])))

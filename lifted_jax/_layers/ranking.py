@@ -16,7 +16,7 @@ from jax import Array, lax
 from lifted_jax import _limits
 from lifted_jax._arrays import join, runs, starts
 from lifted_jax._errors import InputError, LimitError
-from lifted_jax._layers.engine import LayerEngine, _lenient
+from lifted_jax._layers.engine import LayerEngine, lenient
 from lifted_jax._layers.ground import Ground
 from lifted_jax._layers.parts import Example, Name, States
 from lifted_jax._program.loops import Rolled
@@ -110,7 +110,7 @@ def _check(engine: LayerEngine, k: int) -> Ground:
 
 
 @partial(jax.jit, static_argnums=(0, 2))
-@_lenient()
+@lenient()
 def top_k(engine: LayerEngine, example: Example, k: int) -> tuple[Any, Array]:
     """The k best worlds and their scores. Past the last world, each state is -1 and the score is -inf."""
     engine = _check(engine, k)

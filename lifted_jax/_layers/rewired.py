@@ -10,10 +10,9 @@ import numpy as np
 from jax import Array
 
 from lifted_jax._errors import InputError
-from lifted_jax._layers.engine import Delegating, LayerEngine
-from lifted_jax._layers.ground import Ground
+from lifted_jax._layers.checked import propagated
+from lifted_jax._layers.engine import Delegating
 from lifted_jax._layers.parts import Example, GraphVariables, Name, check_shape
-from lifted_jax._layers.propagation import LayerPropagation
 from lifted_jax._layers.search import WorldSearch
 from lifted_jax._layers.sources import ExampleTables, GraphSource, TableSource
 from lifted_jax._methods.catalogue import check_method
@@ -136,6 +135,6 @@ class Rewired(Delegating):
     def answer(self, question: str, example: Example, *arguments: Any) -> Any:
         assert example.structure is not None
         source = _RewiredSource(self._graph, self._variables, example.structure)
-        engine: LayerEngine = Ground(self.parts, source, LayerPropagation(source.network, self._steps))
+        engine = propagated(self.parts, source, self._method, self._steps)
         engine.search = WorldSearch(engine, self._graph, lambda: source)
         return engine.answer(question, example, *arguments)

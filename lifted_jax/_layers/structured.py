@@ -30,6 +30,7 @@ from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
 from lifted_jax._models.theory import FALSE, TRUE
 from lifted_jax._queries.score import score
+from lifted_jax._solve import tuning
 from lifted_jax._solve.beliefs import Layout
 
 _STEPS = 50  # of the optimiser, by default
@@ -89,9 +90,9 @@ class Structured(LayerEngine):
     def _structure(self, names: frozenset) -> Structure:
         return accepted(self._attempt(names))
 
-    def _solved(self, example: Example, order: int) -> RelaxedSolution:
+    def _solved(self, example: Example, order: int, start: Array | None = None) -> RelaxedSolution:
         own, values = self._structure(self._varied(example)), self._values(example)
-        start = own.parameters.astype(values.dtype)
+        start = own.parameters.astype(values.dtype) if start is None else start
         return solve_values(own, values, jnp.zeros_like(values), start, self._steps, order)
 
     def _value(self, centred: Example) -> tuple[Array, Array]:
@@ -121,7 +122,18 @@ class Structured(LayerEngine):
     def log_prob(self, example: Example, labelled: Example) -> Array:
         """What centring takes out is the same with the labels as without."""
         centred = self._centred(example)[0]
-        return super().log_prob(centred, centred._replace(labels=labelled.labels))
+        value = super().log_prob(centred, centred._replace(labels=labelled.labels))
+        # Labels can only lower the best upper bound. An excess is the optimiser's error, so it counts against them.
+        return jnp.where(value > 0, -value, value) if self.side == "upper" else value
+
+    def settled(self, example: Example) -> Array:
+        """Whether as many steps again would leave the value as it is."""
+        if self.sums_exactly:
+            return super().settled(example)
+        centred = self._centred(lax.stop_gradient(example))[0]
+        first = self._solved(centred, 0)
+        gain = jnp.abs(self._solved(centred, 0, first.parameters).answer - first.answer)
+        return ~(gain > tuning.LAYER_SETTLED + jnp.finfo(gain.dtype).eps * jnp.abs(first.answer))
 
     def entropy(self, example: Example) -> Array:
         centred = self._centred(example)[0]

@@ -133,6 +133,9 @@ class MessageGraph(eqx.Module):
         """The log sum or the maximum over each variable's states."""
         return segment_totals(by_state, self.state_variable, len(self.copies), maximise)
 
+    def normalised(self, beliefs: ByState) -> ByState:
+        return beliefs - self.by_variable(beliefs)[self.state_variable]
+
 
 def as_type(tree: Data, dtype: Data) -> Data:
     """The tree with all its floating-point arrays in one precision."""

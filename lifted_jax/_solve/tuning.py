@@ -71,6 +71,15 @@ BREAKOUT_SHARE = (
     0.4  # Of the nodes in conflict, that move in a round. If all did, they would undo each other.
 )
 BREAKOUT_ROUNDS = 1000  # An impossible label spends them all.
+LAYER_SETTLED = 1e-3  # The most that a step may still move a message or a probability.
+LAYER_STILL = 0.3  # Of the root of the rounding. Below that drift, the messages add nothing to a gradient.
+LAYER_TRUSTED = 1e-2  # The mean drift up to which Bethe's value serves. Its error is of second order in it.
+LAYER_ROUNDINGS = 8  # Of ln Z's last place, by which Bethe's log probability may pass 0 and still serve.
+LAYER_GUIDED_SWEEPS = 2  # Under the labels. They take damped messages nine tenths of the way there.
+LAYER_LEAST_CLIQUE = 4  # Literals that exclude one another. Messages on the pairs do better on fewer.
+LAYER_SCALINGS = 3  # Of the quotas in a sweep. Sudoku's rows, columns and boxes then each take a whole step.
+LAYER_SCALING_RATE = 1.5  # Shared among a literal's quotas. Scaling would oscillate at 2.
+LAYER_LONGEST_SCALING = 20.0  # Nats in a step, since a quota with no possible literal asks for any number.
 LEARNING_ENTRIES = 2_000_000  # In all the databases. A thousand evaluations then take about a minute.
 LEARNING_VARIABLES = 30_000  # A database with more unknown atoms is too slow to order.
 

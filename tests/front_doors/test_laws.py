@@ -15,10 +15,6 @@ pytestmark = pytest.mark.usefixtures("unoptimised")
 KEYS = jax.random.split(jax.random.key(0), 20)
 
 
-def broken(reason):
-    return pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)
-
-
 def padded(marginals, graph):
     sizes = graph.domain_sizes
     return [np.pad(marginals[v], (0, sizes.max() - size)) for v, size in enumerate(sizes)]
@@ -117,7 +113,7 @@ def test_a_layers_worlds_are_possible(name):
     assert jnp.isfinite(found).all() and found.max() <= 1e-4
 
 
-@pytest.mark.parametrize("side", [3, pytest.param(12, marks=broken("Bethe's value is no bound"))])
+@pytest.mark.parametrize("side", [3, 12])
 def test_no_log_prob_is_above_0(side):
     graph = lj.FactorGraph([4] * side**2, [lj.Factors(strip_edges(side, side), 5 * np.eye(4))])
     assert lj.Layer(graph)().log_prob(np.zeros(side**2, int)) <= 1e-4
