@@ -188,7 +188,13 @@ class Layer(eqx.Module):
         """A factor graph's tables as they now are, with -inf for each constraint, as `with_tables` takes them."""
         if isinstance(self._engine.parts, Predicates):
             raise AttributeError("a Markov logic network's layer has weights, and no tables")
-        return self._constraints.imposed(self.weights)
+        return self._constraints.imposed(self._arrays)
+
+    @property
+    def _arrays(self) -> Any:
+        """The weights, out of any box that a library such as Flax keeps each parameter in."""
+        leaves = jax.tree.leaves(self.weights)
+        return leaves[0] if isinstance(self._engine.parts, Predicates) else tuple(leaves)
 
     @property
     def side(self) -> str:
@@ -206,7 +212,7 @@ class Layer(eqx.Module):
             log_odds: Soft evidence for each of the `inputs`, with an axis for each argument. -inf forbids an atom.
                 A closed predicate takes its truths instead.
         """
-        parts, weights, engine = self._engine.parts, self.weights, self._engine
+        parts, weights, engine = self._engine.parts, self._arrays, self._engine
         if isinstance(parts, Predicates):
             if tables or present is not None or scopes is not None or log_odds.keys() != set(self._inputs):
                 call = ", ".join(f"{name}=log_odds" for name in self._inputs)

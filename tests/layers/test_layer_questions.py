@@ -1,5 +1,7 @@
 """A layer's best worlds, divergences and semantic loss, against enumeration."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -53,6 +55,17 @@ def test_the_best_worlds_keep_a_rule_and_a_label():
     order = np.argsort(-right)[:5]
     np.testing.assert_allclose(scores, right[order], atol=1e-5)
     np.testing.assert_array_equal(worlds["Digit"], np.c_[order, 7 - order])
+
+
+def test_the_best_worlds_of_a_diagram_are_permutations():
+    rules = lj.MLN.parse("i = {0,...,7}\nr = {0,...,7}\nAt(i, r!)\nAt(x, k) ^ At(y, k) => x = y.")
+    layer, logits = lj.Layer(rules, inputs="At"), np.random.default_rng(2).normal(size=(8, 8))
+    orders = np.array(list(itertools.permutations(range(8))))
+    right = logits[np.arange(8), orders].sum(1)
+    worlds, scores = layer(At=logits).top_k(6)
+    assert "diagram" in repr(layer)
+    np.testing.assert_array_equal(worlds["At"], orders[np.argsort(-right)[:6]])
+    np.testing.assert_allclose(scores, -np.sort(-right)[:6], atol=1e-5)
 
 
 def test_divergences_and_their_slopes(layer):

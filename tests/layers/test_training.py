@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 from oracle import factor_case
 
 import lifted_jax as lj
@@ -53,3 +54,19 @@ def test_weight_decay_leaves_a_constraint_alone(crf):
     np.testing.assert_array_equal(np.isneginf(layer.tables[1]), np.isneginf(BARRED))
     for worlds in (layer(present=np.ones(4, bool)), layer(*layer.weights, present=np.ones(4, bool))):
         assert worlds.log_prob([0, 2, 0, 0]) == -np.inf
+
+
+def test_a_layers_weights_train_in_flax_nnx():
+    class Model(nnx.Module):
+        def __init__(self, layer):
+            self.layer = nnx.data(jax.tree.map(nnx.Param, layer))
+
+    @nnx.jit
+    def step(model, optimiser):
+        optimiser.update(model, nnx.grad(lambda own: -own.layer().log_prob(S=np.array([1, 1, 1, 0])))(model))
+
+    model = Model(lj.Layer(lj.MLN.parse("p = {A, B, C, D}\nS(p)\n0 S(x)")))
+    optimiser = nnx.Optimizer(model, optax.sgd(1.0), wrt=nnx.Param)
+    for _ in range(20):
+        step(model, optimiser)
+    assert model.layer.weights[0] == pytest.approx(np.log(3), abs=1e-4)
