@@ -360,13 +360,11 @@ def _ground_layer(engines: LayerEngines, insists: bool, is_dear: bool) -> Any:
         forms, wide = source.forms(), [group.scopes.shape[1] > 1 for group in network.groups]
         forbids = any(own is not None and (own == NEVER).any() for own in compress(forms, wide))
         if forbids or network.functions or any(group.counts for group in network.groups):
-            most = tuning.LAYER_EXACT_ARCS if is_dear else tuning.LAYER_ARCS
-            scans = traced_diagram(network, forms, most)
+            scans = traced_diagram(network, forms, tuning.LAYER_EXACT_ARCS if is_dear else tuning.LAYER_ARCS)
+            most = math.inf if is_dear else tuning.ARC_ENTRIES * _cheap_entries(network)
             if isinstance(scans, Refusal):
                 found = combined([found, scans]) if isinstance(found, Refusal) else found
-            elif tuning.ARC_ENTRIES * scans.cost < entries and scans.cost <= max(
-                most, _cheap_entries(network)
-            ):
+            elif scans.cost < min(entries / tuning.ARC_ENTRIES, most):
                 return engines.diagram(scans)
     return found if isinstance(found, Refusal) else engines.elimination(found)
 

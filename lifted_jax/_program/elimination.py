@@ -17,6 +17,10 @@ from lifted_jax._program.steps import NO_ENTRY, Program
 from lifted_jax._runtime.clock import Clock
 
 HOST_BATCHED = 2**10  # entries. NumPy gains nothing by taking larger tables several at a time
+_FEW_TERMS, _FAN_IN = (
+    24,
+    6,
+)  # the longest sum of an output's states that takes one round, and the terms in any other
 
 
 class _Buckets:
@@ -69,16 +73,25 @@ class _Buckets:
     def _with_total(self, table: Table, output: int, maximised: bool) -> Table:
         """The table with one more state of the output, which holds the sum over the others."""
         builder, axis = self.builder, table.scope.index(output)
-        shape = tuple(builder.sizes[v] for v in table.scope)
-        if (key := ("total", shape, axis)) not in self._indices:
-            own = np.moveaxis(np.arange(math.prod(shape)).reshape(shape), axis, 0)
-            chosen = np.column_stack([np.eye(len(own), dtype=bool), np.ones(len(own), bool)])
-            index = np.where(chosen.reshape(*chosen.shape, *[1] * (own.ndim - 1)), own[:, None], NO_ENTRY)
-            self._indices[key] = np.moveaxis(index, 1, axis + 1)
-        builder.sizes.append(shape[axis] + 1)
-        kept = tuple(len(builder.sizes) - 1 if v == output else v for v in table.scope)
-        spread = table._replace(scope=(output, *kept), index=self._indices[key])
-        return builder.step([spread], (output,), maximised, kept)._replace(scope=table.scope)
+        shape, scope = [builder.sizes[v] for v in table.scope], table.scope
+        # Each round copies the states, so a long sum takes several short rounds of partial sums.
+        size, left, is_first = shape[axis], shape[axis], True
+        while is_first or left > 1:
+            terms = left if left <= _FEW_TERMS else _FAN_IN
+            sums = -(-left // terms)
+            if (key := ("total", *shape, axis, size)) not in self._indices:
+                own = np.moveaxis(np.arange(math.prod(shape)).reshape(shape), axis, 0)
+                index = np.full((terms, size + sums, *own.shape[1:]), NO_ENTRY)
+                index[0, :size] = own[:size]
+                index[np.arange(left) % terms, size + np.arange(left) // terms] = own[-left:]
+                self._indices[key] = np.moveaxis(index, 1, axis + 1)
+            builder.sizes += [terms, size + sums]
+            term, state = len(builder.sizes) - 2, len(builder.sizes) - 1
+            kept = tuple(state if v == output else v for v in scope)
+            spread = table._replace(scope=(term, *kept), index=self._indices[key])
+            table = builder.step([spread], (term,), maximised, kept)
+            shape[axis], left, is_first = size + sums, sums, False
+        return table._replace(scope=scope)
 
 
 def _positions(

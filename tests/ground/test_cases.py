@@ -81,3 +81,14 @@ def test_a_layer_looks_the_operators_up():
     layer = lj.Layer(model_of(RULES["comparisons"][0]), inputs=["Digit"])
     assert layer.side == "exact"
     assert layer(Digit=np.zeros((2, 5))).log_prob(Result=3 + 1) == pytest.approx(np.log(8 / 25), abs=1e-5)
+
+
+def test_a_division_by_zero_leaves_a_wide_result_free():
+    rules = "s = {A, B}\nd = {0,...,9}\nr = {0,...,199}\nDigit(s, d!)\nResult(r!)\nOp(s!)\n"
+    rules += f"{BOTH}Op(A) => Result(a / b).\n{BOTH}Op(B) => Result(a * b)."
+    scores, (a, b) = np.random.default_rng(0).normal(size=200), np.indices((10, 10))
+    quotients = np.where(b == 0, logsumexp(scores), scores[a // np.maximum(b, 1)])
+    layer = lj.Layer(lj.MLN.parse(rules), inputs=["Result"])
+    assert layer(Result=scores).log_partition() == pytest.approx(
+        logsumexp([quotients, scores[a * b]]), abs=1e-4
+    )

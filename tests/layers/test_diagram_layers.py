@@ -65,7 +65,8 @@ def test_second_derivatives_are_covariances(orders):
 
 def test_soft_rules_and_mirrored_atoms_are_on_the_arcs(monkeypatch):
     monkeypatch.setattr(tuning, "LAYER_TRIFLE", 0)
-    rules = "m = {0,...,4}\nSame(m, m)\nSame(x, x).\nSame(x, y) => Same(y, x).\nSame(x, y) ^ Same(y, z) => Same(x, z).\n"
+    rules = "m = {0,...,4}\nSame(m, m)\nSame(x, x).\nSame(x, y) => Same(y, x).\n"
+    rules += "Same(x, y) ^ Same(y, z) => Same(x, z).\n"
     layer = lj.Layer(lj.MLN.parse(rules + "0.7 Same(0, x) ^ Same(1, 4)"), inputs=["Same"])
     assert "diagram" in repr(layer)
     names = np.array(list(itertools.product(range(5), repeat=5)))
