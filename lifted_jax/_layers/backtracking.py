@@ -8,6 +8,7 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -15,6 +16,7 @@ from jaxtyping import Bool, Float, Int
 
 from lifted_jax._layers.sources import ExampleTables
 from lifted_jax._models.values import is_traced
+from lifted_jax._objectives.noise import hashed_uniform
 from lifted_jax._program.network import Network
 from lifted_jax._program.traced.arrays import entries, never
 from lifted_jax._solve import tuning
@@ -22,6 +24,11 @@ from lifted_jax._solve import tuning
 ByState = Float[Array, "variables states"]  # padded to the most states
 World = Int[Array, " variables"]
 _OPEN = np.int32(2**30)  # the depth of a state that is not pruned, and of a variable that has no state
+
+
+def has_explicit_axes() -> bool:
+    """Whether shardings are types. An array must then be batched as its indices are, which otherwise only costs."""
+    return bool(jax.sharding.get_abstract_mesh().explicit_axes)
 
 
 def _is_allowed(table: Array) -> Array:
@@ -33,38 +40,41 @@ def _soft(table: Array) -> Array:
 
 
 class _Edges(eqx.Module):
-    """The edges to factors of one shape, in the order of their variables.
+    """The edges to factors of one shape. A *view* is a table as one of its variables sees it, or a count.
 
     Attributes:
         first: Each variable's first edge, and the end.
-        scopes: By edge, the factor's other variables or, for a count, all of them.
-        rows: By edge, the factor's table. The axis of the edge's variable is a table's first.
-        counted: By edge, whether the factor counts.
+        views: By edge, in the order of their variables.
+        owners: By view of a table, its variable, whose axis is the table's first.
+        scopes: By view, the other variables or, for a count, all of them.
+        rows, counted: By view, its table and whether the factor counts.
         width: The most edges of one variable.
     """
 
     first: Int[Array, " variables+1"]
-    scopes: Int[Array, "edges others"]
-    rows: Int[Array, " edges"]
-    counted: Bool[Array, " edges"]
+    views: Int[Array, " edges"]
+    owners: Int[Array, " edges"]
+    scopes: Int[Array, "views others"]
+    rows: Int[Array, " views"]
+    counted: Bool[Array, " views"]
     tables: Float[Array, " rows *shape"]
     width: int = eqx.field(static=True)
 
     def of(self, variable: Array) -> tuple[Array, Array]:
-        """A variable's edges, padded, and which of them count."""
+        """A variable's views, padded, and which of them count."""
         edges = entries(self.first, variable) + np.arange(self.width, dtype=np.int32)
         is_own = edges < entries(self.first, variable + 1)
-        edges = jnp.where(is_own, edges, 0)
-        return edges, is_own & entries(self.counted, edges)
+        views = entries(self.views, jnp.where(is_own, edges, 0))
+        return views, is_own & entries(self.counted, views)
 
 
 class _TableEdges(_Edges):
     def pruned(self, depths: Array, variable: Array, state: Array, depth: Array) -> Array:
         """The depths, once the neighbours lose each state that no entry of a table still supports."""
-        edges, counts = self.of(variable)
-        others, sizes = entries(self.scopes, edges).T, self.tables.shape[2:]
+        views, counts = self.of(variable)
+        others, sizes = entries(self.scopes, views).T, self.tables.shape[2:]
         state = jnp.minimum(state, self.tables.shape[1] - 1)
-        allowed, axes = _is_allowed(entries(self.tables, entries(self.rows, edges), state)), range(len(sizes))
+        allowed, axes = _is_allowed(entries(self.tables, entries(self.rows, views), state)), range(len(sizes))
         rests = [[1 + other for other in axes if other != axis] for axis in axes]
         for own, size, rest in zip(others, sizes, rests, strict=True):
             if rest:
@@ -73,7 +83,7 @@ class _TableEdges(_Edges):
             depths = depths.at[own, :size].min(jnp.where(counts[:, None] & ~allowed.any(rest), depth, _OPEN))
         return depths
 
-    def means(self, chances: ByState) -> Float[Array, "edges states"]:
+    def means(self, chances: ByState) -> Float[Array, "views states"]:
         """Each table's finite entries, averaged over the other variables."""
         table = entries(_soft(self.tables), self.rows)
         for own in self.scopes.T[::-1]:
@@ -83,20 +93,25 @@ class _TableEdges(_Edges):
 
     def shift(self, means: Array, variable: Array, world: World, is_set: Array) -> Float[Array, " states"]:
         """What a variable's states gain over those means, in the factors whose other variables are all set."""
-        edges, counts = self.of(variable)
-        others = entries(self.scopes, edges)
-        index = entries(self.rows, edges), slice(None), *entries(world, others).T
-        gains = _soft(entries(self.tables, *index)) - entries(means, edges)
+        views, counts = self.of(variable)
+        others = entries(self.scopes, views)
+        index = entries(self.rows, views), slice(None), *entries(world, others).T
+        gains = _soft(entries(self.tables, *index)) - entries(means, views)
         return gains.sum(0, where=(counts & entries(is_set, others).all(1))[:, None])
+
+    def given(self, world: World) -> Float[Array, "views states"]:
+        """Each view's entries, with its other variables as they are in a world."""
+        found = entries(self.tables, self.rows, slice(None), *entries(world, self.scopes).T)
+        return jnp.where(self.counted[:, None], found, 0)
 
 
 class _CountEdges(_Edges):
     def pruned(self, depths: Array, variable: Array, state: Array, depth: Array) -> Array:
         """The depths, once the variables of each count lose the state that leaves no allowed total in reach."""
-        edges, counts = self.of(variable)
+        views, counts = self.of(variable)
         scopes, allowed = (
-            entries(self.scopes, edges),
-            _is_allowed(entries(self.tables, entries(self.rows, edges))),
+            entries(self.scopes, views),
+            _is_allowed(entries(self.tables, entries(self.rows, views))),
         )
         can = entries(depths, scopes)[..., :2] == _OPEN
         least, most = (own.sum(1, keepdims=True) for own in (~can[..., 0], can[..., 1]))
@@ -131,28 +146,24 @@ class _Factors(NamedTuple):
 def _edges(ports: list[tuple[_Factors, int]], variables: int) -> Any:
     """The edges at these axes of factors. A count has one port for all its variables."""
     owners, scopes, rows, counted, tables = [], [], [], [], []
+    is_count, arity = ports[0][0].is_count, ports[0][0].scopes.shape[1]
+    each = arity if is_count else 1
     for factors, axis in ports:
-        each = factors.scopes.shape[1] if factors.is_count else 1
         owners.append(factors.scopes[:, axis : axis + each].ravel())
-        others = [own for own in range(factors.scopes.shape[1]) if own != axis or factors.is_count]
-        scopes.append(factors.scopes[:, others].repeat(each, 0))
-        rows.append(factors.rows.repeat(each) + sum(map(len, tables)))
-        counted.append(
-            (np.ones(len(factors.rows), bool) if factors.counted is None else factors.counted).repeat(each)
-        )
+        scopes.append(factors.scopes[:, np.flatnonzero((np.arange(arity) != axis) | is_count)])
+        rows.append(factors.rows + sum(map(len, tables)))
+        counted.append(np.ones(len(factors.rows), bool) if factors.counted is None else factors.counted)
         tables.append(jnp.moveaxis(factors.tables, 1 + axis, 1))
     xp: Any = jnp if is_traced(owners) else np
     owner = xp.concatenate(owners)
     order = xp.argsort(owner, stable=True)
     first = xp.searchsorted(owner[order], np.arange(variables + 1))
-    by_edge = (jnp.asarray(xp.concatenate(own)[order], jnp.int32) for own in (scopes, rows))
-    return (_CountEdges if ports[0][0].is_count else _TableEdges)(
-        jnp.asarray(first, jnp.int32),
-        *by_edge,
-        entries(jnp.concatenate(counted), order),
-        jnp.concatenate(tables),
-        int(np.diff(first).max()) if xp is np else len(owner),  # traced scopes may all meet at one variable
-    )
+    indices = first, order // each, owner, xp.concatenate(scopes), np.concatenate(rows)
+    width = (
+        int(np.diff(first).max()) if xp is np else len(owner)
+    )  # traced scopes may all meet at one variable
+    arrays: Any = *(jnp.asarray(own, jnp.int32) for own in indices), *map(jnp.concatenate, (counted, tables))
+    return (_CountEdges if is_count else _TableEdges)(*arrays, width=width)
 
 
 class Descent(NamedTuple):
@@ -194,7 +205,7 @@ class Backtracking:
             if table is not None and len(group.rows)
         ]
         for function in network.functions:
-            table = jnp.where(function.table()[None], 0, jnp.array(never(dtype), dtype))
+            table = tables.zeros() + jnp.where(function.table()[None], 0, jnp.array(never(dtype), dtype))
             every.append(_Factors(function.scopes, np.zeros(len(function.scopes), int), table, None, False))
         states = np.arange(max(sizes.max(), 2))
         unary = tables.zeros() + jnp.where(states < sizes[:, None], 0, jnp.array(never(dtype), dtype))
@@ -212,10 +223,16 @@ class Backtracking:
         best = _soft(unary.max(1, keepdims=True))
         self.unary = unary - best
         self._edges = [_edges(own, len(sizes)) for own in ports.values()]
+        if has_explicit_axes():
+            self._edges = jax.tree.map(lambda own: own + tables.zeros().astype(own.dtype), self._edges)
         self._table_edges = [own for own in self._edges if isinstance(own, _TableEdges)]
         self.step_entries = unary.size + sum(
             own.width * (own.scopes.shape[1] + own.tables[0, 0].size) for own in self._edges
         )
+
+    @property
+    def can_descend(self) -> bool:
+        return len(self.unary) * self.step_entries <= tuning.SEARCH_ENTRIES
 
     def score(self, world: World) -> Array:
         """A world's score, up to a constant, or -inf if it is impossible."""
@@ -226,6 +243,41 @@ class Backtracking:
     def means(self, chances: ByState) -> list[Array]:
         """What a guide with these probabilities is taken to have counted of each edge's factor."""
         return [own.means(chances) for own in self._table_edges]
+
+    def mended(self, world: World, seed: Array, is_drawn: bool) -> World:
+        """The world after rounds of the breakout method (Morris 1993), for a model with too many variables to descend.
+
+        In a round the broken tables gain weight, and some of their variables move, all at once, to a state that breaks
+        the least. Among those each takes the best, or a random one by its score. Counts are not mended.
+        """
+        edges, (count, states) = self._table_edges, self.unary.shape
+        unary, dtype = self.unary, self.unary.dtype
+
+        def move(carry: tuple) -> tuple:
+            world, weights, _, rounds = carry
+            scores, costs, heavier = unary, jnp.where(_is_allowed(unary), 0, jnp.inf).astype(dtype), []
+            for own, weight in zip(edges, weights, strict=True):
+                table = own.given(world)
+                weight += ~_is_allowed(entries(table, np.arange(len(table)), entries(world, own.owners)))
+                place = own.owners, slice(table.shape[1])
+                scores = scores.at[place].add(_soft(table))
+                costs = costs.at[place].add(jnp.where(_is_allowed(table), 0, weight[:, None]))
+                heavier.append(weight)
+            drawn = hashed_uniform(seed + rounds.astype(np.uint32), (count, states + 1), dtype)
+            scores -= (1 if is_drawn else tuning.SEARCH_NOISE) * jnp.log(-jnp.log(drawn[:, 1:]))
+            best = (
+                jnp.where(costs == costs.min(1, keepdims=True), scores, -jnp.inf).argmax(1).astype(jnp.int32)
+            )
+            is_broken = entries(costs, np.arange(count), world) > 0
+            world = jnp.where(is_broken & (drawn[:, 0] < tuning.BREAKOUT_SHARE), best, world)
+            return world, heavier, is_broken.any(), rounds + 1
+
+        entries_read = unary.size + sum(len(own.rows) * sum(own.tables.shape[1:]) for own in edges)
+        most = min(tuning.BREAKOUT_ROUNDS, tuning.SEARCH_ENTRIES // entries_read)
+        zero = self._tables.zeros() + jnp.where(seed > 0, 0, 0)
+        none = zero.astype(jnp.int32)
+        start = world + none, [zero + np.ones(len(own.rows), dtype) for own in edges], zero == 0, none
+        return lax.while_loop(lambda own: own[2] & (own[3] < most), move, start)[0]
 
     def descend(
         self, guide: ByState, means: list[Array], noise: ByState, haste: Array, failures: World, steps: Array

@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array, lax
 
 from lifted_jax._errors import Refusal, within_limits
-from lifted_jax._layers.backtracking import Backtracking, ByState, World
+from lifted_jax._layers.backtracking import Backtracking, ByState, World, has_explicit_axes
 from lifted_jax._layers.engine import LayerEngine, in_every_example
-from lifted_jax._layers.ground import example_tables
+from lifted_jax._layers.ground import Ground, example_tables
 from lifted_jax._layers.parts import Example, Name, States
 from lifted_jax._layers.sources import TableSource
 from lifted_jax._models.mln import MLN
@@ -36,6 +36,10 @@ class _Best(NamedTuple):
     is_over: Array
 
 
+def _seed(key: Array | None) -> Array:
+    return jnp.uint32(0) if key is None else jax.random.bits(jax.random.fold_in(key, 1), dtype=np.uint32)
+
+
 def _restarted(
     search: Backtracking,
     guides: list[ByState],
@@ -50,7 +54,7 @@ def _restarted(
     is drawn, and otherwise the later descents perturb their guide.
     """
     count, states = search.unary.shape
-    seed = np.uint32(0) if key is None else jax.random.bits(jax.random.fold_in(key, 1), dtype=np.uint32)
+    seed = _seed(key)
     budget = max(min(tuning.SEARCH_STEPS, tuning.SEARCH_ENTRIES // search.step_entries), 4 * count)
     stacked, means = jnp.stack(guides), search.means(jax.nn.softmax(guides[0]))
 
@@ -100,25 +104,28 @@ class WorldSearch:
     @cached_property
     def _source(self) -> TableSource | None:
         """The ground model, unless it has no constraint or is too large to search."""
-        if self._is_needless or sum(self._engine.parts.counts.values()) ** 2 > tuning.SEARCH_ENTRIES:
+        if self._is_needless:
             return None
         if isinstance(self._model, MLN):
             theory = self._model._theory
-            if sum(map(theory.assignments, theory.formulas)) > tuning.SEARCH_GROUNDINGS:
+            size = sum(map(theory.assignments, theory.formulas)) + sum(self._engine.parts.counts.values())
+            if size > tuning.SEARCH_GROUNDINGS and not isinstance(self._engine, Ground):
                 return None
         with jax.ensure_compile_time_eval():
             source = within_limits(self._ground)
         return None if isinstance(source, Refusal) else source
 
-    def _search(self, example: Example) -> Backtracking | None:
+    def _search(self, example: Example, key: Array | None = None) -> Backtracking | None:
         if (source := self._source) is None:
             return None
         engine = self._engine
         labels = (
             example._replace(labels=engine.parts.evidence()).given(engine.held(example), engine.parts).labels
         )
-        search = Backtracking(source.network, example_tables(engine.parts, source, example, labels))
-        return search if len(search.unary) * search.step_entries <= tuning.SEARCH_ENTRIES else None
+        tables = example_tables(engine.parts, source, example, labels)
+        if has_explicit_axes():
+            tables = tables._replace(constant=tables.constant + jnp.where(_seed(key) > 0, 0, 0))
+        return Backtracking(source.network, tables)
 
     def _placed(self, by_part: Mapping[Name, Array], rest: Array) -> Array:
         """The parts' arrays in the order of the network's variables. Any that they leave out is as in `rest`."""
@@ -129,7 +136,7 @@ class WorldSearch:
 
     def world(self, example: Example, states: dict[Name, States], key: Array | None) -> dict[Name, States]:
         """The engine's states if they are a possible world or if no such world is found, and else the one found."""
-        if (search := self._search(example)) is None:
+        if (search := self._search(example, key)) is None:
             return states
         assert self._source
         members, unary, zero = self._source.members, search.unary, example.zero
@@ -138,7 +145,7 @@ class WorldSearch:
         is_whole = sum(map(len, states.values())) == len(unary)
         stands = search.score(stated) > -jnp.inf if is_whole else jnp.zeros((), bool)
 
-        def searched() -> dict[Name, States]:
+        def descended() -> tuple[World, Array]:
             least = jnp.finfo(zero.dtype).tiny
             logs = {n: jnp.log(jnp.fmax(own, least)) for n, own in self._engine.marginals(example).items()}
             guides, descents = [self._placed(logs, unary), unary], 1
@@ -150,16 +157,21 @@ class WorldSearch:
                 affordable = tuning.SEARCH_POLISHING // (len(unary) * search.step_entries)
                 descents = int(np.clip(affordable, len(guides), tuning.SEARCH_DESCENTS))
             best = _restarted(search, guides, key, descents, ~stands, zero)
-            return {
-                n: jnp.where(best.score > -jnp.inf, take(best.world, members[n]), own)
-                for n, own in states.items()
-            }
+            return best.world, best.score
+
+        def mended() -> tuple[World, Array]:
+            world = search.mended(stated.clip(0), _seed(key), key is not None)
+            return world, search.score(world)
+
+        def searched() -> dict[Name, States]:
+            world, score = descended() if search.can_descend else mended()
+            return {n: jnp.where(score > -jnp.inf, take(world, members[n]), own) for n, own in states.items()}
 
         return lax.cond(in_every_example(stands), lambda: states, searched)
 
     def finds(self, example: Example) -> Array | None:
         """Whether the search finds a world with the example's labels, or None if there is no search."""
-        if (search := self._search(example)) is None:
+        if (search := self._search(example)) is None or not search.can_descend:
             return None
         stands = search.score(search.unary.argmax(1)) > -jnp.inf
         return stands | (_restarted(search, [search.unary], None, 1, ~stands, example.zero).score > -jnp.inf)

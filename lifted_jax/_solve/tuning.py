@@ -68,7 +68,7 @@ SUPPORT_PENALTY = (
     2.0  # Nats for a zero, while mean field ranks the states. More would freeze its first guess.
 )
 BREAKOUT_SHARE = (
-    0.4  # Of the nodes in conflict, that move in a round. If all did, they would undo each other.
+    0.4  # Of the variables in conflict, that move in a round. If all did, they would undo each other.
 )
 BREAKOUT_ROUNDS = 1000  # An impossible label spends them all.
 LAYER_SETTLED = 1e-3  # The most that a step may still move a message or a probability.

@@ -55,6 +55,16 @@ def test_samples_keep_the_constraints_and_roughly_follow_the_marginals():
     )
 
 
+def test_a_grid_too_large_to_descend_is_coloured():
+    places, apart = np.arange(40_000).reshape(200, 200), np.where(np.eye(4), -np.inf, 0.0)
+    edges = np.concatenate([np.stack([own[1:], own[:-1]], -1).reshape(-1, 2) for own in (places, places.T)])
+    layer = lj.Layer(
+        lj.FactorGraph([4] * places.size, [lj.Factors(edges, apart)]), lj.BeliefPropagation(), steps=0
+    )
+    colours = np.asarray(layer().sample(KEYS[0]))
+    assert (colours[edges[:, 0]] != colours[edges[:, 1]]).all()
+
+
 def test_each_graph_of_a_batch_is_coloured_or_said_not_to_be():
     ring, clique = np.c_[range(5), np.roll(range(5), 1)], list(itertools.combinations(range(4), 2))
     edges = np.array([[*ring, (-1, -1)], clique])
@@ -62,7 +72,8 @@ def test_each_graph_of_a_batch_is_coloured_or_said_not_to_be():
 
     def coloured(own):
         worlds = layer(scopes=(own,))
-        return worlds.argmax(), worlds.is_possible(worlds.argmax())
+        best = worlds.argmax()
+        return best, worlds.is_possible(best)
 
     colours, flags = jax.jit(jax.vmap(coloured))(edges)
     assert flags.tolist() == [True, False] and (colours[0] != np.roll(colours[0], 1)).all()
