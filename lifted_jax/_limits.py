@@ -10,6 +10,7 @@ COEFFICIENTS = 100  # their sum, in one cardinality constraint
 EXPANSIONS = 200_000  # of one formula by + and *
 TABLE_FORMULAS = 4096  # entries of a table given to `with_table`
 GROUNDINGS = 20_000_000  # left undecided by the evidence, or met in one join
+UNROLLED_RULES = 200_000  # atoms that derive each other, times their ground rules, if neither few nor narrow
 VARIABLES = 20_000_000  # listed one by one
 TABLE_ENTRIES = 50_000_000  # over all the distinct tables of a ground model
 LITERALS = 60_000_000  # in the mean-field polynomial

@@ -9,7 +9,7 @@ from lifted_jax._arrays import grid, join, ravel
 from lifted_jax._errors import Contradiction, argument
 from lifted_jax._ground.cases import Case, cases_of, merged
 from lifted_jax._ground.conditioning import Conditioner
-from lifted_jax._ground.counting_rules import CountEncoder
+from lifted_jax._ground.fixed_points import FixedPointEncoder
 from lifted_jax._ground.functions import (
     FunctionRule,
     as_rule,
@@ -22,6 +22,7 @@ from lifted_jax._ground.schemas import MEMBER, Schema, schemas
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import OWN_STATE, Relation
 from lifted_jax._models.bindings import Bindings
+from lifted_jax._models.definitions import strata
 from lifted_jax._models.logic import Atom, Count, Exists, Tree
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Formula
 
@@ -36,7 +37,7 @@ def breaks(formula: Formula) -> Contradiction:
     )
 
 
-class Grounder(CountEncoder):
+class Grounder(FixedPointEncoder):
     """Collects the terms of a theory's formulas, given its evidence."""
 
     groundings = 0  # so far
@@ -61,9 +62,11 @@ class Grounder(CountEncoder):
 
     def add_formulas(self, formulas: Iterable[tuple[Formula, int]]) -> None:
         """Adds formulas, each with its weight's position."""
-        others, cases = [], []
+        others, cases, recursive = [], [], []
         for formula, position in formulas:
-            if rule := as_rule(formula, self.atoms):
+            if formula.recursive:
+                recursive.append(formula)
+            elif rule := as_rule(formula, self.atoms):
                 cases += self._add_rule(rule, formula)
             else:
                 others.append((formula, position))
@@ -75,6 +78,13 @@ class Grounder(CountEncoder):
                 self.terms += constraint_terms(allowed, case.scopes[:, :-1], observed[:, :-1], self.hard)
         for schema in schemas(others, self.clock):
             self._add_schema(schema)
+        for stratum in strata(recursive) if recursive else ():
+            self.add_definition(stratum, self.horn(stratum, self.unquantified))
+
+    def unquantified(self, formula: Formula, part: Tree) -> Tree:
+        """Turns to a formula, and rids a part of it of quantifiers."""
+        self._turn_to(formula)
+        return self._unquantify(part)
 
     def _add_rule(self, rule: FunctionRule, formula: Formula) -> list[Case]:
         """Adds a rule as functions. Only the arguments that pick its variables are grounded.

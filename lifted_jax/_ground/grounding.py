@@ -22,13 +22,20 @@ from lifted_jax._runtime.pace import check_time_for
 _SORTING_COST = 8  # of one number, in entries of elimination
 
 
-def ground(model: Model, atoms: Atoms | None, clock: Clock, by_value: bool = False) -> Graph:
-    """The model's ground graph. With `by_value`, a factor graph's equal numbers share one form."""
+def ground(
+    model: Model, atoms: Atoms | None, clock: Clock, by_value: bool = False, lookups: bool = False
+) -> Graph:
+    """The model's ground graph.
+
+    With `by_value`, a factor graph's equal numbers share one form. With `lookups`, recursive rules become functions
+    that only a program can take, since they would be too large as tables.
+    """
     if isinstance(model, FactorGraph):
         return _ground_factor_graph(model, by_value, clock)
     atoms = atoms or Atoms(model._theory)
     hard = value_count(model) - 1
     grounder = Grounder(atoms, hard, clock)
+    grounder.lookups = lookups
     grounder.add_formulas(zip(atoms.theory.formulas, weight_positions(atoms.theory, hard), strict=True))
     terms = [*grounder.terms, *evidence_terms(atoms, hard)]
     return theory_graph(atoms, terms, listed_keys([atoms.pinned], terms, clock), hard + 1, {}, clock)

@@ -56,7 +56,7 @@ def schemas(formulas: Iterable[tuple[Formula, int]], clock: Clock) -> Iterator[S
     for formula, position in formulas:
         clock.check()
         atoms: dict[tuple, int] = {}
-        key = _key(formula.tree, atoms), formula.hard, *formula.types.items()
+        key = _key(formula.tree, atoms), formula.hard, formula.recursive, *formula.types.items()
         constants = [term for _, terms in atoms for term in terms if not isinstance(term, str)]
         alike[key].append((formula, position, constants))
     for own in alike.values():

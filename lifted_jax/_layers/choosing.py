@@ -77,6 +77,9 @@ def engine_for(
     name, sweeps = check_method(method, "sum").name, tuning.LAYER_SWEEPS if steps is None else steps
     population = _lifted_cost(work) if name in ("auto", "exact", "bp") else math.inf
 
+    if name == "auto" and isinstance(model, MLN) and model._theory.recursive:
+        source()  # which refuses rules that are too wide, since no other engine would come near their answer
+
     def propagation() -> LayerEngine:
         return propagated(parts, source(), name, sweeps)
 

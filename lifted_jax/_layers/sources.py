@@ -161,7 +161,7 @@ class NetworkSource(TableSource):
         atoms = copy.copy(atoms)  # each unknown variable is pinned, since an example tells it from the others
         unknown = (family.locate(atoms.unknown(str(name)))[0] for name, family in parts.families.items())
         atoms.pinned = unique(join(unknown))
-        self._graph = graph = narrow(ground(model, atoms, clock), PROGRAM_KINDS)
+        self._graph = graph = narrow(ground(model, atoms, clock, lookups=True), PROGRAM_KINDS)
 
         # The network has the observed variables too.
         named = {name: family.first_key + np.arange(family.count) for name, family in parts.families.items()}

@@ -12,7 +12,8 @@ from lifted_jax._errors import InputError
 from lifted_jax._formats.data import with_database
 from lifted_jax._formats.mln.database import sections, with_databases
 from lifted_jax._formats.source import load
-from lifted_jax._models.derivations import derived, stated
+from lifted_jax._models.definitions import premises
+from lifted_jax._models.derivations import stated, with_derived
 from lifted_jax._models.guesses import guessed_atoms, left_open
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import bare
@@ -196,7 +197,8 @@ def _renumbered(theory: Theory, given: Read) -> Read:
 def _ruled(theory: Theory, data: MLN, without: str | None = None) -> MLN:
     """The data with what the model's rules derive from it, or from all but one predicate's facts."""
     facts = {name: known for name, known in data._theory.facts.items() if name != without}
-    return derived(data._with(_theory=replace(data._theory, facts=facts, derivations=theory.derivations)))
+    data = data._with(_theory=replace(data._theory, facts=facts, derivations=theory.derivations))
+    return with_derived(data, theory.defined)
 
 
 def _split(labels: Facts, ruled: Facts, is_scoped: bool) -> tuple[Facts, Facts]:
@@ -225,13 +227,21 @@ def prepared(theory: Theory, given: Read, learned: list[str]) -> Database:
     whole = _ruled(theory, data) if theory.derivations else data
     facts, soft = dict(whole._theory.facts), soft_evidence(whole, own.predicates)
     known = {name: listed for name, listed in facts.items() if name not in learned}
-    for name in {rule.head.predicate for rule in theory.derivations}.intersection(learned):
+    for name in {rule.head.predicate for rule in theory.derivations}.intersection(learned) - theory.defined:
         ruled = _ruled(theory, data, name)
         facts[name], known[name] = _split(
             facts_of(own, name), facts_of(ruled._theory, name), name in in_scope
         )
         soft |= soft_evidence(ruled, [name])
-    opened = own.declared_open | (set(learned) - in_scope)
+    opened = own.declared_open | (set(learned) - in_scope) | theory.defined
     free = replace(own, facts=known, declared_open=opened, declared_closed=own.declared_closed - opened)
-    world = replace(own, facts=facts)
+    # The unlisted atoms of a defined predicate follow from its rules, unless they are false labels.
+    is_hidden = any(own.declared_open & premises(rule.clause) for rule in theory.derivations if rule.clause)
+    implied = {name for name in theory.defined if name not in learned or not (is_hidden or name in facts)}
+    world = replace(
+        own,
+        facts=facts,
+        declared_open=own.declared_open | implied,
+        declared_closed=own.declared_closed - implied,
+    )
     return Database(_with_soft(world, soft), _with_soft(world, labels), _with_soft(free, soft))

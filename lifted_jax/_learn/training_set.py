@@ -23,6 +23,7 @@ from lifted_jax._learn.stacking import Formulas, stacked
 from lifted_jax._learn.templates import check_constraints, true_counts
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms
+from lifted_jax._models.definitions import defined_given, with_definitions
 from lifted_jax._models.logic import Atom
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import model_values
@@ -76,7 +77,8 @@ def _example(database: Database, formulas: Formulas, seed: int, clock: Clock) ->
     if shares:
         check_constraints(formulas.templates(world), atoms, clock)
         atoms = formulas.atoms(worlds[0])
-    hidden = any(map(atoms.unknown_count, world._theory.predicates))
+    # Only grounding checks a world against a recursive definition, and a hidden example is grounded.
+    hidden = any(map(atoms.unknown_count, world._theory.predicates)) or bool(formulas.model._theory.recursive)
     if not hidden and not shares:
         check_constraints(formulas.templates(world), atoms, clock)
     return TrainingExample(database, worlds, shares, hidden)
@@ -163,6 +165,8 @@ def training_set(
     given = list(read(model, databases, learned, clock))
     rules = [*theory.rules, *_unit_rules(theory, learned if unit_clauses else ())]
     model = _expanded(model, rules, given, clock)
+    defined = defined_given(model._theory, theory.declared_open.union(learned))
+    model = model._with(_theory=with_definitions(model._theory, defined))
     formulas, ready = Formulas(model, clock), []
     for own in given:
         clock.check()

@@ -153,7 +153,7 @@ def _liftable(atoms: Atoms, constants: Constants, grounder: Grounder) -> list[in
 def first_order(atoms: Atoms, value_count: int, clock: Clock) -> Population | None:
     """The model with as much as can stay first-order, or None if it has no more groundings than evidence."""
     formulas, hard = atoms.theory.formulas, value_count - 1
-    if all(len(formula.types) < 2 for formula in formulas):
+    if atoms.theory.recursive or all(len(formula.types) < 2 for formula in formulas):
         return None
     constants, grounder = Constants(atoms), Grounder(atoms, hard, clock)
     lifted = _liftable(atoms, constants, grounder)

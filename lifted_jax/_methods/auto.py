@@ -21,6 +21,7 @@ from lifted_jax._methods.partitions.model import partition_model
 from lifted_jax._methods.partitions.stage import partition_bounds, partitions_suffice
 from lifted_jax._methods.planner import EnginePlan, Turn, loaded
 from lifted_jax._methods.rules import stage as rules
+from lifted_jax._methods.search.deriving import DerivingSampler, deriving_is_last, must_derive
 from lifted_jax._methods.search.method import searches
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -153,6 +154,12 @@ _RULE_FIELD = _on_rules(_Rule("mean-field", rules.mean_field, _SUM))
 _RULE_CHAINS = _Rule("gibbs", _plain("search.rule_gibbs:RuleGibbs"), _SUM)
 _PLANES = _on_rules(_Rule("planes", _plain("rules.planes:CuttingPlanes"), _MAP))
 _LAST_CHAINS = _Rule("gibbs", _plain("search.rule_gibbs:RuleGibbs", is_last=True), _SUM).when(_ends_on_rules)
+
+
+def _deriving(work: Workspace, clock: Clock) -> list[Solver]:
+    return [DerivingSampler()] if work.task != "mmap" and must_derive(work, clock) else []
+
+
 _BOUNDS = _together(
     _COUNT_HIERARCHY.when(has_wide_counts),
     _Rule("wmb", _mini_buckets),
@@ -167,6 +174,8 @@ _FOR_THE_GAP = [
     # What needs no grounding.
     partial(best_partition, True),
     *_exact(Turn.FIRST),
+    _deriving,
+    deriving_is_last,
     partial(best_partition, False),
     partition_bounds,
     partitions_suffice,
@@ -216,6 +225,8 @@ def _counts_or_bounds(work: Workspace, clock: Clock) -> Sequence[Solver | Skippe
 # Each stage is reached only if the marginals of those before it have not settled.
 _FOR_MARGINALS = [
     *_exact(Turn.FIRST),
+    _deriving,
+    deriving_is_last,
     partition_bounds,
     partitions_suffice,
     _RULE_FIELD,

@@ -23,6 +23,7 @@ from lifted_jax._methods.exact.diagram import diagram_engine
 from lifted_jax._methods.exact.elimination import BucketElimination, is_quick, worth_ordering
 from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.forest import TreeContraction, is_large_forest
+from lifted_jax._methods.exact.recursion import RecursionElimination, is_recursive
 from lifted_jax._methods.exact.small_graph import SmallGraph, is_small_graph
 from lifted_jax._methods.exact.tensors import TensorContraction, UnsimplifiedContraction
 from lifted_jax._methods.exact.traced_plans import TracedPlan, traced_diagram, traced_plan
@@ -80,6 +81,10 @@ def _small_graph(work: Workspace, request: Request, clock: Clock) -> Solver | No
 
 def _partitions(work: Workspace, request: Request, clock: Clock) -> Solver | None:
     return PartitionBlocks(**vars(request)) if partition_model(work, clock) else None
+
+
+def _recursion(work: Workspace, request: Request, clock: Clock) -> Solver | None:
+    return RecursionElimination(**vars(request)) if is_recursive(work) else None
 
 
 def _counting(work: Workspace, request: Request, clock: Clock) -> Solver | None:
@@ -241,6 +246,7 @@ _MOST = _VALUE, _WORLDS, _FUNCTION
 _ORDER = (
     _EngineRow(Turn.FIRST, _small_graph, [_VALUE]),
     _EngineRow(Turn.FIRST, _partitions, [_VALUE, _WORLDS]),
+    _EngineRow(Turn.FIRST, _recursion, _MOST),
     _EngineRow(Turn.FIRST, _counting, _MOST, _counting_turn),
     _EngineRow(Turn.FIRST, _groups, _MOST, _groups_turn),
     _EngineRow(Turn.QUICK, _count_elimination, _MOST, _ground_turn),

@@ -1,7 +1,9 @@
 """Tuffy's rules on the evidence: datalog adds facts, and a scope lists a predicate's unknown atoms."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from lifted_jax._arrays import Bools, Floats, Ints, classes, find_rows, totals
 from lifted_jax._errors import LimitError
 from lifted_jax._models import logic
 from lifted_jax._models.bindings import UNBOUND, Bindings, Join
+from lifted_jax._models.definitions import defined_given, heads, is_recursive, strata, with_definitions
 from lifted_jax._models.guesses import left_open, with_probabilities
 from lifted_jax._models.logic import EQUALS, Atom
 from lifted_jax._models.mln import MLN
@@ -44,7 +47,38 @@ def settled(model: MLN) -> MLN:
 
 
 def derived(model: MLN) -> MLN:
-    """Adds to the data what each derivation gives, afresh and in turn. An atom that is listed stays as it is."""
+    """The model with its rules applied to its data: those with unknown atoms in their bodies are definitions."""
+    derivations = model._theory.derivations
+    if not any(rule.clause for rule in derivations):
+        return with_derived(model, ())
+    model = stated(model)
+    model = model._with(_theory=with_definitions(model._theory, ()))
+    # What datalog derives can close a predicate, so it goes first.
+    known = defined_given(model._theory, ())
+    found = with_derived(model, known)
+    defined = defined_given(
+        model._theory, [name for name in model._theory.predicates if _is_open(found._theory, name)]
+    )
+    found = found if defined == known else with_derived(model, defined)
+    return found._with(_theory=with_definitions(found._theory, defined))
+
+
+def _is_open(theory: Theory, name: str) -> bool:
+    """Whether a predicate has an unknown atom."""
+    status, predicate = facts_of(theory, name).status, theory.predicates[name]
+    if (status == UNKNOWN).any():
+        return True
+    rivals = math.prod(theory.shape(name)[axis] for axis in predicate.exclusive)
+    return name not in theory.closed and max(len(status), rivals * int((status == TRUE).sum())) < theory.size(
+        name
+    )
+
+
+def with_derived(model: MLN, defined: Collection[str]) -> MLN:
+    """Adds to the data what each derivation gives, afresh and in turn. An atom that is listed stays as it is.
+
+    The rules of the `defined` predicates add no facts. Recursive ones are repeated until they add nothing.
+    """
     if not model._theory.derivations:
         return model
     model = stated(model)
@@ -52,13 +86,32 @@ def derived(model: MLN) -> MLN:
     for name in data.guesses:  # as a database does, a probability lists its atom
         data = left_open(data, name)
     model = model._with(_theory=data)
-    for derivation in data.derivations:
+    scopes = (rule.body.tree for rule in data.derivations if rule.status != TRUE)
+    is_read = any(atom.predicate in defined for tree in scopes for atom in logic.atoms(tree))
+    rules = []
+    for rule in data.derivations:
+        if not (rule.clause and rule.head.predicate in defined):
+            rules.append(rule)
+        elif is_read and not logic.quantified(rule.body.tree):  # a scope takes in whatever may be true
+            rules.append(replace(rule, status=UNKNOWN))
+    cycles = [heads(own) for own in strata(rule.clause for rule in rules if rule.clause) if is_recursive(own)]
+    repeated = [[rule for rule in rules if rule.clause and rule.head.predicate in names] for names in cycles]
+    for derivation in rules:
         model = _applied(model, derivation)
+        for cycle in (own for own in repeated if own[-1] is derivation):
+            model = _saturated(model, cycle)
     theory, added = model._theory, {}
     for name in dict.fromkeys(derivation.head.predicate for derivation in data.derivations):
         atoms = facts_of(theory, name).atoms
         added[name] = atoms[find_rows(facts_of(data, name).atoms, atoms) < 0]
     return model._with(_theory=replace(theory, derived=added))
+
+
+def _saturated(model: MLN, rules: list[Derivation]) -> MLN:
+    before = -1
+    while before < (count := sum(len(facts.status) for facts in model._theory.facts.values())):
+        model, before = reduce(_applied, rules, model), count
+    return model
 
 
 def _applied(model: MLN, derivation: Derivation) -> MLN:

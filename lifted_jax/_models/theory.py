@@ -40,6 +40,11 @@ class Formula:
     place: str = field(repr=False)
     computed: tuple[Computed, ...] = field(default=(), repr=False)  # each is the predicate named by its repr
     fixed: bool = field(default=False, repr=False)  # whether learning leaves its weight alone
+    # A formula of a predicate's definition is a rule for it, or the support that completes those. A recursive rule
+    # says more than its tree: the true atoms are the least fixed point of all such rules.
+    defines: str | None = field(default=None, repr=False)
+    is_support: bool = field(default=False, repr=False)
+    recursive: bool = field(default=False, repr=False)
 
     @property
     def free(self) -> set[str]:
@@ -69,6 +74,8 @@ class Derivation:
         prior: The probability of each unknown atom that it lists.
         whole: The predicates whose listed atoms all count in the body, even the false ones.
         text: The rule without its prior, as a model file states it.
+        clause: The rule as a hard formula, if it defines its head where its body has unknown atoms.
+        always_defines: Whether it does so even where it has none, and so lists nothing.
     """
 
     head: Atom
@@ -77,6 +84,8 @@ class Derivation:
     prior: float | None
     whole: frozenset[str]
     text: str
+    clause: Formula | None = None
+    always_defines: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,6 +188,16 @@ class Theory:
     def computed(self) -> dict[str, Computed]:
         return {repr(relation): relation for formula in self.formulas for relation in formula.computed}
 
+    @cached_property
+    def defined(self) -> frozenset[str]:
+        """The predicates whose true atoms are those that their rules derive."""
+        return frozenset(formula.defines for formula in self.formulas if formula.defines)
+
+    @cached_property
+    def recursive(self) -> frozenset[str]:
+        """Those that are defined by recursion. Whatever reads formulas by their trees alone must refuse them."""
+        return frozenset(own.defines for own in self.formulas if own.defines and own.recursive)
+
     def predicate(self, name: str, place: str | None = None) -> Predicate:
         if name not in self.predicates or self.predicates[name].function:
             cause = f"the model declares no predicate {shown(name)}; it has {', '.join(self.predicates)}"
@@ -223,7 +242,7 @@ class Theory:
             }
         closed -= {atom.predicate for atom in self.query or ()}
         closed |= {name for name, predicate in self.predicates.items() if predicate.starred}
-        closed = (closed - self.declared_open) | self.declared_closed
+        closed = (closed - self.declared_open - self.defined) | self.declared_closed
         return tuple(name for name in self.predicates if name in closed)
 
     @cached_property
@@ -244,6 +263,7 @@ class Theory:
         numbers = [self.domains[kind] for relation in self.computed.values() for kind in relation.types]
         structure = sizes, numbers, self.predicates, self.formulas, self.shares, self.closed
         digest = hashlib.blake2b(repr(structure).encode())
+        digest.update(b"".join(b"%d," % i for i, formula in enumerate(self.formulas) if formula.recursive))
         for name in self.predicates:
             facts = self.facts.get(name)
             for array in (facts and facts.atoms, facts and facts.status, self.soft_atoms.get(name)):

@@ -85,9 +85,15 @@ class Network:
     def with_counters(self) -> "Network":
         """The network with each count as a chain of new variables, which count the ones in more and more of it."""
         sizes, groups, functions = self.sizes, list(self.groups), list(self.functions)
+        # A count follows any chain of functions that reads its variables, so that both are eliminated in one pass.
+        reader = np.full(len(sizes), len(sizes))
+        for function in self.functions:
+            np.minimum.at(reader, function.scopes[:, :-1], function.scopes[:, -1:])
         for number, group in enumerate(self.groups):
             if not group.counts:
                 continue
+            order = np.argsort(reader[group.scopes], kind="stable")
+            group = replace(group, scopes=np.take_along_axis(group.scopes, order, 1))
             check_entries(2.0 * group.counts**2)
             counters = len(sizes) + np.arange(group.scopes.size).reshape(group.scopes.shape)
             sizes = np.append(sizes, np.full(counters.size, group.counts))

@@ -63,7 +63,9 @@ def _split_network(model: MLN, start: set[str]) -> tuple[MLN, MLN]:
     theory = model._theory
     atoms = Atoms(theory)
     names = list(theory.predicates)
-    unknown = {name: i for i, name in enumerate(names) if atoms.unknown_count(name)}
+    unknown = {
+        name: i for i, name in enumerate(names) if atoms.unknown_count(name) or name in theory.recursive
+    }
     pairs = [
         (unknown[atom.predicate], number)
         for number, formula in enumerate(theory.formulas)

@@ -17,6 +17,7 @@ from lifted_jax._methods.costs import is_quick_to_search
 from lifted_jax._methods.messages.tables import is_large
 from lifted_jax._methods.partitions.model import partition_model
 from lifted_jax._methods.rules import stage as rules
+from lifted_jax._methods.search.deriving import derivations, must_derive
 from lifted_jax._models.atoms import OWN_STATE, Atoms
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.logic import Atom
@@ -220,6 +221,11 @@ def _worlds(model: Model, count: int, runs: Runs) -> tuple[Worlds, str]:
             raise decoder.error()
         if partitions := partition_model(work, clock):  # flips of single atoms cannot keep it transitive
             return moved_worlds(partitions, count, chooser, clock), "gibbs"
+    if must_derive(work, clock):  # flips of single atoms cannot keep a fixed point
+        if isinstance(deriving := derivations(work, clock), Refusal):
+            raise deriving.error()
+        check_size(count, len(deriving.graph.sizes))
+        return named(deriving.ground, deriving.exact_worlds(count, work.rng(), clock), chooser), "exact"
     if found := _on_rules(work, count, runs):
         return found
     # Draws from the marginals would break a hard formula, so then the model is grounded if it can be at all.

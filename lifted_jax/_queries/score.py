@@ -8,7 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from lifted_jax import _limits
 from lifted_jax._arrays import Floats, ravel
@@ -21,12 +21,13 @@ from lifted_jax._ground.grounding import soft_positions, weight_positions
 from lifted_jax._ground.scoring import graph_terms, network_counts
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms
+from lifted_jax._models.definitions import head_and_body, heads, strata
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.logic import EQUALS, Atom, Count, Exists, Iff, Not, Or, Tree
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model, check_model
 from lifted_jax._models.names import as_number, has_numbers
-from lifted_jax._models.theory import TRUE, UNKNOWN, Formula
+from lifted_jax._models.theory import TRUE, UNKNOWN, Formula, Theory
 from lifted_jax._models.values import is_traced
 from lifted_jax._queries.contracted import Contracted
 from lifted_jax._runtime.clock import Clock
@@ -234,6 +235,25 @@ def _truth(formula: Formula, sizes: dict[str, int], arrays: dict[str, Array]) ->
     )
 
 
+def _least_fixed_point(stratum: list[Formula], theory: Theory, truths: dict[str, Array]) -> dict[str, Array]:
+    """What rules derive of their heads, given the truths of the other predicates."""
+
+    def step(state: tuple[dict[str, Array], Array]) -> tuple[dict[str, Array], Array]:
+        found = dict(state[0])
+        for clause in stratum:
+            head, body = head_and_body(clause)
+            sizes = {name: len(theory.domains[kind]) for name, kind in clause.types.items()}
+            holds = _truth(replace(clause, tree=body), sizes, truths | found)
+            axes = dict(zip(sizes, np.indices(holds.shape, sparse=True), strict=True))
+            index = tuple(np.broadcast_to(axes.get(term, term), holds.shape) for term in head.terms)
+            own = found[head.predicate]
+            found[head.predicate] = own.at[index].max(holds) if index else own | holds.any()
+        return found, jnp.array([(found[name] != state[0][name]).any() for name in found]).any()
+
+    nothing = {name: jnp.zeros(theory.shape(name), bool) for name in heads(stratum)}
+    return lax.while_loop(lambda state: state[1], step, (nothing, jnp.array(True)))[0]
+
+
 def _score_traced(model: MLN, atoms: Atoms, arrays: dict[str, Any]) -> Array:
     theory, truths, possible = model._theory, {}, jnp.array(True)
     for name, family in atoms.families.items():
@@ -251,6 +271,9 @@ def _score_traced(model: MLN, atoms: Atoms, arrays: dict[str, Any]) -> Array:
         for name, positions in soft_positions(theory).items():
             listed = truths[name].ravel()[ravel(theory.soft_atoms[name], theory.shape(name))]
             counts = counts.at[positions].set((listed != theory.soft_negated.get(name, False)).astype(int))
+    for stratum in strata(formula for formula in theory.formulas if formula.recursive):
+        for name, least in _least_fixed_point(stratum, theory, truths).items():
+            possible &= (least == truths[name]).all()
     for formula, position in formulas:
         truth = _truth(
             formula, {name: len(theory.domains[kind]) for name, kind in formula.types.items()}, truths

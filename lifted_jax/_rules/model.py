@@ -96,6 +96,8 @@ class RuleModel:
 
 def rule_model(atoms: Atoms, value_count: int, clock: Clock) -> RuleModel | Refusal:
     """The rules of a theory with this many values."""
+    if atoms.theory.recursive:
+        return Refusal("a recursive definition cannot be contracted")
     theory, rules, others = atoms.theory, list(_soft_evidence(atoms)), []
     weighted = zip(theory.formulas, weight_positions(theory, value_count - 1), strict=True)
     for schema in schemas(weighted, clock):

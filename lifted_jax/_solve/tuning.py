@@ -204,6 +204,11 @@ MEAN_FIELD_SHARE = 0.4  # Of the upper bounds' time. It is more than usual, sinc
 QUICK_MARGINALS_SECONDS = 3.0  # Exact marginals that take longer wait until estimates have failed to settle.
 CHECKED_TABLES = 5000  # Sampling is cheap enough to check belief propagation on a model with no more tables.
 GIBBS_ROUNDS = 25  # Chains that need more are caught in modes, which they weigh wrongly, so beams take over.
+DERIVING_ROUNDS = (
+    30  # Of sampling beside recursive rules. They take seconds, and show whether more would help.
+)
+FEWEST_DERIVED = 200  # Effective samples that give marginals. With fewer, even their error is a guess.
+ENOUGH_DERIVED = 40_000  # Effective samples, which leave a standard error of at most 0.0025.
 
 # The portfolio: how solvers that run together share the time.
 

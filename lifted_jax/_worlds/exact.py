@@ -27,7 +27,7 @@ from lifted_jax._numerics import MARGINAL_TOLERANCE
 from lifted_jax._program.semirings import TOLERATED_LOSS
 from lifted_jax._program.steps import Program as Steps
 from lifted_jax._runtime.clock import Clock
-from lifted_jax._solve.problem import Workspace
+from lifted_jax._solve.problem import GroundModel, Workspace
 from lifted_jax._worlds.partitions import PartitionDecoder
 from lifted_jax._worlds.reading import BATCH_ENTRIES, Decoder, GroundDecoder, Worlds, check_size
 
@@ -104,9 +104,8 @@ def decoder_of(plan: Any, work: Workspace, count: int, clock: Clock) -> Decoder 
     if isinstance(plan, GroundPlan):
         check_size(count, len(plan.graph.sizes))
         solution = plan.plan.on_host(work.potentials(plan.graph), clock)
-        return _Planned(
-            solution.value.value, solution.value.accurate, work.ground(clock), _batch(plan.plan), solution
-        )
+        ground = GroundModel(plan.graph, work.atoms)
+        return _Planned(solution.value.value, solution.value.accurate, ground, _batch(plan.plan), solution)
     if isinstance(plan, BlockPlan):
         return PartitionDecoder.of(plan, work, count, clock)
     if isinstance(plan, Core):

@@ -222,12 +222,12 @@ def test_what_was_derived_follows_the_facts():
 
     model = lj.MLN.parse(PATHS + "E(A, B)").with_evidence({"E(B, C)": True})
     assert derived(model) == (1, 0.3)
-    for cut in (
-        model.with_evidence({"E(A, B)": False}),
-        model.without_evidence("E(A, B)"),
-        model.without_evidence(),
+    for cut, expected in (
+        (model.with_evidence({"E(A, B)": False}), (0, 0)),
+        (model.without_evidence("E(A, B)"), (0.5, 0.3)),  # with an unknown atom, the rule defines its head
+        (model.without_evidence(), (0, 0)),
     ):
-        assert derived(cut) == (0, 0)
+        assert derived(cut) == pytest.approx(expected)
         assert derived(cut.with_evidence({"E(A, B)": True, "E(B, C)": True})) == (1, 0.3)
     assert derived(model.with_evidence("Two", false=[("A", "C")])) == (0, 0)
     assert derived(model.with_evidence({"Two(A, C)": True}).without_evidence("E")) == (1, 0.3)

@@ -23,6 +23,10 @@ class Completion:
         self._cases: dict[str, list[str]] = defaultdict(list)
         self._places: dict[str, str] = {}
 
+    @property
+    def heads(self) -> set[str]:
+        return set(self._cases)
+
     def implication(self, head: str, body: str, place: str) -> str:
         """Takes a clause, and gives it as a formula."""
         atom = Parsed(head, self._vocabulary, place).tree

@@ -44,6 +44,7 @@ def read_mln(sources: list[Source], databases: list[Source], options: Options) -
     for _, group in itertools.groupby(others, lambda statement: id(statement[0])):
         own = list(group)
         statements.read(own, own[0][0].name in settings.standard)
+    statements.finish()
     if not vocabulary.predicates:
         raise InputError("no predicate is declared; is this a model file?", sources[0].name)
     statements.evidence.read(included.databases)
@@ -75,6 +76,8 @@ def read_mln(sources: list[Source], databases: list[Source], options: Options) -
     model = statements.evidence.observed(MLN(np.zeros(0), {}, empty))
     model = statements.weighted(with_rules(model, statements.rules(), vocabulary))
     model = _with_probabilities(_with_options(model, options, settings), statements, text_domains)
+    if any(rule.clause for rule in statements.derivations):  # the options decide which atoms are unknown
+        model = settled(model)
     if posteriors and model._theory.formulas:
         difference = "pracmln takes a probability in a database to fix the marginal, and here it is a prior"
         place = next(place for p, place in probabilities.values() if 0 < p < 1)

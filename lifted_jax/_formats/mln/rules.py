@@ -17,6 +17,7 @@ from lifted_jax._formats.mln.templates import expand_rule, plus_types
 from lifted_jax._formats.mln.vocabulary import Vocabulary
 from lifted_jax._formats.mln.weights import sized_weight
 from lifted_jax._models import logic
+from lifted_jax._models.definitions import with_definitions
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.theory import Rule, Theory
 from lifted_jax._models.values import as_values
@@ -54,6 +55,7 @@ def with_rules(model: MLN, rules: list[Rule], vocabulary: Vocabulary, clock: Clo
         shares = tuple(len(clauses) for clauses in split if not clauses[0].hard)
         clauses = tuple(itertools.chain(*split))
         theory = replace(theory, formulas=clauses, unsplit=theory.formulas, shares=shares)
+    theory = with_definitions(theory, model._theory.defined)
     return model._with(weights=as_values(weights, "weights"), _theory=theory)
 
 

@@ -1,5 +1,6 @@
 """The statements of a model file other than declarations: formulas, evidence, and rules on the evidence."""
 
+import itertools
 import re
 from collections import defaultdict, deque
 from dataclasses import replace
@@ -25,10 +26,11 @@ from lifted_jax._formats.mln.terms import edited
 from lifted_jax._formats.mln.weights import DOMAIN_SIZE, LARGEST_WEIGHT, check_weight, split_weight
 from lifted_jax._formats.source import Source
 from lifted_jax._models import logic
+from lifted_jax._models.definitions import check_recursion, head_and_body, is_recursive, strata
 from lifted_jax._models.logic import Atom
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import QUOTED
-from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Derivation, Rule
+from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Derivation, Formula, Rule
 
 _DIRECTIVE = re.compile(r"#\s*(fixweight|unique|group\.?|fuzzy)(?![\w\[,])\s*(?:\{(.*?)\})?\s*(.*)")
 _ASSIGNMENT = re.compile(r"\$(\w+)\s*=(.+)")
@@ -36,7 +38,15 @@ _ASSIGNMENT = re.compile(r"\$(\w+)\s*=(.+)")
 _FIXED = re.compile(r"@\s*|([-+]?\d*\.\d+)\.(?=\s)")
 _WEIGHT_VARIABLE = re.compile(r"([a-z]\w*)\s*:(?![-=])")
 _DEFINITION = re.compile(rf'((?:{QUOTED}|[^"])+?)(:-|:=)(?<!\w:-)(.*)')
+_QUANTIFIER = re.compile(r"(?i)\b(exists?|forall)\s")
 _PRIOR = re.compile(rf"\[\s*priorProb\s*=\s*({NUMBER})\s*\]")
+
+
+def _as_premise(body: str) -> str:
+    """A rule's body in brackets, unless it has commas between its parts, which brackets cannot hold."""
+    depth = itertools.accumulate((sign in "([") - (sign in ")]") for sign in unquoted(body))
+    is_listed = any(sign == "," and not own for sign, own in zip(unquoted(body), depth, strict=True))
+    return body if is_listed and not _QUANTIFIER.search(unquoted(body)) else f"({body})"
 
 
 def _no_instance(text: str, template: Rule, place: str) -> InputError:
@@ -140,6 +150,21 @@ class Statements:
         """Whether a ground literal is a formula to be weighted, as in LoMRF, and not evidence, as in Alchemy."""
         return self.dialect.name == "lomrf" and not self._standard
 
+    def finish(self) -> None:
+        """Settles what needs all the rules. Beside a clause with a weight, hard ones are completed with it."""
+        weighted = self._completion.heads
+        for rule in [
+            own for own in self.derivations if own.always_defines and own.head.predicate in weighted
+        ]:
+            self.derivations.remove(rule)
+            head, body = rule.text.removesuffix(".").split(" :- ", 1)
+            formula = self._completion.implication(head, _as_premise(body), rule.body.place)
+            self._rules.append(Rule(formula, True, 0.0, rule.body.place))
+        clauses = [rule.clause for rule in self.derivations if rule.clause]
+        check_recursion(clauses)
+        if any(map(is_recursive, strata(clauses))):  # so the file is not Tuffy's
+            self.dialect.ambiguities.pop(":-", None)
+
     def rules(self) -> list[Rule]:
         return self._rules + self._completion.rules()
 
@@ -206,6 +231,8 @@ class Statements:
         body = body.removesuffix(".").strip()
         if definition := _DEFINITION.fullmatch(body):
             head, _, condition = (part.strip() for part in definition.groups())
+            if hard and weight is None and self.dialect.name != "lomrf":
+                return self._definition(head, condition, place, marked)
             body = self._completion.implication(head, condition, place)
         if marked or not self._standard:
             body = self.dialect.translated(body, vocabulary, place, marked)
@@ -256,12 +283,35 @@ class Statements:
             return sign == ":=" or self.dialect.name == "tuffy"
         predicate = self.vocabulary.predicates.get(head.split("(")[0].strip())
         outside = re.sub(r"\([^()]*\)", "", unquoted(body))
+        if _QUANTIFIER.search(outside) and head[0] not in "+@#$[":
+            return False
         if head[0] in "+@#$" or "," in outside or "[" in outside or (predicate and predicate.starred):
             return True
         if predicate and "^" not in outside and body.endswith("."):
-            difference = "Tuffy takes :- to derive evidence, and here it is LoMRF's definite clause"
+            difference = "Tuffy takes :- to derive evidence, and here it defines its head"
             self.dialect.note_ambiguity(":-", difference, "tuffy", place, likely=True)
         return False
+
+    def _clause(self, head: str, body: str, place: str) -> Formula | None:
+        """A rule as a hard formula, unless its body can never hold."""
+        atom, text = Parsed(head, self.vocabulary, place).tree, f"{head} :- {body}"
+        parsed = Parsed(f"{_as_premise(body)} => {head}", self.vocabulary, place)
+        if not (isinstance(atom, Atom) and atom.predicate in self.vocabulary.predicates) or parsed.choices:
+            raise InputError(f"the head of a rule must be one atom, with no * or |: {shorten(text)}", place)
+        clause = elaborate(parsed.tree, text, Rule(text, True, 0.0, place), self.vocabulary)
+        return None if clause.tree is True else replace(clause, defines=atom.predicate)
+
+    def _definition(self, head: str, body: str, place: str, marked: set[str]) -> None:
+        """Takes a hard definite clause."""
+        if marked or not self._standard:
+            head, body = (
+                self.dialect.translated(own, self.vocabulary, place, marked) for own in (head, body)
+            )
+        if not (clause := self._clause(head, body, place)):
+            raise InputError(f"the body {shorten(body)} can never hold; remove the rule", place)
+        atom, tree = head_and_body(clause)
+        condition, text = replace(clause, tree=tree, defines=None), f"{clause.text}."
+        self.derivations.append(Derivation(atom, condition, TRUE, None, frozenset(), text, clause, True))
 
     def _derivation(self, head: str, sign: str, body: str, place: str) -> None:
         if head[0] in "@#":
@@ -300,6 +350,8 @@ class Statements:
         # The + keeps the meaning once the predicate is declared closed, or the prior is gone.
         written = f"+{head.lstrip('+')}" if status == UNKNOWN else written
         written = unmarked(f"{written} {sign} {body}.")
+        may_define = status == TRUE and self.dialect.name != "tuffy" and not parsed.whole
+        clause = self._clause(head, body, place) if may_define else None
         self.derivations.append(
-            Derivation(typed_head.tree, condition, status, given, frozenset(parsed.whole), written)
+            Derivation(typed_head.tree, condition, status, given, frozenset(parsed.whole), written, clause)
         )

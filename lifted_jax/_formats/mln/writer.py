@@ -115,7 +115,7 @@ def _rule(rule: Rule, formulas: list[Formula], weights: list[float]) -> Iterator
         yield _note("end", "")
         return
     # Without brackets, a weighted ground literal would come back as soft evidence.
-    text = f"({rule.text})" if is_ground_literal(rule.text) else rule.text
+    text = f"({rule.text})" if is_ground_literal(rule.text) and not rule.hard else rule.text
     yield from (f"{directive}\n" for directive in directives)
     yield f"{text}.\n" if rule.hard else f"{weight} {text}\n"
 

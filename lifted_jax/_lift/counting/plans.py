@@ -45,6 +45,8 @@ def plan(
         patience: A further limit on the entries of a domain recursion, which are slow even to plan.
         exhaustive: Whether every world must be decodable, as for samples.
     """
+    if theory.recursive:
+        return Refusal("counting takes no recursive definition")
     if len(theory.formulas) > _MOST_FORMULAS or len(theory.predicates) > MOST_FACTORS:
         return Refusal(f"counting takes at most {_MOST_FORMULAS:,} formulas and {MOST_FACTORS} predicates")
 

@@ -63,6 +63,8 @@ class Sorted:
     def of(atoms: Atoms, hard: int, clock: Clock) -> "Sorted | Refusal":
         """Sorts a theory's formulas by kind. It looks at no fact, so a model with no counts is quickly refused."""
         theory = atoms.theory
+        if theory.recursive:
+            return Refusal("counts are not sought beside a recursive definition")
         if len(theory.formulas) > _MOST_FORMULAS:
             return Refusal(f"counts are sought in at most {_MOST_FORMULAS:,} formulas")
         found, many_states = Sorted(atoms, [], [], []), set(many_state_predicates(atoms))
