@@ -25,7 +25,7 @@ def regrets(windows: Windows, roots: np.ndarray, inputs: Array) -> tuple[Array, 
 
     def window(number: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         regret, is_read = carry
-        rows = _Rows(windows, windows.count - 1 - number, memory)
+        rows = _Rows(windows, -number + (windows.count - 1), memory)
         terms = rows.terms(memory)
         passed = jnp.where(rows.is_real, rows.read(regret) + (terms.max(0) - terms), jnp.inf)
         is_best = jax.nn.one_hot(terms.argmax(0), len(terms), dtype=bool, axis=0)
