@@ -147,6 +147,8 @@ _SMALL = _Condition(
 _SUM, _MAP = ["sum"], ["map"]
 _COUNTS = _Rule("counts", count_bounds, _SUM + _MAP)
 _CLIQUES = _Rule("cliques", _plain("exclusion.solver:Exclusion"), _SUM, [_PAIRWISE])
+_FIRST_CLIQUES = replace(_CLIQUES, needs=()).when(rules.are_exclusions)
+_LATER_CLIQUES = _CLIQUES.unless(rules.are_exclusions)
 _DENSE_BP = _Rule("bp", lambda work, clock: _propagation(clock, True), _SUM, [_LARGE_PAIRWISE])
 _ANNEALING = _Rule("annealing", _plain("search.spins:BinaryAnnealing"), _MAP, [_GROUNDABLE])
 _COUNT_HIERARCHY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy"), _SUM)
@@ -180,6 +182,7 @@ _FOR_THE_GAP = [
     partition_bounds,
     partitions_suffice,
     _COUNTS.unless(costs.grounds_first),
+    _on_rules(_FIRST_CLIQUES),
     _RULE_FIELD,
     _on_rules(_RULE_CHAINS, _Rule("regions", _regions, _SUM)),
     _PLANES,
@@ -188,13 +191,14 @@ _FOR_THE_GAP = [
     # What is exact at once.
     _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
     *_exact(Turn.QUICK),
+    _FIRST_CLIQUES.when(rules.is_middling),
     _Rule("mean-field", rules.mean_field, _SUM).when(rules.is_middling),
     # Most later methods see wide counts only as adders.
     _Rule("lagrangian", _lagrangian).when(states_counts),
     _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalitySearch"), _MAP).when(has_wide_counts),
     _COUNTS.when(costs.grounds_first).when(has_wide_counts),
     # An interval and marginals, to have while a slow exact engine works. A beam's first are those of one mode.
-    _CLIQUES.when(costs.is_slow_to_eliminate),
+    _LATER_CLIQUES.when(costs.is_slow_to_eliminate),
     _DENSE_BP.when(costs.is_slow_to_eliminate),
     _Rule("beam", _plain("search.beams:FirstBeam"))
     .when(costs.is_slow_to_eliminate)
@@ -202,7 +206,7 @@ _FOR_THE_GAP = [
     *_exact(Turn.SLOW),
     # Bounds for models of a special form.
     _COUNTS.when(costs.grounds_first).unless(has_wide_counts),
-    _CLIQUES.unless(costs.is_slow_to_eliminate),
+    _LATER_CLIQUES.unless(costs.is_slow_to_eliminate),
     _together(
         _DENSE_BP.unless(costs.is_slow_to_eliminate),
         _Rule("trw", _plain("messages.reweighted:Reweighted"), _SUM, [_LARGE_PAIRWISE]),
@@ -229,6 +233,7 @@ _FOR_MARGINALS = [
     deriving_is_last,
     partition_bounds,
     partitions_suffice,
+    _on_rules(_FIRST_CLIQUES),
     _RULE_FIELD,
     *_exact(Turn.QUICK, Turn.SLOW, seconds=tuning.QUICK_MARGINALS_SECONDS),
     _on_rules(_RULE_CHAINS.unless(_ends_on_rules), _LAST_CHAINS),

@@ -95,6 +95,7 @@ COUNTS_PHASE = 16  # Phases with this few evaluations soon show that marginals h
 
 RULE_GROUNDINGS = 100_000  # With fewer, the ground methods are quick, and tighter.
 FEW_RULE_GROUNDINGS = 5_000  # With more, a beam can take all the time, so mean field goes before it.
+EXCLUSION_GROUNDINGS = 1_000_000  # These pairs take only seconds to ground and merge into cliques.
 TIED_SOFT_ATOMS = 50_000  # With more weights on a relation's atoms, clusters are slow to find and too coarse.
 GROUNDINGS_PER_ATOM = 8  # A formula with fewer is not much larger than the arrays that would contract it.
 DENSE_ATOMS = 10_000_000  # Each of these can have a number of its own. An ascent keeps a dozen such arrays.

@@ -14,6 +14,7 @@ from lifted_jax._lift.likeness import constants_likeness, likeness, relation
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._queries import probability
 from lifted_jax._runtime.clock import Clock, OutOfTime
+from lifted_jax._solve import tuning
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.marginals import Marginals
 from lifted_jax._solve.pooling import pooled
@@ -253,7 +254,14 @@ def test_a_question_gives_exchangeable_atoms_one_answer():
     np.testing.assert_allclose(found, lj.infer(model).marginals["V(1)"], atol=0.02)
 
 
-def test_samples_from_marginals_treat_exchangeable_atoms_alike():
+@pytest.fixture
+def uncontracted(monkeypatch):
+    """Leaves a large rule to the lifted bounds, whose marginals are loose and which estimate nothing."""
+    monkeypatch.setattr(tuning, "RULE_GROUNDINGS", np.inf)
+    monkeypatch.setattr(tuning, "FEW_RULE_GROUNDINGS", np.inf)
+
+
+def test_samples_from_marginals_treat_exchangeable_atoms_alike(uncontracted):
     model = lj.MLN.parse("p = {1,...,300}\nF(p, p)\n-4.6 F(x, y)\n2 F(x, y) ^ F(y, z) => F(x, z)")
     samples = lj.sample(model, 40)
     assert samples.source == "marginals"
@@ -272,7 +280,7 @@ def test_the_first_interval_estimates_nothing(kind, smokers):
     assert "estimate" not in first._repr_html_()
 
 
-def test_bounds_alone_give_no_estimate():
+def test_bounds_alone_give_no_estimate(uncontracted):
     model = lj.MLN.parse("p = {1,...,300}\nF(p, p)\n-4.6 F(x, y)\n2 F(x, y) ^ F(y, z) => F(x, z)")
     for result in phases(model, "auto"):
         assert result.lower < result.upper and result.estimate is result.estimate_from is None

@@ -55,10 +55,11 @@ def test_the_default_bounds_topics_by_exclusion_as_it_would_a_categorical_variab
     assert found.upper == pytest.approx(lj.infer(model("!", "")).upper + 30 * 30, abs=1e-3)
 
 
-def test_cliques_go_before_exact_methods_that_are_slow():
+@pytest.mark.parametrize("size", [30, 600])
+def test_cliques_go_before_slow_exact_methods_and_contracted_rules(size):
     text = "topic = {1,...,14}\nIs(person, topic)\n*Cites(person, person)\n0.5 Is(x, 1)\n"
     text += "1 Cites(x, y) ^ Is(x, t) ^ Is(y, t)\n!(Is(x, s) ^ Is(x, t) ^ s != t)."
-    ring = [(i, (i + 1) % 30) for i in range(30)]
-    found = lj.infer(lj.MLN.parse(people(30) + text).with_evidence("Cites", true=ring))
+    ring = [(i, (i + 1) % size) for i in range(size)]
+    found = lj.infer(lj.MLN.parse(people(size) + text).with_evidence("Cites", true=ring))
     assert found.exact and [phase["event"] for phase in found.trace] == ["range", "eliminate"]
     assert found.upper_from == "cliques"

@@ -23,6 +23,20 @@ def is_middling(work: Workspace, clock: Clock) -> bool:
     return tuning.FEW_RULE_GROUNDINGS <= _groundings(work, clock) < tuning.RULE_GROUNDINGS
 
 
+def are_exclusions(work: Workspace, clock: Clock) -> bool:
+    """Whether each such rule joins two atoms of one predicate, as "at most one" does, and they are quick to ground.
+
+    Elimination over their cliques is then often exact at once.
+    """
+    if not tuning.FEW_RULE_GROUNDINGS <= _groundings(work, clock) <= tuning.EXCLUSION_GROUNDINGS:
+        return False
+    model = work.rules(clock)
+    assert isinstance(model, RuleModel)
+    joined = (_unknown(rule, model) for rule in model.rules if len(rule.sizes) > 2 and _outgrown(rule, model))
+    is_paired = all(len(atoms) == 2 and len({name for name, _ in atoms}) == 1 for atoms in joined)
+    return is_paired and work.groundable(clock)
+
+
 def others_add_nothing(work: Workspace, clock: Clock) -> list[Skipped]:
     """The last stage of a model whose rules cannot be grounded, unless clusters of constants may tighten a bound."""
     if _groundings(work, clock) <= max(work.limit, tuning.RULE_GROUNDINGS):
@@ -70,13 +84,21 @@ def mean_field(work: Workspace, clock: Clock) -> Solver | None:
     return RuleMeanField() if fits_densely(model) else SparseMeanField()
 
 
+def _literals(rule: Rule) -> set[Literal]:
+    return {each for cases in rule.cases.values() for case in cases for each in case}
+
+
+def _unknown(rule: Rule, model: RuleModel) -> set[tuple[str, tuple]]:
+    """A rule's atoms of unknown predicates, each as its predicate and terms."""
+    return {(each.predicate, each.terms) for each in _literals(rule) if each.predicate in model.unknown}
+
+
 def _outgrown(rule: Rule, model: RuleModel) -> float:
     """An estimate of the groundings that the evidence leaves open, or 0 unless they are far more than their atoms."""
-    literals = {each for cases in rule.cases.values() for case in cases for each in case}
-    unknown = {(each.predicate, each.terms) for each in literals if each.predicate in model.unknown}
+    unknown = _unknown(rule, model)
     if len(unknown) < 2:
         return 0.0
-    shares = {each: _share(each, model) for each in literals}
+    shares = {each: _share(each, model) for each in _literals(rule)}
     rarer = min(sum(math.prod(map(shares.__getitem__, case)) for case in own) for own in rule.cases.values())
     free = math.prod(float(size) for name, size in rule.sizes.items() if name not in rule.indexed)
     groundings = min(rarer, 1.0) * free * len(rule.rows)
