@@ -25,9 +25,7 @@ ENTRIES_PER_ARC = 3  # An arc takes as long to compile as this many entries take
 SMALL_DIAGRAM_ARCS = 400_000  # Under a tenth of a second, which may go before a search for a lifted plan.
 QUICK_DIAGRAM_ARCS = 1_500_000  # Some tenths of a second, which may go before elimination is tried.
 DIAGRAM_RISK = 0.25  # Of elimination's time, which is the most that such a try may add to it.
-DIAGRAM_ARCS = (
-    60_000_000  # Once every other engine has refused. The widest level then takes about a gigabyte.
-)
+DIAGRAM_ARCS = 60_000_000  # Some ten seconds, once every other engine has refused.
 DIAGRAM_SHARE = 0.1  # Of the time left. Most models that are past reach are refused in a small part of it.
 DIAGRAM_SLACK = 4  # Times a limit on a plan's entries, since dead ends are compiled before they are dropped.
 DIAGRAM_PATIENCE = 3.0  # For a function, other orders are given this many times the work of the first to end.
