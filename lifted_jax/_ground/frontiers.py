@@ -118,19 +118,21 @@ def automaton(
     # Rules with one condition are applied together. Those of the oldest atom go first, so that it can be forgotten.
     due: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for rule in np.argsort(np.minimum(place[others], place[heads]), kind="stable").tolist():
-        due[max(place[others[rule]], place[heads[rule]])][conditions[rule] // 2].append(rule)
+        due[int(max(place[others[rule]], place[heads[rule]]))][int(conditions[rule]) // 2].append(rule)
     left = np.bincount(np.append(others, heads), minlength=len(literals))
+    reads = int((literals >= 0).sum()) + sum(key >= 0 for own in due.values() for key in own)
     search, slots = _Search(int(widths.max())), {}
     for here, atom in enumerate(np.argsort(place).tolist()):
         slots[atom] = min(set(range(_SLOTS)) - set(slots.values()))
         if literals[atom] >= 0:
-            search.read(literals[atom] // 2)
-        search.masks[search.holds(literals[atom]), slots[atom]] = 1 << slots[atom]
+            search.read(int(literals[atom]) // 2)
+        search.masks[search.holds(int(literals[atom])), slots[atom]] = 1 << slots[atom]
         for key, rules in due[here].items():
             clock.check()
             if key >= 0:
                 search.read(key)
-            if search.entries > most:
+            # The levels that are left are seldom a third as wide as this one, on average.
+            if search.entries + len(search.masks) * (reads - len(search.keys)) / 3 > most:
                 return None
             for rule in rules:
                 search.apply(conditions[rule], slots.get(tails[rule]), slots[heads[rule]])

@@ -20,6 +20,8 @@ from lifted_jax._layers.parts import Example, Predicates, States, check_shape
 from lifted_jax._layers.sources import ExampleTables, TableSource
 from lifted_jax._methods.catalogue import check_method
 from lifted_jax._models import logic
+from lifted_jax._models.definitions import defined_given
+from lifted_jax._models.derivations import settled
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.theory import UNKNOWN
 from lifted_jax._models.values import is_traced
@@ -37,9 +39,11 @@ def closed_inputs(model: MLN, inputs: tuple[str, ...]) -> tuple[str, ...]:
 def opened(model: MLN, names: tuple[str, ...]) -> MLN:
     """The model with nothing known of these predicates."""
     theory = model._theory
+    defined = defined_given(theory, names) - theory.defined
     for rule in theory.derivations:
-        for atom in (rule.head, *logic.atoms(rule.body.tree)):
-            if atom.predicate in names:
+        # A `:-` rule that reads one of them becomes a definition.
+        for atom in (rule.head, *(() if rule.clause else logic.atoms(rule.body.tree))):
+            if atom.predicate in names or (atom.predicate in defined and not rule.clause):
                 cause = f"{atom.predicate} cannot be an input, since `{rule.text}` is applied to the evidence once"
                 raise InputError(f"{cause}; state that rule as a hard formula")
     theory = replace(
@@ -48,7 +52,8 @@ def opened(model: MLN, names: tuple[str, ...]) -> MLN:
         declared_open=theory.declared_open.union(names),
         declared_closed=theory.declared_closed.difference(names),
     )
-    return model._with(_theory=theory)
+    model = model._with(_theory=theory)
+    return settled(model) if defined else model
 
 
 class PredicatesBeside(Predicates):

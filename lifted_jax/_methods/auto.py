@@ -21,7 +21,7 @@ from lifted_jax._methods.partitions.model import partition_model
 from lifted_jax._methods.partitions.stage import partition_bounds, partitions_suffice
 from lifted_jax._methods.planner import EnginePlan, Turn, loaded
 from lifted_jax._methods.rules import stage as rules
-from lifted_jax._methods.search.deriving import DerivingSampler, deriving_is_last, must_derive
+from lifted_jax._methods.search.deriving import DerivingSampler, deriving_is_last, deriving_suits
 from lifted_jax._methods.search.method import searches
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -159,7 +159,7 @@ _LAST_CHAINS = _Rule("gibbs", _plain("search.rule_gibbs:RuleGibbs", is_last=True
 
 
 def _deriving(work: Workspace, clock: Clock) -> list[Solver]:
-    return [DerivingSampler()] if work.task != "mmap" and must_derive(work, clock) else []
+    return [DerivingSampler()] if deriving_suits(work, clock) else []
 
 
 _BOUNDS = _together(

@@ -245,7 +245,8 @@ def _least_fixed_point(stratum: list[Formula], theory: Theory, truths: dict[str,
             sizes = {name: len(theory.domains[kind]) for name, kind in clause.types.items()}
             holds = _truth(replace(clause, tree=body), sizes, truths | found)
             axes = dict(zip(sizes, np.indices(holds.shape, sparse=True), strict=True))
-            index = tuple(np.broadcast_to(axes.get(term, term), holds.shape) for term in head.terms)
+            terms = (axes[term] if isinstance(term, str) else term for term in head.terms)
+            index = tuple(np.broadcast_to(own, holds.shape) for own in terms)
             own = found[head.predicate]
             found[head.predicate] = own.at[index].max(holds) if index else own | holds.any()
         return found, jnp.array([(found[name] != state[0][name]).any() for name in found]).any()

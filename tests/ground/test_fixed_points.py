@@ -124,6 +124,13 @@ def test_transitive_closure(step):
     assert_matches(lj.infer(lj.MLN.parse(text).with_soft_evidence("Edge", log_odds)), scores, Path=paths)
 
 
+def test_a_closed_input_is_followed():
+    text = "n = {0, 1, 2}\n*Edge(n, n)\n*Two(n, n)\nHot(n)\n"
+    text += "Two(x, z) :- Edge(x, y), Edge(y, z).\n1 Two(0, x) ^ Hot(x)"
+    layer = lj.Layer(lj.MLN.parse(text), inputs=["Edge"])
+    np.testing.assert_allclose(layer(Edge=np.eye(3, k=1)).marginals()["Hot"], expit([0, 0, 1]), atol=1e-5)
+
+
 def test_spanning_trees_follow_kirchhoff():
     edges = grid(3, 4)
     log_odds = np.random.default_rng(0).normal(size=len(edges))

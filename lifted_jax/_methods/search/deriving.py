@@ -172,6 +172,16 @@ def must_derive(work: Workspace, clock: Clock) -> bool:
     return work.once("needs unrolling", lambda: _needs_unrolling(work, clock))
 
 
+def deriving_suits(work: Workspace, clock: Clock) -> bool:
+    """Whether the sampler is the only way, or all its worlds weigh alike so that its bounds meet."""
+    if work.task == "mmap" or not (work.atoms and work.atoms.theory.recursive):
+        return False
+    found = derivations(work, clock)
+    return must_derive(work, clock) or (
+        not isinstance(found, Refusal) and found.range(True).within(1e-6, False)
+    )
+
+
 def deriving_is_last(work: Workspace, clock: Clock) -> list[Skipped]:
     """The stage that ends such a model's run, with a refusal if too few of the sampler's worlds have counted."""
     if not must_derive(work, clock) or work.task == "mmap":
@@ -204,12 +214,15 @@ class Weighted:
     def after(self, worlds: Ints, log_weights: Floats, sizes: Ints) -> "Weighted":
         if log_weights.max() == -np.inf:
             return replace(self, rounds=self.rounds + 1)
-        log_sum = float(np.logaddexp(self.log_sum, logsumexp(log_weights)))
+        log_sum = float(np.logaddexp(self.log_sum, np.logaddexp.reduce(log_weights)))
         shares = np.exp(log_weights - log_sum)
         by_state = np.column_stack([(worlds == state) @ shares for state in range(sizes.max())])
         mean = self.mean * math.exp(self.log_sum - log_sum) + by_state[runs(0, sizes)]
         return Weighted(
-            self.rounds + 1, log_sum, float(np.logaddexp(self.log_squares, logsumexp(2 * log_weights))), mean
+            self.rounds + 1,
+            log_sum,
+            float(np.logaddexp(self.log_squares, np.logaddexp.reduce(2 * log_weights))),
+            mean,
         )
 
 
