@@ -134,7 +134,7 @@ class GraphSource(TableSource):
         for numbers, axes, _ in self._picks:
             if any(np.isneginf(self._graph.tables[number]).any() for number in numbers):
                 forms = np.concatenate([of_table(number, len(axes)) for number in numbers])
-                found.append(np.einsum(forms, [..., *axes], [..., *sorted(set(axes))]))
+                found.append(np.einsum(forms, [..., *axes], [..., *sorted(set(axes))]))  # pyright: ignore
             else:
                 found.append(None)
         return found

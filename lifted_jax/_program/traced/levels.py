@@ -41,7 +41,7 @@ def diagram_value(
         zero: A scalar 0 of the tables' type, which is batched and sharded as they are.
     """
 
-    def level(below: Array, data: tuple[Array, Array | None, Array, Array | None]) -> tuple[Array, Array]:
+    def level(below: Array, data: tuple) -> tuple[Array, Array]:
         children, labels, scores, noise = data
         terms = get(below, children) + (scores[:, None] if labels is None else get(scores, labels))
         values = semiring.eliminated(terms, noise)
