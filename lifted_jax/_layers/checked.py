@@ -62,17 +62,17 @@ class LayerBound(LayerPropagation):
         return convex.Bound.value(*self.solved(tables))
 
     def settled(self, tables: ExampleTables) -> Array:
-        if not self._constraints.cliques:
+        if not self._constraints.has_quotas:
             return super().settled(tables)
         return convex.Bound.drift(*self.solved(tables)) < tuning.LAYER_SETTLED
 
     def entropy(self, tables: ExampleTables) -> Array:
-        if not self._constraints.cliques:
+        if not self._constraints.has_quotas:
             return super().entropy(tables)
         return convex.Bound.entropy(*self.solved(tables))
 
     def _beliefs(self, tables: ExampleTables, maximise: bool) -> Array:
-        if not self._constraints.cliques:
+        if not self._constraints.has_quotas:
             return super()._beliefs(tables, maximise)
         return convex.Bound.beliefs(*self.solved(tables))
 

@@ -34,10 +34,20 @@ class _Weighted(FactorTable):
     weight: Array
 
     def _scaled(self, offers: ByPort) -> tuple[FactorTable, ByPort]:
-        return replace(self.plain, entries=self.entries / self.weight), [own / self.weight for own in offers]
+        """XLA may round a quotient in two ways, which the exponential of a huge one would not survive.
+
+        So a very low offer is raised, which can only raise the bound, and the stand-in for -inf is kept as it is.
+        """
+        nothing, lowest = never(self.weight.dtype), -(float(jnp.finfo(self.weight.dtype).eps) ** -0.75)
+        entries = jnp.where(self.entries < nothing / 2, nothing, self.entries / self.weight)
+        scaled = [
+            jnp.where(own < nothing * _LEAST_WEIGHT, nothing, (own / self.weight).clip(lowest))
+            for own in offers
+        ]
+        return replace(self.plain, entries=entries), scaled
 
     def messages(self, offers: ByPort, maximise: bool) -> ByPort:
-        table, offers = self._scaled(offers)
+        table, offers = self._scaled([own - lax.stop_gradient(own).max(0) for own in offers])
         return [self.weight * own for own in table.messages(offers, maximise)]
 
     def totals(self, offers: ByPort, maximise: bool) -> Array:
@@ -57,7 +67,12 @@ def _weighted(graph: MessageGraph, zeros: ByState) -> MessageGraph:
         rate = np.asarray(min(1, 2 / len(ends)), zeros.dtype)
         ports = tuple(replace(port, share=weight, rate=rate) for port in block.ports)
         blocks.append(replace(block, table=_Weighted(block.table.entries, block.table, weight), ports=ports))
-    return replace(graph, blocks=tuple(blocks))
+    # The terms of the bound cancel the messages, so a huge mask's would leave nothing but rounding.
+    return replace(
+        graph,
+        blocks=tuple(blocks),
+        least=np.asarray(-(jnp.finfo(zeros.dtype).eps ** -tuning.LAYER_DEPTH), zeros.dtype),
+    )
 
 
 class _Quotas(NamedTuple):
@@ -197,7 +212,7 @@ def _propagated(graph: MessageGraph, every: list[_Quotas]) -> tuple[MessageGraph
     is_sure, is_possible = jnp.where(choices == 1, is_open, 0), jnp.ones((), bool)
     for quotas in every:
         sure = quotas.read(is_sure, 0)
-        is_possible &= (sure.sum(0) <= quotas.most).all()
+        is_possible &= ((sure.sum(0) <= quotas.most) & (quotas.read(is_open, 0).sum(0) >= quotas.least)).all()
         unary = quotas.add(unary, jnp.where((sure.sum(0) >= quotas.most) & (sure == 0), nothing, 0))
     return replace(graph, unary=unary), is_possible
 
@@ -207,5 +222,9 @@ def bound(sweeps: LayerPropagation, constraints: HardRules, tables: ExampleTable
     kept = [None if n in constraints.absorbed else own for n, own in enumerate(tables.tables)]
     graph, constant = sweeps._graph(tables._replace(tables=kept))
     quotas = _cliques(sweeps, constraints, tables) + _counts(graph)
+    if constraints.counts:
+        graph = replace(graph, unary=graph.unary.at[constraints.idle].set(never(constant.dtype)))
+    for literals, *limits in constraints.counts:
+        quotas.append(_Quotas(Port(1, literals), *jnp.array(limits, constant.dtype), jnp.ones((), bool)))
     graph, is_possible = _propagated(graph, quotas)
     return Bound(_weighted(graph, jnp.zeros_like(graph.unary)), quotas, constant, is_possible)

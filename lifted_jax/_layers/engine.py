@@ -55,6 +55,8 @@ def _(first: Callable, second: Callable, primals: tuple, tangents: tuple) -> tup
     is_first, argument = primals
     is_moving = jax.tree.map(lambda tangent: not isinstance(tangent, SymbolicZero), tangents[1])
     moving, held = eqx.partition(argument, is_moving)
+    # Devices may take different branches, so each keeps its own slopes. A sum over them in a branch would hang.
+    moving = jax.tree.map(lambda own: own + jnp.where(is_first, 0, 0).astype(own.dtype), moving)
     branches = (jax.value_and_grad(lambda own, f=f: f(eqx.combine(own, held))) for f in (first, second))
     value, slopes = lax.cond(is_first, *branches, moving)
     return value, along(slopes, eqx.filter(tangents[1], is_moving), value)

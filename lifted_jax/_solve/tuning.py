@@ -74,6 +74,7 @@ LAYER_STILL = 0.3  # Of the root of the rounding. Below that drift, the messages
 LAYER_TRUSTED = 1e-2  # The mean drift up to which Bethe's value serves. Its error is of second order in it.
 LAYER_ROUNDINGS = 8  # Of ln Z's last place, by which Bethe's log probability may pass 0 and still serve.
 LAYER_GUIDED_SWEEPS = 2  # Under the labels. They take damped messages nine tenths of the way there.
+LAYER_DEPTH = 0.4  # The power of the rounding that the bound's lowest message is: 600 nats in float32.
 LAYER_LEAST_CLIQUE = 4  # Literals that exclude one another. Messages on the pairs do better on fewer.
 LAYER_SCALINGS = 3  # Of the quotas in a sweep. Sudoku's rows, columns and boxes then each take a whole step.
 LAYER_SCALING_RATE = 1.5  # Shared among a literal's quotas. Scaling would oscillate at 2.

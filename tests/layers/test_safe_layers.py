@@ -46,12 +46,26 @@ def test_a_ranking_has_a_bound_that_scaling_brings_to_sinkhorns():
     np.testing.assert_allclose(found, [score - whole, score - whole, 0, -np.inf], atol=1e-3)
 
 
+def test_a_count_of_states_is_scaled_as_a_clique_is():
+    layer = lj.Layer(lj.MLN.parse("i = {0,...,8}\nr = {0,...,8}\nAt(i, r!)\n#x[At(x, k)] = 1."), inputs="At")
+    scores = np.tile(np.arange(9.0), (9, 1))
+    assert layer(At=scores).log_partition() == pytest.approx(scores[0].sum() + 9 * np.log(9), abs=1e-3)
+
+
 def test_cliques_lapse_with_the_variables_that_they_rest_on():
     apart = np.where(np.eye(4), -np.inf, 0)
     layer, scores = lj.Layer(complete_graph(apart)), 9.0 * np.eye(4)[[0, 0, 0, 0]]
     value = jax.jit(lambda present: layer(scores, present=present).log_partition())
     assert log_sum(scores, apart) < value(np.ones(4, bool)) < 15
     assert value(np.arange(4) == 2) == pytest.approx(logsumexp(scores[2]), abs=1e-3)
+
+
+def test_a_huge_mask_leaves_the_bound_as_a_zero_does():
+    implies = np.array([[0, 0], [-np.inf, 0]])
+    layer, scores = lj.Layer(complete_graph(implies)), np.random.default_rng(3).normal(size=(4, 2))
+    masked = np.stack([np.where(np.eye(4, 2, -1)[:, ::-1], mask, scores) for mask in (-1e9, -np.inf)])
+    found = jax.vmap(lambda own: layer(own).log_partition())(masked)
+    np.testing.assert_allclose(found, log_sum(masked[1], implies), atol=1e-2)
 
 
 def test_bethes_value_serves_only_where_it_passes_its_check(float64):
