@@ -164,7 +164,7 @@ def _clause_factors(literals: Ints, count: int) -> tuple[list[Factors], int]:
     is_table = widths <= _NARROW + (entries <= _ENTRIES).sum()
     factors, tabled = [], np.flatnonzero(is_table)
     for alike in groups(np.column_stack([widths, negatives])[tabled]) if len(tabled) else ():
-        width, negative = widths[tabled[alike[0]]], negatives[tabled[alike[0]]]
+        width, negative = int(widths[tabled[alike[0]]]), int(negatives[tabled[alike[0]]])
         table = np.zeros((2,) * width)
         table[(1,) * negative + (0,) * (width - negative)] = -np.inf
         factors.append(Factors(variable[first[tabled[alike], None] + np.arange(width)], table))

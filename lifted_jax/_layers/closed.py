@@ -190,7 +190,7 @@ class Conditioned(TableSource):
                 constant += table[0]
         for variables in self._held:
             agrees = take(states, self._place[variables])[:, None] == np.arange(
-                self._whole.network.sizes[variables[0]]
+                int(self._whole.network.sizes[variables[0]])
             )
             tables.append(jnp.where(agrees, 0, jnp.array(never(dtype), dtype)))
         return ExampleTables(tables, [None] * len(tables), constant)

@@ -119,7 +119,7 @@ class Rewired(Delegating):
             raise InputError(f"{what} needs variables with {min(missing)} states, and the graph has none")
         return jnp.asarray(scopes, jnp.int32)
 
-    def table_shapes(self, scopes: dict[Name, Array], tables: Sequence, weights: Sequence[Array]) -> list:
+    def table_shapes(self, scopes: dict[Name, Array], tables: Sequence, weights: Any) -> list:
         """The shape that each table of a call needs. With scopes, that is one for each row or one that they share."""
         shapes = [own.shape for own in weights]
         for number, group in enumerate(self._graph.factors):
