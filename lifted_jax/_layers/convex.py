@@ -59,10 +59,10 @@ def _weighted(graph: MessageGraph, zeros: ByState) -> MessageGraph:
     """The graph in which each factor's weight is 1 over the most factors that any of its variables has."""
     degrees, blocks = zeros, []
     for port in (port for block in graph.blocks for port in block.ports):
-        degrees = degrees.at[port.first].add(1)
+        degrees = degrees.at[port.first].add(1 if port.count is None else port.count)
     for block in graph.blocks:
         ends = jnp.concatenate([jnp.atleast_2d(degrees[port.first]) for port in block.ports])
-        weight = 1 / ends.max(0)
+        weight = 1 / ends.max(0).clip(1)
         # A factor's messages all answer the same disagreement, so together they would overshoot.
         rate = np.asarray(min(1, 2 / len(ends)), zeros.dtype)
         ports = tuple(replace(port, share=weight, rate=rate) for port in block.ports)

@@ -60,8 +60,11 @@ class LayerPropagation(Algorithm):
         """The first state of each variable, by axis and factor. The scopes may be traced."""
         return (jnp.asarray(self._first_state) if isinstance(scopes, Array) else self._first_state)[scopes.T]
 
-    def _block(self, table: Array, scopes: np.ndarray) -> MessageBlock:
-        return MessageBlock(TracedTable(table), tuple(map(Port, table.shape[:-1], self._firsts(scopes))))
+    def _block(self, table: Array, scopes: np.ndarray, counted: Array | None = None) -> MessageBlock:
+        # Traced padding would add to its variables' degrees, and so loosen the convex bound.
+        count = counted.astype(table.dtype) if counted is not None and isinstance(scopes, Array) else None
+        ports = (Port(*own, count) for own in zip(table.shape[:-1], self._firsts(scopes), strict=True))
+        return MessageBlock(TracedTable(table), tuple(ports), count)
 
     def _graph(self, tables: ExampleTables) -> tuple[MessageGraph, Array]:
         """The kernel's graph, and the constant that it leaves out."""
@@ -80,7 +83,7 @@ class LayerPropagation(Algorithm):
             elif group.counts:
                 blocks.append(MessageBlock(CountTable(table, np.ones((1, 1), np.int32)), (Port(2, first),)))
             else:
-                blocks.append(self._block(table, group.scopes))
+                blocks.append(self._block(table, group.scopes, counted))
         for function, allowed in zip(self.network.functions, self._allowed, strict=True):
             table = jnp.where(allowed[..., None], 0, jnp.array(never(dtype), dtype))
             blocks.append(self._block(table, function.scopes))

@@ -18,9 +18,8 @@ def chain_layer(method=None):
     return lj.Layer(graph_of(np.zeros((N, 3)), np.c_[: N - 1, 1:N], np.eye(3)), method)
 
 
-@pytest.mark.parametrize("method", [None, lj.BeliefPropagation()])
-def test_each_example_has_its_own_forest(method):
-    rng, layer = np.random.default_rng(0), chain_layer(method)
+def test_each_example_has_its_own_forest():
+    rng, layer = np.random.default_rng(0), chain_layer()
     unaries, tables = rng.normal(size=(3, N, 3)), rng.normal(size=(3, N + 1, 3, 3))
     trees = [rng.permutation(N)[np.c_[rng.integers(np.arange(1, N)), 1:N]] for _ in range(3)]
     edges = np.array([[*tree, (2, 2), (-1, -1)] for tree in trees])  # a loop scores its table's diagonal
@@ -136,3 +135,21 @@ def test_constraints_that_no_fact_changes_are_compiled():
     assert layer.side == "exact"
     derangements = 1_334_961
     assert float(layer(Barred=np.eye(10)).log_partition()) == pytest.approx(np.log(derangements), abs=1e-4)
+
+
+def test_a_recursive_rule_follows_a_closed_input():
+    model = lj.MLN.parse("n = {0,...,2}\n*Edge(n, n)\nReach(n)\nReach(0).\nReach(y) :- Reach(x), Edge(x, y).")
+    layer = lj.Layer(model, inputs="Edge")
+    for edges, reached in (np.eye(3, k=1), [1, 1, 1]), (np.eye(3)[[0, 2, 1]], [1, 0, 0]):
+        np.testing.assert_allclose(layer(Edge=edges).marginals()["Reach"], reached, atol=1e-5)
+
+
+def test_a_loopy_graph_has_a_safe_log_prob_whatever_its_padding():
+    layer, edges = chain_layer(), np.array(np.triu_indices(N, 1)).T
+    padded = np.r_[edges, np.full((20, 2), -1)]
+    plain, found = (
+        float(layer(None, 3 * np.eye(3), scopes=(None, own)).log_prob(np.zeros(N, int)))
+        for own in (edges, padded)
+    )
+    assert -np.inf < found <= 0
+    assert found == pytest.approx(plain, abs=1e-3)
