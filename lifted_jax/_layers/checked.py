@@ -95,7 +95,7 @@ class Propagated(Ground):
             return self._tables(example, self.held(example._replace(labels=chosen)))
 
         def value(given: tuple) -> Array:
-            return run(*(posed(*given[:2], is_labelled) for is_labelled in given[2]))
+            return run(*(posed(given[0], given[1], is_labelled) for is_labelled in given[2]))
 
         def each(item: tuple) -> Array:
             return either(lambda given: given[0].zero, value, item[0], (example, labelled.labels, item[1]))

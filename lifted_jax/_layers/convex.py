@@ -200,7 +200,9 @@ def _counts(graph: MessageGraph) -> list[_Quotas]:
         allowed = entries > never(entries.dtype) / 2
         least, most = allowed.argmax(0), len(allowed) - 1 - allowed[::-1].argmax(0)
         binds = (least > 0) | (most < len(port.first))
-        found.append(_Quotas(Port(1, port.first + 1), *jnp.array([least, most], entries.dtype), binds))
+        found.append(
+            _Quotas(Port(1, port.first + 1), least.astype(entries.dtype), most.astype(entries.dtype), binds)
+        )
     return found
 
 
@@ -225,6 +227,7 @@ def bound(sweeps: LayerPropagation, constraints: HardRules, tables: ExampleTable
     if constraints.counts:
         graph = replace(graph, unary=graph.unary.at[constraints.idle].set(never(constant.dtype)))
     for literals, *limits in constraints.counts:
-        quotas.append(_Quotas(Port(1, literals), *jnp.array(limits, constant.dtype), jnp.ones((), bool)))
+        least, most = jnp.array(limits, constant.dtype)
+        quotas.append(_Quotas(Port(1, literals), least, most, jnp.ones((), bool)))
     graph, is_possible = _propagated(graph, quotas)
     return Bound(_weighted(graph, jnp.zeros_like(graph.unary)), quotas, constant, is_possible)
