@@ -5,6 +5,10 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
 from lifted_jax import _limits
 from lifted_jax._errors import LimitError, Refusal, within_limits
 from lifted_jax._layers.checked import propagated
@@ -14,15 +18,18 @@ from lifted_jax._layers.diagram import GroundDiagram
 from lifted_jax._layers.elimination import LayerElimination
 from lifted_jax._layers.engine import LayerEngine
 from lifted_jax._layers.ground import Ground
-from lifted_jax._layers.parts import GraphVariables, Predicates
+from lifted_jax._layers.parts import Example, GraphVariables, Predicates
 from lifted_jax._layers.search import WorldSearch
 from lifted_jax._layers.sources import GraphSource, NetworkSource
 from lifted_jax._layers.structured import StructuredGraph, StructuredNetwork
 from lifted_jax._methods import planner
 from lifted_jax._methods.catalogue import check_method
 from lifted_jax._models.atoms import Atoms
+from lifted_jax._models.factor_graph import Cardinality
+from lifted_jax._models.masks import harden
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
+from lifted_jax._models.values import is_traced
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
 from lifted_jax._solve.problem import Problem, Workspace
@@ -94,3 +101,36 @@ def engine_for(
     engine = planner.plan_layer(name, work, population, arities, engines)
     engine.search = WorldSearch(engine, model, source)
     return engine
+
+
+def _with_masks_as_constraints(model: Model) -> Model | None:
+    """A graph with -inf for each mask in its tables on several variables, or None if it has no such mask."""
+    if isinstance(model, MLN) or is_traced(model.tables) or (hardened := harden(model)) is None:
+        return None
+    tables = [
+        np.where(hard == -np.inf, -np.inf, own)
+        if isinstance(group, Cardinality) or len(group._shape) > 1
+        else own
+        for group, own, hard in zip(model.factors, model.tables, hardened.model.tables, strict=True)  # pyright: ignore
+    ]
+    return None if all(map(np.array_equal, tables, model.tables)) else model.with_tables(tables)
+
+
+def planned(
+    model: Model, method: Any, inputs: tuple[str, ...], steps: int | None
+) -> tuple[Model, LayerEngine]:
+    """The model that a layer holds, and its engine.
+
+    Diagrams and the convex bound see only -inf as a constraint. So where the default is not exact for a graph's masks,
+    they become -inf, if some world avoids them.
+    """
+    engine = engine_for(model, method, inputs, steps)
+    if engine.side == "exact" or check_method(method, "sum").name != "auto":
+        return model, engine
+    if (hard := _with_masks_as_constraints(model)) is None:
+        return model, engine
+    other = engine_for(hard, method, inputs, steps)
+    with jax.core.eval_context():  # the layer may be built inside a trace
+        tables = tuple(jnp.asarray(own, np.float32) for own in hard.tables)  # pyright: ignore
+        is_possible = bool(other.ask("is_possible", Example(tables, {}, other.evidence, None)))
+    return (hard, other) if is_possible else (model, engine)

@@ -1,7 +1,7 @@
 """The layer, and the distribution over worlds that it gives for one example."""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from lifted_jax._errors import InputError, check_number, shown
-from lifted_jax._layers.choosing import engine_for
+from lifted_jax._layers.choosing import planned
 from lifted_jax._layers.closed import PredicatesBeside
 from lifted_jax._layers.constraints import Constraints
 from lifted_jax._layers.divergence import check_alike, kl_divergence
@@ -75,6 +75,8 @@ class Worlds(eqx.Module):
 
     def given(self, labels: Any = None, /, **named: Any) -> "Worlds":
         """The worlds that agree with these labels."""
+        if isinstance(labels, Mapping) and isinstance(self._engine.parts, Predicates):
+            return self.given(**labels).given(**named)
         parts, labels = self._engine.parts, _where_present(labels, self._example.present)
         return replace(self, _example=self._example.given(parts.labels(labels, named), parts))
 
@@ -178,7 +180,7 @@ class Layer(eqx.Module):
         self._inputs = (inputs,) if isinstance(inputs, str) else tuple(inputs or ())
         if self._inputs and not isinstance(model, MLN):
             raise InputError("inputs names predicates; a factor graph's layer takes its tables, in order")
-        self._engine = engine_for(model, method, self._inputs, steps)
+        model, self._engine = planned(model, method, self._inputs, steps)
         self._rewired = None if isinstance(model, MLN) else Rewired(model, method, steps)
         self._constraints = Constraints(model)
         self.weights = self._constraints.leaves()

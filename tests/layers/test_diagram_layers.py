@@ -96,3 +96,19 @@ def test_a_call_may_change_or_drop_a_graphs_constraints(monkeypatch):
 def test_constraints_that_no_world_keeps():
     layer = lj.Layer(lj.MLN.parse(ORDERS.replace("i = {0,...,6}", "i = {0,...,7}")), inputs=["At"])
     assert layer(At=np.zeros((8, 7))).log_partition() == -np.inf
+
+
+def test_masks_are_constraints_if_a_world_avoids_them(monkeypatch):
+    monkeypatch.setattr(tuning, "LAYER_ENTRIES", 10_000)
+    hard = all_different(7)
+    masked = hard.with_tables([np.maximum(own, -1e9) for own in hard.tables])
+    x = np.random.default_rng(3).normal(size=(7, 7))
+    value = jax.jit(lambda x: lj.Layer(masked)(x).log_partition())(x)
+    assert value == pytest.approx(logsumexp(np.tensordot(ONE_HOT, x)), abs=1e-4)
+    crowded = lj.Factors(list(itertools.combinations(range(8), 2)), -1e9 * np.eye(7))
+    assert np.isfinite(lj.Layer(lj.FactorGraph([7] * 8, [crowded])).tables[0]).all()
+
+
+def test_a_world_serves_as_labels(orders):
+    worlds = orders(At=np.zeros((7, 7)))
+    assert worlds.log_prob({"At": PERMUTATIONS[9]}) == pytest.approx(-np.log(len(PERMUTATIONS)))
