@@ -19,16 +19,12 @@ from lifted_jax._models.values import is_traced
 from lifted_jax._objectives.noise import hashed_uniform
 from lifted_jax._program.network import Network
 from lifted_jax._program.traced.arrays import entries, never
+from lifted_jax._runtime.indexing import has_explicit_axes
 from lifted_jax._solve import tuning
 
 ByState = Float[Array, "variables states"]  # padded to the most states
 World = Int[Array, " variables"]
 _OPEN = np.int32(2**30)  # the depth of a state that is not pruned, and of a variable that has no state
-
-
-def has_explicit_axes() -> bool:
-    """Whether shardings are types. An array must then be batched as its indices are, which otherwise only costs."""
-    return bool(jax.sharding.get_abstract_mesh().explicit_axes)
 
 
 def _is_allowed(table: Array) -> Array:

@@ -15,6 +15,7 @@ from lifted_jax._layers.parts import ByState, Example, Name, Parts, States
 from lifted_jax._layers.sources import ExampleTables, TableSource
 from lifted_jax._program.steps import Program
 from lifted_jax._program.traced.arrays import entries, floored, never, take, unfloored
+from lifted_jax._runtime.indexing import has_explicit_axes
 
 
 class Algorithm(abc.ABC):
@@ -115,7 +116,10 @@ class Ground(LayerEngine):
                 total += entries(table + tables.zeros(), group.rows, *index).sum(where=counted)
         for function in network.functions:
             *inputs, output = (take(world, scope) for scope in function.scopes.T)
-            values = entries(jnp.asarray(function.values.astype(np.int32)), *inputs)
+            lookup = jnp.asarray(function.values.astype(np.int32))
+            if has_explicit_axes():
+                lookup += tables.zeros().astype(jnp.int32)
+            values = entries(lookup, *inputs)
             holds = (values == output) | (function.free & (values == NO_VALUE))
             total = jnp.where(holds.all(), total, never(total.dtype))
         return unfloored(total)

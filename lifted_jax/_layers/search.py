@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from lifted_jax._errors import Refusal, within_limits
-from lifted_jax._layers.backtracking import Backtracking, ByState, World, has_explicit_axes
+from lifted_jax._layers.backtracking import Backtracking, ByState, World
 from lifted_jax._layers.engine import LayerEngine, in_every_example
 from lifted_jax._layers.ground import Ground, example_tables
 from lifted_jax._layers.parts import Example, Name, States
@@ -22,6 +22,7 @@ from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
 from lifted_jax._objectives.noise import hashed_uniform
 from lifted_jax._program.traced.arrays import take
+from lifted_jax._runtime.indexing import has_explicit_axes
 from lifted_jax._solve import tuning
 
 

@@ -55,12 +55,14 @@ class Memory(NamedTuple):
         inputs: The numbers of the input tables that are copied in, for each source in turn.
         base: By number, the slot of a table's first entry.
         input_slots: How many slots the inputs take.
+        followed: How many rows one world reads, which is one for each level of each table's sum.
     """
 
     windows: Windows
     inputs: list[Ints]
     base: Ints
     input_slots: int
+    followed: int
 
     @property
     def terms(self) -> int:
@@ -157,7 +159,7 @@ def lay_out(program: Program, sources: Sequence[int], common: bool = False) -> M
         is_made,
         is_scalar,
     )
-    return Memory(windows, inputs, base, input_slots)
+    return Memory(windows, inputs, base, input_slots, sum(steps[source].count for _, source, _ in parts))
 
 
 def _all_terms(steps: list[ProgramStep], fan_in: int) -> int:

@@ -2,10 +2,16 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 IN_BOUNDS = "promise_in_bounds"
+
+
+def has_explicit_axes() -> bool:
+    """Whether shardings are types. An array must then be batched as its indices are, which otherwise only costs."""
+    return bool(jax.sharding.get_abstract_mesh().explicit_axes)
 
 
 def get(array: Array, index: Any, wraps: bool = False) -> Array:
