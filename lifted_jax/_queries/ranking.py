@@ -6,7 +6,10 @@ import numbers
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from lifted_jax import _limits
+from lifted_jax._arrays import classes
 from lifted_jax._errors import (
     Contradiction,
     LimitError,
@@ -17,6 +20,8 @@ from lifted_jax._errors import (
     within_limits,
 )
 from lifted_jax._methods.exact.elimination import is_quick
+from lifted_jax._methods.partitions.model import PartitionModel, components, partition_model
+from lifted_jax._methods.partitions.neighbours import nearby_partitions
 from lifted_jax._models.masks import harden
 from lifted_jax._models.model import Model
 from lifted_jax._numerics import precision
@@ -102,12 +107,28 @@ def _nearby(work: Workspace, k: int, runs: Runs) -> list[RankedWorld]:
     # The search may have overrun, and what follows is quick.
     clock = Clock(max(runs.clock.remaining, (1 - _SEARCH_SHARE) * runs.clock.limit))
     found = [(result.lower, result.assignment)]
-    if k > 1:
+    if k > 1 and (partitions := partition_model(work, clock)):
+        found = _by_moves(work, partitions, result.assignment, k, clock)
+    elif k > 1:
         vicinity = Vicinity(work, result.assignment, k, clock)
         freed = _widest(vicinity, clock)
         nearest = accepted(_exactly(freed, k, clock))
         found = [(world.score, _released(work, world.assignment)) for world in nearest]
     return [RankedWorld(score, world, score >= result.upper - precision(score)) for score, world in found]
+
+
+def _by_moves(
+    work: Workspace, model: PartitionModel, best: Assignment, k: int, clock: Clock
+) -> list[tuple[float, Assignment]]:
+    """The worlds near the best one of an equivalence relation, which a few freed atoms could not change."""
+    # Unless unlisted pairs attract, nothing is lost by splitting a cluster that only they hold together.
+    pairs = np.column_stack(np.triu_indices(model.size, 1)) if model.default > 0 else model.pairs
+    keys = model.first_key + classes(model.items)[0][pairs] @ np.array([len(model.items), 1])
+    start = components(model.size, pairs[states_in(work, best, model.name, keys) == 1])
+    return [
+        (score, Assignment(work.model, work.atoms, model.world(labels, "partitions")))
+        for score, labels in nearby_partitions(model, start, k, clock)
+    ]
 
 
 def _widest(vicinity: Vicinity, clock: Clock) -> Workspace:

@@ -119,7 +119,7 @@ def decoder_of(plan: Any, work: Workspace, count: int, clock: Clock) -> Decoder 
 def exact_decoder(work: Workspace, count: int, clock: Clock) -> Decoder | Refusal:
     """A decoder for `count` worlds at once, from the first of the planner's plans that keeps its precision."""
     plans = planner.plans(work, Request(need=Need.WORLDS, time_limited=True), clock)
-    if partition_model(work, clock) and rules.suits(work, clock):
+    if (partitions := partition_model(work, clock)) and (partitions.is_dense or rules.suits(work, clock)):
         plans = itertools.islice(plans, 1)  # the engines after that of partitions would list the triples
     found = planner.first(
         each if isinstance(each, Refusal) else decoder_of(each.state, work, count, clock) for each in plans

@@ -53,6 +53,13 @@ class PartitionModel:
     def size(self) -> int:
         return len(self.weights)
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether most pairs may share a cluster, so that no order of elimination can beat the sum over subsets."""
+        every = self.size * (self.size - 1) // 2
+        allowed = (self.scores > -np.inf).sum() + (self.default > -np.inf) * (every - len(self.pairs))
+        return bool(2 * allowed > every)
+
     @cached_property
     def flat(self) -> Ints:
         """The sorted positions of the pairs in a square of items."""

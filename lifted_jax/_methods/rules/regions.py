@@ -38,6 +38,13 @@ _LEAST_DECAY = (
 )
 
 
+def _bound(is_large: bool, work: Workspace, clock: Clock) -> Sequence[Solver]:
+    """The stage that bounds a piece. It is no closure, since a result holds it and can be pickled."""
+    with clock.timing(None):
+        from lifted_jax._methods.decomposition.method import GDD, WMB
+    return [replace((GDD if is_large else WMB)(split="full").upper(), required=False)]
+
+
 @dataclass(frozen=True, eq=False)
 class _Run:
     """A run on one piece.
@@ -56,15 +63,9 @@ class _Run:
     def on(piece: Piece, exact: Sequence[Stage], work: Workspace) -> "_Run":
         """The `exact` engines, and then mini-buckets or, on a large piece, the plain decomposition."""
         is_large = sum(len(own.scopes) for own in piece.graph.factors) > tuning.JOINED_REGION_TABLES
-
-        def bound(inner: Workspace, clock: Clock) -> Sequence[Solver]:
-            with clock.timing(None):
-                from lifted_jax._methods.decomposition.method import GDD, WMB
-            return [replace((GDD if is_large else WMB)(split="full").upper(), required=False)]
-
         exact = exact if piece.has_small_components or not is_large else []
         inner = Workspace(replace(work.problem, model=piece.graph, until="gap"))
-        return _Run(inner, Portfolio([*exact, bound]), joins=not is_large)
+        return _Run(inner, Portfolio([*exact, partial(_bound, is_large)]), joins=not is_large)
 
     @property
     def found(self) -> Bounds:

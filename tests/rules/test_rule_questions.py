@@ -1,0 +1,59 @@
+"""Rankings, samples and stored results of models whose rules are not grounded."""
+
+import pickle
+
+import numpy as np
+import pytest
+from test_best_partition import AXIOMS, partitions
+
+import lifted_jax as lj
+from lifted_jax._methods.auto import _regions
+from lifted_jax._methods.partitions.model import partition_model
+from lifted_jax._methods.partitions.neighbours import nearby_partitions
+from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve.problem import Problem, Workspace
+from lifted_jax._solve.solver import Progress
+
+
+def records(size: int, extra: str = "Same(x, x).") -> tuple[lj.MLN, np.ndarray]:
+    rng = np.random.default_rng(0)
+    entity = rng.integers(3, size=size)
+    odds = rng.normal(np.where(entity[:, None] == entity, 1.5, -1.0), 1.5)
+    return lj.MLN.parse(f"r = {{0,...,{size - 1}}}\n{AXIOMS}{extra}", query="Same").with_soft_evidence(
+        "Same", odds
+    ), odds
+
+
+@pytest.mark.parametrize("extra", ["Same(x, x).", "", "Same(x, x).\nSame(0, 1)\n!Same(2, 3)"])
+def test_moves_reach_every_partition_once(extra: str) -> None:
+    clock = Clock(np.inf)
+    model = partition_model(Workspace(Problem(records(5, extra)[0], "map")), clock)
+    assert model is not None
+    scores = np.array([model.score(labels) for labels in partitions(model.size)])
+    found = nearby_partitions(model, partitions(model.size)[scores.argmax()], 100, clock)
+    np.testing.assert_allclose([score for score, _ in found], np.sort(scores[scores > -np.inf])[::-1])
+    second = nearby_partitions(model, found[0][1], 2, clock)[1][0]
+    moved = [np.where(np.arange(model.size) == i, c, found[0][1]) for i, c in np.ndindex(model.size, 6)]
+    assert second == pytest.approx(max(own for own in map(model.score, moved) if own < found[0][0] - 1e-9))
+
+
+def test_a_block_too_large_to_rank_exactly_still_gives_k_partitions() -> None:
+    model, odds = records(26)
+    found = lj.top_k(model, 6)
+    worlds = np.array([each.assignment["Same"] for each in found], int)
+    assert len(np.unique(worlds, axis=0)) == 6 and ((worlds @ worlds > 0) == worlds).all()
+    np.testing.assert_allclose([each.score for each in found], (worlds * odds).sum((1, 2)))
+    assert [each.exact for each in found] == [True] + [False] * 5
+
+
+def test_the_state_of_the_regions_can_be_pickled() -> None:
+    rules = "r = {0,...,49}\nSame(r, r)\n-0.5 Same(x, y) ^ Same(y, z) ^ !Same(x, z)"
+    model = lj.MLN.parse(rules).with_soft_evidence("Same", np.random.default_rng(0).normal(-8, 3, (50, 50)))
+    work, clock = Workspace(Problem(model)), Clock(np.inf)
+    solver = _regions(work, clock)
+    state = solver.init(work, clock)
+    for _ in range(3):
+        state = solver.step(state, work, Progress(), clock).state
+    copy = pickle.loads(pickle.dumps(state))
+    ours, theirs = (solver.step(each, work, Progress(), clock).bounds.upper for each in (state, copy))
+    assert ours == pytest.approx(theirs)
