@@ -56,6 +56,8 @@ def results(
     problem = Problem(model, task, max_entries and int(max_entries), seed, mesh=mesh, until=until)
     if past is None or method != past.method:
         run = controller.start(problem, method, past, saved={}, like=start and start._run)
+    elif past.is_unpickled:
+        run = controller.start(problem, method, past, past.portfolio.save())
     elif (
         not from_file
         and until == past.problem.until

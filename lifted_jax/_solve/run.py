@@ -26,6 +26,10 @@ class Run:
     """The `portfolio` solves the model of `work`, which is the `hardened` one if the problem's has masks.
 
     `bounds` and `trace` are on the problem's own model, and include what earlier runs found.
+
+    Attributes:
+        is_unpickled: JAX rounds its float64 arrays to float32 as they are loaded, so the solvers' states of such a
+            run are good only for a warm start.
     """
 
     problem: Problem
@@ -36,3 +40,7 @@ class Run:
     bounds: Bounds = field(default_factory=Bounds)
     trace: tuple[Phase, ...] = ()
     watch: Watch = field(default_factory=Watch)
+    is_unpickled: bool = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, is_unpickled=True)

@@ -1,18 +1,18 @@
 """Rankings, samples and stored results of models whose rules are not grounded."""
 
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from test_best_partition import AXIOMS, partitions
 
 import lifted_jax as lj
-from lifted_jax._methods.auto import _regions
 from lifted_jax._methods.partitions.model import partition_model
 from lifted_jax._methods.partitions.neighbours import nearby_partitions
+from lifted_jax._methods.rules.regions import _Run
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Problem, Workspace
-from lifted_jax._solve.solver import Progress
 
 
 def records(size: int, extra: str = "Same(x, x).") -> tuple[lj.MLN, np.ndarray]:
@@ -46,14 +46,15 @@ def test_a_block_too_large_to_rank_exactly_still_gives_k_partitions() -> None:
     assert [each.exact for each in found] == [True] + [False] * 5
 
 
-def test_the_state_of_the_regions_can_be_pickled() -> None:
-    rules = "r = {0,...,49}\nSame(r, r)\n-0.5 Same(x, y) ^ Same(y, z) ^ !Same(x, z)"
-    model = lj.MLN.parse(rules).with_soft_evidence("Same", np.random.default_rng(0).normal(-8, 3, (50, 50)))
-    work, clock = Workspace(Problem(model)), Clock(np.inf)
-    solver = _regions(work, clock)
-    state = solver.init(work, clock)
-    for _ in range(3):
-        state = solver.step(state, work, Progress(), clock).state
-    copy = pickle.loads(pickle.dumps(state))
-    ours, theirs = (solver.step(each, work, Progress(), clock).bounds.upper for each in (state, copy))
-    assert ours == pytest.approx(theirs)
+def test_a_pickled_result_resumes_in_full_precision() -> None:
+    model = lj.MLN.parse("r = {0,1,2}\nP(r)\n1000.1 P(x) ^ P(y)\n-0.3 P(x)")
+    first = next(each for each in lj.anytime(model, "gdd") if each.upper_from == "gdd")
+    copy = pickle.loads(pickle.dumps(first))
+    assert lj.infer(model, resume=copy, gap=1e-5).upper == pytest.approx(9000, abs=1e-5)
+
+
+def test_a_run_on_a_region_can_be_pickled() -> None:
+    graph = lj.FactorGraph([2, 2], [lj.Factors([[0, 1]], np.eye(2)[None])])
+    piece = SimpleNamespace(graph=graph, has_small_components=False)
+    run = _Run.on(piece, [], Workspace(Problem(graph)))
+    assert pickle.loads(pickle.dumps(run)).work.model == graph
