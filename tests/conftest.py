@@ -1,4 +1,5 @@
 import gc
+import math
 import os
 from pathlib import Path
 
@@ -9,17 +10,20 @@ from click.testing import CliRunner
 
 import lifted_jax as lj
 from lifted_jax._cli.main import command
-from lifted_jax._runtime import lowering
+from lifted_jax._runtime import cache, lowering
+from lifted_jax._solve import tuning
 
 ROOT = Path(__file__).parent.parent
 # With this line, another process compiles as this one does, and so shares its programs.
 QUICK_COMPILING = f"import runpy; runpy.run_path({quick_compiling.__file__!r})\n"
-# Nearly all the tests' time is compiling small programs. The product does the same for its own.
-os.environ.setdefault("XLA_FLAGS", " ".join(f"--{k}={str(v).lower()}" for k, v in lowering._QUICK.items()))
+# Nearly all the tests' time is compiling small programs. The package's own keep their options.
+_FLAGS = lowering._QUICK | {"xla_backend_optimization_level": 0}
+os.environ.setdefault("XLA_FLAGS", " ".join(f"--{k}={str(v).lower()}" for k, v in _FLAGS.items()))
 # Workers and later runs share compiled programs.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".pytest_cache" / "jax"))
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+cache.evict(Path(os.environ["JAX_COMPILATION_CACHE_DIR"]))
 gc.set_threshold(50_000)  # tracing makes many objects and few cycles
 
 
@@ -62,11 +66,15 @@ def no_solver_fails(caplog):
 
 @pytest.fixture
 def unoptimised(monkeypatch):
-    """Halves the time to compile, for tests whose programs each run only a few times."""
+    """Halves the time to compile the package's larger programs, for tests that run each only a few times."""
     monkeypatch.setitem(lowering._QUICK, "xla_backend_optimization_level", 0)
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
+def uncontracted(monkeypatch):
+    """Leaves a large rule to the lifted bounds, whose marginals are loose and which estimate nothing."""
+    monkeypatch.setattr(tuning, "RULE_GROUNDINGS", math.inf)
+    monkeypatch.setattr(tuning, "FEW_RULE_GROUNDINGS", math.inf)
 
 
 @pytest.fixture

@@ -10,9 +10,14 @@ _as_shipped = lowering._compile
 
 
 def _compile(program, leaves, options):
-    if options and sum(leaf.size for leaf in leaves) < _TINY:
+    size = sum(leaf.size for leaf in leaves)
+    if options and size < _TINY:
         options = options | {"xla_backend_optimization_level": 0}
+    elif size >= lowering._SMALL:  # the package leaves these to XLA's flags, which the tests lower
+        options = {"xla_backend_optimization_level": 1}
     return _as_shipped(program, leaves, options)
 
 
 lowering._compile = _compile
+# Listing the tests' thousands of programs after each new one is slow, so that is done once, at the start.
+lowering.evict = lambda folder: None

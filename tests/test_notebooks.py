@@ -14,7 +14,6 @@ NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_has_outputs_and_runs(path, monkeypatch):
     monkeypatch.setenv("LIFTED_JAX_SMALL", "1")
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
     notebook = nbformat.read(path, 4)
     assert any(cell.get("outputs") for cell in notebook.cells)
     notebook.cells.insert(0, nbformat.v4.new_code_cell(QUICK_COMPILING))

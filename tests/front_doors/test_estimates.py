@@ -14,7 +14,6 @@ from lifted_jax._lift.likeness import constants_likeness, likeness, relation
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._queries import probability
 from lifted_jax._runtime.clock import Clock, OutOfTime
-from lifted_jax._solve import tuning
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.marginals import Marginals
 from lifted_jax._solve.pooling import pooled
@@ -252,13 +251,6 @@ def test_a_question_gives_exchangeable_atoms_one_answer():
     model = lj.MLN.parse("p = {1,...,6}\nV(p)\n-3 V(x) ^ V(y) ^ x != y\n4 V(x)")
     found = [lj.joint(model, [f"V({person})"], method="mean-field")[1] for person in (1, 2, 6)]
     np.testing.assert_allclose(found, lj.infer(model).marginals["V(1)"], atol=0.02)
-
-
-@pytest.fixture
-def uncontracted(monkeypatch):
-    """Leaves a large rule to the lifted bounds, whose marginals are loose and which estimate nothing."""
-    monkeypatch.setattr(tuning, "RULE_GROUNDINGS", np.inf)
-    monkeypatch.setattr(tuning, "FEW_RULE_GROUNDINGS", np.inf)
 
 
 def test_samples_from_marginals_treat_exchangeable_atoms_alike(uncontracted):

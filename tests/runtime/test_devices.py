@@ -138,7 +138,7 @@ for method in ("mean-field", "search"):
     lj.infer(lj.examples.grid(3), method, gap=50)
 print(int("clingo" in sys.modules))
 """
-    assert output(start(script)) == 0
+    assert output(start(QUICK_COMPILING + script)) == 0
 
 
 def test_a_users_settings_do_not_reach_a_kept_program(tmp_path):
@@ -219,9 +219,14 @@ print(int(lj.infer(lj.examples.complete(10), lj.GDD()).stop == "interrupted"))
 
 def test_a_process_that_is_interrupted_while_compiling_ends_cleanly(tmp_path):
     script = """
-import _thread, threading, jax, lifted_jax as lj
-compile = jax.stages.Lowered.compile
-jax.stages.Lowered.compile = lambda self: threading.Timer(0.03, _thread.interrupt_main).start() or compile(self)
+import signal, threading, jax, lifted_jax as lj
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it as ignored
+compile, first = jax.stages.Lowered.compile, threading.Lock()
+def interrupted(self):
+    if first.acquire(blocking=False):
+        threading.Timer(0.03, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
+    return compile(self)
+jax.stages.Lowered.compile = interrupted
 try:
     print(int(lj.infer(lj.examples.complete(10), lj.GDD()).stop == "interrupted"))
 except KeyboardInterrupt:

@@ -47,7 +47,7 @@ def test_a_large_network_stops_with_its_messages_and_keeps_its_programs():
     assert lj.infer(model.with_evidence({0: 1, 7: 0}), until="marginals", start=result).compilations == 0
 
 
-def test_a_bound_stops_once_its_marginals_stand_still():
+def test_a_bound_stops_once_its_marginals_stand_still(uncontracted):
     model = lj.MLN.parse("p = {1,...,200}\nF(p, p)\n0.002 F(x, y) ^ F(y, z) => F(x, z)")
     result = lj.infer(model, until="marginals")
     # Mean field is exact in the limit, and an atom is in 200 triangles in each of its three places.
