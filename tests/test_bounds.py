@@ -29,13 +29,18 @@ METHODS = {
     "gdd-adam": lj.GDD(optimizer=optax.adam(0.1)),
     "search": lj.Search(),
 }
-RUNS = [(name, task) for name, method in METHODS.items() for task in method._plain.tasks]
+# These compute the bound of another row, and only choose its splits or steps otherwise. They get half the models.
+VARIANTS = "gdd-size", "gdd-random", "gdd-adam", "hierarchy-size"
+RUNS = [
+    (name, task, kind, seed)
+    for name, method in METHODS.items()
+    for task, kind in itertools.product(method._plain.tasks, ["graph", "mln"])
+    for seed in (SEEDS[: max(len(SEEDS) // 2, 1)] if name in VARIANTS else SEEDS)
+]
 ROUNDING = 1e-8
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", ["graph", "mln"])
-@pytest.mark.parametrize(("name", "task"), RUNS)
+@pytest.mark.parametrize(("name", "task", "kind", "seed"), RUNS)
 def test_interval_holds_the_exact_value(name, task, kind, seed):
     # Each method sees its own models, so that together they see many.
     case = random_case(kind, seed + 1000 * list(METHODS).index(name), task == "mmap")

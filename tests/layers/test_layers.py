@@ -155,7 +155,10 @@ ZEROS = np.zeros((2, 10))
         (lambda sums: sums(Digit=ZEROS).log_prob(Sum=1.0), "must be integers"),
         (lambda sums: sums(Digit=ZEROS).log_prob(Total=1), "declares no predicate 'Total'"),
         (lambda sums: sums(Digit=ZEROS).log_prob(7), "by predicate"),
-        (lambda _: lj.Layer(lj.MLN.parse("p = {A}\n*P(p)"), inputs=["P"]), "decides every atom"),
+        (
+            lambda _: lj.Layer(lj.MLN.parse("p = {A}\nP(p)").with_evidence({"P(A)": True}), inputs=["P"]),
+            "decides every atom",
+        ),
         (lambda _: lj.Layer(GRAPH, inputs=["P"]), "takes its tables"),
         (lambda _: jax.vmap(lj.Layer(GRAPH))(np.zeros((2, 2, 3))).entropy(), "under jax.vmap"),
         (lambda _: lj.Layer(GRAPH)(ZEROS), r"shape \(2, 3\)"),
