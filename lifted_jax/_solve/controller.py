@@ -1,5 +1,6 @@
 """Runs a method phase by phase until it should stop, and gives a result after each."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
@@ -13,6 +14,7 @@ from lifted_jax._errors import (
     unsatisfiable,
 )
 from lifted_jax._models.masks import harden
+from lifted_jax._models.mln import MLN
 from lifted_jax._runtime.clock import INTERRUPTED, Clock, OutOfTime
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.bounds import FAIRLY_SETTLED, SETTLED, BoundsCrossed, merge, warn_of
@@ -35,7 +37,7 @@ def start(problem: Problem, method: Method, past: Run | None, saved: Saved, like
     From one that is only `like` it, it takes a warm start.
     """
     hardened = harden(problem.model)
-    work = Workspace(replace(problem, model=hardened.model) if hardened else problem)
+    work = _workspace(replace(problem, model=hardened.model) if hardened else problem, method)
     saved = warm_up(work, method, like) if like else saved
     opens = method.gives_bounds and (past is None or past.bounds.upper_from is None)
     portfolio = Portfolio(_stages(method, problem, opens), saved=saved)
@@ -52,6 +54,18 @@ def start(problem: Problem, method: Method, past: Run | None, saved: Saved, like
         demoted = replace(bounds.marginals, trust=Trust.UPPER_BOUND, merit=-near, error=0.0)
         bounds = replace(bounds, marginals=demoted)
     return Run(problem, method, work, hardened, portfolio, bounds, past.trace)
+
+
+def _workspace(problem: Problem, method: Method) -> Workspace:
+    """Marginal MAP with nothing to sum is MAP, for which `auto` has solvers that do not ground long rules."""
+    work, model = Workspace(problem), problem.model
+    formulas = model._theory.formulas if isinstance(model, MLN) else ()
+    if problem.task == "mmap" and method.name == "auto" and any(len(each.types) > 2 for each in formulas):
+        with contextlib.suppress(Contradiction, LimitError):  # the first phase meets them again
+            atoms = work.atoms
+            if atoms and not any(map(atoms.unknown_count, atoms.families.keys() - work.maximised_predicates)):
+                return Workspace(replace(problem, task="map"))
+    return work
 
 
 def _stages(method: Method, problem: Problem, opens: bool) -> list[Stage]:
@@ -120,7 +134,7 @@ def _phase(run: Run, clock: Clock, earlier: float) -> Run:
         if run.hardened is None:
             raise
         # Every world meets a mask, so the masks are numbers after all.
-        plain = replace(run, work=Workspace(run.problem), hardened=None)
+        plain = replace(run, work=_workspace(run.problem, run.method), hardened=None)
         stages = _stages(run.method, run.problem, run.method.gives_bounds)
         return _phase(replace(plain, portfolio=Portfolio(stages)), clock, earlier)
     bounds = merge(run.bounds, found.shifted(run.hardened.offset) if run.hardened else found)

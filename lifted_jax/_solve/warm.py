@@ -18,7 +18,7 @@ _WEIGHTLESS = "atoms", "stated", "ground", "population", "narrow", "folded", "or
 def warm_up(work: Workspace, method: Method, earlier: Run) -> Saved:
     """Gives a new workspace the forms that still serve, and returns the solvers' states if those do."""
     old, new = earlier.work.model, work.model
-    if isinstance(old, MLN) != isinstance(new, MLN) or earlier.problem.task != work.task:
+    if isinstance(old, MLN) != isinstance(new, MLN) or earlier.work.task != work.task:
         return {}
     work.known_order = earlier.work.order_by_key()
     if isinstance(old, FactorGraph) and isinstance(new, FactorGraph):

@@ -58,3 +58,16 @@ def test_a_run_on_a_region_can_be_pickled() -> None:
     piece = SimpleNamespace(graph=graph, has_small_components=False)
     run = _Run.on(piece, [], Workspace(Problem(graph)))
     assert pickle.loads(pickle.dumps(run)).work.model == graph
+
+
+def test_marginal_map_with_nothing_to_sum_is_solved_as_map() -> None:
+    model, odds = records(7, "Same(x, x).\n*Near(r, r)\nNear(0, 1)")
+    labels, found = partitions(7), lj.infer(model, task="mmap")
+    best = ((labels[:, :, None] == labels[:, None]) * odds).sum((1, 2)).max()
+    assert (found.task, found.lower) == ("mmap", pytest.approx(best))
+    assert found._run.work.has("partition rules")
+    for summed in ("P(r)\nP(1)\nP(2)\nP(3)\n?P(0)", "*P(r)\n?P(0)"):
+        model = records(4, f"Same(x, x).\n{summed}")[0]
+        assert lj.infer(model, task="mmap").upper == pytest.approx(
+            lj.infer(model, task="map").upper + np.log(2)
+        )
