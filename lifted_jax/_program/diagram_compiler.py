@@ -10,7 +10,7 @@ from lifted_jax._arrays import Bools, Ints, groups
 from lifted_jax._errors import Refusal
 from lifted_jax._program.diagram import Automaton, Diagram, Level
 from lifted_jax._program.diagram_factors import Factor, factors_of, table_entries
-from lifted_jax._program.diagram_orders import candidate_orders, cuts_along, incidence
+from lifted_jax._program.diagram_orders import candidate_orders, chained_ranks, cuts_along, incidence
 from lifted_jax._program.diagram_states import FACTOR_WORK, LEVEL_WORK, Frontier, distinct_rows
 from lifted_jax._program.network import Network
 from lifted_jax._program.steps import NO_ENTRY
@@ -141,10 +141,12 @@ def compile_diagram(
     for factor in factors:
         by_part[part[factor.scope[0]]].append(factor)
     found, ranks = {}, [np.argsort(order) for order in orders]
+    chained = chained_ranks(network)
     # The largest part is the likeliest to be refused.
     for variables in sorted(groups(part), key=len, reverse=True):
         own = by_part[part[variables[0]]]
-        tried = [variables[np.argsort(rank[variables])] for rank in ranks] or candidate_orders(variables, own)
+        tried = [variables[np.argsort(rank[variables])] for rank in ranks]
+        tried = tried or candidate_orders(variables, own, chained[variables])
         if maximised is not None:
             tried = (order[np.argsort(~maximised[order], kind="stable")] for order in tried)
         levels, spent = _race(tried, network.sizes, own, most, patience, clock)

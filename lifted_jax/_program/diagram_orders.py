@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._arrays import Ints, Sparse, join, starts
+from lifted_jax._arrays import Floats, Ints, Sparse, join, starts
 from lifted_jax._program.diagram_factors import Factor, Pattern
+from lifted_jax._program.network import Network
 
 
 def incidence(scopes: Sequence[Sequence[int]], count: int) -> Sparse:
@@ -81,8 +82,22 @@ def _eagerly(order: list[int], rules: list[list[int]]) -> list[int]:
     return list(found)
 
 
-def candidate_orders(variables: Ints, factors: Sequence[Factor]) -> Iterator[Ints]:
-    """Orders of these sorted variables. The first is the model's own, which often follows its structure."""
+def chained_ranks(network: Network) -> Floats:
+    """Where each variable first comes in the functions, if some feed others as an automaton's steps do, or else inf."""
+    scopes = [own.scopes for own in network.functions]
+    ranks = np.full(len(network.sizes), np.inf)
+    if np.isin(join(own[:, -1] for own in scopes), join(own[:, :-1].ravel() for own in scopes)).any():
+        listed = join(own.ravel() for own in scopes)
+        np.minimum.at(ranks, listed, np.arange(len(listed)))
+    return ranks
+
+
+def candidate_orders(variables: Ints, factors: Sequence[Factor], chained: Floats) -> Iterator[Ints]:
+    """Orders of these sorted variables. The first is the model's own, which often follows its structure.
+
+    Args:
+        chained: The `chained_ranks` of these variables.
+    """
     count, local = len(variables), {variable: k for k, variable in enumerate(variables.tolist())}
     scopes, rules = [], []
     fixed: dict[Pattern, list[int]] = {}
@@ -95,6 +110,8 @@ def candidate_orders(variables: Ints, factors: Sequence[Factor]) -> Iterator[Int
                 fixed[factor.pattern] = factor.pattern.fixed_axes()
             rules += [[*own[:axis], *own[axis + 1 :], own[axis]] for axis in fixed[factor.pattern]]
     yield variables[_eagerly(list(range(count)), rules)]
+    if np.isfinite(chained).any():
+        yield variables[_eagerly(np.argsort(chained, kind="stable").tolist(), rules)]
     if count > 2 and scopes:
         for opening in (0.0, 0.5):
             yield variables[_eagerly(_closing(scopes, count, opening), rules)]

@@ -38,7 +38,7 @@ def _follow(windows: Windows, roots: np.ndarray, memory: Array, choices: Array) 
         queue = queue.at[jnp.where(is_row, ends - 1, len(queue))].set(read, mode="drop")
         return (queue, ends[-1]), (read, jnp.where(is_other, gaps, jnp.inf))
 
-    start = np.pad(roots, (0, len(choices) - len(roots))) + none, len(roots) + none
+    start = jnp.pad(roots, (0, len(choices) - len(roots))) + none, len(roots) + none
     return lax.scan(visit, start, (jnp.arange(len(choices)), choices))[1]
 
 
