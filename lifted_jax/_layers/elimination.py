@@ -1,7 +1,6 @@
 """Exact answers, by tracing a program. Everything is a derivative of its value."""
 
 import abc
-import math
 from typing import ClassVar
 
 import jax
@@ -10,14 +9,12 @@ from jax import Array
 
 from lifted_jax._layers.ground import Algorithm
 from lifted_jax._layers.sources import ExampleTables
-from lifted_jax._methods.exact.traced_plans import TracedPlan
-from lifted_jax._program.elimination import eliminate
+from lifted_jax._methods.exact.traced_plans import TracedPlan, traced_program
 from lifted_jax._program.loops import rolled
 from lifted_jax._program.steps import Program
 from lifted_jax._program.traced.arrays import never, unfloored
 from lifted_jax._program.traced.run import Trace
 from lifted_jax._program.traced.semirings import TracedLogs
-from lifted_jax._runtime.clock import Clock
 
 
 class ExactAlgorithm(Algorithm):
@@ -76,7 +73,7 @@ class LayerElimination(ExactAlgorithm):
     ) -> Array:
         absent = frozenset(number for number, table in enumerate(tables.tables) if table is None)
         if absent not in self._programs:
-            program = eliminate(self._network, self._order, Clock(math.inf), absent=absent, batched=math.inf)
+            program = traced_program(self._network, self._order, absent)
             assert program is not None
             self._programs[absent] = rolled(program)
         run = Trace(

@@ -37,6 +37,11 @@ class _Buckets:
         if table.scope:
             self.tables[min(table.scope)].append(table)
 
+    def spans_rest(self, place: int, most: int) -> bool:
+        """Whether this bucket has every later variable, in a joined table of at most so many entries."""
+        scope = {v for table in self.tables[place] for v in table.scope}
+        return len(scope) == len(self.tables) - place and self.builder.size(tuple(scope)) <= most
+
     def ones(self, place: int) -> Table:
         size = self.builder.sizes[place]
         return self.builder.unit(self._indices.setdefault(size, np.zeros(size, np.int32)), (place,))
@@ -117,6 +122,7 @@ def eliminate(
     absent: Collection[int] = (),
     most: float = math.inf,
     batched: float = HOST_BATCHED,
+    root: int = 0,
 ) -> Program | None:
     """A program whose inputs are the network's groups, or None if it would have more than `most` entries.
 
@@ -126,6 +132,7 @@ def eliminate(
         kept: How many of the last variables are not eliminated. The last step then gives their joint table.
         absent: The groups whose tables are 0, which the program leaves out.
         batched: The most entries in a joined table that shares a step with others.
+        root: The most entries in a last bucket whose variables are all eliminated in one step.
     """
     place = np.argsort(order)
     is_maximised = [False] * len(order) if maximised is None else maximised[order].tolist()
@@ -159,6 +166,16 @@ def eliminate(
             if not buckets.look_up(function, scope, is_maximised[here]):
                 return None
         elif here not in counted:
+            if (
+                root
+                and not kept
+                and is_maximised[here] == is_maximised[-1]
+                and buckets.spans_rest(here, root)
+            ):
+                rest = tuple(range(here, len(order)))
+                if counted.isdisjoint(rest) and defined.keys().isdisjoint(rest):
+                    builder.join([t for v in rest for t in buckets.tables[v]], rest, is_maximised[here])
+                    break
             buckets.add(
                 builder.join(buckets.tables[here] or [buckets.ones(here)], (here,), is_maximised[here])
             )

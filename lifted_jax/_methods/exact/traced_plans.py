@@ -1,7 +1,7 @@
 """Exact plans for a layer's network, whose tables are traced: elimination, and a diagram of its constraints."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +17,13 @@ from lifted_jax._program.elimination import eliminate
 from lifted_jax._program.levels import Scans, scans_of
 from lifted_jax._program.loops import Rolled, rolled
 from lifted_jax._program.network import Network
+from lifted_jax._program.steps import Program
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
 
 _MANY_VARIABLES = 5000  # for which a greedy order is slow to find
+_FEW_VARIABLES = 8  # too few for a scan, whose pattern an odd last step would break
+_ROOT_ENTRIES = 256  # in one sum, which is about twice as quick on a CPU as two nested ones
 
 
 class TracedPlan(NamedTuple):
@@ -52,13 +55,21 @@ def _forms(network: Network, most: float) -> Iterator[Network]:
         yield network.with_counters()
 
 
+def traced_program(
+    network: Network, order: Ints, absent: Collection[int] = (), most: float = math.inf
+) -> Program | None:
+    """Elimination as JAX runs it best. A tiny network's time goes on sums of few terms, so its last are one."""
+    root = _ROOT_ENTRIES * (len(order) <= _FEW_VARIABLES)
+    return eliminate(network, order, Clock(math.inf), absent=absent, most=most, batched=math.inf, root=root)
+
+
 def traced_plan(network: Network, most: float) -> TracedPlan | Refusal:
     """The cheapest plan that is found with at most this many entries."""
     best = None
     for form in _forms(network, most):
         for order in _orders(form):
             limit = most if best is None else min(most, best.whole.cost)
-            if program := eliminate(form, order, Clock(math.inf), most=limit, batched=math.inf):
+            if program := traced_program(form, order, most=limit):
                 found = TracedPlan(form, order, rolled(program))
                 best = found if best is None or found.whole.cost < best.whole.cost else best
                 if program.entries <= 2 * network.entries and not network.functions:
