@@ -94,11 +94,13 @@ class RuleModel:
         return self.atoms.families[name].predicate.exclusive
 
 
-def rule_model(atoms: Atoms, value_count: int, clock: Clock) -> RuleModel | Refusal:
-    """The rules of a theory with this many values."""
+def rule_model(
+    atoms: Atoms, value_count: int, clock: Clock, masks: Ints | None = None
+) -> RuleModel | Refusal:
+    """The rules of a theory with this many values. Soft evidence is -inf at the positions of the `masks`."""
     if atoms.theory.recursive:
         return Refusal("a recursive definition cannot be contracted")
-    theory, rules, others = atoms.theory, list(_soft_evidence(atoms)), []
+    theory, rules, others = atoms.theory, list(_soft_evidence(atoms, masks, value_count - 1)), []
     weighted = zip(theory.formulas, weight_positions(theory, value_count - 1), strict=True)
     for schema in schemas(weighted, clock):
         if rule := _rule_of(schema, atoms):
@@ -184,16 +186,19 @@ def _rule_of(schema: Schema, atoms: Atoms) -> Rule | None:
     return Rule(cases, sizes, formula.hard, indexed, rows, schema.positions, formula.text) if cases else None
 
 
-def _soft_evidence(atoms: Atoms) -> Iterator[Rule]:
+def _soft_evidence(atoms: Atoms, masks: Ints | None, hard: int) -> Iterator[Rule]:
     theory = atoms.theory
     for name, positions in soft_positions(theory).items():
         rows, shape = theory.soft_atoms[name], theory.shape(name)
         indexed = tuple(f"#{axis}" for axis in range(len(shape)))
         sizes, atom = dict(zip(indexed, shape, strict=True)), Atom(name, indexed)
         negated = theory.soft_negated.get(name, np.zeros(len(rows), bool))
-        for tree, chosen in (atom, ~negated), (logic.negate(atom), negated):
-            if chosen.any() and (cases := _cases(tree)):
+        masked = np.isin(positions, () if masks is None else masks)
+        for tree, own in (atom, ~negated), (logic.negate(atom), negated):
+            if (chosen := own & ~masked).any() and (cases := _cases(tree)):
                 yield Rule(cases, sizes, False, indexed, rows[chosen], positions[chosen], name)
+            if (chosen := own & masked).any() and (cases := _cases(logic.negate(tree))):
+                yield Rule(cases, sizes, True, indexed, rows[chosen], np.full(chosen.sum(), hard), name)
 
 
 def _made_symmetric(rule: Rule, atoms: Atoms) -> str | None:

@@ -188,7 +188,11 @@ class Workspace:
         """The model as rules to contract."""
         if (atoms := self.atoms) is None:
             return Refusal("a factor graph has no rules")
-        return self.once("rules", lambda: rule_model(atoms, len(self.values), clock))
+
+        def build() -> RuleModel | Refusal:
+            return rule_model(atoms, len(self.values), clock, np.flatnonzero(self.values == -np.inf))
+
+        return self.once("rules", build)
 
     def groundable(self, clock: Clock) -> bool:
         """Whether the ground graph is within the limit on entries."""

@@ -71,3 +71,17 @@ def test_marginal_map_with_nothing_to_sum_is_solved_as_map() -> None:
         assert lj.infer(model, task="mmap").upper == pytest.approx(
             lj.infer(model, task="map").upper + np.log(2)
         )
+
+
+def test_masks_in_soft_evidence_are_hard_rules_for_the_cutting_planes() -> None:
+    rng = np.random.default_rng(0)
+    entity = rng.integers(12, size=50)
+    odds = rng.normal(np.where(entity[:, None] == entity, 1.5, -9.0), 2.0)
+    model = lj.MLN.parse("r = {0,...,49}\nSame(r, r)\n-0.5 Same(x, y) ^ Same(y, z) ^ !Same(x, z)")
+    found = []
+    for huge in (1e3, 1e9):
+        masked = np.where(odds < -4, -huge, odds)
+        masked[0, 1] = huge
+        found.append(lj.infer(model.with_soft_evidence("Same", masked), task="map"))
+    assert found[1].upper_from == "planes" and found[1].assignment["Same"][0, 1]
+    assert found[1].lower - 1e9 == pytest.approx(found[0].lower - 1e3, abs=1e-3)
