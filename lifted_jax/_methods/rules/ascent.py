@@ -230,6 +230,8 @@ class Ascent:
         """An ascent that has yet to be `started`."""
         if not planned.field.unknown:
             return Refusal("no atom is unknown")
+        # Masks in soft evidence have become hard rules, so no term reads their values.
+        values = np.append(np.where(values[:-1] == -np.inf, 0.0, values[:-1]), values[-1])
         if not np.isfinite(values[:-1]).all():
             return Refusal("a weight is infinite")
         own = [planned.field.predicates[name] for name in planned.field.unknown]
