@@ -2,6 +2,7 @@
 
 import pickle
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import pytest
@@ -55,7 +56,7 @@ def test_a_pickled_result_resumes_in_full_precision() -> None:
 
 def test_a_run_on_a_region_can_be_pickled() -> None:
     graph = lj.FactorGraph([2, 2], [lj.Factors([[0, 1]], np.eye(2)[None])])
-    piece = SimpleNamespace(graph=graph, has_small_components=False)
+    piece: Any = SimpleNamespace(graph=graph, has_small_components=False)
     run = _Run.on(piece, [], Workspace(Problem(graph)))
     assert pickle.loads(pickle.dumps(run)).work.model == graph
 
