@@ -32,8 +32,12 @@ class LayerDiagram(ExactAlgorithm):
     def description(self) -> str:
         return f"a diagram of {self._scans.diagram.arcs:,} arcs"
 
-    @cached_property
+    @property
     def program(self) -> Program:
+        return self._program
+
+    @cached_property
+    def _program(self) -> Program:
         return self._scans.diagram.program()
 
     def _value(

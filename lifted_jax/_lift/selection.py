@@ -51,7 +51,7 @@ class Selection(NamedTuple):
         return Selection.with_rest(keys, shape, bool(is_wanted(rest).any()))
 
     @property
-    def count(self) -> float:
+    def size(self) -> float:
         """The number of atoms, some of which may be counted twice."""
         sizes, (cells, leaders) = np.ones(len(self.orbits)), np.split(self.orbits, 2, axis=1)
         for axis, own in enumerate(self.classes):

@@ -121,11 +121,6 @@ def _lagrangian(work: Workspace, clock: Clock) -> Solver:
     return loaded("lagrangian.solver:Lagrangian", clock)(stages=Auto().stages())
 
 
-def _regions(work: Workspace, clock: Clock) -> Solver:
-    exact = _exact(Turn.QUICK, seconds=tuning.EXACT_REGIONS_SECONDS)
-    return loaded("rules.regions:RuleRegions", clock)(exact=exact)
-
-
 def _exact(*turns: Turn, seconds: float = math.inf) -> list[Stage]:
     return planner.stages(Request(time_limited=True, most_seconds=seconds), *turns)
 
@@ -184,7 +179,7 @@ _FOR_THE_GAP = [
     _COUNTS.unless(costs.grounds_first),
     _on_rules(_FIRST_CLIQUES),
     _RULE_FIELD,
-    _on_rules(_RULE_CHAINS, _Rule("regions", _regions, _SUM)),
+    _on_rules(_RULE_CHAINS, _Rule("regions", planner.rule_regions, _SUM)),
     _PLANES,
     _on_rules(_LAST_CHAINS),
     rules.others_add_nothing,

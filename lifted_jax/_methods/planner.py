@@ -279,6 +279,12 @@ def stages(request: Request, *turns: Turn) -> list[Stage]:
     ]
 
 
+def rule_regions(work: Workspace, clock: Clock) -> Solver:
+    """The upper bound on contracted rules, which gives its small components to the quick engines."""
+    request = Request(time_limited=True, most_seconds=tuning.EXACT_REGIONS_SECONDS)
+    return loaded("rules.regions:RuleRegions", clock)(exact=stages(request, Turn.QUICK))
+
+
 def plans(
     work: Workspace, request: Request, clock: Clock, turns: Collection[Turn] = tuple(Turn)
 ) -> Iterator[EnginePlan | Refusal]:

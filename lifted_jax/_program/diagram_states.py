@@ -273,7 +273,8 @@ class Frontier:
         ]
         if idle and len(words):
             bits, masks = zip(*idle, strict=True)
-            rows, masks = self._gathered(*np.nonzero(_unpacked(words, bits)), _packed(masks, width))
+            owners, chosen = np.nonzero(_unpacked(words, bits))
+            rows, masks = self._gathered(owners, chosen, _packed(masks, width))
             words[rows] &= ~masks
             first, again = distinct_rows(np.hstack([words, states]))
             words, states, names = words[first], states[first], np.append(again, NO_ENTRY)[names]

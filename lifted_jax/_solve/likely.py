@@ -100,5 +100,5 @@ def _candidates(atoms: Atoms, name: str, beliefs: Beliefs, level: float, most: i
     chosen = layout.names.select(name, lambda own: beliefs.probabilities[layout.first[own] + 1] > level)
     if chosen is None:
         return None
-    check_count(name, chosen.count - len(relation.flat), level, most)
+    check_count(name, chosen.size - len(relation.flat), level, most)
     return unique(np.append(chosen.keys - family.first_key, ravel(chosen.of_classes(), family.shape)))

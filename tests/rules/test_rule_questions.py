@@ -86,3 +86,13 @@ def test_masks_in_soft_evidence_are_hard_rules_for_the_cutting_planes() -> None:
         found.append(lj.infer(model.with_soft_evidence("Same", masked), task="map"))
     assert found[1].upper_from == "planes" and found[1].assignment["Same"][0, 1]
     assert found[1].lower - 1e9 == pytest.approx(found[0].lower - 1e3, abs=1e-3)
+
+
+def test_mean_field_by_name_has_both_bounds_on_contracted_rules() -> None:
+    """With so weak a rule, ln Z is just below that of independent atoms."""
+    odds = np.random.default_rng(0).normal(-6, 1, (50, 50))
+    rules = "m = {0,...,49}\nSame(m, m)\n-0.1 Same(x, y) ^ Same(y, z) ^ !Same(x, z)"
+    run = lj.anytime(lj.MLN.parse(rules).with_soft_evidence("Same", odds), lj.MeanField(), gap=0)
+    result = next(each for each in run if each.upper_from == "regions")
+    free = np.logaddexp(0, odds).sum()
+    assert free - 0.5 < result.lower <= result.upper <= free + 1e-6

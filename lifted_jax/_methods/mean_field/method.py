@@ -10,8 +10,8 @@ from lifted_jax._methods.mean_field.restarts import Restarts
 from lifted_jax._methods.mean_field.solver import MeanFieldSolver, MeanFieldState
 from lifted_jax._methods.messages.mean_field import DenseMeanField
 from lifted_jax._methods.messages.tables import is_asymmetric
+from lifted_jax._methods.planner import rule_regions
 from lifted_jax._methods.rules import stage as rules
-from lifted_jax._methods.rules.regions import RuleRegions
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
@@ -32,7 +32,7 @@ def _after_rules(work: Workspace, clock: Clock) -> list[Solver]:
     """A quick upper bound that grounds nothing, so that a model with no other still has an interval."""
     if work.task != "sum" or work.problem.until != "gap" or not rules.suits(work, clock):
         return []
-    return [RuleRegions()]
+    return [rule_regions(work, clock)]
 
 
 @dataclass(frozen=True)

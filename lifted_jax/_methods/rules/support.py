@@ -23,7 +23,7 @@ _UNLIKELY = (1e-6, 1e-3, 0.05, 0.25, 1.0)  # States in conflict are ruled out up
 States = dict[bool, dict[str, Numbers[Bools]]]  # a flag for each truth of each number
 
 
-def propagated(field: RuleField, values: Array, clock: Clock) -> RuleField | None:
+def propagated(field: RuleField, values: Array | Floats, clock: Clock) -> RuleField | None:
     """The field without the states that unit propagation rules out, or None if that leaves a variable none."""
     # A quantified formula's penalty is only a bound, so it rules nothing out.
     states, plain = states_of(field), replace(field, hard_others=QuantifiedSum())
@@ -40,7 +40,7 @@ def propagated(field: RuleField, values: Array, clock: Clock) -> RuleField | Non
     return _restricted(field, states)
 
 
-def is_safe(field: RuleField, values: Array, clock: Clock) -> bool:
+def is_safe(field: RuleField, values: Array | Floats, clock: Clock) -> bool:
     """Whether every world of the field's states keeps the hard rules."""
     return not _blamed(field, values, states_of(field), clock)[0]
 
@@ -123,7 +123,7 @@ def _breaches(field: RuleField, values: Array, holds: States) -> tuple:
     return field.breaches(values, jax.tree.map(lambda own: own.astype(values.dtype), holds))
 
 
-def breaches(field: RuleField, values: Array, holds: States, clock: Clock) -> tuple[float, dict]:
+def breaches(field: RuleField, values: Array | Floats, holds: States, clock: Clock) -> tuple[float, dict]:
     """The number of groundings that these literals break, and of those that each literal would complete."""
     clock.check()
     # The statuses of the unknown predicates are not read, and their shapes would each need a program.
@@ -134,7 +134,7 @@ def breaches(field: RuleField, values: Array, holds: States, clock: Clock) -> tu
     return float(count), jax.tree.map(np.asarray, slopes)
 
 
-def _blamed(field: RuleField, values: Array, holds: States, clock: Clock) -> tuple[float, States]:
+def _blamed(field: RuleField, values: Array | Floats, holds: States, clock: Clock) -> tuple[float, States]:
     """The number of groundings that these literals break, and the states that would complete one."""
     count, slopes = breaches(field, values, holds, clock)
     slopes = jax.tree.map(lambda own: own > 0, slopes)
