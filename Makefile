@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install -q --no-compile
 NEWEST := VENV=.venv-newest PYTHON=$$(tests/newest-python.sh)
 
-.PHONY: install install-newest demo test quick newest oldest device lint wheel benchmark
+.PHONY: install install-newest demo test thorough quick newest oldest device lint wheel benchmark
 
 install: $(VENV)/installed
 
@@ -23,6 +23,9 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed
 	$(BIN)/pytest -q -n 2
+
+thorough: $(VENV)/installed
+	$(BIN)/pytest -q -n 2 --thorough
 
 quick: $(VENV)/installed
 	$(BIN)/pytest -q -n 2 $(QUICK)

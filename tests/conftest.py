@@ -1,6 +1,7 @@
 import gc
 import math
 import os
+from collections import defaultdict
 from pathlib import Path
 
 import jax
@@ -25,6 +26,28 @@ jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 cache.evict(Path(os.environ["JAX_COMPILATION_CACHE_DIR"]))
 gc.set_threshold(50_000)  # tracing makes many objects and few cycles
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the slow tests, and every seed")
+
+
+def pytest_collection_modifyitems(config, items):
+    """By default, leaves out the slow tests and the later half of each range of seeds. Chosen seeds all stay."""
+    if config.getoption("--thorough") or "LIFTED_JAX_SEEDS" in os.environ:
+        return
+    seeded = {item: getattr(item, "callspec", None) for item in items}
+    seeded = {item: spec.params["seed"] for item, spec in seeded.items() if spec and "seed" in spec.params}
+    seeds = defaultdict(set)
+    for item, seed in seeded.items():
+        seeds[item.function].add(seed)
+    ranges = {test: len(own) for test, own in seeds.items() if own == set(range(len(own)))}
+    left = {
+        item for item, seed in seeded.items() if item.function in ranges and 2 * seed >= ranges[item.function]
+    }
+    left |= {item for item in items if item.get_closest_marker("slow")}
+    config.hook.pytest_deselected(items=list(left))
+    items[:] = [item for item in items if item not in left]
 
 
 @pytest.fixture

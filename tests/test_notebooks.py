@@ -12,6 +12,7 @@ NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_a_notebook_has_outputs_and_runs(path, monkeypatch):
     monkeypatch.setenv("LIFTED_JAX_SMALL", "1")
     notebook = nbformat.read(path, 4)

@@ -327,6 +327,7 @@ def assert_probability(model, event, truth, name="auto"):
 
 @examples(12)
 @given(case=ladders, variable=st.integers(0, 2 * RUNGS - 1))
+@pytest.mark.slow
 def test_probability_bounds_on_ladders(case, variable):
     assert_probability(case.model, (variable, 1), case.marginals()[variable][1])
 

@@ -29,6 +29,7 @@ def read(name):
 
 
 @pytest.mark.parametrize("name", REFERENCE)
+@pytest.mark.slow
 def test_gdd_holds_the_published_ln_z(name):
     *_, result = itertools.islice(lj.anytime(read(name), lj.GDD()), 4)
     known = REFERENCE[name]

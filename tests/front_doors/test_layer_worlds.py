@@ -121,6 +121,7 @@ def log_choose(n, k):
     return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
 
 
+@pytest.mark.slow
 def test_a_quota_holds_for_each_input_and_label():
     n, rules = 400, "V(person)\nC(person)\n0.01 V(x) ^ V(y)\n#x[V(x)] = 3.\nV(x) => C(x).\n-1 C(x)"
     layer, logits = population(n, rules, "V"), np.random.default_rng(0).normal(size=(3, n))
@@ -159,6 +160,7 @@ def test_a_counted_population_keeps_its_constraints(is_labelled):
     )
 
 
+@pytest.mark.slow
 def test_a_permutation_has_as_many_fixed_points_as_it_should():
     n, given = 60, population(60, "R(person, person!)\n#x[R(x, y)] = 1.\n1 R(x, x)", method=lj.Exact())()
     draws = jax.vmap(given.sample)(KEYS[:200])["R"]
@@ -212,6 +214,7 @@ def test_masks_of_any_size_leave_the_rest_as_it_is():
 
 
 @pytest.mark.parametrize("huge", ["1e9 V(x) => C(x)", "-1e20 V(x) ^ !C(x)"])
+@pytest.mark.slow
 def test_a_huge_weight_is_as_a_hard_rule(huge):
     n, rules = 300, "V(person)\nC(person)\n0.004 V(x) ^ V(y)\n"
     logits, labels = np.random.default_rng(0).normal(size=n) - 1, np.r_[1, 0, np.full(n - 2, -1)]

@@ -88,6 +88,7 @@ def test_unit_clauses_can_be_left_out():
     assert lj.learn(model, data, query="K", unit_clauses=False).formulas == ("S(x) => K(x)",)
 
 
+@pytest.mark.slow
 def test_a_loopy_model_is_learned_through_its_bound():
     """At the optimum, the bound's expected counts are the data's."""
     rng = np.random.default_rng(0)

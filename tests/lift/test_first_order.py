@@ -135,6 +135,7 @@ def test_a_million_people_are_never_grounded():
         result.marginals["F"]
 
 
+@pytest.mark.slow
 def test_joins_pay_on_a_repulsive_population():
     model = lj.MLN.parse(people(3000) + "V(person)\n-0.01 !(x = y) ^ (V(x) <=> V(y))")
     k = np.arange(3001)

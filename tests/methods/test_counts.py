@@ -72,6 +72,7 @@ def test_nested_groups_are_exact(task):
         ("sum", {"Picks(x, o) ^ Picks(y, o)": -0.3, "Likes(x, o) ^ Picks(x, o)": 2.0}),
     ],
 )
+@pytest.mark.slow
 def test_overlapping_groups_links_and_many_states_are_bounded(task, weights):
     assert check(crowd(weights, seed=3), Only(MixedCounts()), task).lower > -np.inf
 
@@ -114,6 +115,7 @@ def count_weights(log_odds):
     return weights
 
 
+@pytest.mark.slow
 def test_a_quota_far_from_the_mass_is_found_by_fft():
     n, log_odds = 6000, np.random.default_rng(0).uniform(-2, 2, 6000)
     model = lj.MLN.parse(f"p = {{1,...,{n}}}\nV(p)\n#x[V(x)] <= 300.").with_soft_evidence("V", log_odds)

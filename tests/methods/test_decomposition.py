@@ -166,6 +166,7 @@ def test_a_tree_is_exact_at_once():
     assert result.exact and result.upper == pytest.approx(case.value(), abs=1e-9)
 
 
+@pytest.mark.slow
 def test_all_split_rules_end_at_one_bound():
     rng = np.random.default_rng(1)
     pairs = [(i, j) for i in range(10) for j in range(i)]

@@ -138,7 +138,8 @@ def test_estimates_are_good_where_the_interval_is_wide(monkeypatch):
     assert lj.joint(case.model, [5, 6, 0], method="bp") == pytest.approx(expected, abs=0.02)
 
 
-def test_the_chords_hold_under_loose_bounds(club):
+def test_the_chords_hold_under_loose_bounds(club, monkeypatch):
+    monkeypatch.setattr("lifted_jax._queries.estimates._FEWEST_COUNTED", 300)  # however slow the machine is
     model, goes, _, p = club
     for formula, counts in {"Goes(x)": goes.sum(1), "Goes(x) ^ Goes(y)": goes.sum(1) ** 2}.items():
         answer = lj.expectation(model, formula, method="gdd", time_limit=3)

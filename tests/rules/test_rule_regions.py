@@ -12,7 +12,7 @@ from test_rule_penalties import parts_of, random_model, stated_scores
 import lifted_jax as lj
 from lifted_jax._arrays import grid
 from lifted_jax._errors import Contradiction
-from lifted_jax._methods.auto import _regions
+from lifted_jax._methods.planner import rule_regions
 from lifted_jax._rules import unary
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -23,7 +23,7 @@ from lifted_jax._solve.solver import Progress
 def uppers(model, steps=200):
     """The bound after each step."""
     work, clock = Workspace(Problem(model)), Clock(math.inf)
-    solver = _regions(work, clock)
+    solver = rule_regions(work, clock)
     state, found = solver.init(work, clock), []
     for _ in range(steps):
         step = solver.step(state, work, Progress(), clock)
@@ -101,7 +101,7 @@ def test_a_hard_closure_leaves_no_graph_to_solve():
     rules = "p = {0,...,99}\nIn(p, p)\n-40 In(x, y)\nIn(x, y) ^ In(y, z) => In(x, z)."
     model = lj.MLN.parse(rules, query="In").with_data(facts={"In": [(i, i + 1) for i in range(9)]})
     work, clock = Workspace(Problem(model)), Clock(math.inf)
-    solver = _regions(work, clock)
+    solver = rule_regions(work, clock)
     state, upper = solver.init(work, clock), math.inf
     for _ in range(6):
         step = solver.step(state, work, Progress(), clock)

@@ -73,6 +73,7 @@ def test_a_long_chain_is_listed_before_any_ascent():
     assert guess.tyings["R"].rows.tolist() == np.transpose(np.triu_indices(21, 1)).tolist()
 
 
+@pytest.mark.slow
 def test_the_default_method_finds_the_better_phase_of_ten_billion_atoms():
     """Independent links with one chance have a closed form, whose best is near the full graph."""
     n = 100_000

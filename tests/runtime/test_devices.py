@@ -60,6 +60,7 @@ def check_same(found):
         assert marginals[1] == pytest.approx(marginals[0], abs=1e-2)
 
 
+@pytest.mark.slow
 def test_three_devices_give_the_bound_of_one():
     devices, found = output(start(QUICK_COMPILING + SHARDED, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="3"))
     assert devices == 3
@@ -98,6 +99,7 @@ print(json.dumps([len(found.devices()), float(abs(np.asarray(found) - step(*batc
     assert devices == 3 and difference < 1e-5
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_bound_of_one():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -141,6 +143,7 @@ print(int("clingo" in sys.modules))
     assert output(start(QUICK_COMPILING + script)) == 0
 
 
+@pytest.mark.slow
 def test_a_users_settings_do_not_reach_a_kept_program(tmp_path):
     script = """
 import contextlib, sys, jax, lifted_jax as lj

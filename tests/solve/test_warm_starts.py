@@ -75,6 +75,7 @@ def test_a_bound_starts_from_the_old_parameters_and_keeps_no_old_side():
     assert warm.upper < cold.upper
 
 
+@pytest.mark.slow
 def test_far_numbers_do_not_spoil_a_bound():
     model = lj.examples.grid(3, 1.0)
     far = lj.infer(model.with_tables([-30 * table for table in model.tables]), "gdd")

@@ -130,6 +130,7 @@ def test_an_override_given_twice_is_refused(write):
         job_of(write, "model.files: m", "method=wmb", "method.name=gdd")
 
 
+@pytest.mark.slow
 def test_work_on_the_host_starts_no_device(write):
     """JAX fails as soon as it looks for this platform."""
     config = write("c.yaml", "model: {example: complete, options: {people: 4}}\nmethod: exact")
@@ -138,6 +139,7 @@ def test_work_on_the_host_starts_no_device(write):
     assert [row["status"] for row in rows()] == ["done"]
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_repeats_no_finished_job(cli, write):
     write("m", MODEL)
     arguments = "sweep", write("c.yaml", CONFIG), "--out", "out"
@@ -210,6 +212,7 @@ def test_an_edit_to_any_file_that_is_read_makes_a_new_job(write, name):
     assert read_sweep("c.yaml", []).jobs.keys() == before
 
 
+@pytest.mark.slow
 def test_an_edit_to_our_code_makes_a_new_job(write):
     def job_id():
         program = "from lifted_jax._sweep.config import read_sweep; print(*read_sweep('c.yaml', []).jobs)"
@@ -250,6 +253,7 @@ def test_the_names_of_files_stay_text_in_the_plot(write, plot):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker(cli, write):
     distributed = pytest.importorskip("distributed")
     write("m", MODEL)
