@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 SHARED ?= ../shared
+EXTRAS ?= test,flax
 BIN := $(VENV)/bin
 # The manual's programs, and the tests that lean most on what the libraries do.
 QUICK := tests/test_docs.py tests/program tests/models tests/front_doors/test_spellings.py \
@@ -9,7 +10,8 @@ QUICK := tests/test_docs.py tests/program tests/models tests/front_doors/test_sp
 # Only the modules that are imported get compiled, once, where pip would compile them all.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install -q --no-compile
-NEWEST := VENV=.venv-newest PYTHON=$$(tests/newest-python.sh)
+# Flax follows a release of JAX only after a while.
+NEWEST := VENV=.venv-newest EXTRAS=test PYTHON=$$(tests/newest-python.sh)
 
 .PHONY: install install-newest demo test thorough quick newest oldest device lint wheel benchmark
 
@@ -65,5 +67,5 @@ benchmark: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) -e ".[test]"
+	$(INSTALL) -e ".[$(EXTRAS)]"
 	touch $@

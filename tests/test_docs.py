@@ -1,5 +1,6 @@
 """Runs the manual's code, page by page."""
 
+import importlib.util
 import re
 import shlex
 import shutil
@@ -23,6 +24,8 @@ def test_the_code_on_a_page_runs(page, write, cli):
     plt.switch_backend("agg")
     names = {"__name__": __name__}
     for language, code in blocks(page):
+        if "from flax import" in code and not importlib.util.find_spec("flax"):
+            continue
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
         elif language == "mln":

@@ -5,7 +5,6 @@ import jax
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from oracle import factor_case
 
 import lifted_jax as lj
@@ -57,6 +56,8 @@ def test_weight_decay_leaves_a_constraint_alone(crf):
 
 
 def test_a_layers_weights_train_in_flax_nnx():
+    nnx = pytest.importorskip("flax.nnx")
+
     class Model(nnx.Module):
         def __init__(self, layer):
             self.layer = nnx.data(jax.tree.map(nnx.Param, layer))
