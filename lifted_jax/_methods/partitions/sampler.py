@@ -22,7 +22,10 @@ _GROUP_SHARE = 0.35  # of the rounds, which move groups. Only the others add to 
 
 
 class Counts(NamedTuple):
-    """By chain, how often each item has moved, and the totals of its chances then: for each pair, and to be alone."""
+    """Counts are the running sums from which each chain estimates the marginals.
+
+    They hold how often each item has moved, and the totals of its chances then: for each pair, and to be alone.
+    """
 
     moves: Floats
     together: Floats
@@ -160,7 +163,7 @@ class Sampler:
         )
 
     def _far(self, near: _Options, own: Ints, sizes: Floats, rng: np.random.Generator) -> _Options:
-        """For each mover, one label that stands for all the clusters with which it has no listed pair.
+        """Gives each moving item one label that stands for all the clusters with which it has no listed pair.
 
         It is the mover's own if that is such a cluster, and else random, as in Neal's auxiliary variables.
         """

@@ -63,7 +63,7 @@ def splits(items: int) -> list[tuple[Ints, Ints]]:
 
 
 def _convolved(left: Floats, right: Floats, maximising: bool, clock: Clock) -> Floats:
-    """For each set, the log-sum or the maximum over its subsets of `left` there and `right` on the rest."""
+    """The subset convolution gives each set the log-sum or maximum of `left` on a subset plus `right` on the rest."""
     items, half = len(left).bit_length() - 1, len(left) // 2
     if 3**items * left.shape[1] > _CHUNK and items:
         clock.check()
@@ -122,7 +122,7 @@ class Subsets:
 
     @property
     def chances(self) -> tuple[Floats, Floats]:
-        """By block, the chance that each pair shares a part, and that each item is alone."""
+        """These are each block's marginals: that a pair shares a part, and that an item is alone."""
         of_parts, bits = np.exp(self.parts + self.values[::-1] - self.values[-1]), 2 ** np.arange(self.size)
         together = superset_sums(of_parts)[bits[:, None] | bits]
         return together.transpose(2, 0, 1).clip(0, 1), of_parts[bits].T.clip(0, 1)

@@ -178,7 +178,7 @@ def _stars(
     rng: np.random.Generator,
     clock: Clock,
 ) -> Iterator[_Rows]:
-    """For pairs in a random order, the star that grows from each by adding the leaf that breaks it most."""
+    """Yields star inequalities, grown from pairs in a random order by adding the leaf that breaks each most."""
     half = sparse.csr_array((values, np.divmod(keys, size)), (size, size))
     links = half + half.T
     degrees, ends = np.diff(links.indptr), links.indices.astype(np.int64)

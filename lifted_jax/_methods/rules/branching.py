@@ -37,7 +37,7 @@ class _Parts(NamedTuple):
         return _Parts(np.argsort(label, kind="stable"), np.bincount(label, minlength=components))
 
     def copied(self, component: Ints) -> tuple[Ints, Ints]:
-        """For nodes of these components, the node of each copy and the item that it copies."""
+        """Copies these components' items for their search nodes, and gives each copy's node and original item."""
         node, place = runs(starts(self.counts)[component], self.counts[component])
         return node, self.order[place]
 

@@ -302,7 +302,7 @@ def _pieces(sizes: Ints, fields: Floats, joint: list[tuple[Ints, Floats]]) -> It
 
 
 def _penalty_tables(kept: Groundings, sizes: Ints) -> Iterator[tuple[Ints, Floats, int]]:
-    """By shape, each set of variables with its table, and the most groundings that one of those adds up."""
+    """Yields the penalties as factors of each shape: their scopes, their tables, and the most groundings in one."""
     kept = kept.take(kept.variables.max(1) >= 0)
     is_first = _is_first(kept)
     axis, order = np.cumsum(is_first, 1) - 1, np.argsort(~is_first, axis=1, kind="stable")

@@ -357,7 +357,7 @@ def _table_shape(rule: Rule) -> tuple[int, ...]:
 
 
 def _clashes(keys: list[tuple[Term, ...]]) -> Iterator[frozenset[tuple[int, int]]]:
-    """For each two literals of a product, the arguments in which their variables must agree."""
+    """Yields, for each two literals of a product, the arguments in which atoms of one grounding must agree."""
     for first, second in itertools.permutations(keys, 2):
         places = itertools.product(range(len(first)), repeat=2)
         yield frozenset((i, j) for i, j in places if first[i] == second[j])
