@@ -23,7 +23,7 @@ from lifted_jax._layers.parts import Example, GraphVariables, Predicates
 from lifted_jax._layers.search import WorldSearch
 from lifted_jax._layers.sources import GraphSource, NetworkSource
 from lifted_jax._layers.structured import StructuredGraph, StructuredNetwork
-from lifted_jax._methods import planner
+from lifted_jax._methods import layer_planner
 from lifted_jax._methods.catalogue import check_method
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.factor_graph import Cardinality
@@ -91,7 +91,7 @@ def engine_for(
     def propagation() -> LayerEngine:
         return propagated(parts, source(), name, sweeps)
 
-    engines = planner.LayerEngines(
+    engines = layer_planner.LayerEngines(
         source,
         lambda plan: Ground(parts, source(), LayerElimination(plan)),
         (lambda scans: GroundDiagram(parts, source(), scans, without_diagrams)) if diagrams else None,
@@ -99,7 +99,7 @@ def engine_for(
         structured,
         on_rules,
     )
-    engine = planner.plan_layer(name, work, population, arities, engines)
+    engine = layer_planner.plan_layer(name, work, population, arities, engines)
     engine.search = WorldSearch(engine, model, source)
     return engine
 

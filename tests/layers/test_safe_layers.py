@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 
 import lifted_jax as lj
 from lifted_jax._errors import Refusal
-from lifted_jax._methods import planner
+from lifted_jax._methods import layer_planner
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 PAIRS = np.array(list(itertools.combinations(range(4), 2)))
@@ -17,7 +17,9 @@ PAIRS = np.array(list(itertools.combinations(range(4), 2)))
 
 @pytest.fixture(autouse=True)
 def nothing_is_exact(monkeypatch):
-    monkeypatch.setattr(planner, "_exact_layer", lambda *_: Refusal("these models stand for larger ones"))
+    monkeypatch.setattr(
+        layer_planner, "_exact_layer", lambda *_: Refusal("these models stand for larger ones")
+    )
 
 
 def complete_graph(table):
