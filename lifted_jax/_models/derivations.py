@@ -10,7 +10,7 @@ import numpy as np
 
 from lifted_jax import _limits
 from lifted_jax._arrays import Bools, Floats, Ints, classes, find_rows, totals
-from lifted_jax._errors import LimitError
+from lifted_jax._errors import InputError, LimitError
 from lifted_jax._models import logic
 from lifted_jax._models.bindings import UNBOUND, Bindings, Join
 from lifted_jax._models.definitions import defined_given, heads, is_recursive, strata, with_definitions
@@ -18,7 +18,7 @@ from lifted_jax._models.guesses import left_open, with_probabilities
 from lifted_jax._models.logic import EQUALS, Atom
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.observing import dropped, facts_of, observed
-from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Derivation, Guesses, Theory
+from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Derivation, Facts, Guesses, Theory
 from lifted_jax._models.values import is_traced
 
 
@@ -114,8 +114,21 @@ def _saturated(model: MLN, rules: list[Derivation]) -> MLN:
     return model
 
 
+def _with_listing(theory: Theory, name: str, source: str) -> Theory:
+    """Gives a `listed` predicate the true atoms of its source."""
+    if name in theory.facts:
+        cause = f"{name} follows the facts that are listed for {source}, so it takes no evidence of its own"
+        raise InputError(f"{cause}; change those of {source}")
+    facts = facts_of(theory, source)
+    if not (true := facts.status == TRUE).any():
+        return theory
+    return replace(theory, facts={**theory.facts, name: Facts(facts.atoms[true], facts.status[true])})
+
+
 def _applied(model: MLN, derivation: Derivation) -> MLN:
     theory, name, prior = model._theory, derivation.head.predicate, derivation.prior
+    if source := theory.predicates[name].lists:
+        return model._with(_theory=_with_listing(theory, name, source))
     atoms = _satisfying(theory, derivation).table(derivation.head.terms)
     atoms = atoms[classes(atoms)[0]]
     atoms = atoms[find_rows(facts_of(theory, name).atoms, atoms) < 0]

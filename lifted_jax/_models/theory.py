@@ -27,6 +27,7 @@ class Predicate:
     starred: bool = False
     place: str = field(default="", repr=False, compare=False)
     function: bool = False  # then it is closed, and its last argument is the function's value
+    lists: str | None = field(default=None, repr=False)  # then it is true of that one's listed true atoms
 
 
 @dataclass(frozen=True)
@@ -243,7 +244,7 @@ class Theory:
         closed -= {atom.predicate for atom in self.query or ()}
         closed |= {name for name, predicate in self.predicates.items() if predicate.starred}
         closed = (closed - self.declared_open - self.defined) | self.declared_closed
-        return tuple(name for name in self.predicates if name in closed)
+        return tuple(name for name, own in self.predicates.items() if name in closed or own.lists)
 
     @cached_property
     def reported(self) -> tuple[Atom, ...]:

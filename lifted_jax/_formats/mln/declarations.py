@@ -7,7 +7,8 @@ from lifted_jax._errors import InputError
 from lifted_jax._formats.lexicon import NAME, shorten, words
 from lifted_jax._formats.mln.vocabulary import DOMAIN, Vocabulary
 from lifted_jax._formats.source import Source
-from lifted_jax._models.theory import Predicate, Rule
+from lifted_jax._models.logic import Atom
+from lifted_jax._models.theory import TRUE, Derivation, Formula, Predicate, Rule
 
 # Tuffy can give an argument a name after its type. pracmln can put a colon before it.
 _ARGUMENT = rf":?(?:{NAME}\s+)?{NAME}\s*[!?]?"
@@ -17,6 +18,7 @@ _PREDICATE = re.compile(
 )
 _FUNCTION = re.compile(rf"({NAME})\s+({NAME})\s*\(\s*({NAME}(?:\s*,\s*{NAME})*)?\s*\)")
 _NUMERICAL = re.compile(rf"\*?\s*({NAME})\s*\(\s*({NAME}(?:\s*,\s*{NAME})*)\s*\)\s*:=\s*\[(.*)\]")
+_LISTED = re.compile(rf"listed\s+({NAME})\s*=\s*({NAME})")
 _DEPENDENCIES = re.compile(r"(?:FD|FUNCTIONAL DEPENDENCY)\s*:(.*->.*)")
 
 
@@ -40,12 +42,14 @@ class Declarations:
 
     Attributes:
         rules: The hard formulas that they imply.
+        listings: The rule that fills each `listed` predicate.
         numerical: RockIt's predicates that an expression defines, with its parameters.
     """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.rules: list[Rule] = []
+        self.listings: list[Derivation] = []
         self.numerical: dict[str, tuple[list[str], str]] = {}
         self._last: tuple[Predicate, list[str]] | None = None  # with the names of its arguments
 
@@ -66,6 +70,8 @@ class Declarations:
             return self._add(Predicate(match[2], types, (), True, place, function=True))
         elif match := _NUMERICAL.fullmatch(text):
             self.numerical[match[1]] = words(match[2]), match[3]
+        elif match := _LISTED.fullmatch(text):
+            self._listed(match[1], match[2], place)
         elif match := _DEPENDENCIES.fullmatch(text):
             for dependency in match[1].split(";"):
                 self._dependency(dependency, place)
@@ -94,6 +100,20 @@ class Declarations:
             keys = [axis for axis in range(len(parts)) if axis not in optional]
             self.rules.append(_at_most_one(predicate, keys, optional, place))
         return True
+
+    def _listed(self, name: str, source: str, place: str) -> None:
+        """`listed Name = Source`: a closed predicate that is true where the evidence lists the source as true."""
+        text, known = f"listed {name} = {source}", self.vocabulary.predicates.get(source)
+        if known is None or known.function:
+            raise InputError(f"`{text}` needs the predicate {source} to be declared before it", place)
+        predicate = Predicate(name, known.types, (), True, place, lists=source)
+        if self.vocabulary.predicates.get(name) == predicate:
+            return
+        if not self._add(predicate):
+            raise InputError(f"`{text}` declares {name}, which is already declared", place)
+        types = {f"a{axis}": kind for axis, kind in enumerate(known.types)}
+        body = Formula(Atom(source, tuple(types)), types, False, text, place)
+        self.listings.append(Derivation(Atom(name, tuple(types)), body, TRUE, None, frozenset(), text))
 
     def _exclusive_after_all(self, marked: Predicate, place: str) -> bool:
         """Alchemy's `P(s!, t)`, on a line after the declaration."""

@@ -53,6 +53,10 @@ def read_mln(sources: list[Source], databases: list[Source], options: Options) -
     statements.evidence.report()
     if fixed := "domains" in settings.choices:
         check_sizes(vocabulary.constants, sizes, sources[0].name)
+    for rule in statements.derivations:
+        if source := vocabulary.predicates[rule.head.predicate].lists:
+            cause = f"{rule.head.predicate} follows the facts that are listed for {source}"
+            raise InputError(f"{cause}, so no rule can derive it", rule.body.place)
     for name in statements.scoped:
         vocabulary.predicates[name] = replace(vocabulary.predicates[name], starred=True)
 
@@ -70,7 +74,10 @@ def read_mln(sources: list[Source], databases: list[Source], options: Options) -
         declared_types=frozenset(sizes.keys() - settings.growing()),
         fixed_domains=fixed,
         # Tuffy applies datalog before scopes.
-        derivations=tuple(sorted(statements.derivations, key=lambda derivation: derivation.status != TRUE)),
+        derivations=(
+            *declarations.listings,
+            *sorted(statements.derivations, key=lambda own: own.status != TRUE),
+        ),
         posteriors=posteriors if dialect.name == "pracmln" else (),
     )
     model = statements.evidence.observed(MLN(np.zeros(0), {}, empty))
@@ -101,6 +108,8 @@ def _with_options(model: MLN, options: Options, settings: Settings) -> MLN:
     opened, closed = predicates_in(options.open, theory), predicates_in(options.closed, theory)
     recorded = settings.predicates("open", theory) - closed, settings.predicates("closed", theory) - opened
     opened, closed = opened | recorded[0], closed | recorded[1]
+    for name in sorted(name for name in opened if theory.predicates[name].lists):
+        raise InputError(f"{name} is a `listed` predicate, which is always closed")
     if both := opened & closed:
         raise InputError(f"{min(both)} cannot be both open and closed")
     patterns = settings.query(theory) if options.query is None else parse_query(options.query, theory)

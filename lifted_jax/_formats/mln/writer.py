@@ -84,7 +84,9 @@ def _declarations(theory: Theory) -> Iterator[str]:
             yield f"{kind} = {{{', '.join(map(as_word, names))}}}\n"
     for name, predicate in theory.predicates.items():
         types = [f"{kind}!" if i in predicate.exclusive else kind for i, kind in enumerate(predicate.types)]
-        if predicate.function:
+        if predicate.lists:
+            yield f"listed {name} = {predicate.lists}\n"
+        elif predicate.function:
             yield f"{types[-1]} {name}({', '.join(types[:-1])})\n"
         else:
             star = "*" if predicate.starred else ""
@@ -121,7 +123,7 @@ def _rule(rule: Rule, formulas: list[Formula], weights: list[float]) -> Iterator
 
 
 def _derivations(theory: Theory) -> Iterator[str]:
-    for rule in theory.derivations:
+    for rule in (own for own in theory.derivations if not theory.predicates[own.head.predicate].lists):
         yield f"{rule.text}\n" if rule.prior is None else f"[priorProb={rule.prior!r}] {rule.text}\n"
 
 
