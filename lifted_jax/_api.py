@@ -20,6 +20,7 @@ from lifted_jax._public.methods import (
 )
 from lifted_jax._public.models import MLN, Cardinality, FactorGraph, Factors, read
 from lifted_jax._queries.expectation import expectation
+from lifted_jax._queries.explain.question import explain
 from lifted_jax._queries.export import write
 from lifted_jax._queries.joint import joint
 from lifted_jax._queries.probability import probability, probability_bounds
@@ -48,6 +49,7 @@ __all__ = [
     "anytime",
     "examples",
     "expectation",
+    "explain",
     "infer",
     "joint",
     "learn",

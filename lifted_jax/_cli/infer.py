@@ -37,6 +37,7 @@ _LIKELY_ATOMS = 300_000  # a guess at those that are written of a predicate that
 _SECONDS_TO_DRAW = 1.0  # kept back in the same way, for a picture
 _UNTIL_HELP = "Spend the time on closing the gap, or on the marginals until they settle."
 _BOUND_HELP = "Also bound the probability of an atom, a ground formula or VARIABLE=STATE."
+_EXPLAIN_HELP = "List the groundings that push an atom, or the factors that push VARIABLE=STATE."
 
 
 @click.command(cls=TranslatingCommand, flags=INFER)
@@ -60,6 +61,7 @@ _BOUND_HELP = "Also bound the probability of an atom, a ground formula or VARIAB
 @click.option("--closed", "-cw", multiple=True, metavar="P,Q", help="Unlisted atoms of these are false.")
 @model_options
 @click.option("--bound", "events", multiple=True, metavar="EVENT", help=_BOUND_HELP)
+@click.option("--explain", multiple=True, metavar="ATOM", help=_EXPLAIN_HELP)
 @click.option("--samples", type=click.IntRange(1), metavar="N", help="Add N sampled worlds to the JSON.")
 @click.option("--top", type=click.IntRange(1), metavar="K", help="Add the K best worlds to the JSON.")
 @click.option("--json", "json_path", metavar="FILE", help="Write the whole result as JSON.")
@@ -87,7 +89,7 @@ def infer(**given: Any) -> None:
     with progress_bar(clock, None) as show:
         result = last(phases, lambda result: show(f"[{result.lower:.3f}, {result.upper:.3f}]"))
     clock.limit = 0 if result.stop == "interrupted" else limit
-    answers = questions.answered(method, clock)
+    answers = questions.answered(method, clock, result)
     with handling(signal.SIG_IGN):
         _report(args, result, answers)
     note_semantics(model)

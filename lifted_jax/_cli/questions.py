@@ -1,5 +1,6 @@
-"""What `lifted-jax infer` asks of a model beside its main run: probabilities, samples and the best worlds."""
+"""What `lifted-jax infer` asks of a model beside its main run: probabilities, reasons, samples and best worlds."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -12,13 +13,16 @@ from lifted_jax._formats.named import name_and_state, separated
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
 from lifted_jax._queries.events import parse_event
+from lifted_jax._queries.explain.question import check_atom, explain
+from lifted_jax._queries.explain.reasons import Explanation
 from lifted_jax._queries.probability import probability, probability_bounds
 from lifted_jax._queries.ranking import top_k
 from lifted_jax._queries.samples import sample
 from lifted_jax._runtime.clock import Clock
-from lifted_jax._solve.result import plain
+from lifted_jax._solve.result import Result, plain
 
 _SHOWN = 12  # scores, which fill about a line
+_STORED_REASONS = 100_000  # for one atom in the JSON, which are written within about a second
 
 
 @dataclass
@@ -31,10 +35,13 @@ class Answers:
     bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
     estimates: dict[str, float] = field(default_factory=dict)
     worlds: dict[str, Any] = field(default_factory=dict)
+    explanations: list[Explanation] = field(default_factory=list)
 
     def added_to(self, fields: dict[str, Any]) -> dict[str, Any]:
         if self.estimates:
             fields = fields | {"marginals": (fields["marginals"] or {}) | self.estimates}
+        if self.explanations:
+            fields = fields | {"explanations": {own.atom: _reasons(own) for own in self.explanations}}
         return fields | ({"probability_bounds": self.bounds} if self.bounds else {}) | self.worlds
 
     def lines(self) -> Iterator[str]:
@@ -48,6 +55,7 @@ class Answers:
                 len(best) > _SHOWN
             )
             yield f"The {len(best):,} best worlds{'' if best[-1]['exact'] else ' that were found'} score {scores}"
+        yield from map(str, self.explanations)
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,7 @@ class Questions:
     model: Model
     events: dict[str, Any]
     formulas: set[str]
+    explained: list[str]
     args: SimpleNamespace
 
     @staticmethod
@@ -79,18 +88,26 @@ class Questions:
             events = {"^".join(map("=".join, states.items())): states for states in listed}
         for event in events.values():
             parse_event(model, event)
-        return Questions(model, events, formulas, args)
+        split = items if isinstance(model, MLN) else separated
+        explained = [atom for given in args.explain for atom in split(given)]
+        for atom in explained:
+            check_atom(model, atom)
+        return Questions(model, events, formulas, explained, args)
 
     def __len__(self) -> int:
         return len(self.events) + bool(self.args.samples) + bool(self.args.top)
 
-    def answered(self, method: Any, clock: Clock) -> Answers:
+    def answered(self, method: Any, clock: Clock, result: Result) -> Answers:
         model, args, answers = self.model, self.args, Answers()
         left = iter(range(len(self), 0, -1))
 
         def options() -> dict[str, Any]:
             return {"time_limit": max(clock.remaining, 0) / next(left), "seed": args.seed}
 
+        # These read the main run's result and are quick, so no time is kept back for them.
+        for atom in self.explained:
+            found = within_limits(explain, model, atom, result, time_limit=max(clock.remaining, 0))
+            note(found) if isinstance(found, Refusal) else answers.explanations.append(found)
         for text, event in self.events.items():
             if text in self.formulas:
                 answer = probability(model, event, method=method, **options())
@@ -107,6 +124,14 @@ class Questions:
             else:
                 answers.worlds |= found
         return answers
+
+
+def _reasons(explanation: Explanation) -> list[dict[str, Any]]:
+    """JSON has no infinity, and a hard formula's push needs its sign, so that is text."""
+    return [
+        own._asdict() | {"nats": own.nats if math.isfinite(own.nats) else f"{own.nats:+}"}
+        for own in explanation[:_STORED_REASONS]
+    ]
 
 
 def _states(text: str) -> dict[str, str]:

@@ -1,0 +1,220 @@
+"""The groundings of a Markov logic network that depend on one variable, and what they score in its states."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lifted_jax._arrays import Ints, classes, grid, totals, unique
+from lifted_jax._errors import InputError
+from lifted_jax._formats.lexicon import as_constant, shorten
+from lifted_jax._formats.mln.formula import Parsed
+from lifted_jax._formats.mln.query import as_text, parse_atom
+from lifted_jax._formats.mln.vocabulary import Vocabulary
+from lifted_jax._models import logic
+from lifted_jax._models.atoms import Atoms
+from lifted_jax._models.bindings import UNBOUND, Bindings
+from lifted_jax._models.logic import Atom, Count, Exists, Or, Term, Tree
+from lifted_jax._models.mln import MLN
+from lifted_jax._models.names import nearest
+from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Formula, Theory
+from lifted_jax._queries.explain.chances import NO_STATE, Evaluator, Evidence, Pins
+from lifted_jax._queries.explain.neighbours import Neighbours
+from lifted_jax._queries.explain.reasons import SOFT_EVIDENCE, Explanation, Pushes, Scores, Texts, escaped
+
+
+def ground_atom(model: MLN, text: Any) -> Atom:
+    """The atom that a user asks about."""
+    theory = model._theory
+    atom = parse_atom(as_text(text), theory)
+    for term, kind in zip(atom.terms, theory.predicates[atom.predicate].types, strict=True):
+        if isinstance(term, str):
+            advice = nearest(term, theory.positions[kind]) if "(" in text else ""
+            raise InputError(
+                f"only a ground atom can be explained, and {shorten(text)} lacks a {kind}{advice}"
+            )
+    for formula in theory.formulas if theory.recursive else ():
+        if formula.recursive and any(own.predicate == atom.predicate for own in logic.atoms(formula.tree)):
+            cause = f"{atom.predicate} is in the recursive definition of {formula.defines}"
+            raise InputError(f"{cause}, whose effect is no sum over groundings", formula.place)
+    return atom
+
+
+def explain_atom(model: MLN, atom: Atom, neighbours: Neighbours) -> Explanation:
+    variable = _Variable(model, atom, neighbours)
+    weights = iter(np.asarray(model._parts()[0]).tolist())
+    weighted = [(own, np.inf if own.hard else next(weights)) for own in model._theory.formulas]
+    found = [*(variable.scores(*pair) for pair in weighted if pair[1]), variable.soft_evidence()]
+    pushes = Pushes([own for own in found if own], variable.allowed)
+    label = model._theory.label(atom.predicate, np.array(atom.terms))
+    return pushes.explanation(variable.state, label, variable.observed, neighbours.source)
+
+
+def _occurrences(
+    tree: Tree, name: str, others: tuple[Tree, ...] = ()
+) -> Iterator[tuple[Atom, tuple[Tree, ...]]]:
+    """Each atom of a predicate, with the other disjuncts above it. It matters only where those are all false."""
+    if isinstance(tree, Atom) and tree.predicate == name:
+        yield tree, others
+    parts = logic.children(tree)
+    for i, part in enumerate(parts):
+        beside = parts[:i] + parts[i + 1 :] if isinstance(tree, Or) else ()
+        yield from _occurrences(part, name, others + beside)
+
+
+def _quantifiers(tree: Tree) -> list[Exists]:
+    """The outermost quantifiers and counts."""
+    return (
+        [tree]
+        if isinstance(tree, Exists)
+        else [own for part in logic.children(tree) for own in _quantifiers(part)]
+    )
+
+
+class _Variable:
+    """The variable of the explained atom, as if the evidence did not decide it."""
+
+    def __init__(self, model: MLN, atom: Atom, neighbours: Neighbours) -> None:
+        self._model, self._atom, self._neighbours = model, atom, neighbours
+        atoms = Atoms(model._theory)
+        self._family = family = atoms.families[atom.predicate]
+        own, relation = np.array([atom.terms], np.int64), atoms.relations[atom.predicate]
+        (self._key,), (state,) = family.locate(own)
+        self.observed = None if (status := relation.lookup(own)[0]) == UNKNOWN else bool(status)
+        self.state, self.allowed = TRUE, np.ones(2, bool)
+        if family.predicate.exclusive:
+            own = np.repeat(own, family.states, 0)
+            own[:, family.predicate.exclusive] = grid(family.state_shape)
+            status = relation.lookup(own)
+            self.state, self.allowed = int(state), (status != FALSE) | (status == TRUE).any()
+            self.allowed[state] = True
+            own = own[self.allowed]
+        self._evidence = Evidence(atoms, atom.predicate, own)
+
+    def _unifier(self, atom: Atom) -> dict[str, Term] | None:
+        """The constants that put an atom on the variable, if any do."""
+        constants: dict[str, Term] = {}
+        for axis in self._family.axes:
+            term, wanted = atom.terms[axis], self._atom.terms[axis]
+            if (constants.setdefault(term, wanted) if isinstance(term, str) else term) != wanted:
+                return None
+        return constants
+
+    def _candidates(self, formula: Formula, evaluator: Evaluator) -> Bindings | None:
+        """The groundings in which the evidence may leave the variable a say."""
+        names, parts = sorted(formula.free), []
+        for atom, others in _occurrences(formula.tree, self._atom.predicate):
+            if (constants := self._unifier(atom)) is not None:
+                tree = logic.substitute(logic.negate(logic.disjoin(*others)), constants)
+                for rows in evaluator.possible(
+                    tree, [name for name in names if name not in constants], UNBOUND
+                ):
+                    fixed = {name: np.full(len(rows), constant) for name, constant in constants.items()}
+                    parts.append(Bindings({**rows.values, **fixed}, np.ones(len(rows), np.int64)))
+        return Bindings.total(parts, names) if sum(map(len, parts)) else None
+
+    def scores(self, formula: Formula, weight: float) -> Scores | None:
+        """A soft grounding scores its weight times its probability, and a hard one the log of its probability."""
+        evaluator = Evaluator(formula, self._evidence, self._neighbours)
+        if (rows := self._candidates(formula, evaluator)) is None:
+            return None
+        # Constants narrow the relations that a quantifier joins.
+        same = {name: int(own[0]) for name, own in rows.values.items() if (own == own[0]).all()}
+        tree = logic.substitute(formula.tree, same)
+        leaves = evaluator.independent(tree, rows, Pins.none(len(rows))).leaves
+        leaves = leaves.take(leaves.key == self._key)
+        leaves = leaves.take(classes(np.column_stack([leaves.row, leaves.state]))[0])
+        if not len(kept := unique(leaves.row)):
+            return None
+        rows, row = rows.take(kept), np.searchsorted(kept, leaves.row)
+        cases = np.append(np.arange(len(rows)), row)
+        held = self._held(np.append(np.full(len(rows), NO_STATE), leaves.state))
+        chance = evaluator.chance(tree, rows.take(cases), held)
+        with np.errstate(divide="ignore"):
+            rest, value = np.split(np.log(chance) if formula.hard else weight * chance, [len(rows)])
+        return Scores(self._texts(formula, tree, rows, evaluator), rest, row, leaves.state, value)
+
+    def _held(self, states: Ints) -> Pins:
+        return Pins(np.full((len(states), 1), self._key), states[:, None])
+
+    def soft_evidence(self) -> Scores | None:
+        theory, name = self._model._theory, self._atom.predicate
+        if name not in theory.soft_atoms:
+            return None
+        keys, states = self._family.locate(theory.soft_atoms[name])
+        own = np.flatnonzero(keys == self._key)
+        labels = [theory.label(name, constants) for constants in theory.soft_atoms[name][own]]
+        states = states[own] if self._family.predicate.exclusive else np.full(len(own), TRUE)
+        log_odds = np.asarray(self._model._log_odds[name], float)[own]
+        return Scores(
+            Texts(SOFT_EVIDENCE, "{}", [labels]), 0 * log_odds, np.arange(len(own)), states, log_odds
+        )
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary.of(self._model._theory, constants=False)
+
+    def _texts(self, formula: Formula, tree: Tree, rows: Bindings, evaluator: Evaluator) -> Texts:
+        """The formula as it was written, with constants for its free variables and a comment on each quantifier."""
+        theory, text = self._model._theory, formula.text
+        names = [
+            name for name in rows.values if name[0] != "@"
+        ]  # the others stand for the values of functions
+        words: list[Any] = [_words(theory, formula.types[name], rows.values[name]) for name in names]
+        try:
+            spans = Parsed(text, self._vocabulary, formula.place).free
+        except InputError:
+            spans = {}  # a definition's formulas are not written in the grammar
+        template, done = "", 0
+        for (start, end), field in sorted(
+            (s, i) for i, name in enumerate(names) for s in spans.get(name, ())
+        ):
+            template, done = f"{template}{escaped(text[done:start])}{{{field}}}", end
+        template += escaped(text[done:])
+        if missing := [f"{name} = {{{i}}}" for i, name in enumerate(names) if name not in spans]:
+            template += f"  // {', '.join(missing)}"
+        for quantifier in _quantifiers(tree):
+            template += f"{{{len(words)}}}"
+            words.append(self._witnesses(formula, quantifier, rows, evaluator))
+        return Texts(text, template, words)
+
+    def _witnesses(self, formula: Formula, tree: Exists, rows: Bindings, evaluator: Evaluator) -> list[str]:
+        """A comment for each row, when the atom is true: a count's value, or a quantifier's likeliest witness."""
+        theory = self._model._theory
+        owner, members = evaluator.members(tree, rows)
+        found = evaluator.independent(tree.body, members, self._held(np.full(len(members), self.state)))
+        # With no marginals, the unknown members have made no difference.
+        chance = found.true if self._neighbours.marginals is not None else found.true * ~found.is_open
+        sure = np.bincount(owner[(chance > 0) & ~found.is_open], minlength=len(rows))
+        if isinstance(tree, Count):
+            words = ["at least" if self._neighbours.marginals is None else "about", "exactly"]
+            is_sure = totals(owner, found.is_open, len(rows)) == 0
+            counts = zip(is_sure.tolist(), totals(owner, chance, len(rows)).round(2), strict=True)
+            return [f"  // the count is {words[own]} {count:.10g}" for own, count in counts]
+        best = np.argsort(-chance, kind="stable")[: np.count_nonzero(chance)]
+        best = best[classes(owner[best])[0]]
+        members, comments = members.take(best), [""] * len(rows)
+        path = [
+            own
+            for own in logic.conjuncts(tree.body)
+            if isinstance(own, Atom) and own.predicate in theory.predicates
+        ]
+        parts = [
+            [theory.label(own.predicate, row, as_constant) for row in members.table(own.terms)]
+            for own in path
+        ]
+        for name in tree.bound:
+            if name[0] != "@" and not any(name in own.terms for own in path):
+                parts.append(
+                    f"{name.split()[0]} = " + _words(theory, formula.types[name], members.values[name])
+                )
+        for row, *own in zip(owner[best].tolist(), *parts, strict=True):
+            more = f", and {sure[row] - 1:,} more" if sure[row] > 1 else ""
+            comments[row] = f"  // witness {' ^ '.join(own)}{more}"
+        return comments
+
+
+def _words(theory: Theory, kind: str, constants: Ints) -> Any:
+    first, label = classes(constants)
+    return np.array([as_constant(theory.domains[kind][own]) for own in constants[first]], object)[label]
