@@ -1,36 +1,55 @@
 """How the counts of true groundings change when one variable does, by joins over an observed world.
 
 A grounding is met through the first of its atoms that lies on the variable. That atom's arguments then name the
-variable, and equalities say which other atoms lie on it too. So no grounding is listed.
+variable, and equalities say which other atoms lie on it too. So no grounding is listed. Nor is a variable that
+no formula singles out.
 """
 
-from collections.abc import Iterator
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from lifted_jax import _limits
-from lifted_jax._arrays import Ints, Sparse, find, join, ravel, summed, unique, unravel
+from lifted_jax._arrays import Floats, Ints, Sparse, classes, find, grid, join, ravel, unique, unravel
 from lifted_jax._errors import LimitError
-from lifted_jax._ground.clauses import Grounder
+from lifted_jax._learn.decided import WorldGrounder, inside
 from lifted_jax._learn.templates import HARD, Template, relation_of
+from lifted_jax._learn.untouched import Classes, Piece
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms, Family, Relation
+from lifted_jax._models.bindings import Bindings
 from lifted_jax._models.logic import EQUALS, Atom, Term, Tree
 from lifted_jax._models.theory import UNKNOWN, Formula, Theory
 from lifted_jax._runtime.clock import Clock
 
-_BATCH_STATES = 1_000_000  # at a time, which bounds the memory
-_WANTED = "#wanted"  # the relation that picks a batch of variables
+_BATCH_STATES = 1_000_000  # of listed variables at a time, which bounds the memory
+_ENTRIES_A_STATE = 20  # times that are the changes at a time
+_PARTS = 4  # into which a batch is cut if it has more
+_WANTED = "#wanted"  # the relation that holds a predicate's scope
+_GAINS = Atom("#gains", ())  # is left unknown, so that one walk tells the groundings gained from those lost
 Mirror = tuple[int, int] | None  # the two axes of a predicate that may be swapped
 
 
-class PredictedVariables(NamedTuple):
-    """Some of a predicate's variables, by their sorted numbers: those whose `axes` are in the relation `guard`."""
+class Changes(NamedTuple):
+    """The changes in the counts for a batch of a predicate's variables.
+
+    Attributes:
+        keys: The variables that are listed, by their sorted numbers.
+        copies: The sizes of the classes that the others fall in.
+        counts: A row for each state of each listed variable, and then of each class. It has the true groundings that
+            the state gains over none: of each soft formula, and last of all the hard ones.
+        members: Lists all the variables, and says which of the keys and classes each is.
+    """
 
     keys: Ints
-    axes: list[int]
-    guard: Relation
+    copies: Floats
+    counts: Sparse
+    members: Callable[[], tuple[Ints, Ints]]
 
 
 def _equal(atom: Atom, terms: dict[int, Term], family: Family) -> Tree:
@@ -103,67 +122,158 @@ def _filled(atom: Atom, terms: dict[int, Term]) -> tuple[Term, ...]:
     return tuple(terms.get(axis, term) for axis, term in enumerate(atom.terms))
 
 
-def batches(free: Atoms, name: str) -> Iterator[PredictedVariables]:
-    """The variables of a predicted predicate, a few at a time so that the clock is heard between them."""
-    family, relation = free.families[name], free.relations[name]
-    most, shape = max(_BATCH_STATES // max(family.states, 1), 1), family.key_shape
-    if relation.default != UNKNOWN:
-        keys = unique(family.locate(free.unknown(name))[0]) - family.first_key
-        for begin in range(0, len(keys), most):
-            own = keys[begin : begin + most]
-            yield PredictedVariables(own, family.axes, relation_of(shape, unravel(own, shape)))
-        return
-    if family.count * family.states > 2 * _limits.LISTED_ATOMS:
-        cause = f"pseudo-likelihood lists the atoms of {name}, and the limit is {_limits.LISTED_ATOMS:,}"
-        raise LimitError(f"{cause}; give {name} a scope (:=), or use smaller databases")
-    if family.count <= most:
-        yield PredictedVariables(np.arange(family.count), [], relation_of((), np.zeros((1, 0), np.int64)))
-        return
-    longest, every = int(np.argmax(shape)), np.arange(family.count).reshape(shape)
-    width = max(most * shape[longest] // family.count, 1)
-    for begin in range(0, shape[longest], width):
-        own = np.arange(begin, min(begin + width, shape[longest]))
-        guard = relation_of((shape[longest],), own[:, None])
-        yield PredictedVariables(every.take(own, longest).ravel(), [family.axes[longest]], guard)
+@dataclass(frozen=True, eq=False)
+class Flips:
+    """The changes in the counts of `count` soft formulas that the variables of one predicate make.
 
+    The evidence in `atoms` must decide every atom. With a `mirror`, an atom and its image change together.
 
-def count_changes(
-    templates: list[Template],
-    atoms: Atoms,
-    name: str,
-    variables: PredictedVariables,
-    count: int,
-    clock: Clock,
-    mirror: Mirror = None,
-) -> Sparse:
-    """Counts true groundings by state of each variable: for each of `count` soft formulas, and last for all hard ones.
-
-    They are counted from when all the variable's atoms are false. The evidence must decide every atom.
-    In a symmetric relation, an atom and its mirror image change together.
+    Attributes:
+        listed: The variables that must not be put in a class, by their sorted numbers.
+        is_scope: Whether they are the only ones.
     """
-    family, grounder = atoms.families[name], Grounder(atoms, HARD, clock)
-    grounder.relations[_WANTED], types = variables.guard, family.predicate.types
-    state: dict[int, Term] = {axis: f"#at{axis}" for axis in family.predicate.exclusive}
-    rows, columns, counts = [], [], []
-    for template in templates:
-        formula = template.formula
-        for key, is_first in _ways(formula, family, mirror):
+
+    templates: list[Template]
+    atoms: Atoms
+    family: Family
+    listed: Ints
+    is_scope: bool
+    mirror: Mirror
+    count: int
+    clock: Clock
+
+    def batches(self) -> Iterator[Changes]:
+        """The changes, for a range of the longest argument at a time. A range that takes too much memory is cut up."""
+        shape = self.family.key_shape
+        axis, arguments = int(np.argmax(shape or [0])), unravel(self.listed, shape)
+
+        def cut(box: list[range], parts: int) -> list[list[range]]:
+            if not box:
+                return [box]
+            ends = unique(np.linspace(box[axis].start, box[axis].stop, parts + 1).astype(np.int64)).tolist()
+            return [[*box[:axis], range(*own), *box[axis + 1 :]] for own in itertools.pairwise(ends)]
+
+        boxes = cut(list(map(range, shape)), len(self.listed) * self.family.states // _BATCH_STATES + 1)
+        while boxes:
+            box = boxes.pop()
+            can_cut = bool(box) and len(box[axis]) > 1
+            try:
+                pieces = self._pieces(box, _ENTRIES_A_STATE * _BATCH_STATES if can_cut else math.inf)
+                listed = self.listed[inside(arguments[:, axis], box[axis])] if box else self.listed
+                changes = self._changes(pieces, box, listed)
+            except LimitError:
+                if not can_cut:
+                    raise
+                boxes += cut(box, _PARTS)
+            else:
+                del pieces
+                yield changes
+
+    @property
+    def _width(self) -> int:
+        """The columns of a piece, which has the states side by side."""
+        return self.family.states * (self.count + 1)
+
+    def _pieces(self, box: list[range], most: float) -> list[Piece]:
+        """The changes within a box as pieces, of which the first is on all the arguments."""
+        shape, grounder = self.family.key_shape, WorldGrounder(self.atoms, HARD, self.clock)
+        grounder.relations[_GAINS.predicate] = Relation((), UNKNOWN, *np.zeros((2, 0), np.int64))
+        if self.is_scope:
+            grounder.relations[_WANTED] = relation_of(shape, unravel(self.listed, shape))
+        alike, size = defaultdict(list, {tuple(range(len(shape))): []}), 0
+        for template in self.templates:
+            for axes, *entries in self._entries(template, grounder, box):
+                alike[axes].append(entries)
+                if (size := size + len(entries[0])) > most:
+                    raise LimitError("the changes in the counts do not fit in one batch")
+        pieces = []
+        for axes in list(alike):
+            self.clock.check()
+            own = alike.pop(axes)
+            flat, columns, counts = (join((e[i] for e in own), t) for i, t in enumerate((int, int, float)))
+            pieces.append(Piece.of(list(axes), [shape[i] for i in axes], flat, columns, counts, self._width))
+        return pieces
+
+    def _entries(
+        self, template: Template, grounder: WorldGrounder, box: list[range]
+    ) -> Iterator[tuple[tuple[int, ...], Ints, Ints, Floats]]:
+        """A template's changes: the arguments that they depend on, with tuples of those, columns and counts."""
+        family, formula, shape = self.family, template.formula, self.family.key_shape
+        state: dict[int, Term] = {axis: f"#at{axis}" for axis in family.predicate.exclusive}
+        for key, is_first in _ways(formula, family, self.mirror):
+            terms, types = list(key.values()), family.predicate.types
             added = {str(term): types[axis] for axis, term in (key | state).items() if term == f"#at{axis}"}
             names = [term for term in dict.fromkeys((key | state).values()) if isinstance(term, str)]
-            is_wanted = Atom(_WANTED, tuple(key[axis] for axis in variables.axes))
-            images = _images(key, mirror)
+            images = _images(key, self.mirror)
             before, after = (_with_variable(formula.tree, family, images, own) for own in (None, state))
-            for sign, true, false in ((1, after, before), (-1, before, after)):
-                tree = logic.conjoin(is_wanted, is_first, true, logic.negate(false))
-                found, member = template.where_true(grounder, tree, names, added)
-                variable = find(variables.keys, ravel(found.table(key.values()), family.key_shape))
+            gained, lost = (
+                logic.conjoin(after, logic.negate(before)),
+                logic.conjoin(before, logic.negate(after)),
+            )
+            tree = logic.disjoin(logic.conjoin(gained, _GAINS), logic.conjoin(lost, logic.negate(_GAINS)))
+            tree = logic.conjoin(not self.is_scope or Atom(_WANTED, tuple(terms)), is_first, tree)
+            ranges = {term: span for term, span, n in zip(terms, box, shape, strict=True) if len(span) < n}
+            residuals = template.residuals(grounder, grounder.within(tree, ranges), names, added)
+            alike: dict[tuple[int, ...], list[Bindings]] = defaultdict(list)
+            for residual, parts in residuals.items():
+                for part in parts if residual is not False else ():
+                    is_gain = logic.assign(residual, {_GAINS: True})
+                    alike[self._axes(terms, [*part.values, *template.gaps])].append(
+                        part if is_gain else -part
+                    )
+            for axes, parts in alike.items():
+                kept = [
+                    term for term in (*(terms[i] for i in axes), *state.values()) if isinstance(term, str)
+                ]
+                found, member = template.by_member(grounder, parts, kept)
+                table = found.table(terms[i] for i in axes)
+                is_inside = np.ones(len(found), bool)
+                for column, i in zip(table.T, axes, strict=True):
+                    is_inside &= inside(column, box[i])
                 states = ravel(found.table(state.values()), family.state_shape) if state else 1
-                rows.append(variable * family.states + states)
-                columns.append(np.where(formula.hard, count, template.positions[member]))
-                counts.append(sign * found.count.astype(float))
-    clock.check()
-    shape = len(variables.keys) * family.states, count + 1
-    return summed(join(rows), join(columns), join(counts, float), shape)
+                columns = np.where(formula.hard, self.count, template.positions[member])
+                entries = ravel(table, [shape[i] for i in axes]), states * (self.count + 1) + columns
+                yield axes, *(own[is_inside] for own in (*entries, found.count.astype(float)))
+
+    def _axes(self, terms: list[Term], bound: list[str]) -> tuple[int, ...]:
+        """The arguments that some changes depend on. With the two longest, classes would save nothing."""
+        axes = [i for i, t in enumerate(terms) if isinstance(t, int) or t in bound or terms.count(t) > 1]
+        longest = np.argsort(self.family.key_shape, kind="stable")[-2:].tolist()
+        return tuple(range(len(terms)) if set(longest) <= set(axes) else axes)
+
+    def _changes(self, pieces: list[Piece], box: list[range], listed: Ints) -> Changes:
+        """Adds up the pieces for each listed variable, and for one of each class of the others."""
+        shape, (whole, *partial) = self.family.key_shape, pieces
+        arguments, copies = unravel(listed, shape), np.zeros(0)
+        rows = whole.rows(arguments)
+
+        def members() -> tuple[Ints, Ints]:
+            if self.is_scope:
+                return listed, np.arange(len(listed))
+            every = grid(list(map(len, box))) + np.array([span.start for span in box], np.int64)
+            keys = ravel(every, shape)
+            place = len(listed) + len(first) + np.searchsorted(left, background.of(every))
+            place[find(keys, touched)] = len(listed) + kind
+            place[find(keys, listed)] = np.arange(len(listed))
+            return keys, place
+
+        if not self.is_scope:
+            background, others = Classes(partial, shape, box), np.flatnonzero(find(listed, whole.flat) < 0)
+            touched = whole.flat[others]
+            label = background.of(unravel(touched, shape))
+            self.clock.check()
+            first, kind = classes(np.column_stack([whole.kinds[others], label]))
+            rest = background.copies - np.bincount(
+                np.append(label, background.of(arguments)), minlength=len(background.copies)
+            )
+            left = np.flatnonzero(rest > 0)
+            copies = np.append(np.bincount(kind), rest[left])
+            arguments = np.vstack([arguments, background.examples[np.append(label[first], left)]])
+            rows = join([rows, others[first], np.full(len(left), len(whole.flat))])
+        self.clock.check()
+        wide = sum((piece.counts[piece.rows(arguments)] for piece in partial), whole.counts[rows])
+        counts = sparse.csr_array(wide.reshape((len(rows) * self.family.states, self.count + 1)))
+        return Changes(listed, copies, counts, members)
 
 
 def links(formula: Formula, theory: Theory, learned: list[str]) -> bool:

@@ -15,6 +15,7 @@ from lifted_jax._arrays import Floats, Ints, classes, columns, find_rows, ravel,
 from lifted_jax._ground.clauses import Grounder, breaks
 from lifted_jax._ground.grounding import weight_positions
 from lifted_jax._ground.schemas import MEMBER, Schema, schemas
+from lifted_jax._learn.decided import WorldGrounder
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms, Relation
 from lifted_jax._models.bindings import Bindings
@@ -67,12 +68,20 @@ class Template:
         self, grounder: Grounder, tree: Tree, keep: list[str], added: dict[str, str] | None = None
     ) -> tuple[Bindings, Ints]:
         """The tree's true groundings, counted by the variables to `keep` and by member, and each row's member."""
+        return self.by_member(grounder, self.residuals(grounder, tree, keep, added).get(True, []), keep)
+
+    def by_member(self, grounder: Grounder, parts: list[Bindings], keep: list[str]) -> tuple[Bindings, Ints]:
+        """The sum of some parts of the latest residuals, by the variables to `keep` and by member."""
         names = list(dict.fromkeys([*self.gaps, *keep]))
-        if not (parts := self.residuals(grounder, tree, keep, added).get(True)):
+        if not parts:
             nothing = np.zeros(0, np.int64)
             return Bindings(dict.fromkeys(names, nothing), nothing), nothing
         found = grounder.conditioner.expand(parts, names)
         row = find_rows(self.constants, found.table(self.gaps)) if self.gaps else np.zeros(len(found), int)
+        # Rows that are no member's cancel, but only over all the parts.
+        found, row = (
+            (found, row) if (row >= 0).all() else (found.take(np.flatnonzero(row >= 0)), row[row >= 0])
+        )
         owner, member = runs(self.first[row], self.first[row + 1] - self.first[row])
         return found.take(owner), member
 
@@ -117,7 +126,7 @@ def check_constraints(templates: list[Template], atoms: Atoms, clock: Clock) -> 
 
 def true_counts(templates: list[Template], atoms: Atoms, count: int, clock: Clock) -> Floats:
     """The true groundings of each of `count` soft formulas, where the evidence decides every atom."""
-    grounder, counts = Grounder(atoms, HARD, clock), np.zeros(count)
+    grounder, counts = WorldGrounder(atoms, HARD, clock), np.zeros(count)
     for template in (own for own in templates if not own.formula.hard):
         found, member = template.where_true(grounder, template.formula.tree, [])
         counts[template.positions[member]] = found.count
