@@ -17,26 +17,26 @@ from lifted_jax._formats.mln.terms import Call, edited
 from lifted_jax._formats.mln.vocabulary import Vocabulary
 from lifted_jax._formats.mln.weights import check_weight
 from lifted_jax._models import logic
-from lifted_jax._models.names import bare
+from lifted_jax._models.names import QUOTED, bare
 from lifted_jax._models.theory import Formula, Rule
 
 # No template, comparison, arithmetic or quotes.
 _PLAIN = re.compile(r"(?:[\w\s(),!^]++|<?=>|(?<=\d)\.|(?<=[(,] )-\d)++")
-_CONSTANT = re.compile(r"(?<=[(,])\s*([A-Z0-9]\w*|-?\d+(?:\.\d+)?)\s*(?=[,)])")
+_CONSTANT = re.compile(rf"(?<=[(,])\s*({QUOTED}|[A-Z0-9]\w*|-?\d+(?:\.\d+)?)\s*(?=[,)])")
+# A schema may also have these: the brackets and limit of a count, and equality with a variable.
+_COMPARED = re.compile(r"#[a-z][\w, ]*\[|\] >= \d+|(?<= )!?=(?= [a-z])")
 _GAP = "_'"  # begins the variable that stands for a constant; no plain formula can have it
 
 
 def _parse_schema(pieces: list[str], rule: Rule, vocabulary: Vocabulary) -> Formula | None:
-    """The formula with a variable between each two pieces, if it has only predicates and connectives."""
+    """The formula with a variable between each two pieces, if it has no function, arithmetic or order."""
     text = "".join(f"{piece}{_GAP}{gap}" for gap, piece in enumerate(pieces[:-1])) + pieces[-1]
     try:
         tree = Parsed(text, vocabulary, rule.place).tree
         atoms = logic.atoms(tree)
         calls = any(isinstance(term, Call) for atom in atoms for term in atom.terms)
-        if (
-            calls
-            or logic.quantified(tree)
-            or any(atom.predicate not in vocabulary.predicates for atom in atoms)
+        if calls or any(
+            atom.predicate not in vocabulary.predicates and atom.predicate != logic.EQUALS for atom in atoms
         ):
             return None
         return elaborate(tree, text, rule, vocabulary)
@@ -46,11 +46,11 @@ def _parse_schema(pieces: list[str], rule: Rule, vocabulary: Vocabulary) -> Form
 
 def _instance(text: str, rule: Rule, vocabulary: Vocabulary) -> Formula | None:
     """The formula from its schema, if it has one."""
-    if not _PLAIN.fullmatch(text):
-        return None
     pieces = _CONSTANT.split(text)
     key = rule.hard, *pieces[::2]
     if key not in vocabulary.schemas:
+        if not _PLAIN.fullmatch(_COMPARED.sub(" ", "C".join(pieces[::2]))):
+            return None
         vocabulary.schemas[key] = _parse_schema(pieces[::2], rule, vocabulary)
     if not (schema := vocabulary.schemas[key]):
         return None
