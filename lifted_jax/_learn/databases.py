@@ -94,10 +94,16 @@ def _signatures(theory: Theory) -> dict[str, tuple]:
 
 def _given_as_model(rules: Theory, database: MLN, learned: list[str]) -> Read:
     """A probability in its file left the atom listed as unknown, with soft evidence."""
-    if _signatures(database._theory) != _signatures(rules):
+    listings = {
+        name for own in (rules, database._theory) for name in own.predicates if own.predicates[name].lists
+    }
+    ours, theirs = (
+        {k: v for k, v in _signatures(own).items() if k not in listings} for own in (rules, database._theory)
+    )
+    if ours != theirs:
         raise InputError("a database given as an MLN must declare the same predicates as the model")
     # The model's own rules derive afresh, and they must not take the atoms in a scope for hidden ones.
-    data = data_of(stated(database) if rules.derivations else database, learned)
+    data = data_of(stated(database) if rules.derivations or listings else database, learned)
     theory = data._theory
     soft, labels = soft_evidence(data, theory.predicates), {}
     for name in soft.keys() & learned & theory.facts.keys():

@@ -113,27 +113,33 @@ def prepare(
     check_number("the seed", seed, 0, numbers.Integral)
     check_number("the prior's standard deviation", prior, 1e-9)
     query = None if query is None else list(items(query))
-    learned = _predicted(model._theory, query, generative)
-    if is_frame(databases):
-        raise InputError('a frame needs its predicate, as in {"Cites": frame}')
-    if isinstance(databases, str | Mapping) or not isinstance(databases, Iterable):
-        databases = [databases]
-    databases = list(databases)
-    if not databases:
-        raise InputError(f"there is no database to learn from ({argument('databases', flag='-t')})")
+    learned = predicted(model._theory, query, generative)
+    databases = listed_databases(databases, "databases")
     try:
         with _own_advice():
             formulas, databases, examples = training_set(model, databases, learned, unit_clauses, seed, clock)
     except OutOfTime:
         raise _too_late() from None
-    model = _asking(formulas.model, learned, query)
+    model = asking(formulas.model, learned, query)
     if not len(model.weights):
         raise InputError("the model has no soft formula to learn a weight for")
     centre = np.asarray(model.weights, np.float64) * (model._theory.dialect == "alchemy")
     return Training(model, formulas, databases, examples, learned, centre, prior**-2.0, seed, clock)
 
 
-def _predicted(theory: Theory, query: list[str] | None, generative: bool) -> list[str]:
+def listed_databases(databases: Any, name: str) -> list[Any]:
+    """The databases that the argument of this name gives, which may be a single one."""
+    if is_frame(databases):
+        raise InputError('a frame needs its predicate, as in {"Cites": frame}')
+    if isinstance(databases, str | Mapping) or not isinstance(databases, Iterable):
+        databases = [databases]
+    databases = list(databases)
+    if not databases:
+        raise InputError(f"there is no database to learn from ({argument(name, flag='-t')})")
+    return databases
+
+
+def predicted(theory: Theory, query: list[str] | None, generative: bool) -> list[str]:
     """The predicates to predict, in the order of their declarations."""
     if query is None:
         names = {atom.predicate for atom in theory.query or ()}
@@ -152,7 +158,7 @@ def _predicted(theory: Theory, query: list[str] | None, generative: bool) -> lis
     return [name for name in theory.predicates if name in names]
 
 
-def _asking(model: MLN, learned: list[str], query: list[str] | None) -> MLN:
+def asking(model: MLN, learned: list[str], query: list[str] | None) -> MLN:
     """The model that infers what training predicts, from what training is given."""
     theory = model._theory
     if query:

@@ -224,3 +224,14 @@ GAIN_FACTOR = 3.0  # Narrowing the interval multiplies a claim on the time by th
 TELLING_GAIN = 2e-3  # Of the width. A step that narrows the interval by less has gained nothing.
 CATCHING_UP = 0.25  # A bound that closes this much of its distance to the best in a step is gaining too.
 ACCURATE_NATS = 2e-3  # An estimate that is this close needs the time less than the bounds do.
+
+# Finding rules: the front door.
+
+MOST_ATTRIBUTES = 4096  # Of one search, the commonest first. Each may be paired with each other.
+MOST_HEAD_TUPLES = (
+    2_000_000  # That stand as one end of a predicate with three or more arguments. All are listed.
+)
+MOST_FALSE_PAIRS = 5_000_000  # Listed to leave out unknown atoms. Among more, those count as false.
+SEARCH_SHARE = 0.6  # Of the time, where the weights must then be learned together.
+WRITING_A_HEAD = 0.02  # Seconds to spell and parse one head's rules, of which there may be a hundred.
+MOST_WRITING_SHARE = 0.1  # Of the time. A short search finds few rules to write.

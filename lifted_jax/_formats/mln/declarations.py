@@ -71,7 +71,7 @@ class Declarations:
         elif match := _NUMERICAL.fullmatch(text):
             self.numerical[match[1]] = words(match[2]), match[3]
         elif match := _LISTED.fullmatch(text):
-            self._listed(match[1], match[2], place)
+            self.listed(match[1], match[2], place)
         elif match := _DEPENDENCIES.fullmatch(text):
             for dependency in match[1].split(";"):
                 self._dependency(dependency, place)
@@ -101,7 +101,7 @@ class Declarations:
             self.rules.append(_at_most_one(predicate, keys, optional, place))
         return True
 
-    def _listed(self, name: str, source: str, place: str) -> None:
+    def listed(self, name: str, source: str, place: str) -> None:
         """`listed Name = Source`: a closed predicate that is true where the evidence lists the source as true."""
         text, known = f"listed {name} = {source}", self.vocabulary.predicates.get(source)
         if known is None or known.function:
