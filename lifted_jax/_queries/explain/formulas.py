@@ -163,9 +163,10 @@ class _Variable:
         ]  # the others stand for the values of functions
         words: list[Any] = [_words(theory, formula.types[name], rows.values[name]) for name in names]
         try:
-            spans = Parsed(text, self._vocabulary, formula.place).free
+            # Only the variables' places matter, and a rule's sign is as long as an implication's.
+            spans = Parsed(text.replace(":-", "=>"), self._vocabulary, formula.place).free
         except InputError:
-            spans = {}  # a definition's formulas are not written in the grammar
+            spans = {}  # the support of a definition is described in words
         template, done = "", 0
         for (start, end), field in sorted(
             (s, i) for i, name in enumerate(names) for s in spans.get(name, ())

@@ -9,6 +9,7 @@ from lifted_jax._arrays import Floats
 from lifted_jax._errors import InputError, LimitError
 from lifted_jax._models.model import Model
 from lifted_jax._queries.events import detached
+from lifted_jax._queries.explain.reasons import BEST_WORLD
 from lifted_jax._queries.runs import Runs
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.marginals import Marginals
@@ -48,7 +49,7 @@ class Neighbours:
         elif (found := result.marginals if result.task == "sum" else result.assignment) is None:
             raise LimitError(result._why_no("marginals" if result.task == "sum" else "assignment"))
         is_world = result is not None and result.task == "map"
-        self.marginals, self.source = found, "the best world" if is_world else found._beliefs.source
+        self.marginals, self.source = found, BEST_WORLD if is_world else found._beliefs.source
         return found
 
 

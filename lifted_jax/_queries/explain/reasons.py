@@ -13,6 +13,8 @@ from lifted_jax._tables import table
 
 _PRINTED = 20  # reasons
 _ROUNDING = 1e-14  # of the scores whose difference is a push
+SOFT_EVIDENCE, RIVALS = "soft evidence", "exactly one state"  # in place of a formula
+BEST_WORLD = "map"  # in place of a source of marginals
 
 
 class Reason(NamedTuple):
@@ -90,9 +92,11 @@ class Explanation(Sequence[Reason]):
         return require("pandas", "plot").DataFrame(self[:], columns=Reason._fields).astype({"nats": float})
 
     def _caption(self) -> str:
-        text = f"{self.atom}: {self.total:+.4g} nats from {len(self):,} reason{'s' * (len(self) != 1)}"
-        if self.marginals_from:
-            text += f", with the other atoms as {self.marginals_from} has them"
+        text = f"{self.atom}: {round(self.total, 12) + 0:+.4g} nats from {len(self):,} reason{'s' * (len(self) != 1)}"
+        if self.marginals_from == BEST_WORLD:
+            text += ", in the best world"
+        elif self.marginals_from:
+            text += f", at the others' marginals ({self.marginals_from})"
         if self.observed is not None:
             text += f", apart from the evidence that it is {str(self.observed).lower()}"
         return text
@@ -105,9 +109,6 @@ class Explanation(Sequence[Reason]):
 
     def _repr_html_(self) -> str:
         return table(self._caption(), ((f"{own.nats:+.4g}", _shown(own)) for own in self), len(self))
-
-
-SOFT_EVIDENCE, RIVALS = "soft evidence", "exactly one state"
 
 
 def _shown(reason: Reason) -> str:
@@ -159,7 +160,7 @@ class Pushes:
         count = int(possible.sum())
         share = -scipy.special.entr(shares).sum() if count else 0 if rivals.any() else np.inf
         nats = np.append(nats, share)
-        texts = [*self._texts, Texts(RIVALS, f"{escaped(atom)} has {count or 'no':} possible rivals")]
+        texts = [*self._texts, Texts(RIVALS, f"{escaped(atom)} has {count or 'no'} possible rivals")]
         order = np.argsort(-np.abs(nats), kind="stable")[: np.count_nonzero(nats)]
         number = np.searchsorted(self._first, order, "right") - 1
         places = np.column_stack([number, order - self._first[number]])
