@@ -235,3 +235,57 @@ MOST_FALSE_PAIRS = 5_000_000  # Listed to leave out unknown atoms. Among more, t
 SEARCH_SHARE = 0.6  # Of the time, where the weights must then be learned together.
 WRITING_A_HEAD = 0.02  # Seconds to spell and parse one head's rules, of which there may be a hundred.
 MOST_WRITING_SHARE = 0.1  # Of the time. A short search finds few rules to write.
+
+# The search for rules: how much is sampled and counted for a target, for each second that is planned for it.
+
+TIME_BY_FACTS = 0.6  # A target's time is this power of its facts. Large ones matter more, and can be sampled.
+BORROWED_TIME = 1.3  # A target may take this many times its share of the time left.
+SEARCH_THREADS = 4  # With more, they only wait for the interpreter's lock.
+PROGRESS_SECONDS = 0.5  # Between reports of the rules so far.
+EXAMPLES_A_SECOND = 8000  # Fitting these takes about a third of the time.
+EXAMPLES = (1500, 100_000)  # The least that fit a few rules, and the most that memory allows each thread.
+FALSE_ATOMS_A_FACT = 8  # With more, the noise in the weights is nearly all from the facts.
+TRIALS_A_SECOND = 60_000  # Of paths in a round of proposals, which then takes a few hundredths of the time.
+TRIALS = (10_000, 1_000_000)
+MOST_TRIALS_A_PAIR = 400  # More would only find the same paths again.
+CHAINS_A_SECOND = 80  # Counted in a round of proposals.
+CHAINS = (30, 400)
+CHAIN_WORK_A_SECOND = 500_000  # Look-ups in one chain's count, which is then at most 2% of the time.
+CHAIN_WORK = (200_000, 10_000_000)
+SCREENING_SHARE = 0.25  # Of a target's time, by which chains have been counted at true facts.
+COUNTING_SHARE = 0.5  # By this they have been counted at all examples.
+PROPOSING_SHARE = 0.15  # The most that a later round of proposals takes.
+CHAIN_CACHE_BYTES = 800_000_000  # Products of relations, which many chains and targets share.
+DENSE_WALK_ENTRIES = (
+    12  # A product is held dense if that takes at most this many entries for each of its own.
+)
+MIDDLE_EDGES = 20_000  # A sample of this many edges tells how many walks pass through a relation.
+
+# Its examples and candidates.
+
+SCREENED_FACTS = 1500  # These show any chain that explains a few facts in a thousand.
+TELLING_LIFT = 4.0  # A chain's walks must end at a fact this much more often than the background's to count.
+SHORT_CHAIN_FAVOUR = 2.0  # Short chains are few, cheap and readable, so their proposals go first.
+MIXTURE_STEPS = 15  # Of EM. A rough mixture serves, since the importance weights correct for it.
+MIXTURE_CHAINS = 30  # Each must be counted at all examples, however late it is.
+FEWEST_PATH_DRAWS = 10  # Fewer are not worth that count.
+NEWCOMER_SHARES = (0.15, 0.85)  # So that constants both with and without facts are among the examples.
+LARGEST_LINEAR_COUNT = (
+    16  # Log-odds are seldom linear in a count that goes higher, so it has only thresholds.
+)
+CONDITION_PAIRS_SEEN = 3_000_000  # In a round of proposals, which bounds its memory.
+
+# Its choice of rules. Penalties are in nats for each rule.
+
+RULE_PENALTIES = (512.0, 128.0, 32.0, 16.0, 8.0, 5.0, 3.0, 2.0, 1.2)
+PROPOSING_PENALTIES = (16.0, 8.0, 5.0)  # Here the strong rules are in, so residuals show what they miss.
+LARGEST_FINAL_PENALTY = 16.0  # Noise does not gain as much among millions of candidates.
+USUAL_PENALTY = 3.0  # For data with too few facts to hold out.
+HELD_OUT_SHARE = 0.15  # Enough for one number that all targets share.
+RULE_PRECISION = 0.25  # Of the Gaussian prior on a weight, as in `learn`.
+MOST_RULES = 80  # For a target, so that a person can read them.
+SHORTLIST = 64  # Candidates whose overlap with the chosen rules is worked out in a round.
+RULES_A_ROUND = 10  # With more, the quadratic model of their gains is too far off.
+ROUNDS_A_PENALTY = 3  # What is left is found under the next penalty.
+NEWTON_STEPS = 12  # A refit from the last weights needs two to five.
+LONGEST_WEIGHT_STEP = 4.0  # Nats, for a rule that has no curvature yet.
