@@ -35,7 +35,7 @@ class Candidates:
         self._family *= 2
         self._bodies: list[Body] = []
         self._rows: list[tuple[np.ndarray, np.ndarray | None]] = []
-        self._tried: set[Chain | tuple[str, Holds]] = {(2 * target.relation,)}
+        self._tried: set[Chain | tuple[str, Holds]] = {(2 * k,) for k in (target.relation, *target.rivals)}
         self._blocks: list[tuple[sp.csr_array, sp.csr_array]] = []
         self._stacked = 0
         self._add_count(lambda _: Same(), pairs.x == pairs.z)
