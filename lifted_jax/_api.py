@@ -3,6 +3,7 @@
 import lifted_jax.examples as examples
 import lifted_jax.plot as plot
 from lifted_jax._autodiff.structure import Structure, log_partition, marginals, objective, structure
+from lifted_jax._discover.front import discover
 from lifted_jax._errors import InputError
 from lifted_jax._layers.layer import Layer
 from lifted_jax._learn.fit import learn
@@ -47,6 +48,7 @@ __all__ = [
     "Spectral",
     "Structure",
     "anytime",
+    "discover",
     "examples",
     "expectation",
     "explain",

@@ -9,6 +9,7 @@ import warnings
 
 import click
 
+from lifted_jax._cli.discover import discover
 from lifted_jax._cli.infer import infer
 from lifted_jax._cli.learn import learn
 from lifted_jax._cli.signals import handling, interrupt
@@ -55,6 +56,7 @@ def command() -> None:
 
 command.add_command(infer)
 command.add_command(learn)
+command.add_command(discover)
 command.add_command(sweep)
 
 

@@ -1,0 +1,1 @@
+"""Finding rules and their weights in data."""
