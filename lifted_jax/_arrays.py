@@ -134,6 +134,26 @@ def summed(rows: Ints, cols: Ints, values: Floats, shape: tuple[int, int]) -> Sp
     return matrix
 
 
+def accurately_summed(rows: Ints, cols: Ints, values: Floats, shape: tuple[int, int]) -> Sparse:
+    """As `summed`, with each entry accurate to its own size, however its terms cancel.
+
+    The values are cut into bands of bits that are narrow enough to add up exactly (Rump, Ogita and Oishi 2008).
+    """
+    total = summed(rows, cols, values, shape)
+    if total.nnz == len(values):
+        return total
+    rest = np.asarray(values, np.float64)
+    if np.abs(rest).sum() < 2**53 and (rest == np.rint(rest)).all():
+        return total
+    total = sparse.csr_array(shape)
+    while len(rest):
+        shift = 2.0 ** math.frexp(4 * float(np.abs(rest).sum()))[1]
+        band = (rest + shift) - shift
+        total, left = total + summed(rows, cols, band, shape), rest != band
+        rows, cols, rest = rows[left], cols[left], (rest - band)[left]
+    return total
+
+
 def totals(label: Ints, values: Floats, count: int) -> Floats:
     """The sum of the values under each label."""
     return np.bincount(label, values, count).astype(np.float64, copy=False)

@@ -17,10 +17,11 @@ from lifted_jax._models.guesses import distinct
 from lifted_jax._models.labels import Domains
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import has_numbers, nearest
+from lifted_jax._models.reals import check_numbers, with_numbers
 from lifted_jax._models.theory import FALSE, TRUE, Theory
 
 
-def with_data(model: MLN, facts: Any, probabilities: Any, strict: bool) -> MLN:
+def with_data(model: MLN, facts: Any, probabilities: Any, strict: bool, values: Any = None) -> MLN:
     """Implements `MLN.with_data`.
 
     All constants join first, since a `!` argument's probabilities depend on its domain.
@@ -28,11 +29,16 @@ def with_data(model: MLN, facts: Any, probabilities: Any, strict: bool) -> MLN:
     theory = model._theory
     domains, hard, soft = Domains(theory, strict), {}, {}
     for name, given in _by_predicate(facts, "facts").items():
+        if name in theory.real:
+            theory.predicate(name)  # which says where its numbers go
         hard[name] = _facts(domains, name, read_facts(_frame(theory, name, given, "facts")))
     for name, given in _by_predicate(probabilities, "probabilities").items():
         listed = read_numbers(_frame(theory, theory.predicate(name).name, given, "probabilities"), True)
         soft[name] = domains.rows(name, listed.arguments, len(listed.numbers)), listed.numbers
-    return added(model, domains.theory(), hard, soft)
+    reals = {
+        name: _reals(domains, theory, name, own) for name, own in _by_predicate(values, "values").items()
+    }
+    return added(model, _with_reals(domains.theory(), reals), hard, soft)
 
 
 def with_rows(model: MLN, name: str, true: Any, false: Any) -> MLN:
@@ -54,13 +60,16 @@ def with_rows(model: MLN, name: str, true: Any, false: Any) -> MLN:
 
 
 def with_database(model: MLN, database: Mapping[str, Any]) -> MLN:
-    """Adds a training database to a model. Its entries are facts as `with_data` takes them, or masks.
+    """Adds a training database to a model. Its entries are facts or values as `with_data` takes them, or masks.
 
     Integers are positions in a domain that has constants and no number. For a frame, that domain must be declared.
     """
     theory = model._theory
-    domains, facts = Domains(theory), {}
+    domains, facts, reals = Domains(theory), {}, {}
     for name, given in database.items():
+        if name in theory.real:
+            reals[name] = _reals(domains, theory, name, given)
+            continue
         types = _types(theory, name)
         if (mask := _mask(theory, name, given)) is not None:
             facts[name] = mask, np.full(len(mask), TRUE)
@@ -69,7 +78,7 @@ def with_database(model: MLN, database: Mapping[str, Any]) -> MLN:
         frame = _frame(theory, name, [given] if isinstance(given, str) else given, "facts")
         listed = _rows(frame)
         facts[name] = _facts(domains, name, listed, theory.declared_types if labelled else types)
-    return added(model, domains.theory(), facts)
+    return added(model, _with_reals(domains.theory(), reals), facts)
 
 
 def as_array(model: MLN, name: str, given: Any, truths: bool = False) -> tuple[MLN, Floats]:
@@ -86,6 +95,22 @@ def as_array(model: MLN, name: str, given: Any, truths: bool = False) -> tuple[M
     array = np.zeros(theory.shape(name))
     array.reshape(-1)[ravel(rows, array.shape)] = numbers
     return added(model, theory), array
+
+
+def _reals(domains: Domains, theory: Theory, name: str, given: Any) -> tuple[Ints, Floats]:
+    """The atoms of a real predicate that a table lists, with their numbers."""
+    if name not in theory.real:
+        theory.predicate(name)
+        raise InputError(f"{name} takes no values, since it is not declared as real {name}(...)")
+    listed = read_numbers(_frame(theory, name, given, "values"))
+    return domains.rows(name, listed.arguments, len(listed.numbers)), listed.numbers
+
+
+def _with_reals(theory: Theory, reals: Mapping[str, tuple[Ints, Floats]]) -> Theory:
+    for name, (atoms, numbers) in reals.items():
+        check_numbers(theory, name, atoms, numbers)
+        theory = with_numbers(theory, name, *distinct(theory, name, atoms, numbers))
+    return theory
 
 
 def _by_predicate(given: Any, what: str) -> Mapping[str, Any]:

@@ -120,16 +120,27 @@ class Grounder(FixedPointEncoder):
         return cases
 
     def _add_schema(self, schema: Schema) -> None:
-        residuals = self.condition(schema.formula, schema.rows)
+        factors = self.atoms.theory.multipliers(schema.formula)
+        scaling = logic.free_variables(logic.conjoin(*factors))
+        residuals = self.condition(schema.formula, schema.rows, scaling)
+        if factors:
+            residuals.pop(False, None)  # which has all the groundings whose multiplier is 0
         self.conditioner.check(self.groundings + self.size(residuals))
         for tree, parts in residuals.items():
             self.clock.check()
-            rows = self.conditioner.expand(parts, [MEMBER, *logic.free_variables(tree)])
+            names = dict.fromkeys([MEMBER, *logic.free_variables(tree), *scaling])
+            rows = self.multiplied(self.conditioner.expand(parts, list(names)), factors)
             if len(rows):
                 if tree is False and schema.formula.hard:
                     raise breaks(schema.members[int(rows.values[MEMBER][0])])
                 self.groundings += len(rows)
                 self.add_tree(tree, rows, schema.positions[rows.values[MEMBER]])
+
+    def multiplied(self, rows: Bindings, factors: list[Atom]) -> Bindings:
+        """The groundings, with each count times the numbers of these real atoms."""
+        if not factors:
+            return rows
+        return Bindings(rows.values, rows.count.astype(np.float64) * self.atoms.multiplier(factors, rows))
 
     def _width(self, tree: Tree) -> int:
         """The number of atoms in the tree once its quantifiers are written out."""

@@ -36,7 +36,9 @@ def ground(
     hard = value_count(model) - 1
     grounder = Grounder(atoms, hard, clock)
     grounder.lookups = lookups
-    grounder.add_formulas(zip(atoms.theory.formulas, weight_positions(atoms.theory, hard), strict=True))
+    grounder.add_formulas(
+        zip(atoms.theory.formulas, weight_positions(atoms.theory, hard, multiplied=True), strict=True)
+    )
     terms = [*grounder.terms, *evidence_terms(atoms, hard)]
     return theory_graph(atoms, terms, listed_keys([atoms.pinned], terms, clock), hard + 1, {}, clock)
 
@@ -75,8 +77,14 @@ def _ground_factor_graph(model: FactorGraph, by_value: bool, clock: Clock, with_
     return merge(terms, keys, model.domain_sizes[keys], np.ones(len(keys)), 0 * keys, len(positions), clock)
 
 
-def weight_positions(theory: Theory, hard: int) -> list[int]:
-    """The position of each formula's weight among the model's values."""
+def weight_positions(theory: Theory, hard: int, *, multiplied: bool = False) -> list[int]:
+    """The position of each formula's weight among the model's values.
+
+    Whatever scores formulas starts here. So a multiplier cannot be overlooked: a theory with one is refused,
+    unless the caller says with `multiplied` that it applies them.
+    """
+    if theory.is_multiplied and not multiplied:
+        raise LimitError("this method takes no formula that is multiplied by a real predicate")
     soft = itertools.count()
     return [hard if formula.hard else next(soft) for formula in theory.formulas]
 

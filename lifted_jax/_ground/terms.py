@@ -9,7 +9,17 @@ import numpy as np
 from scipy import sparse
 
 from lifted_jax import _limits
-from lifted_jax._arrays import Floats, Ints, Sparse, classes, find, groups, row_classes, starts, summed
+from lifted_jax._arrays import (
+    Floats,
+    Ints,
+    Sparse,
+    accurately_summed,
+    classes,
+    find,
+    groups,
+    row_classes,
+    starts,
+)
 from lifted_jax._errors import LimitError
 from lifted_jax._ground.graph import Block, Graph, Kind, canonical_blocks, stack_tables
 from lifted_jax._models.atoms import OWN_STATE
@@ -127,7 +137,9 @@ def add_up(parts: list[Terms], value_count: int, clock: Clock) -> _Sums:
         tables, table = tables[first], label[table]
     keys = np.concatenate([part.keys for part in parts])
     first, scope = classes(keys)
-    mixtures = summed(scope, table, np.concatenate([p.count for p in parts]), (len(first), len(tables)))
+    mixtures = accurately_summed(
+        scope, table, np.concatenate([p.count for p in parts]), (len(first), len(tables))
+    )
     clock.check()
     examples, mixture = row_classes(mixtures)
     used, size = mixtures[examples].tocoo(), tables.shape[1]
@@ -137,7 +149,7 @@ def add_up(parts: list[Terms], value_count: int, clock: Clock) -> _Sums:
     scored = positions != NOTHING
     rows = used.row[:, None].astype(np.int64) * size + np.arange(size)
     counts = np.repeat(used.data, scored.sum(1))
-    entries = summed(rows[scored], positions[scored], counts, (len(examples) * size, value_count))
+    entries = accurately_summed(rows[scored], positions[scored], counts, (len(examples) * size, value_count))
     return _Sums(keys[first], mixture, entries, parts[0].sizes, parts[0].kind)
 
 
@@ -145,7 +157,9 @@ def _add_up_conjunctions(parts: list[Conjunctions], value_count: int) -> _Sums:
     literals = np.concatenate([2 * part.keys + part.truths for part in parts])
     first, scope = classes(literals)
     positions = np.concatenate([np.full(len(part.count), part.position) for part in parts])
-    entries = summed(scope, positions, np.concatenate([p.count for p in parts]), (len(first), value_count))
+    entries = accurately_summed(
+        scope, positions, np.concatenate([p.count for p in parts]), (len(first), value_count)
+    )
     return _Sums(
         literals[first] // 2, np.arange(len(first)), entries, (), Kind.CONJUNCTION, literals[first] % 2
     )

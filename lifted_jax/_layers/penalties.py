@@ -20,8 +20,9 @@ class Penalised:
 
     def __init__(self, stated: MLN) -> None:
         self._stated, theory = stated, stated._theory
-        self._negated = np.asarray(stated._parts()[0]) >= _HUGE
         soft = [i for i, formula in enumerate(theory.formulas) if not formula.hard]
+        is_plain = np.array([not theory.multipliers(theory.formulas[i]) for i in soft], bool)
+        self._negated = is_plain & (np.asarray(stated._parts()[0]) >= _HUGE)
         formulas = list(theory.formulas)
         for i in np.array(soft, int)[self._negated]:
             formulas[i] = replace(formulas[i], tree=logic.negate(formulas[i].tree))

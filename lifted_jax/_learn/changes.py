@@ -218,9 +218,8 @@ class Flips:
             for residual, parts in residuals.items():
                 for part in parts if residual is not False else ():
                     is_gain = logic.assign(residual, {_GAINS: True})
-                    alike[self._axes(terms, [*part.values, *template.gaps])].append(
-                        part if is_gain else -part
-                    )
+                    bound = [*part.values, *template.gaps, *template.scaling(grounder)]
+                    alike[self._axes(terms, bound)].append(part if is_gain else -part)
             for axes, parts in alike.items():
                 kept = [
                     term for term in (*(terms[i] for i in axes), *state.values()) if isinstance(term, str)

@@ -19,6 +19,7 @@ from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import bare
 from lifted_jax._models.observing import dropped, facts_of, observed
 from lifted_jax._models.probabilities import as_in_database
+from lifted_jax._models.reals import with_numbers
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Facts, Theory
 from lifted_jax._runtime.clock import Clock
 
@@ -89,7 +90,9 @@ def data_of(model: MLN, learned: list[str]) -> MLN:
 
 
 def _signatures(theory: Theory) -> dict[str, tuple]:
-    return {name: (own.types, own.exclusive, own.function) for name, own in theory.predicates.items()}
+    return {
+        name: (own.types, own.exclusive, own.function, own.real) for name, own in theory.predicates.items()
+    }
 
 
 def _given_as_model(rules: Theory, database: MLN, learned: list[str]) -> Read:
@@ -149,7 +152,11 @@ def _without_unused_constants(theory: Theory, exclusive: Collection[str]) -> The
 
     The values of some predicates' `!` arguments stay, since they share what a file's probabilities leave over.
     """
-    used = {kind for name in (*theory.facts, *theory.soft_atoms) for kind in theory.predicates[name].types}
+    used = {
+        kind
+        for name in (*theory.facts, *theory.soft_atoms, *theory.reals)
+        for kind in theory.predicates[name].types
+    }
     used |= {
         own.types[axis] for own in map(theory.predicates.__getitem__, exclusive) for axis in own.exclusive
     }
@@ -190,6 +197,11 @@ def _renumbered(theory: Theory, given: Read) -> Read:
         declared_open=theory.declared_open,
         declared_closed=frozenset(theory.predicates) - theory.declared_open,
     )
+    for name, reals in evidence.reals.items():
+        if any(numberings[kind][1] is not None for kind in theory.predicates[name].types):
+            own = with_numbers(own, name, renumber(name, reals.atoms), reals.values)
+        else:
+            own = replace(own, reals={**own.reals, name: reals})
     for name, known in theory.text_facts.items():
         if name not in evidence.text_facts:  # it is a model that was not read from the same file
             own = observed(own, name, known.atoms, known.status)

@@ -17,7 +17,7 @@ from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.logic import Atom
 from lifted_jax._models.mln import MLN
-from lifted_jax._models.theory import Facts, Formula, Theory
+from lifted_jax._models.theory import Facts, Formula, Reals, Theory
 from lifted_jax._runtime.clock import Clock
 
 _DATABASE = "#database"  # a type, and a logical variable
@@ -103,7 +103,8 @@ def _evidence(data: MLN) -> frozenset:
     theory = data._theory
     facts = [("hard", name, known.atoms, known.status) for name, known in theory.facts.items()]
     soft = [("soft", name, rows, data._log_odds[name]) for name, rows in theory.soft_atoms.items()]
-    return frozenset((kind, name, a.tobytes(), b.tobytes()) for kind, name, a, b in facts + soft if len(a))
+    listed = frozenset((kind, name, a.tobytes(), b.tobytes()) for kind, name, a, b in facts + soft if len(a))
+    return listed | {(name, reals.digest) for name, reals in theory.reals.items()}
 
 
 def database_count(theory: Theory) -> int:
@@ -139,8 +140,14 @@ def stacked(databases: Sequence[MLN]) -> MLN:
         )
         for name, parts in facts.items()
     }
+    reals = {}
+    for name in theory.real:
+        each = [data._theory.numbers(name) for data in databases]
+        atoms = _numbered([(number, own.atoms) for number, own in enumerate(each)])
+        reals[name] = Reals(atoms, np.concatenate([own.values for own in each]))
     theory = replace(
         theory,
+        reals=reals,
         domains={**theory.domains, _DATABASE: tuple(map(str, range(1, len(databases) + 1)))},
         predicates=predicates,
         facts=joined,

@@ -62,7 +62,12 @@ class Template:
         elif self.gaps:
             grounder.relations[_MEMBERS] = relation_of(shape, self.constants)
             tree, types = logic.conjoin(Atom(_MEMBERS, tuple(self.gaps)), tree), types | self.gaps
-        return grounder.condition(replace(self.formula, tree=tree, types=types), start, [*self.gaps, *keep])
+        keep = [*self.gaps, *keep, *self.scaling(grounder)]
+        return grounder.condition(replace(self.formula, tree=tree, types=types), start, keep)
+
+    def scaling(self, grounder: Grounder) -> list[str]:
+        """The variables that the formula's multiplier depends on."""
+        return logic.free_variables(logic.conjoin(*grounder.atoms.theory.multipliers(self.formula)))
 
     def where_true(
         self, grounder: Grounder, tree: Tree, keep: list[str], added: dict[str, str] | None = None
@@ -71,12 +76,18 @@ class Template:
         return self.by_member(grounder, self.residuals(grounder, tree, keep, added).get(True, []), keep)
 
     def by_member(self, grounder: Grounder, parts: list[Bindings], keep: list[str]) -> tuple[Bindings, Ints]:
-        """The sum of some parts of the latest residuals, by the variables to `keep` and by member."""
+        """The sum of some parts of the latest residuals, by the variables to `keep` and by member.
+
+        A grounding counts as the formula's multiplier, if it has one.
+        """
         names = list(dict.fromkeys([*self.gaps, *keep]))
         if not parts:
             nothing = np.zeros(0, np.int64)
             return Bindings(dict.fromkeys(names, nothing), nothing), nothing
-        found = grounder.conditioner.expand(parts, names)
+        summed = [name for name in self.scaling(grounder) if name not in names]
+        found = grounder.conditioner.expand(parts, names + summed)
+        found = grounder.multiplied(found, grounder.atoms.theory.multipliers(self.formula))
+        found = Bindings.total([found], names) if summed else found
         row = find_rows(self.constants, found.table(self.gaps)) if self.gaps else np.zeros(len(found), int)
         # Rows that are no member's cancel, but only over all the parts.
         found, row = (
@@ -111,7 +122,9 @@ def _template(schema: Schema, theory: Theory) -> Template:
 
 def templates_of(theory: Theory, clock: Clock) -> Iterator[Template]:
     """The templates of all of a theory's formulas."""
-    for schema in schemas(zip(theory.formulas, weight_positions(theory, HARD), strict=True), clock):
+    for schema in schemas(
+        zip(theory.formulas, weight_positions(theory, HARD, multiplied=True), strict=True), clock
+    ):
         clock.check()
         yield _template(schema, theory)
 

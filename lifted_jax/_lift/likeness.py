@@ -106,7 +106,7 @@ def _walks(relations: list[Block], colour: Ints) -> Sparse:
 
 def telling_predicates(atoms: Atoms, values: Floats) -> set[str]:
     """The predicates that are in a formula whose weight is not 0."""
-    weights = values[weight_positions(atoms.theory, len(values) - 1)]
+    weights = values[weight_positions(atoms.theory, len(values) - 1, multiplied=True)]
     formulas = (formula for formula, weight in zip(atoms.theory.formulas, weights, strict=True) if weight)
     return {
         atom.predicate for formula in formulas for atom in logic.atoms(formula.tree)
@@ -121,6 +121,8 @@ def constants_likeness(atoms: Atoms, values: Floats, predicates: set[str], clock
     for name in sorted(predicates):
         offsets, facts = constants.offsets(atoms.families[name].predicate.types), atoms.relations[name]
         related.append((facts.status, facts.exceptions + offsets))
+        if name in theory.reals:
+            related.append((classes(theory.reals[name].values)[1], theory.reals[name].atoms + offsets))
         if name in soft:
             log_odds = values[soft[name]]
             negated = np.broadcast_to(theory.soft_negated.get(name, False), log_odds.shape)
@@ -131,7 +133,7 @@ def constants_likeness(atoms: Atoms, values: Floats, predicates: set[str], clock
 
 def _named(atoms: Atoms, constants: Constants, values: Floats, clock: Clock) -> Iterator[tuple[Ints, Ints]]:
     """Yields the weights and the constants of each set of formulas that differ only in their constants."""
-    positions = weight_positions(atoms.theory, len(values) - 1)
+    positions = weight_positions(atoms.theory, len(values) - 1, multiplied=True)
     weighted = (pair for pair in zip(atoms.theory.formulas, positions, strict=True) if values[pair[1]])
     for schema in schemas(weighted, clock):
         kinds, terms = [], []

@@ -129,6 +129,8 @@ def _liftable(atoms: Atoms, constants: Constants, grounder: Grounder) -> list[in
     for schema in schemas(
         ((formula, i) for i, formula in enumerate(formulas) if formula.types), grounder.clock
     ):
+        if atoms.theory.multipliers(schema.formula):  # its groundings are not alike
+            continue
         # A template can have 100,000 formulas. If they are sparse together, then each is.
         if len(schema.members) > 1 and _is_sparse(schema.formula, grounder, schema.rows):
             continue
@@ -161,7 +163,9 @@ def first_order(atoms: Atoms, value_count: int, clock: Clock) -> Population | No
         return None
     base = base_clusters([formulas[i] for i in lifted], atoms, constants)
     lifter = Lifter(atoms, constants, base, hard, clock)
-    listed = dict(enumerate(zip(formulas, weight_positions(atoms.theory, hard), strict=True)))
+    listed = dict(
+        enumerate(zip(formulas, weight_positions(atoms.theory, hard, multiplied=True), strict=True))
+    )
     for i in lifted:
         lifter.add_formula(*listed.pop(i))
     grounder.add_formulas(listed.values())

@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from lifted_jax import _limits
-from lifted_jax._arrays import Ints, find, grid, ravel, runs, unravel
+from lifted_jax._arrays import Floats, Ints, find, grid, ravel, runs, unravel
 from lifted_jax._errors import Contradiction, InputError, LimitError, argument
+from lifted_jax._models.bindings import Bindings
 from lifted_jax._models.logic import EQUALS, Atom
-from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Predicate, Theory
+from lifted_jax._models.theory import FALSE, LARGEST_MULTIPLIER, TRUE, UNKNOWN, Predicate, Theory
 
 OWN_STATE = -1  # a Boolean atom's truth is its variable's state
 
@@ -113,6 +114,11 @@ class Atoms:
         if computed := self.theory.computed.get(name):
             true = computed.true_atoms(self.theory.domains)
             return Relation.of(family.shape, FALSE, true, np.full(len(true), TRUE))
+        if family.predicate.real:
+            flat = self.theory.numbers(name).flat(family.shape)
+            if len(flat) == family.count:
+                return Relation(family.shape, TRUE, flat[:0], flat[:0])
+            return Relation.of(family.shape, FALSE, flat, np.full(len(flat), TRUE))
         default = FALSE if name in self.theory.closed else UNKNOWN
         facts = self.theory.facts.get(name)
         atoms = facts.atoms if facts else np.zeros((0, len(family.shape)), np.int64)
@@ -147,6 +153,21 @@ class Atoms:
         owner, state = runs(0, np.full(true.sum(), family.states))
         decided = family.atoms(keys[true][owner], state)
         return np.concatenate([atoms[kept], decided]), np.append(status[kept], state == states[true][owner])
+
+    def multiplier(self, factors: list[Atom], rows: Bindings) -> Floats:
+        """The product of some real atoms' numbers, in each row of constants for their variables."""
+        product = np.ones(len(rows))
+        for atom in factors:
+            reals, family = self.theory.numbers(atom.predicate), self.families[atom.predicate]
+            flat = ravel(rows.table(atom.terms), family.shape)
+            if len(reals.values) == family.count:
+                product *= reals.values[flat]
+            else:
+                product *= np.append(reals.values, 0.0)[find(reals.flat(family.shape), flat)]
+        if len(factors) > 1 and np.abs(product).max(initial=0.0) > LARGEST_MULTIPLIER:
+            names = " and ".join(atom.predicate for atom in factors)
+            raise InputError(f"the product of {names} goes past {LARGEST_MULTIPLIER:g}; scale them down")
+        return product
 
     def unknown_count(self, name: str) -> int:
         relation = self.relations[name]

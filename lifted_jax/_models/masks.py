@@ -16,6 +16,7 @@ from lifted_jax._models import logic
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model, model_values
+from lifted_jax._models.reals import count_ranges
 from lifted_jax._numerics import potentials_of
 
 _LARGE = 1e6  # smaller numbers cost no precision that matters
@@ -96,13 +97,18 @@ def _harden_network(model: MLN) -> Hardened | None:
     soft = [formula for formula in theory.formulas if not formula.hard]
     values = join([weights, *log_odds.values()], np.float64)
     counts = np.ones(len(values))
-    counts[: len(soft)] = [theory.groundings(formula) for formula in soft]
+    low, high = count_ranges(theory)
+    counts[: len(soft)] = high - low
+    # A multiplied formula is never a mask, since its groundings score different amounts.
+    is_plain = np.array([not theory.multipliers(formula) for formula in soft], bool)
+    multiplied = float(np.abs(weights[~is_plain]) @ (high - low)[~is_plain])
+    values[: len(soft)] *= is_plain
     log_worlds = math.log(2) * sum(theory.size(name) for name in theory.predicates)
-    least, rest = _least_mask([np.abs(values)[:, None]], [counts], log_worlds)
+    least, rest = _least_mask([np.abs(values)[:, None]], [counts], log_worlds + multiplied)
     if least == np.inf:
         return None
 
-    weight_of = iter(weights.tolist())
+    weight_of = iter(values[: len(soft)].tolist())
     formulas = []
     for formula in theory.formulas:
         weight = 0.0 if formula.hard else next(weight_of)
@@ -119,4 +125,5 @@ def _harden_network(model: MLN) -> Hardened | None:
     log_odds = {name: np.where(np.abs(odds) < least, odds, -np.inf) for name, odds in log_odds.items()}
     constants = np.append(np.where(values >= least, values, 0.0), list(theory.soft_offsets.values()))
     offset = _total(np.append(counts, np.ones(len(theory.soft_offsets))), constants)
-    return Hardened(MLN(weights[np.abs(weights) < least], log_odds, hardened), offset, -rest - 1)
+    kept = weights[np.abs(values[: len(soft)]) < least]
+    return Hardened(MLN(kept, log_odds, hardened), offset, -rest - multiplied - 1)

@@ -36,7 +36,7 @@ class MLN(Record):
     @property
     def closed(self) -> tuple[str, ...]:
         """The predicates whose unlisted atoms are false."""
-        return tuple(name for name in self._theory.closed if not self._theory.predicates[name].function)
+        return tuple(name for name in self._theory.closed if self._theory.predicates[name].is_logical)
 
     def with_weights(self, weights: Any) -> Self:
         weights = as_values(weights, "weights")

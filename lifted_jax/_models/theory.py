@@ -1,4 +1,4 @@
-"""Everything about a Markov logic network except its real numbers."""
+"""Everything about a Markov logic network except its weights and the log-odds of its soft evidence."""
 
 import hashlib
 import math
@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lifted_jax._arrays import Bools, Floats, Ints, classes
+from lifted_jax._arrays import Bools, Floats, Ints, classes, ravel
 from lifted_jax._errors import InputError, shown
 from lifted_jax._models.computed import Computed
-from lifted_jax._models.logic import Atom, Tree
+from lifted_jax._models.logic import Atom, Tree, conjuncts
 from lifted_jax._models.names import as_argument, bare
 
 FALSE, TRUE, UNKNOWN = 0, 1, 2
 SEMANTICS = ("formula", "alchemy")
+LARGEST_MULTIPLIER = 1e20  # so that no score comes near the stand-in for the log of 0
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,12 @@ class Predicate:
     place: str = field(default="", repr=False, compare=False)
     function: bool = False  # then it is closed, and its last argument is the function's value
     lists: str | None = field(default=None, repr=False)  # then it is true of that one's listed true atoms
+    real: bool = False  # then it is closed, and has a number for each atom, which multiplies formulas
+
+    @property
+    def is_logical(self) -> bool:
+        """Whether its atoms can be asked about, and be stated as true or false."""
+        return not (self.function or self.real)
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,27 @@ class Facts:
 
     atoms: Ints
     status: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Reals:
+    """The atoms of a real predicate whose numbers are not 0, distinct and sorted, with those numbers."""
+
+    atoms: Ints
+    values: Floats
+    _flat: dict[tuple[int, ...], Ints] = field(default_factory=dict, init=False, repr=False)
+
+    def flat(self, shape: tuple[int, ...]) -> Ints:
+        """The atoms' positions in an array of this shape, which are sorted too."""
+        if shape not in self._flat:
+            self._flat.clear()
+            self._flat[shape] = ravel(self.atoms, shape)
+        return self._flat[shape]
+
+    @cached_property
+    def digest(self) -> bytes:
+        arrays = self.atoms.astype("<i8", copy=False), self.values.astype("<f8", copy=False)
+        return b"".join(hashlib.sha256(np.ascontiguousarray(array)).digest() for array in arrays)
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,6 +207,7 @@ class Theory:
     fixed_domains: bool = False  # its formulas were written for these sizes, so evidence may add no constant
     # For each type that was given labels in Python, those that differ from their constants' bare names.
     labels: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    reals: Mapping[str, Reals] = field(default_factory=dict)
 
     @property
     def written(self) -> tuple[Formula, ...]:
@@ -199,7 +228,30 @@ class Theory:
         """Those that are defined by recursion. Whatever reads formulas by their trees alone must refuse them."""
         return frozenset(own.defines for own in self.formulas if own.defines and own.recursive)
 
+    @cached_property
+    def real(self) -> frozenset[str]:
+        """The real predicates."""
+        return frozenset(name for name, own in self.predicates.items() if own.real)
+
+    def numbers(self, name: str) -> Reals:
+        """A real predicate's numbers."""
+        arity = len(self.predicates[name].types)
+        return self.reals.get(name) or Reals(np.zeros((0, arity), np.int64), np.zeros(0))
+
+    def multipliers(self, formula: Formula) -> list[Atom]:
+        """The real atoms whose numbers multiply a formula's weight. Its tree is their conjunction with its body."""
+        parts = conjuncts(formula.tree) if self.real else ()
+        return [part for part in parts if isinstance(part, Atom) and part.predicate in self.real]
+
+    @cached_property
+    def is_multiplied(self) -> bool:
+        """Whether a formula has a multiplier. Whatever reads formulas by their trees alone must then refuse."""
+        return bool(self.real) and any(map(self.multipliers, self.formulas))
+
     def predicate(self, name: str, place: str | None = None) -> Predicate:
+        if name in self.real:
+            advice = "its numbers are values, as in with_data(values=...), and can only multiply formulas"
+            raise InputError(f"{name} is real, so its atoms are neither true nor false; {advice}", place)
         if name not in self.predicates or self.predicates[name].function:
             cause = f"the model declares no predicate {shown(name)}; it has {', '.join(self.predicates)}"
             raise InputError(cause, place)
@@ -251,7 +303,7 @@ class Theory:
         """Patterns for the atoms that a result lists."""
         if self.query is not None:
             return self.query
-        return tuple(self.whole(name) for name in self.predicates if not self.predicates[name].function)
+        return tuple(self.whole(name) for name in self.predicates if self.predicates[name].is_logical)
 
     def whole(self, name: str) -> Atom:
         """The pattern that matches every atom of a predicate."""
@@ -269,6 +321,7 @@ class Theory:
             facts = self.facts.get(name)
             for array in (facts and facts.atoms, facts and facts.status, self.soft_atoms.get(name)):
                 digest.update(b"-" if array is None else b"%d:" % len(array) + np.int64(array).tobytes())
+        digest.update(b"".join(name.encode() + self.reals[name].digest for name in sorted(self.reals)))
         return digest.digest()
 
     @cached_property

@@ -59,6 +59,8 @@ class MLN(mln.MLN, eqx.Module):
         facts: Mapping[str, Any] | None = None,
         probabilities: Mapping[str, Any] | None = None,
         strict: bool = False,
+        *,
+        values: Mapping[str, Any] | None = None,
     ) -> "MLN":
         """Adds evidence from frames, dicts or rows, by label and never by position. A missing value is refused.
 
@@ -69,8 +71,10 @@ class MLN(mln.MLN, eqx.Module):
                 or a frame with the last argument across. 0 and 1 are facts.
             strict: Whether to refuse a new constant. Otherwise it joins its domain, and each `+` gets a
                 formula for it.
+            values: For each real predicate, numbers in the layouts of `probabilities`. They replace the earlier
+                numbers of their atoms.
         """
-        return as_module(with_data(self, facts, probabilities, strict))
+        return as_module(with_data(self, facts, probabilities, strict, values))
 
     def with_soft_evidence(self, predicate: str, log_odds: Any) -> "MLN":
         """Replaces a predicate's soft evidence by an array with an axis for each argument.
@@ -106,7 +110,7 @@ class MLN(mln.MLN, eqx.Module):
         A predicate's name drops all of its facts, so that new ones can take their place: one that is
         declared closed is then false everywhere. With no argument, that is done to every predicate.
         """
-        every = [name for name, declared in self._theory.predicates.items() if not declared.function]
+        every = [name for name, declared in self._theory.predicates.items() if declared.is_logical]
         return as_module(without_atoms(self, atoms or every))
 
     def with_table(self, terms: Sequence[str], log_table: Any) -> "MLN":

@@ -87,6 +87,7 @@ def _split_network(model: MLN, start: set[str]) -> tuple[MLN, MLN]:
             predicates={name: found for name, found in theory.predicates.items() if name in used},
             formulas=chosen,
             facts={name: facts for name, facts in theory.facts.items() if name in used},
+            reals={name: reals for name, reals in theory.reals.items() if name in used},
             soft_atoms={name: rows for name, rows in theory.soft_atoms.items() if name in own},
         )
         log_odds = {name: odds for name, odds in model._log_odds.items() if name in own}

@@ -21,6 +21,7 @@ from lifted_jax._ground.grounding import soft_positions, weight_positions
 from lifted_jax._ground.scoring import graph_terms, network_counts
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms
+from lifted_jax._models.bindings import UNBOUND
 from lifted_jax._models.definitions import head_and_body, heads, strata
 from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._models.logic import EQUALS, Atom, Count, Exists, Iff, Not, Or, Tree
@@ -133,7 +134,7 @@ def _arrays(model: MLN, atoms: Atoms, world: Any) -> dict[str, Any]:
     if not isinstance(world, Mapping):
         raise InputError("the world must map predicates to arrays of truths, or atoms to truths")
     for key, truth in world.items():
-        if key in theory.predicates:
+        if key in theory.predicates and key not in theory.real:
             truth = (
                 as_array(model, key, truth, True)[1]
                 if is_frame(truth) or isinstance(truth, Mapping)
@@ -235,6 +236,13 @@ def _truth(formula: Formula, sizes: dict[str, int], arrays: dict[str, Array]) ->
     )
 
 
+def _multiplier(factors: list[Atom], sizes: dict[str, int], atoms: Atoms) -> Floats:
+    """The product of some real atoms' numbers, with an axis for each of a formula's variables."""
+    used = [name for name in sizes if any(name in atom.terms for atom in factors)]
+    product = atoms.multiplier(factors, UNBOUND.expanded(used, sizes))
+    return product.reshape([size if name in used else 1 for name, size in sizes.items()])
+
+
 def _least_fixed_point(stratum: list[Formula], theory: Theory, truths: dict[str, Array]) -> dict[str, Array]:
     """What rules derive of their heads, given the truths of the other predicates."""
 
@@ -268,19 +276,22 @@ def _score_traced(model: MLN, atoms: Atoms, arrays: dict[str, Any]) -> Array:
         counts, formulas = contracted.traced_counts(truths), contracted.rules.others
     else:
         counts = jnp.zeros(len(values) + 1, int).at[-2].set(1)
-        formulas = zip(theory.formulas, weight_positions(theory, len(values)), strict=True)
+        formulas = zip(theory.formulas, weight_positions(theory, len(values), multiplied=True), strict=True)
         for name, positions in soft_positions(theory).items():
             listed = truths[name].ravel()[ravel(theory.soft_atoms[name], theory.shape(name))]
             counts = counts.at[positions].set((listed != theory.soft_negated.get(name, False)).astype(int))
     for stratum in strata(formula for formula in theory.formulas if formula.recursive):
         for name, least in _least_fixed_point(stratum, theory, truths).items():
             possible &= (least == truths[name]).all()
+    multiplied = jnp.zeros_like(values)
     for formula, position in formulas:
-        truth = _truth(
-            formula, {name: len(theory.domains[kind]) for name, kind in formula.types.items()}, truths
-        )
-        counts = counts.at[position].add((~truth if formula.hard else truth).sum().astype(counts.dtype))
+        sizes = {name: len(theory.domains[kind]) for name, kind in formula.types.items()}
+        truth = _truth(formula, sizes, truths)
+        if factors := theory.multipliers(formula):
+            multiplied = multiplied.at[position].add((truth * _multiplier(factors, sizes, atoms)).sum())
+        else:
+            counts = counts.at[position].add((~truth if formula.hard else truth).sum().astype(counts.dtype))
     possible &= counts[-1] == 0
-    times = counts[:-1].astype(values.dtype)
+    times = counts[:-1].astype(values.dtype) + multiplied
     total = jnp.sum(times * jnp.where(times == 0, 0, values + low))
     return jnp.where(possible, total, -jnp.inf)

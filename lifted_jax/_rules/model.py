@@ -100,6 +100,8 @@ def rule_model(
     """The rules of a theory with this many values. Soft evidence is -inf at the positions of the `masks`."""
     if atoms.theory.recursive:
         return Refusal("a recursive definition cannot be contracted")
+    if atoms.theory.is_multiplied:
+        return Refusal("a formula that is multiplied by a real predicate cannot be contracted")
     theory, rules, others = atoms.theory, list(_soft_evidence(atoms, masks, value_count - 1)), []
     weighted = zip(theory.formulas, weight_positions(theory, value_count - 1), strict=True)
     for schema in schemas(weighted, clock):

@@ -26,6 +26,8 @@ def digest(model: Model) -> str:
         theory = model._theory
         functions = [predicate.function for predicate in theory.predicates.values()]
         rest = [functions, [_TOKEN.findall(formula.text) for formula in theory.written]]
+        if theory.real:
+            rest.append({name: theory.numbers(name).digest.hex() for name in theory.real})
     return _hashed([first_digest(model), rest])
 
 

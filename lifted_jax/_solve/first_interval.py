@@ -19,6 +19,7 @@ from lifted_jax._lift.selection import Selection, Wanted
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.factor_graph import Cardinality, FactorGraph, Factors
 from lifted_jax._models.mln import MLN
+from lifted_jax._models.reals import count_ranges
 from lifted_jax._models.theory import TRUE
 from lifted_jax._numerics import MARGINAL_TOLERANCE, allowance, precision
 from lifted_jax._runtime.clock import Clock, OutOfTime
@@ -136,9 +137,9 @@ def _of_network(work: Workspace, clock: Clock) -> Bounds:
     model, atoms = work.model, work.atoms
     assert isinstance(model, MLN) and atoms is not None
     theory = model._theory
-    groundings = [float(theory.groundings(formula)) for formula in theory.formulas if not formula.hard]
-    ranges = work.values[:-2].copy()
-    ranges[: len(groundings)] *= groundings
+    low, high = count_ranges(theory)
+    ranges = np.append(work.values[:-2], work.values[: len(low)] * low)
+    ranges[: len(high)] *= high
     constant = float(work.values[-2])
     gains = float(ranges.clip(0).sum())
 

@@ -1,7 +1,7 @@
 """Alchemy's semantics: a soft formula's weight is shared equally among the clauses of its CNF.
 
 As in Alchemy, the unit clauses together count as one, each clause is grounded over its own variables,
-FORALL only frees its variables, and a formula in square brackets stays whole.
+FORALL only frees its variables, and a formula in square brackets or with a multiplier stays whole.
 """
 
 import functools
@@ -35,7 +35,10 @@ def features(formula: Formula, vocabulary: Vocabulary) -> list[Formula]:
     plain = all(isinstance(tree.body if isinstance(tree, Not) else tree, Atom) for tree in literals)
     if formula.hard or plain or (formula.text.startswith("[") and formula.text.endswith("]")):
         return [formula]
-    tree = Parsed(formula.text, vocabulary, formula.place).tree
+    parsed = Parsed(formula.text, vocabulary, formula.place)
+    if parsed.multipliers:
+        return [formula]
+    tree = parsed.tree
     clauses = _Converter(formula, vocabulary).clauses(tree, True, False)
     units = [clause[0] for clause in clauses if len(clause) == 1 and not isinstance(clause[0], Exists)]
     trees = [logic.disjoin(*clause) for clause in clauses if not (len(clause) == 1 and clause[0] in units)]

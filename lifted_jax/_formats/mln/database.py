@@ -1,4 +1,4 @@
-"""Evidence: ground literals, probabilities, function values and further constants."""
+"""Evidence: ground literals, probabilities, the values of functions and of real predicates, and further constants."""
 
 import itertools
 import math
@@ -32,6 +32,7 @@ from lifted_jax._models.derivations import derived, stated
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import QUOTED
 from lifted_jax._models.probabilities import from_database
+from lifted_jax._models.reals import check_numbers, with_numbers
 from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Facts, Predicate, first_clash, merge_facts
 
 _ODD = rf"(?:{QUOTED}|{ODD_WORD})"
@@ -39,6 +40,9 @@ _ODD = rf"(?:{QUOTED}|{ODD_WORD})"
 LITERAL = re.compile(rf"(?:({NUMBER})\s*)?([!?]?)\s*({NAME})\s*(?:\(\s*({WORDS})?\s*\))?")
 _ODD_LITERAL = re.compile(LITERAL.pattern.replace(WORDS, rf"{_ODD}(?:\s*,\s*{_ODD})*") + r"\s*\.?")
 VALUE = re.compile(rf"({WORD})\s*=\s*({NAME})\s*\(\s*({WORDS})?\s*\)")
+REAL_VALUE = re.compile(
+    rf"({NAME})\s*(?:\(\s*({WORDS})?\s*\)|\s)\s*(?:=\s*)?({NUMBER}|[-+]?(?i:nan|inf|infinity))"
+)
 _OPEN_DOMAIN = re.compile(rf"{NAME}\s*=\s*(?:\{{.*)?")
 _SEPARATOR = re.compile("---+")
 SIGNS = {TRUE: "", FALSE: "!", UNKNOWN: "?"}
@@ -60,7 +64,7 @@ def sections(source: Source) -> list[Source]:
 
 @dataclass
 class _Listing:
-    """The ground literals of one predicate, each with a number: a status or log-odds."""
+    """The ground literals of one predicate, each with a number: a status, log-odds or a real value."""
 
     constants: array = field(default_factory=lambda: array("q"))
     numbers: array = field(default_factory=lambda: array("d"))
@@ -113,20 +117,21 @@ class Evidence:
         self.vocabulary = vocabulary
         self.hard: dict[str, _Listing] = defaultdict(_Listing)
         self.soft: dict[str, _Listing] = defaultdict(_Listing)
+        self.reals: dict[str, _Listing] = defaultdict(_Listing)
         self.probabilities: dict[tuple, tuple[float, str]] = {}
         self.skipped: Counter[str] = Counter()
         self.first_skipped = ""
 
     def positions(self, name: str, constants: list[str], source: Source, line: int) -> list[int]:
         predicate = self.vocabulary.predicates.get(name)
-        if predicate is None or predicate.function or len(predicate.types) != len(constants):
+        if predicate is None or not predicate.is_logical or len(predicate.types) != len(constants):
             predicate = self.vocabulary.predicate(name, len(constants), source.place(line))
         return list(map(self.vocabulary.position, predicate.types, constants))
 
     def add_list(self, source: Source, atoms: AtomList) -> bool:
         """Takes atoms that fit their predicate: as soft evidence if they have weights, and else as hard."""
         predicate = self.vocabulary.predicates.get(atoms.name)
-        if predicate is None or predicate.function or len(predicate.types) != atoms.arity:
+        if predicate is None or not predicate.is_logical or len(predicate.types) != atoms.arity:
             return False
         positions = self.vocabulary.positions(predicate.types, atoms.constants)
         if atoms.weights is None:
@@ -148,6 +153,8 @@ class Evidence:
                     self.literal(match, source, line)
                 elif match := VALUE.fullmatch(text):
                     self.value(match, source, line)
+                elif match := REAL_VALUE.fullmatch(text):
+                    self.real_value(match, source, line)
                 else:
                     parts = [text]
                     while _OPEN_DOMAIN.fullmatch(text) and parts[-1] and not parts[-1].endswith("}"):
@@ -180,6 +187,16 @@ class Evidence:
         types = self.vocabulary.predicate(name, len(constants), source.place(line), function=True).types
         positions = list(map(self.vocabulary.position, types, [*constants, result]))
         self.hard[name].add(positions, TRUE, source, line)
+
+    def real_value(self, match: re.Match[str], source: Source, line: int) -> None:
+        name, arguments, number = match.groups()
+        constants, predicate = words(arguments) if arguments else [], self.vocabulary.predicates.get(name)
+        if predicate is None:
+            return self.skip(name, source, line)
+        if not predicate.real or len(predicate.types) != len(constants):
+            self.vocabulary.predicate(name, len(constants), source.place(line), real=True)
+        positions = list(map(self.vocabulary.position, predicate.types, constants))
+        self.reals[name].add(positions, float(number), source, line)
 
     def literal(self, match: re.Match[str], source: Source, line: int) -> None:
         probability, sign, name, arguments = match.groups()
@@ -227,7 +244,7 @@ class Evidence:
         return model
 
     def observed(self, model: MLN) -> MLN:
-        """The model with this evidence in place of its own."""
+        """The model with this evidence in place of its own, but for the real values that this does not give."""
         predicates = self.vocabulary.predicates
         facts: dict[str, Facts] = {}
         soft_atoms, log_odds = {}, {}
@@ -246,6 +263,14 @@ class Evidence:
             first, label = classes(atoms)
             soft_atoms[name] = atoms[first]
             log_odds[name] = totals(label, np.array(listing.numbers), len(first))
+        for name, listing in self.reals.items():
+            atoms, values = listing.atoms(predicates[name]), np.array(listing.numbers)
+            check_numbers(theory, name, atoms, values, listing.place)
+            first, label = classes(atoms)
+            for row in np.flatnonzero(values != values[first[label]])[:1]:
+                cause = f"{theory.label(name, atoms[row])} has another value at {listing.place(first[label[row]])}"
+                raise InputError(f"contradictory evidence: {cause}, so remove one", listing.place(row))
+            theory = with_numbers(theory, name, atoms, values)
         return derived(MLN(model.weights, log_odds, theory))
 
 

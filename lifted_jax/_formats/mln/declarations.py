@@ -17,6 +17,7 @@ _PREDICATE = re.compile(
     rf"\+?\s*(\**)\s*@?({NAME})\*?\s*(?:\(\s*({_ARGUMENT}(?:\s*,\s*{_ARGUMENT})*)?\s*\))?"
 )
 _FUNCTION = re.compile(rf"({NAME})\s+({NAME})\s*\(\s*({NAME}(?:\s*,\s*{NAME})*)?\s*\)")
+_REAL = re.compile(rf"real\s+({NAME})\s*(?:\(\s*({_ARGUMENT}(?:\s*,\s*{_ARGUMENT})*)?\s*\))?")
 _NUMERICAL = re.compile(rf"\*?\s*({NAME})\s*\(\s*({NAME}(?:\s*,\s*{NAME})*)\s*\)\s*:=\s*\[(.*)\]")
 _LISTED = re.compile(rf"listed\s+({NAME})\s*=\s*({NAME})")
 _DEPENDENCIES = re.compile(r"(?:FD|FUNCTIONAL DEPENDENCY)\s*:(.*->.*)")
@@ -65,6 +66,9 @@ class Declarations:
             self.vocabulary.add_domain(match[1], match[2], place)
         elif match := _PREDICATE.fullmatch(text.removesuffix(".") if "!" in text else text):
             return self._predicate(match, place)
+        # In a model that has a type of that name, `real` begins a function.
+        elif "real" not in self.vocabulary.constants and (match := _REAL.fullmatch(text)):
+            return self._real(match, place)
         elif match := _FUNCTION.fullmatch(text):
             types = (*(words(match[3]) if match[3] else ()), match[1])
             return self._add(Predicate(match[2], types, (), True, place, function=True))
@@ -104,7 +108,7 @@ class Declarations:
     def listed(self, name: str, source: str, place: str) -> None:
         """`listed Name = Source`: a closed predicate that is true where the evidence lists the source as true."""
         text, known = f"listed {name} = {source}", self.vocabulary.predicates.get(source)
-        if known is None or known.function:
+        if known is None or not known.is_logical:
             raise InputError(f"`{text}` needs the predicate {source} to be declared before it", place)
         predicate = Predicate(name, known.types, (), True, place, lists=source)
         if self.vocabulary.predicates.get(name) == predicate:
@@ -114,6 +118,15 @@ class Declarations:
         types = {f"a{axis}": kind for axis, kind in enumerate(known.types)}
         body = Formula(Atom(source, tuple(types)), types, False, text, place)
         self.listings.append(Derivation(Atom(name, tuple(types)), body, TRUE, None, frozenset(), text))
+
+    def _real(self, match: re.Match[str], place: str) -> bool:
+        if "!" in match[0] or "?" in match[0]:
+            raise InputError(f"{match[1]} is real, so it takes no ! or ? argument", place)
+        types = tuple(word.strip(": ").split()[0] for word in words(match[2])) if match[2] else ()
+        if not self._add(Predicate(match[1], types, (), True, place, real=True)):
+            earlier = self.vocabulary.predicates[match[1]].place
+            raise InputError(f"{match[1]} is declared in another way at {earlier}", place)
+        return True
 
     def _exclusive_after_all(self, marked: Predicate, place: str) -> bool:
         """Alchemy's `P(s!, t)`, on a line after the declaration."""

@@ -23,6 +23,9 @@ def elaborate(
     tree: Tree, text: str, rule: Rule, vocabulary: Vocabulary, hints: Mapping[str, str] | None = None
 ) -> Formula:
     """The typed formula of a parsed tree. `hints` has types for variables that no atom here gives one."""
+    if rule.hard and (real := [a.predicate for a in logic.atoms(tree) if vocabulary.is_real(a.predicate)]):
+        cause = f"a hard formula has no weight for {real[0]} to multiply"
+        raise InputError(f"{cause}; remove the multiplier or the period", rule.place)
     typing = _Typing(vocabulary, rule.place)
     typing.infer(logic.atoms(tree), hints or {})
     tree = typing.convert(tree)

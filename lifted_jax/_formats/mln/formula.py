@@ -1,14 +1,16 @@
-"""The grammar of one formula. From tightest to loosest: ! ^ v => <=>, then the quantifiers.
+"""The grammar of one formula. From tightest to loosest: ! ^ v => <=>, then the quantifiers, then a multiplier.
 
 The tree's terms are as they were written: words, and `Call`s of functions and arithmetic.
 """
 
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NoReturn
 
 from lifted_jax import _limits
-from lifted_jax._errors import LimitError
-from lifted_jax._formats.lexicon import is_variable
+from lifted_jax._errors import InputError, LimitError
+from lifted_jax._formats.lexicon import is_variable, shorten
 from lifted_jax._formats.mln.terms import AFTER_A_TERM, BUILT_IN, END, RELATIONS, UNEQUAL, Span, TermParser
 from lifted_jax._formats.mln.vocabulary import Vocabulary
 from lifted_jax._models import logic
@@ -16,6 +18,8 @@ from lifted_jax._models.computed import TESTS
 from lifted_jax._models.logic import Atom, Count, Exists, Tree
 
 _PREDICATES = {"lessThan": "<", "lessThanEq": "<=", "greaterThan": ">", "greaterThanEq": ">=", "equals": "="}
+
+_TIMES = "* real"  # the token for a `*` before a real predicate, which is neither arithmetic nor a template
 
 # What a formula can have that grammars read differently.
 CHAIN, LEVEL, REACH, MIXED = "chain", "level", "reach", "mixed"
@@ -54,9 +58,51 @@ class Parsed(TermParser):
         self.choices: dict[Span, list[str]] = {}  # for `*P` and for `P|Q`
         self.whole: set[str] = set()  # the predicates with a `+` before them
         self.differences: set[str] = set()
-        self.tree = self.equivalence()
+        for place_of, pair in enumerate(itertools.pairwise(self.tokens) if "*" in text else ()):
+            if pair[0] == "*" and vocabulary.is_real(pair[1]):
+                self.tokens[place_of] = _TIMES
+        self.multipliers: list[Atom] = []
+        self.quantified: set[str] = set()  # the names of the bound variables
+        self.tree = self.product()
+        if self.token == "*" and self.tokens[self.cursor + 1] != END:
+            self.cursor += 1
+            if self.tokens[self.cursor + 1] == "(":
+                vocabulary.predicate(self.token, 0, place, real=True)
+            self.fail("an atom of a real predicate")
         if self.token != END:
             self.fail("one of ^ v => <=> or the end of the formula")
+
+    def fail(self, expected: str) -> NoReturn:
+        if self.token == _TIMES or (self.multipliers and self.token in ("^", "v", "=>", "<=>")):
+            cause = f"in {shorten(self.text)}, a real predicate can only multiply the whole formula"
+            raise InputError(f"{cause}; put it last, as in (A(x) ^ B(x)) * Size(x)", self.place)
+        super().fail(expected)
+
+    def product(self) -> Tree:
+        """The whole formula, as the conjunction of its body and the real atoms that multiply it on either side."""
+        while self.vocabulary.is_real(self.token) and self.after_atom() in ("*", _TIMES):
+            self.multiplier()
+            self.cursor += 1
+        body = self.equivalence()
+        plain = set(self.free)
+        while self.accept(_TIMES):
+            self.multiplier()
+        names = logic.free_variables(logic.conjoin(*self.multipliers))
+        if unbound := self.quantified.intersection(names) - plain:
+            cause = (
+                f"in {shorten(self.text)}, the multiplier is outside the quantifier that binds {min(unbound)}"
+            )
+            raise InputError(f"{cause}; drop the quantifier to score every {min(unbound)}", self.place)
+        return logic.conjoin(*self.multipliers, body) if self.multipliers else body
+
+    def after_atom(self) -> str:
+        following = self.tokens[self.cursor + 1]
+        return self.after_brackets(1) if following == "(" else following
+
+    def multiplier(self) -> None:
+        name, terms = self.word("a real predicate"), self.arguments()
+        self.vocabulary.predicate(name, len(terms), self.place, real=True)
+        self.multipliers.append(Atom(name, terms))
 
     def bracket(self, first: int) -> None:
         """Adds the edits that put brackets round the tokens read since `first`."""
@@ -161,6 +207,7 @@ class Parsed(TermParser):
                 self.cursor -= 1
                 self.fail(f"a variable, which starts {'with ?' if self.grammar.marked else 'in lower case'}")
         self.quantifiers += 1
+        self.quantified.update(names)
         fresh = {name: f"{name} {self.quantifiers}" for name in names}
         self.bound = self.bound | fresh
         return tuple(fresh.values())

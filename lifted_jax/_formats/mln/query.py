@@ -103,6 +103,8 @@ def parse_formula(text: object, theory: Theory, place: str) -> Formula:
     parsed = Parsed(spelled, vocabulary, place)
     if parsed.plus or parsed.choices:
         raise InputError(f"{shorten(text)} is a template; ask about one of its formulas", place)
+    if parsed.multipliers:
+        raise InputError(f"{shorten(text)} has a multiplier; ask about the formula without it", place)
     formula = elaborate(parsed.tree, text, Rule(text, False, 0.0, place), vocabulary)
     for kind, positions in theory.positions.items():
         for new in vocabulary.constants[kind][len(positions) :]:

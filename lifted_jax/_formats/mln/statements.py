@@ -14,7 +14,7 @@ from lifted_jax._formats.lexicon import NOTE, NUMBER, is_variable, respelled, sh
 from lifted_jax._formats.mln import shorthands
 from lifted_jax._formats.mln.atom_lists import AtomList, beside_lists
 from lifted_jax._formats.mln.completion import Completion
-from lifted_jax._formats.mln.database import LITERAL, VALUE, Evidence, is_ground_literal
+from lifted_jax._formats.mln.database import LITERAL, REAL_VALUE, VALUE, Evidence, is_ground_literal
 from lifted_jax._formats.mln.declarations import Declarations
 from lifted_jax._formats.mln.dialects import Dialect, marked_variables, unmarked
 from lifted_jax._formats.mln.elaboration import elaborate
@@ -209,6 +209,10 @@ class Statements:
     def _statement(self, source: Source, line: int, text: str, marked: set[str]) -> None:
         place, vocabulary = source.place(line), self.vocabulary
         options, self._directives = self._directives, {}
+        if (value := REAL_VALUE.fullmatch(text)) and vocabulary.is_real(value[1]):
+            if value[2] and any(map(is_variable, words(value[2]))):
+                raise InputError(f"{shorten(text)} gives a value, so it takes no variable", place)
+            return self.evidence.real_value(value, source, line)
         shorthands.refuse_requirement(text, vocabulary, place)
         text = shorthands.with_definitions(
             shorthands.with_variables(text, self._values), self._numerical, place

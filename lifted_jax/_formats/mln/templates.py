@@ -20,8 +20,8 @@ from lifted_jax._models import logic
 from lifted_jax._models.names import QUOTED, bare
 from lifted_jax._models.theory import Formula, Rule
 
-# No template, comparison, arithmetic or quotes.
-_PLAIN = re.compile(r"(?:[\w\s(),!^]++|<?=>|(?<=\d)\.|(?<=[(,] )-\d)++")
+# No template, comparison, arithmetic or quotes. A `*` after a bracket is a multiplier's.
+_PLAIN = re.compile(r"(?:[\w\s(),!^]++|<?=>|(?<=\d)\.|(?<=[(,] )-\d|(?<=\))\*|(?<=\) )\*)++")
 _CONSTANT = re.compile(rf"(?<=[(,])\s*({QUOTED}|[A-Z0-9]\w*|-?\d+(?:\.\d+)?)\s*(?=[,)])")
 # A schema may also have these: the brackets and limit of a count, and equality with a variable.
 _COMPARED = re.compile(r"#[a-z][\w, ]*\[|\] >= \d+|(?<= )!?=(?= [a-z])")

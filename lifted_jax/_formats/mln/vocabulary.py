@@ -45,6 +45,9 @@ class Vocabulary:
     def domains(self) -> dict[str, tuple[str, ...]]:
         return {kind: tuple(names) for kind, names in self.constants.items()}
 
+    def is_real(self, name: str) -> bool:
+        return name in self.predicates and self.predicates[name].real
+
     def add_type(self, kind: str) -> None:
         self.constants.setdefault(kind, [])
         self._positions.setdefault(kind, {})
@@ -102,7 +105,9 @@ class Vocabulary:
         found[unknown] = [position(types[new % len(types)], constants[new]) for new in unknown.tolist()]
         return found
 
-    def predicate(self, name: str, arity: int, place: str, function: bool = False) -> Predicate:
+    def predicate(
+        self, name: str, arity: int, place: str, function: bool = False, real: bool = False
+    ) -> Predicate:
         """The declared predicate that an atom uses, or the relation that holds a function's values."""
         noun = "function" if function else "predicate"
         if name not in self.predicates:
@@ -112,6 +117,13 @@ class Vocabulary:
             advice = f"did you mean {similar[0]}?" if similar else f"declare it in the model, as in {example}"
             raise InputError(f"undeclared {noun} {name}; {advice}", place)
         predicate = self.predicates[name]
+        if predicate.real and not real:
+            uses = f"it can multiply a whole formula, as in Spam(x) * {name}(...), and {name}(...) 3.2 gives a value"
+            raise InputError(f"{name} is real, so its atoms are neither true nor false; {uses}", place)
+        if real and not predicate.real:
+            raise InputError(
+                f"{name} takes no number here, since it is not declared as real {name}(...)", place
+            )
         if predicate.function != function:
             cause = f"{name} is used as a {noun} here, but is not declared as one at {predicate.place}"
             raise InputError(cause, place)

@@ -3,6 +3,7 @@
 What Alchemy's syntax cannot say goes in comments that begin `// lifted-jax:`, which other tools skip.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 
@@ -35,7 +36,10 @@ def mln_lines(model: MLN, database: bool) -> tuple[Iterator[str], Iterator[str]]
     lines = itertools.chain(
         *parts, _soft_evidence(model), _probabilities(theory), _facts_in_model(theory, inside)
     )
-    return lines, (f"{fact}\n" for name, facts in apart.items() for fact in _literals(theory, name, facts))
+    if not database:
+        return itertools.chain(lines, _real_values(theory, as_constant)), iter(())
+    facts = (f"{fact}\n" for name, facts in apart.items() for fact in _literals(theory, name, facts))
+    return lines, itertools.chain(facts, _real_values(theory, as_word))
 
 
 def _note(key: str, text: str) -> str:
@@ -51,7 +55,7 @@ def _settings(theory: Theory) -> Iterator[str]:
         yield _note("query", ", ".join(_pattern(theory, atom) for atom in theory.query))
     sets = {"open": theory.declared_open - theory.declared_closed, "closed": theory.declared_closed}
     for key, names in (sets | {"given": theory.given}).items():
-        if listed := [name for name, own in theory.predicates.items() if name in names and not own.function]:
+        if listed := [name for name, own in theory.predicates.items() if name in names and own.is_logical]:
             yield _note(key, ", ".join(listed))
     if theory.fixed_domains:
         yield _note("domains", "fixed")
@@ -88,6 +92,8 @@ def _declarations(theory: Theory) -> Iterator[str]:
             yield f"listed {name} = {predicate.lists}\n"
         elif predicate.function:
             yield f"{types[-1]} {name}({', '.join(types[:-1])})\n"
+        elif predicate.real:
+            yield f"real {name}({', '.join(types)})\n"
         else:
             star = "*" if predicate.starred else ""
             yield f"{star}{name}({', '.join(types)})\n" if types else f"{star}{name}\n"
@@ -148,6 +154,13 @@ def _probabilities(theory: Theory) -> Iterator[str]:
     for name, given in given_probabilities(theory).items():
         for row, value, in_database in zip(*(array.tolist() for array in given), strict=True):
             yield _note(PROBABILITY_NOTES[in_database], f"{value!r} {theory.label(name, row, as_word)}")
+
+
+def _real_values(theory: Theory, spell: Callable[[str], str]) -> Iterator[str]:
+    spell = functools.cache(spell)
+    for name, reals in theory.reals.items():
+        for row, value in zip(reals.atoms, reals.values.tolist(), strict=True):
+            yield f"{theory.label(name, row, spell)} {value!r}\n"
 
 
 def _split_facts(theory: Theory) -> tuple[dict[str, Facts], dict[str, Facts]]:

@@ -47,6 +47,8 @@ def plan(
     """
     if theory.recursive:
         return Refusal("counting takes no recursive definition")
+    if theory.is_multiplied:
+        return Refusal("counting takes no formula that is multiplied by a real predicate")
     if len(theory.formulas) > _MOST_FORMULAS or len(theory.predicates) > MOST_FACTORS:
         return Refusal(f"counting takes at most {_MOST_FORMULAS:,} formulas and {MOST_FACTORS} predicates")
 

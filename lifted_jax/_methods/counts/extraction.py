@@ -68,9 +68,16 @@ class Sorted:
         if len(theory.formulas) > _MOST_FORMULAS:
             return Refusal(f"counts are sought in at most {_MOST_FORMULAS:,} formulas")
         found, many_states = Sorted(atoms, [], [], []), set(many_state_predicates(atoms))
-        for formula, position in zip(theory.formulas, weight_positions(theory, hard), strict=True):
+        for formula, position in zip(
+            theory.formulas, weight_positions(theory, hard, multiplied=True), strict=True
+        ):
             clock.check()
             chooses = any(atom.predicate in many_states for atom in logic.atoms(formula.tree))
+            if theory.multipliers(formula):  # only grounding applies them
+                if chooses or _is_too_dense(formula, atoms):
+                    return Refusal(f"the formula at {formula.place} is multiplied by a real predicate")
+                found.remainder.append((formula, position))
+                continue
             monomials = _monomials(formula, atoms)
             if logic.quantified(formula.tree) and (counting := CountingFormula(formula, atoms)).suits:
                 found.counting.append((counting, position))

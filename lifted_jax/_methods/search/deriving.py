@@ -137,7 +137,7 @@ def _derivations(work: Workspace, clock: Clock) -> Derivations | Refusal:
     theory, grounder = atoms.theory, Grounder(atoms, hard, clock)
     # A definition of a `!` predicate stays as its completion.
     clauses = [own for own in theory.formulas if own.defines and not theory.predicates[own.defines].exclusive]
-    weighted = zip(theory.formulas, weight_positions(theory, hard), strict=True)
+    weighted = zip(theory.formulas, weight_positions(theory, hard, multiplied=True), strict=True)
     derived = {(own.tree, own.place) for own in clauses}  # a rule with no body is an ordinary formula too
     grounder.add_formulas(pair for pair in weighted if (pair[0].tree, pair[0].place) not in derived)
     rules = [

@@ -131,8 +131,10 @@ class _Variable:
         cases = np.append(np.arange(len(rows)), row)
         held = self._held(np.append(np.full(len(rows), NO_STATE), leaves.state))
         chance = evaluator.chance(tree, rows.take(cases), held)
+        atoms = self._evidence.atoms
+        weights = weight * atoms.multiplier(atoms.theory.multipliers(formula), rows)[cases]
         with np.errstate(divide="ignore"):
-            rest, value = np.split(np.log(chance) if formula.hard else weight * chance, [len(rows)])
+            rest, value = np.split(np.log(chance) if formula.hard else weights * chance, [len(rows)])
         return Scores(self._texts(formula, tree, rows, evaluator), rest, row, leaves.state, value)
 
     def _held(self, states: Ints) -> Pins:
