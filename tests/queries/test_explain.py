@@ -161,6 +161,15 @@ def test_quantifiers_show_a_witness_or_their_count(no_inference):
     assert count.grounding == "#y[Parent(A, y)] >= 2 ^ Grand(A, D)  // the count is exactly 2"
 
 
+def test_a_real_number_multiplies_the_push(no_inference):
+    rules = lj.MLN.parse("real Near(p, p)\nGoes(p)\n2 (Goes(x) ^ Goes(y) ^ x != y) * Near(x, y)\nGoes(Bo)")
+    model = rules.with_data(values={"Near": {("Ann", "Bo"): 0.25, ("Bo", "Ann"): -3.0, ("Ann", "Ann"): 9.0}})
+    assert [(reason.nats, reason.grounding) for reason in lj.explain(model, "Goes(Ann)")] == [
+        (-6, "(Goes(Bo) ^ Goes(Ann)) * Near(Bo, Ann)  // times -3"),
+        (0.5, "(Goes(Ann) ^ Goes(Bo)) * Near(Ann, Bo)  // times 0.25"),
+    ]
+
+
 def test_a_large_sparse_model_lists_only_the_paths_to_the_atom(no_inference):
     links = [(f"N{i}", f"N{i + step}") for i in range(5000) for step in (1, 2)]
     rules = lj.MLN.parse("*Link(n, n)\nFar(n, n)\n1 Link(a, b) ^ Link(b, c) ^ Link(c, d) => Far(a, d)")

@@ -1,5 +1,6 @@
 """The groundings of a Markov logic network that depend on one variable, and what they score in its states."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -22,6 +23,9 @@ from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Formula, Theory
 from lifted_jax._queries.explain.chances import NO_STATE, Evaluator, Evidence, Pins
 from lifted_jax._queries.explain.neighbours import Neighbours
 from lifted_jax._queries.explain.reasons import SOFT_EVIDENCE, Explanation, Pushes, Scores, Texts, escaped
+
+# A conjunct that keeps two variables apart. Between two different constants it would only be clutter.
+_APART = re.compile(r"\s*\^\s*(\w+)\s*!=\s*(\w+)(?=\s*(?:[\^)\]]|=>|$))")
 
 
 def ground_atom(model: MLN, text: Any) -> Atom:
@@ -169,14 +173,25 @@ class _Variable:
             spans = Parsed(text.replace(":-", "=>"), self._vocabulary, formula.place).free
         except InputError:
             spans = {}  # the support of a definition is described in words
+        fields = {span: f"{{{i}}}" for i, name in enumerate(names) for span in spans.get(name, ())}
+        for match in _APART.finditer(text):
+            sides = match.span(1), match.span(2)
+            if (
+                all(map(fields.__contains__, sides))
+                and (rows.values[match[1]] != rows.values[match[2]]).all()
+            ):
+                fields = {span: field for span, field in fields.items() if span not in sides} | {
+                    match.span(): ""
+                }
         template, done = "", 0
-        for (start, end), field in sorted(
-            (s, i) for i, name in enumerate(names) for s in spans.get(name, ())
-        ):
-            template, done = f"{template}{escaped(text[done:start])}{{{field}}}", end
+        for (start, end), field in sorted(fields.items()):
+            template, done = template + escaped(text[done:start]) + field, end
         template += escaped(text[done:])
         if missing := [f"{name} = {{{i}}}" for i, name in enumerate(names) if name not in spans]:
             template += f"  // {', '.join(missing)}"
+        if factors := theory.multipliers(formula):
+            template += f"  // times {{{len(words)}:.6g}}"
+            words.append(self._evidence.atoms.multiplier(factors, rows))
         for quantifier in _quantifiers(tree):
             template += f"{{{len(words)}}}"
             words.append(self._witnesses(formula, quantifier, rows, evaluator))
