@@ -232,6 +232,10 @@ MOST_HEAD_TUPLES = (
     2_000_000  # That stand as one end of a predicate with three or more arguments. All are listed.
 )
 MOST_FALSE_PAIRS = 5_000_000  # Listed to leave out unknown atoms. Among more, those count as false.
+SEARCHES = 5  # Whose weights are averaged, where there is time. More would mostly lengthen the list of rules.
+QUICK_SEARCH = 0.15  # Of its time. After a search that took longer, too few more would fit.
+TIME_UNITS = 50  # In a time limit. A search gets a whole number of them, so rounding loses at most 2%.
+LONGEST_SEARCH = 1e6  # Seconds that stand for no limit, since the time is shared out.
 SEARCH_SHARE = 0.6  # Of the time, where the weights must then be learned together.
 WRITING_A_HEAD = 0.02  # Seconds to spell and parse one head's rules, of which there may be a hundred.
 MOST_WRITING_SHARE = 0.1  # Of the time. A short search finds few rules to write.
