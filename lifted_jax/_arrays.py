@@ -13,6 +13,8 @@ Floats = NDArray[Any]
 Bools = NDArray[Any]
 Sparse = Any  # a scipy.sparse.csr_array, which has no usable type stubs
 
+_SAMPLED = 8192  # entries of a matrix, to see whether many differ
+
 
 def join(arrays: Iterable[NDArray], dtype: DTypeLike = np.int64) -> NDArray:
     """The flattened arrays end to end. There may be none."""
@@ -119,11 +121,32 @@ def ragged_classes(start: Ints, items: Ints) -> tuple[Ints, Ints]:
 
 def row_classes(matrix: Sparse) -> tuple[Ints, Ints]:
     """Groups the equal rows of a sparse matrix from `summed`, as `classes` does for a dense one."""
+    if len(unique(matrix.data[:: matrix.nnz // _SAMPLED + 1])) > _SAMPLED // 8 and (
+        found := _hashed_rows(matrix)
+    ):
+        return found
     distinct = unique(matrix.data)
     items = matrix.indices.astype(np.int64)
     if len(distinct) > 1:
         items = items * len(distinct) + np.searchsorted(distinct, matrix.data)
     return ragged_classes(matrix.indptr, items)
+
+
+def _hashed_rows(matrix: Sparse) -> tuple[Ints, Ints] | None:
+    """The same without sorting the entries, which is slow if many differ. It gives None if two hashes collide."""
+    lengths = np.diff(matrix.indptr)
+    running = np.append(
+        np.uint64(0),
+        scramble(
+            scramble(matrix.indices) + matrix.data.astype(np.float64, copy=False).view(np.uint64)
+        ).cumsum(),
+    )
+    # The empty row comes first.
+    first, label = classes(np.diff(running[matrix.indptr]))
+    repeats = np.flatnonzero(first[label] != np.arange(len(label)))
+    if (lengths[repeats] != lengths[first[label[repeats]]]).any():
+        return None
+    return None if (matrix[repeats] != matrix[first[label[repeats]]]).nnz else (first, label)
 
 
 def summed(rows: Ints, cols: Ints, values: Floats, shape: tuple[int, int]) -> Sparse:

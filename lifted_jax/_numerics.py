@@ -19,6 +19,7 @@ LOG_ZERO = -1e100
 _LEAST_SCORE = 1e-20 * LOG_ZERO
 
 _FLOOR_DEPTH = 100.0  # nats, at least
+_FEW_TERMS = 100_000  # are added exactly in Python
 
 # Operations that a table entry has passed through before a method sees it, with some to spare.
 INPUT_ROUNDINGS = 16
@@ -74,11 +75,28 @@ def potentials_of(forms: Sparse, values: Floats) -> Floats:
     sizes = abs(forms) @ np.abs(finite_values)
     cancelling = (lengths > 1) & (lengths * sizes > 8 * np.abs(potentials))
     rows = np.flatnonzero(cancelling & np.isfinite(potentials))
+    if lengths[rows].sum() > _FEW_TERMS:
+        potentials[rows] = _compensated(forms[rows], finite_values, sizes[rows])
+        rows = rows[16 * ROUNDING * lengths[rows].astype(float) ** 2 * sizes[rows] > np.abs(potentials[rows])]
     chosen = forms[rows]
     parts = _exact_products(chosen.data, finite_values[chosen.indices]).ravel().tolist()
     ends = (4 * chosen.indptr).tolist()
     potentials[rows] = [math.fsum(parts[ends[i] : ends[i + 1]]) for i in range(len(rows))]
     return potentials
+
+
+def _compensated(forms: Sparse, values: Floats, sizes: Floats) -> Floats:
+    """Products with rows that are not empty, as if in twice the precision. `sizes` bound each row's terms in all.
+
+    The terms' leading bits add up exactly. The rest, with what rounding took from each product, is under 16 roundings
+    of the size for each term, and is added plainly.
+    """
+    right = values[forms.indices]
+    products, parts = forms.data * right, _exact_products(forms.data, right).reshape(-1, 4).T
+    lost = parts[0] - products + parts[1] + parts[2] + parts[3]  # exact, in this order (Dekker)
+    shift = np.repeat(np.ldexp(4.0, np.frexp(sizes)[1]), np.diff(forms.indptr))
+    leading = (products + shift) - shift
+    return sum(np.add.reduceat(own, forms.indptr[:-1]) for own in (leading, products - leading + lost))
 
 
 def _exact_products(left: Floats, right: Floats) -> Floats:

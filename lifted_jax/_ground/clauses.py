@@ -1,11 +1,11 @@
 """Grounding a theory's formulas: each is rid of its quantifiers, conditioned on the evidence, and encoded."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from lifted_jax._arrays import grid, join, ravel
+from lifted_jax._arrays import Ints, grid, join, ravel
 from lifted_jax._errors import Contradiction, argument
 from lifted_jax._ground.cases import Case, cases_of, merged
 from lifted_jax._ground.conditioning import Conditioner
@@ -77,7 +77,8 @@ class Grounder(FixedPointEncoder):
             if allowed is not None:
                 self.terms += constraint_terms(allowed, case.scopes[:, :-1], observed[:, :-1], self.hard)
         for schema in schemas(others, self.clock):
-            self._add_schema(schema)
+            for groundings in self.groundings_of(schema):
+                self.add_tree(*groundings)
         for stratum in strata(recursive) if recursive else ():
             self.add_definition(stratum, self.horn(stratum, self.unquantified))
 
@@ -119,7 +120,8 @@ class Grounder(FixedPointEncoder):
                 raise breaks(formula)
         return cases
 
-    def _add_schema(self, schema: Schema) -> None:
+    def groundings_of(self, schema: Schema) -> Iterator[tuple[Tree, Bindings, Ints]]:
+        """Each tree that the evidence leaves of a schema, with its groundings and their weights' positions."""
         factors = self.atoms.theory.multipliers(schema.formula)
         scaling = logic.free_variables(logic.conjoin(*factors))
         residuals = self.condition(schema.formula, schema.rows, scaling)
@@ -134,7 +136,7 @@ class Grounder(FixedPointEncoder):
                 if tree is False and schema.formula.hard:
                     raise breaks(schema.members[int(rows.values[MEMBER][0])])
                 self.groundings += len(rows)
-                self.add_tree(tree, rows, schema.positions[rows.values[MEMBER]])
+                yield tree, rows, schema.positions[rows.values[MEMBER]]
 
     def multiplied(self, rows: Bindings, factors: list[Atom]) -> Bindings:
         """The groundings, with each count times the numbers of these real atoms."""

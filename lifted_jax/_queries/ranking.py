@@ -19,10 +19,10 @@ from lifted_jax._errors import (
     check_number,
     within_limits,
 )
+from lifted_jax._ground.fields import at_its_weights
 from lifted_jax._methods.exact.elimination import is_quick
 from lifted_jax._methods.partitions.model import PartitionModel, components, partition_model
 from lifted_jax._methods.partitions.neighbours import nearby_partitions
-from lifted_jax._models.masks import harden
 from lifted_jax._models.model import Model
 from lifted_jax._numerics import precision
 from lifted_jax._queries.runs import Runs
@@ -90,7 +90,7 @@ def _exactly(work: Workspace, k: int, clock: Clock) -> list[RankedWorld] | Refus
         ]
 
     # A world that meets a mask comes after all those that meet none.
-    if hardened := harden(work.model):
+    if hardened := at_its_weights(work.model):
         with contextlib.suppress(Contradiction):
             found = best(Workspace(Problem(hardened.model, "map", seed=work.problem.seed)), hardened.offset)
             if isinstance(found, Refusal) or len(found) == k:

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from lifted_jax._errors import Contradiction, Refusal, unsatisfiable, within_limits
-from lifted_jax._models.masks import harden
+from lifted_jax._ground.fields import at_its_weights
 from lifted_jax._models.model import Model
 from lifted_jax._models.theory import Formula
 from lifted_jax._numerics import ROUNDING
@@ -72,7 +72,7 @@ def ratio_bounds(model: Model, event: Formula, gap: float, runs: Runs, unless_ho
         return _total(found[: len(own)]), _total(found[len(own) :])
 
     # What masks add to both Z is left out. That is sound only once a world is known to avoid them.
-    hardened = harden(model)
+    hardened = at_its_weights(model)
     (low, high), (other_low, other_high) = both(hardened.model if hardened else model)
     if hardened and low == other_low == -math.inf:
         (low, high), (other_low, other_high) = both(model)

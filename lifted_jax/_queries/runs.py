@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from lifted_jax._errors import Contradiction, LimitError, argument, check_number
+from lifted_jax._ground.fields import at_its_weights
 from lifted_jax._methods.catalogue import check_method
-from lifted_jax._models.masks import harden
 from lifted_jax._models.model import Model, check_model
 from lifted_jax._queries.inference import results
 from lifted_jax._runtime.clock import Clock, OutOfTime
@@ -103,7 +103,7 @@ def in_time(lack: str) -> Iterator[None]:
 
 def without_masks(model: Model, solve: Callable[[Any], T]) -> T:
     """Solves the model with its masks hardened or, if that leaves no world, as it is."""
-    if hardened := harden(model):
+    if hardened := at_its_weights(model):
         with contextlib.suppress(Contradiction):
             return solve(hardened.model)
     return solve(model)

@@ -13,7 +13,7 @@ from lifted_jax._errors import (
     is_out_of_memory,
     unsatisfiable,
 )
-from lifted_jax._models.masks import harden
+from lifted_jax._ground.fields import at_its_weights
 from lifted_jax._models.mln import MLN
 from lifted_jax._runtime.clock import INTERRUPTED, Clock, OutOfTime
 from lifted_jax._solve.beliefs import Trust
@@ -36,7 +36,7 @@ def start(problem: Problem, method: Method, past: Run | None, saved: Saved, like
 
     From one that is only `like` it, it takes a warm start.
     """
-    hardened = harden(problem.model)
+    hardened = at_its_weights(problem.model)
     work = _workspace(replace(problem, model=hardened.model) if hardened else problem, method)
     saved = warm_up(work, method, like) if like else saved
     opens = method.gives_bounds and (past is None or past.bounds.upper_from is None)

@@ -23,7 +23,7 @@ class Phase(dict):
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """The `portfolio` solves the model of `work`, which is the `hardened` one if the problem's has masks.
+    """The `portfolio` solves the model of `work`, which is the `hardened` one if the problem's has masks or fields.
 
     `bounds` and `trace` are on the problem's own model, and include what earlier runs found.
 

@@ -1,15 +1,19 @@
 """Formulas that real predicates multiply, against enumeration in plain Python."""
 
 import itertools
+from fractions import Fraction
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import minimize
+from scipy.sparse import csr_array
 from scipy.special import logsumexp
+from scipy.stats import binom
 
 import lifted_jax as lj
+from lifted_jax._numerics import potentials_of
 from lifted_jax._solve.digests import digest
 
 ITEMS, TOPICS = ["A", "B", "C"], ["T", "U"]
@@ -131,6 +135,26 @@ def test_gradients_are_the_expected_counts():
 def test_an_explanation_scales_its_groundings():
     model = lj.MLN.parse("real S(t, f)\nP(t)\n2 P(x) * S(x, f)\nS(A, F) 1.5\nS(A, G) -0.25\nS(B, H) 4")
     assert [reason.nats for reason in lj.explain(model, "P(A)")] == [3, -0.5]
+
+
+def test_features_of_single_atoms_leave_a_dense_rule_to_counting():
+    sizes = np.repeat([1.0, -2.0], 200)
+    model = lj.MLN.parse("real S(t)\nP(t)\n0.5 !P(x) * S(x)\n-1e-3 P(x) ^ P(y)")
+    result = lj.infer(model.with_data(values={"S": pd.Series(sizes)}))
+    ones = np.arange(201)
+    each = [binom.logpmf(ones, 200, 0.5) + 200 * np.log(2) + 0.5 * own * (200 - ones) for own in (1, -2)]
+    value = logsumexp(each[0][:, None] + each[1] - 1e-3 * (ones[:, None] + ones) ** 2)
+    np.testing.assert_allclose([result.lower, result.upper], value, rtol=1e-9)
+
+
+def test_many_long_sums_are_accurate():
+    rng = np.random.default_rng(0)
+    forms, values = rng.normal(size=(2100, 50)) * 10.0 ** rng.integers(-8, 8, (2100, 50)), rng.normal(size=50)
+    forms[:, 0] = -(forms[:, 1:] @ values[1:]) / values[0] * (1 + 10.0 ** rng.integers(-18, 0, 2100))
+    exact = [
+        float(sum(Fraction(a) * Fraction(b) for a, b in zip(row, values, strict=True))) for row in forms[:60]
+    ]
+    np.testing.assert_allclose(potentials_of(csr_array(forms), values)[:60], exact, rtol=1e-15)
 
 
 def test_a_huge_weight_on_tiny_numbers_is_no_mask():
