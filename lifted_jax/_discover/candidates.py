@@ -37,7 +37,7 @@ class Candidates:
         self._rows: list[tuple[np.ndarray, np.ndarray | None]] = []
         self._tried: set[Chain | tuple[str, Holds]] = {(2 * k,) for k in (target.relation, *target.rivals)}
         self._blocks: list[tuple[sp.csr_array, sp.csr_array]] = []
-        self._stacked = 0
+        self._stacked = self._entries = 0
         self._add_count(lambda _: Same(), pairs.x == pairs.z)
         for end, inverse in np.ndindex(2, 2):
             step = 2 * target.relation + inverse
@@ -53,6 +53,7 @@ class Candidates:
         return np.array(self._families, np.int64)
 
     def _add_row(self, body: Body, places: np.ndarray, values: np.ndarray | None = None) -> None:
+        self._entries += len(places)
         self._bodies.append(body)
         self._rows.append((places, values))
         self._families.append(self._family)
@@ -76,9 +77,10 @@ class Candidates:
             self._add_count(partial(Paths, tuple(map(step_of, chain))), counts, each=True)
 
     def add_chains(self, chains: Iterable[Chain], late: Callable[[], bool]) -> None:
-        """Counts the first few of the chains that are new, until it is late."""
+        """Counts the first few of the chains that are new, until it is late or they take too much memory."""
+        most = self._entries + tuning.CANDIDATE_ENTRIES
         for chain in [chain for chain in chains if chain not in self._tried][: self._effort.chains]:
-            if late():
+            if late() or self._entries > most:
                 return
             self._add_chain(chain, self._pairs.paths(chain, self._effort.work))
 

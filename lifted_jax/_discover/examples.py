@@ -47,11 +47,11 @@ class Atoms:
     def __init__(self, graph: Multigraph, target: Target, blocks: np.ndarray | None) -> None:
         self.graph, self.target, self._blocks = graph, target, blocks
         relation = graph.relations[target.relation]
-        self.rows, self.columns = map(graph.constants, relation.types)
+        self.rows, self.columns = (graph.constants[type] for type in relation.types)
+        self.true = graph.facts[target.relation]
         if target.rows is not None:
             self.rows = self.rows[np.unique(target.rows).astype(np.int64)]
-        self.true = graph.facts[target.relation]
-        self.true = self.true[np.isin(self.true // graph.size, self.rows)]
+            self.true = self.true[np.isin(self.true // graph.size, self.rows)]
         self._false = None
         if target.false is not None:
             self._false = np.setdiff1d(graph.keys(relation, target.false), self.true)
@@ -129,7 +129,7 @@ def _screen(
     background: np.ndarray,
     effort: Effort,
     rng: np.random.Generator,
-    late: Callable[[], bool],
+    used: Callable[[], float],
 ) -> tuple[list[Chain], np.ndarray]:
     """Finds chains whose walks end at true facts more often than the background's draws, and their mixture.
 
@@ -140,14 +140,14 @@ def _screen(
     # A chain that was seen at one fact alone is as likely an accident, and most chains are such.
     common = np.bincount(seen.chain, minlength=len(seen.chains)) > 1
     totals = np.full(len(common), np.inf)
-    totals[common] = np.maximum(graph.walks(seen.chains[common]), 1)
+    totals[common] = graph.walks(seen.chains[common], lambda: used() > tuning.SCREENING_SHARE * 2 / 3).clip(1)
     lifts = seen.paths / totals[seen.chain] / background[seen.pair]
     scores = np.bincount(seen.chain, np.log1p(lifts / tuning.TELLING_LIFT), len(totals))
     scores = scores * np.where(seen.chains[:, 2] < 0, tuning.SHORT_CHAIN_FAVOUR, 1)
     chains, densities = [], []
     order = np.argsort(-scores, kind="stable")
     for chain, total in zip(seen.best(scores, effort.chains), totals[order], strict=False):
-        if chains and late():
+        if len(chains) >= tuning.FEWEST_CHAINS and used() > tuning.SCREENING_SHARE:
             break
         counts = facts.paths(chain, effort.work / 2)
         if counts is not None:
@@ -159,9 +159,12 @@ def _screen(
 
 
 def draw_examples(
-    atoms: Atoms, effort: Effort, rng: np.random.Generator, late: Callable[[], bool]
+    atoms: Atoms, effort: Effort, rng: np.random.Generator, used: Callable[[], float]
 ) -> Examples:
-    """Samples the true and the false atoms. The weights are scaled so that a true one has 1."""
+    """Samples the true and the false atoms. The weights are scaled so that a true one has 1.
+
+    `used` gives the share of the target's time that has passed.
+    """
     graph, n = atoms.graph, atoms.graph.size
     true = _subsample(atoms.true, effort.facts, rng)
     kept = len(true) / len(atoms.true)
@@ -171,7 +174,7 @@ def draw_examples(
     )
     facts = Pairs(graph, *np.divmod(_subsample(true, tuning.SCREENED_FACTS, rng), n))
     background = first_apart[facts.x] * last_apart[facts.z]
-    chains, shares = _screen(facts, atoms.target, background, effort, rng, late)
+    chains, shares = _screen(facts, atoms.target, background, effort, rng, used)
 
     def with_facts(false: np.ndarray) -> tuple[Pairs, np.ndarray]:
         return Pairs(graph, *np.divmod(np.r_[true, false], n)), np.arange(len(true) + len(false)) < len(true)

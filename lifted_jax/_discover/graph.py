@@ -59,7 +59,10 @@ class Multigraph:
     """The facts of the readable relations, as edges in both directions.
 
     Attributes:
+        constants: Those of each type.
         degrees: The number of edges, by constant and step.
+        kinds: The number of steps that leave each constant.
+        supports: The number of constants that each step leaves.
         neighbours: The far ends of the edges, grouped as the entries of `degrees` are.
         starts: Where each such group begins.
         members: Which conditions each constant meets.
@@ -73,6 +76,7 @@ class Multigraph:
     ) -> None:
         self.offsets = np.r_[0, np.cumsum(sizes)].astype(np.int64)
         self.size = n = int(self.offsets[-1])
+        self.constants = np.split(np.arange(n), self.offsets[1:-1])
         self.relations, self.conditions = relations, conditions
         self.cache = Cache()
         self.facts = [np.unique(self.keys(relation, relation.pairs)) for relation in relations]
@@ -85,8 +89,8 @@ class Multigraph:
         sources, sinks = (np.concatenate(ends) for ends in zip(*self._ends, strict=True))
         steps = np.repeat(np.arange(len(self._ends)), self.edge_counts)
         self.degrees = sp.csr_array((np.ones(len(steps)), (sources, steps)), (n, len(self._ends)))
-        self._degrees_by_step = self.degrees.tocsc()
-        self.supports = np.diff(self._degrees_by_step.indptr)
+        self.kinds = np.diff(self.degrees.indptr).astype(np.int64)
+        self.supports = np.bincount(self.degrees.indices, minlength=len(self._ends))
         self.neighbours = sinks[np.argsort(sources, kind="stable")]
         self.starts = (np.cumsum(self.degrees.data) - self.degrees.data).astype(np.int64)
         keys = sources * n + sinks
@@ -119,9 +123,6 @@ class Multigraph:
         """Numbers the pairs of a relation's types as x * size + z."""
         ends = np.asarray(pairs, np.int64).reshape(-1, 2) + self.offsets[list(relation.types)]
         return ends[:, 0] * self.size + ends[:, 1]
-
-    def constants(self, type: int) -> np.ndarray:
-        return np.arange(self.offsets[type], self.offsets[type + 1])
 
     def _hashes(self, keys: np.ndarray) -> np.ndarray:
         mixed = keys.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing
@@ -172,22 +173,27 @@ class Multigraph:
         """About how many walks have this middle step, by the inverse of the first step and by the last."""
 
         def build() -> sp.csr_array:
-            stride = 1 + int(self.edge_counts[middle]) // tuning.MIDDLE_EDGES
-            sources, sinks = (ends[::stride] for ends in self._ends[middle])
-            walks = sp.csr_array(self.degrees[sources].T @ self.degrees[sinks] * stride)
+            sources, sinks = self._ends[middle]
+            stride = 1 + int(self.kinds[sources] @ self.kinds[sinks]) // tuning.MIDDLE_STEP_WORK
+            walks = sp.csr_array(self.degrees[sources[::stride]].T @ self.degrees[sinks[::stride]] * stride)
             walks.sort_indices()
             return walks
 
         return self.cache.get(("threes", middle), build)
 
-    def walks(self, chains: np.ndarray) -> np.ndarray:
-        """About how many walks follow each chain. The chains are rows of three steps, padded with -1."""
+    def walks(self, chains: np.ndarray, late: Callable[[], bool]) -> np.ndarray:
+        """About how many walks follow each chain. The chains are rows of three steps, padded with -1.
+
+        Once it is late, chains of three are given infinity.
+        """
         totals = self.edge_counts[chains[:, 0]].astype(float)
         middles = np.where(chains[:, 2] < 0, -2 - chains[:, 1], chains[:, 1])
         order = np.argsort(middles, kind="stable")
         for group in np.split(order, np.flatnonzero(np.diff(middles[order])) + 1) if len(order) else ():
             first, middle, last = chains[group].T
-            if last[0] >= 0:
+            if last[0] >= 0 and late():
+                totals[group] = np.inf
+            elif last[0] >= 0:
                 rows, columns = (last, first ^ 1) if middle[0] % 2 else (first ^ 1, last)
                 totals[group] = self._walks_of_three(int(middle[0]) & ~1)[rows, columns]
             elif middle[0] >= 0:

@@ -41,7 +41,7 @@ def _draw_edges(
     """
     degrees = graph.degrees
     starts = degrees.indptr[constants]
-    kinds = degrees.indptr[constants + 1] - starts
+    kinds = graph.kinds[constants]
     where, rest = np.divmod(rng.random(len(constants)) * kinds, 1)
     group = starts + where.astype(np.int64)
     sizes = degrees.data[group]
@@ -60,8 +60,7 @@ def sight_chains(
 ) -> Sightings:
     """Takes a random step from either end of the pairs, or from both, and looks for edges that close the path."""
     steps = graph.degrees.shape[1] + 1
-    linked = np.diff(graph.degrees.indptr) > 0
-    live = np.flatnonzero(linked[x] & linked[z] & (x != z))
+    live = np.flatnonzero(graph.kinds[x] * graph.kinds[z] * (x != z))
     found = []
 
     def note(pairs: np.ndarray, paths: np.ndarray, *chain: np.ndarray) -> None:

@@ -32,7 +32,7 @@ def _effort(facts: int, seconds: float, longest: int) -> Effort:
 
 def _search_target(atoms: Atoms, effort: Effort, seed: int, used: Callable[[], float]) -> list[Fit]:
     rng = np.random.default_rng([seed, atoms.target.relation])
-    examples = draw_examples(atoms, effort, rng, lambda: used() > tuning.SCREENING_SHARE)
+    examples = draw_examples(atoms, effort, rng, used)
     candidates = Candidates(atoms.target, examples, effort, rng)
     candidates.add_chains(examples.chains, lambda: used() > tuning.COUNTING_SHARE)
     return fit_path(examples, candidates, atoms.log_odds, rng, used)
@@ -46,7 +46,8 @@ def _chosen(every: Sequence[Atoms], paths: dict[int, list[Fit]], facts: Sequence
 
     def merit(penalty: float) -> float:
         # The second term decides when too few facts were held out to tell.
-        return sum(f.held_out for f in under(penalty).values()) - abs(np.log2(penalty / tuning.USUAL_PENALTY))
+        gain = sum(fit.held_out for fit in under(penalty).values())
+        return gain - abs(np.log(penalty / tuning.USUAL_PENALTY)) / 2
 
     penalty = max((p for p in tuning.RULE_PENALTIES if p <= tuning.LARGEST_FINAL_PENALTY), key=merit)
     fits = under(penalty)

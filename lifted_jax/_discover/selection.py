@@ -160,6 +160,8 @@ def fit_path(
     penalties = [p for p in tuning.RULE_PENALTIES if p <= max(min(facts, len(held) - facts) / 8, 8)]
     path: list[Fit] = []
     for number, penalty in enumerate(penalties):
+        if penalty > tuning.HURRIED_PENALTY and used() > tuning.HURRIED_SHARE:
+            continue
         if penalty in tuning.PROPOSING_PENALTIES or (number == 0 and candidates.has_conditions):
             residuals, _ = model.derivatives(model.log_odds(model.weights), model.example_weights)
             until = min(used() + tuning.PROPOSING_SHARE, 1 - tuning.PROPOSING_SHARE)

@@ -256,14 +256,16 @@ CHAINS_A_SECOND = 80  # Counted in a round of proposals.
 CHAINS = (30, 400)
 CHAIN_WORK_A_SECOND = 500_000  # Look-ups in one chain's count, which is then at most 2% of the time.
 CHAIN_WORK = (200_000, 10_000_000)
-SCREENING_SHARE = 0.25  # Of a target's time, by which chains have been counted at true facts.
+FEWEST_CHAINS = 5  # These are counted at true facts however late it is.
+SCREENING_SHARE = 0.3  # Of a target's time, by which chains have been counted at true facts.
 COUNTING_SHARE = 0.5  # By this they have been counted at all examples.
 PROPOSING_SHARE = 0.15  # The most that a later round of proposals takes.
 CHAIN_CACHE_BYTES = 800_000_000  # Products of relations, which many chains and targets share.
 DENSE_WALK_ENTRIES = (
     12  # A product is held dense if that takes at most this many entries for each of its own.
 )
-MIDDLE_EDGES = 20_000  # A sample of this many edges tells how many walks pass through a relation.
+MIDDLE_STEP_WORK = 2_000_000  # Past this, the walks through a relation are estimated from some of its edges.
+CANDIDATE_ENTRIES = 12_000_000  # Values that a round of proposals may add, at 16 bytes each.
 
 # Its examples and candidates.
 
@@ -284,9 +286,13 @@ CONDITION_PAIRS_SEEN = 3_000_000  # In a round of proposals, which bounds its me
 RULE_PENALTIES = (512.0, 128.0, 32.0, 16.0, 8.0, 5.0, 3.0, 2.0, 1.2)
 PROPOSING_PENALTIES = (16.0, 8.0, 5.0)  # Here the strong rules are in, so residuals show what they miss.
 LARGEST_FINAL_PENALTY = 16.0  # Noise does not gain as much among millions of candidates.
+HURRIED_PENALTY = 8.0  # The path skips to this if time is short, so that it does not end with a rule or two.
+HURRIED_SHARE = 0.6  # Of a target's time, after which it is short.
 USUAL_PENALTY = 3.0  # For data with too few facts to hold out.
 HELD_OUT_SHARE = 0.15  # Enough for one number that all targets share.
-RULE_PRECISION = 0.25  # Of the Gaussian prior on a weight, as in `learn`.
+RULE_PRECISION = (
+    1.0  # Of the Gaussian prior on a weight. It spreads weight over like rules, which is steadier.
+)
 MOST_RULES = 80  # For a target, so that a person can read them.
 SHORTLIST = 64  # Candidates whose overlap with the chosen rules is worked out in a round.
 RULES_A_ROUND = 10  # With more, the quadratic model of their gains is too far off.
