@@ -23,6 +23,8 @@ from lifted_jax._models.logic import Atom, Tree
 from lifted_jax._models.theory import UNKNOWN
 from lifted_jax._runtime.clock import Clock
 
+_FEW_ROWS = 20_000  # in a join that is quicker to list than to plan again
+
 
 def exceptions_of(atom: Atom, relation: Relation) -> tuple[Bindings, Ints]:
     """The bindings under which the atom is one of its relation's exceptions, and the status of each."""
@@ -38,6 +40,7 @@ class Conditioner:
     sizes: Mapping[str, int]  # of the logical variables' domains
     place: str  # of the formula in its file
     clock: Clock
+    keeps_false: bool = True  # whether the groundings that the evidence makes false are wanted
 
     def check(self, groundings: float) -> None:
         if groundings > _limits.GROUNDINGS:
@@ -60,6 +63,8 @@ class Conditioner:
 
         def walk(tree: Tree, rows: Bindings, live: set[str], unknown: frozenset[Atom]) -> None:
             self.clock.check()
+            if tree is False and not self.keeps_false:
+                return
             needed = {*logic.free_variables(tree), *keep}
             if gone := live - needed:
                 factor = math.prod(self.sizes[name] for name in gone if name not in rows.values)
@@ -106,11 +111,19 @@ class Conditioner:
                 return branch(atom, relation.default, rows)
             if all(name in rows.values for name in logic.free_variables(atom)):
                 return by_status(atom, relation.lookup(rows.table(atom.terms)), rows)
-        candidates = [atom for atom in pending if is_guard(atom)] or pending
+        guards = [atom for atom in pending if is_guard(atom)]
+        candidates = guards or pending
         exceptions = {atom: exceptions_of(atom, self.relations[atom.predicate]) for atom in candidates}
         joins = {atom: Join(rows, exceptions[atom][0]) for atom in candidates}
         atom = min(joins, key=lambda atom: joins[atom].size)
         join, relation = joins[atom], self.relations[atom.predicate]
+        # To close a triangle, each row takes the end with fewer neighbours, so no hub's pairs are listed.
+        for rival in (joins[own] for own in guards if set(joins[own].added) == set(join.added)):
+            if join.size > max(2 * np.minimum(join.matches, rival.matches).sum(), _FEW_ROWS):
+                if (is_better := rival.matches < join.matches).any() and not is_better.all():
+                    for own in is_better, ~is_better:
+                        self._decide(tree, pending, rows.take(np.flatnonzero(own)), branch)
+                    return
         self.check(join.size)
         # Dense exceptions would mostly cancel, so listing the tuples is cheaper.
         tuples = len(rows) * math.prod(self.sizes[name] for name in join.added)

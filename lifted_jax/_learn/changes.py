@@ -216,7 +216,7 @@ class Flips:
             residuals = template.residuals(grounder, grounder.within(tree, ranges), names, added)
             alike: dict[tuple[int, ...], list[Bindings]] = defaultdict(list)
             for residual, parts in residuals.items():
-                for part in parts if residual is not False else ():
+                for part in parts:
                     is_gain = logic.assign(residual, {_GAINS: True})
                     bound = [*part.values, *template.gaps, *template.scaling(grounder)]
                     alike[self._axes(terms, bound)].append(part if is_gain else -part)

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms, Relation
 from lifted_jax._models.bindings import Bindings
 from lifted_jax._models.logic import Atom, Count, Exists, Term, Tree
-from lifted_jax._models.theory import FALSE, TRUE
+from lifted_jax._models.theory import FALSE, TRUE, Formula
 from lifted_jax._runtime.clock import Clock
 
 
@@ -28,12 +29,16 @@ class _Level(NamedTuple):
 
 
 class WorldGrounder(Grounder):
-    """A grounder for evidence that leaves nothing unknown."""
+    """A grounder for evidence that leaves nothing unknown. It finds only the true groundings."""
 
     def __init__(self, atoms: Atoms, hard: int, clock: Clock) -> None:
         super().__init__(atoms, hard, clock)
         self._levels: dict[tuple, tuple[int, list[_Level]]] = {}
         self._terms: dict[tuple, Tree] = {}
+
+    def _turn_to(self, formula: Formula) -> None:
+        super()._turn_to(formula)
+        self.conditioner = replace(self.conditioner, keeps_false=False)
 
     def within(self, tree: Tree, ranges: Mapping[Term, range]) -> Tree:
         """A tree that is as true as this one while its variables are in these ranges, and reads only those facts."""

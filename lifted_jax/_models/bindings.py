@@ -78,11 +78,12 @@ class Join:
         first, key = classes(np.concatenate([left.table(shared), right.table(shared)]))
         self._left_key, self._right_key = np.split(key, [len(left)])
         self._lengths = np.bincount(self._right_key, minlength=len(first))
-        self.size = int(self._lengths[self._left_key].sum())
+        self.matches = self._lengths[self._left_key]  # of each left row
+        self.size = int(self.matches.sum())
 
     def listed(self) -> tuple[Bindings, Ints]:
         """The joined rows, in the left table's order and with the product of the counts; and each one's right row."""
-        row, position = runs(starts(self._lengths)[self._left_key], self._lengths[self._left_key])
+        row, position = runs(starts(self._lengths)[self._left_key], self.matches)
         other = np.argsort(self._right_key, kind="stable")[position]
         joined = self.left.take(row, {name: self.right.values[name][other] for name in self.added})
         return Bindings(joined.values, joined.count * self.right.count[other]), other
