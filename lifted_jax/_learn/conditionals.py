@@ -1,5 +1,6 @@
 """Each predicted variable's distribution given all the others, as rows of a logistic regression."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -70,6 +71,26 @@ class Conditionals:
             root = sparse.diags_array(np.sqrt(mass[:, 0] * p[:, 0] * p[:, 1])) @ self._differences
             return root, sparse.csr_array((0, len(weights)))
         return sparse.diags_array(np.sqrt(mass * p).ravel()) @ self.features, self._means(np.sqrt(mass) * p)
+
+    def hessian(self, weights: Floats) -> tuple[Callable[[Floats], Floats], Floats]:
+        """The Hessian's product with a vector, and about its diagonal, with no matrix made.
+
+        That diagonal is exact if no formula has a part in two of a variable's states.
+        """
+        p, mass = np.exp(self.logs(weights)), self.targets.sum(1, keepdims=True)
+        if p.shape[1] == 2:
+            features, variances = self._differences, mass[:, 0] * p[:, 0] * p[:, 1]
+            return lambda step: features.T @ (variances * (features @ step)), self._squares.T @ variances
+
+        def product(step: Floats) -> Floats:
+            moved = (self.features @ step).reshape(p.shape)
+            return self.features.T @ (mass * p * (moved - (p * moved).sum(1, keepdims=True))).ravel()
+
+        return product, self._squares.T @ (mass * p * (1 - p)).ravel()
+
+    @cached_property
+    def _squares(self) -> Sparse:
+        return (self._differences if self.offsets.shape[1] == 2 else self.features).power(2)
 
     def scores(self, weights: Floats, rows: Ints) -> Sparse:
         """The gradient of the log-probability of each of these states."""

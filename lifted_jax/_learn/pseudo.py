@@ -27,7 +27,12 @@ _PRODUCTS = 100_000_000  # that go into a Hessian between looks at the clock
 _MOST_SCORED = 5_000_000  # linked variables, past which there are no standard errors
 _MOST_STEPS = 200  # Newton's method needs far fewer, unless the optimum is at infinity
 _CONVERGED = 1e-9  # nats that a Newton step promises
-_MOST_ITERATIONS, _RESIDUAL = 500, 1e-4  # of conjugate gradients, for one step
+_MOST_ITERATIONS = 500  # of conjugate gradients, for one step
+_RESIDUALS = 1e-3, 0.05  # the share of the gradient that they leave, near the optimum and far from it
+# The share of the data's curvature in the preconditioner. All of it would spread the many directions that only the
+# prior holds.
+_DIAGONAL = 0.01
+_PRECISE = 0.05  # a standard error
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +69,7 @@ def _gram(matrix: Sparse, clock: Clock) -> Floats:
 
 
 def _conjugate_gradients(
-    curved: Callable[[Floats], Floats], target: Floats, diagonal: Floats, clock: Clock
+    curved: Callable[[Floats], Floats], target: Floats, diagonal: Floats, share: float, clock: Clock
 ) -> Floats:
     """Solves `curved(step) = target`. Every iterate descends, so it ends early rather than use half the time left."""
     step, residual, direction = np.zeros(len(target)), target, target / diagonal
@@ -74,7 +79,7 @@ def _conjugate_gradients(
         if (curvature := dot(direction, image)) <= 0:
             break
         step, residual = step + size / curvature * direction, residual - size / curvature * image
-        if dot(residual, residual) <= _RESIDUAL**2 * dot(target, target) or clock.remaining < until:
+        if dot(residual, residual) <= share**2 * dot(target, target) or clock.remaining < until:
             break
         last, size = size, dot(residual, residual / diagonal)
         direction = residual / diagonal + size / last * direction
@@ -161,6 +166,11 @@ class PseudoLikelihood:
             else movable / np.sqrt(curvature + 1e-300)
         )
 
+    def is_plentiful(self, weights: Floats) -> bool:
+        """Whether the data fix most weights closely, each given the others."""
+        diagonal = sum((part.hessian(weights)[1] for part in self.parts), np.zeros(len(weights)))
+        return bool(2 * (diagonal > _PRECISE**-2).sum() > len(weights))
+
     def _errors(self, weights: Floats, clock: Clock) -> Floats | None:
         training = self.training
         if self.exact:
@@ -184,16 +194,17 @@ class PseudoLikelihood:
         return godambe_errors(self.curvature(weights, clock), training.movable, *given, clock)
 
     def _newton_step(self, weights: Floats, gradient: Floats) -> Floats:
-        first, second = self._roots(weights)
+        """Newton's step, which is rough while the gradient is large."""
+        hessians, movable = [part.hessian(weights) for part in self.parts], self.training.movable
         # Where every probability is near 0 or 1 there is no curvature, and the damping keeps the step finite.
-        damping = 1e-3 * np.abs(gradient) + 1e-12
-        diagonal, movable = self._diagonal(first, second) + damping, self.training.movable
+        ridge = self.training.precision + 1e-3 * np.abs(gradient) + 1e-12
+        diagonal = sum((_DIAGONAL * own for _, own in hessians), ridge)
 
         def curved(step: Floats) -> Floats:
-            own = (self.training.precision + damping) * step
-            return movable * (first.T @ (first @ step) - second.T @ (second @ step) + own)
+            return movable * sum((product(step) for product, _ in hessians), ridge * step)
 
-        return _conjugate_gradients(curved, -gradient, diagonal, self.training.clock)
+        residual = np.clip(np.abs(gradient).max() ** 0.5, *_RESIDUALS)
+        return _conjugate_gradients(curved, -gradient, diagonal, residual, self.training.clock)
 
     def fits(self) -> Iterator[Fit]:
         """The weights after each of Newton's steps. The start is a fit only if no step gains."""
