@@ -119,11 +119,10 @@ class Conditioner:
         join, relation = joins[atom], self.relations[atom.predicate]
         # To close a triangle, each row takes the end with fewer neighbours, so no hub's pairs are listed.
         for rival in (joins[own] for own in guards if set(joins[own].added) == set(join.added)):
-            if join.size > max(2 * np.minimum(join.matches, rival.matches).sum(), _FEW_ROWS):
-                if (is_better := rival.matches < join.matches).any() and not is_better.all():
-                    for own in is_better, ~is_better:
-                        self._decide(tree, pending, rows.take(np.flatnonzero(own)), branch)
-                    return
+            is_better, least = rival.matches < join.matches, np.minimum(join.matches, rival.matches).sum()
+            if join.size > max(2 * least, _FEW_ROWS) and not is_better.all():
+                self._decide(tree, pending, rows.take(np.flatnonzero(is_better)), branch)
+                return self._decide(tree, pending, rows.take(np.flatnonzero(~is_better)), branch)
         self.check(join.size)
         # Dense exceptions would mostly cancel, so listing the tuples is cheaper.
         tuples = len(rows) * math.prod(self.sizes[name] for name in join.added)
