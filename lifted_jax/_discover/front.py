@@ -4,14 +4,14 @@ import numbers
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import numpy as np
-
+from lifted_jax._discover.averaging import averaged
 from lifted_jax._discover.records import Found
 from lifted_jax._discover.schema import Graph, Schema, Worlds, readable
 from lifted_jax._discover.search import search
-from lifted_jax._discover.writing import Writer
+from lifted_jax._discover.writing import Writer, real_terms
 from lifted_jax._errors import InputError, LimitError, argument, check_number, shown
 from lifted_jax._formats.mln.declarations import Declarations
 from lifted_jax._formats.mln.query import items
@@ -76,25 +76,27 @@ def discovered(
         example = "lj.MLN.parse('Fact(entity, relation, entity)')"
         raise InputError(f"rules are found for a Markov logic network, such as {example}, not {shown(model)}")
     check_number("the time limit", clock.limit, 0)
+    clock.limit = min(clock.limit, tuning.LONGEST_SEARCH)
     check_number("the seed", seed, 0, numbers.Integral)
     theory, query = model._theory, None if query is None else list(items(query))
     learned, kinds, databases = _heads(theory, query), _types(theory, per), listed_databases(data, "data")
+    terms = [Rule(text, False, 0.0, _PLACE) for text in real_terms(theory, learned, kinds)]
     with progress_bar(clock, bar) as show:
         try:
             show("reading")
             worlds, labels = _worlds(model, databases, learned, kinds, clock)
             if listed is None:
                 others = (worlds.atoms(own.name, TRUE) for own in readable(theory, learned))
-                listed = len(worlds.databases) == 1 or not any(map(len, others))
+                listed = len(worlds.databases) == 1 or not (terms or any(map(len, others)))
             graphs = Schema(worlds, learned, kinds, listed, clock).graphs()
         except OutOfTime:
             raise InputError(f"the time ran out before the search; raise {argument('time_limit')}") from None
         # The search fits each atom by itself, and knows of no formula but its own.
-        needs_fit = bool(theory.rules) or any(theory.predicates[name].exclusive for name in learned)
+        needs_fit = bool(theory.rules or terms) or any(theory.predicates[name].exclusive for name in learned)
         found = _searched(graphs, tuning.SEARCH_SHARE if needs_fit else 1.0, seed, clock, show)
         show("writing the rules")
         model = model._with(_theory=replace(theory, labels=labels))
-        model = asking(_with_found(model, worlds, learned, graphs, found), learned, query)
+        model = asking(_with_found(model, worlds, learned, graphs, found, terms), learned, query)
         return _fitted(model, databases, query, seed, clock, show) if needs_fit else settled(model)
 
 
@@ -149,11 +151,17 @@ def _searched(
         count = sum(len(own.rules) for own in (*results, found))
         show(f"{count:,} rules, {found.held_out:.3f} nats a held-out fact")
 
-    for number, graph in enumerate(graphs):
-        blocks, seconds = graph.blocks, max(clock.remaining - until, 0.0) / (len(graphs) - number)
+    def run(graph: Graph, seconds: float, seed: int) -> Found:
+        blocks = graph.blocks
         problem = list(map(len, blocks)), graph.relations, graph.targets, graph.conditions
         several = blocks if len(graph.worlds.databases) > 1 else None
-        results.append(search(*problem, blocks=several, seconds=seconds, seed=seed, progress=report))
+        return search(*problem, blocks=several, seconds=seconds, seed=seed, progress=report)
+
+    # The search is sized by its seconds, so those are rounded, and a seed gives the same rules again.
+    unit = clock.limit / tuning.TIME_UNITS
+    for number, graph in enumerate(graphs):
+        seconds = max(clock.remaining - until, 0.0)
+        results.append(averaged(partial(run, graph), seconds / (len(graphs) - number) // unit * unit, seed))
     if missed := left - sum(found.searched for found in results):
         cause = (
             f"the time ran out with {missed:,} of {left:,} heads not searched, which have only a base rate"
@@ -175,7 +183,7 @@ def _sources(theory: Theory, learned: list[str]) -> Mapping[str, str]:
 
 
 def _with_found(
-    model: MLN, worlds: Worlds, learned: list[str], graphs: list[Graph], found: list[Found]
+    model: MLN, worlds: Worlds, learned: list[str], graphs: list[Graph], found: list[Found], terms: list[Rule]
 ) -> MLN:
     """The model with the rules that were found after its own, and with the declarations that they need."""
     theory, sources = model._theory, _sources(model._theory, learned)
@@ -193,6 +201,7 @@ def _with_found(
                 rules.append(Rule(text, False, float(rule.weight), _PLACE))
         for name in (name for name in sources if name in writer.read):
             declarations.listed(sources[name], name, _PLACE)
+    rules += [term for term in terms if term.text not in {own.text for own in theory.rules}]
     derivations = (*declarations.listings, *theory.derivations)
     theory = replace(theory, predicates=vocabulary.predicates, derivations=derivations)
     model = with_rules(model._with(_theory=theory), rules, vocabulary)
@@ -207,13 +216,11 @@ def _fitted(
     clock: Clock,
     show: Callable[[str], None],
 ) -> MLN:
-    """The model with all its weights learned together, under a prior round those of the search."""
+    """The model with all its weights learned together."""
     show(f"weighing {len(model.weights):,} formulas")
     try:
         training = prepare(model, databases, query, False, None, False, seed, clock)
-        is_found = [own.place == _PLACE for own in training.model._theory.formulas if not own.hard]
-        centre = np.where(is_found, training.model.weights, training.centre)
-        return train(replace(training, centre=centre), "auto", None, None, False, False)[0]
+        return train(training, "auto", None, None, False, False)[0]
     except InputError as error:
         if clock.remaining > 0 and not isinstance(error, LimitError):
             raise

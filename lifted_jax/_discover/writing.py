@@ -1,12 +1,14 @@
 """The formulas that the search's rules stand for."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from lifted_jax._discover.records import Degree, Holds, Paths, Rule, Same, Step
 from lifted_jax._discover.schema import Constant, Graph, Part
 from lifted_jax._discover.views import Sort, View
+from lifted_jax._errors import argument, warn
 from lifted_jax._formats.lexicon import as_constant
+from lifted_jax._models.theory import Theory
 
 Node = tuple[str, ...]  # the terms for one end of a relation
 
@@ -120,3 +122,31 @@ def _node(letter: str, sort: Sort) -> Node:
 def _different(one: Node, other: Node) -> str:
     tests = [f"{a} != {b}" for a, b in zip(one, other, strict=True) if a != b]
     return tests[0] if len(tests) == 1 else f"({' v '.join(tests)})"
+
+
+def real_terms(theory: Theory, learned: Sequence[str], per: Collection[str]) -> Iterator[str]:
+    """Yields a template for each way to multiply a head by a real predicate on the head's own arguments."""
+    for real in (own for own in theory.predicates.values() if own.real):
+        texts = []
+        for head in map(theory.predicates.__getitem__, learned):
+            letters = "xz" if len(head.types) <= 2 else _node("x", head.types)
+            own = [
+                (f"+{letter}" if kind in per or axis in head.exclusive else letter, kind)
+                for axis, (letter, kind) in enumerate(zip(letters, head.types, strict=False))
+            ]
+            choices = [
+                [word for word, same in own if same == kind] or [f"+f{axis}"] * (kind in per)
+                for axis, kind in enumerate(real.types)
+            ]
+            texts += [
+                f"{head.name}({', '.join(word for word, _ in own)}) * {real.name}({', '.join(words)})"
+                for words in itertools.product(*choices)
+                if len(set(words)) == len(words)
+            ]
+        if not texts:
+            cause = f"no rule uses the real predicate {real.name}"
+            warn(
+                f"{cause}; each of its types must be one of a head's, or be named in {argument('per')}",
+                real.place,
+            )
+        yield from texts
