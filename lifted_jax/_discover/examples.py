@@ -137,12 +137,11 @@ def _screen(
     """
     graph = facts.graph
     seen = sight_chains(graph, target, facts.x, facts.z, effort.trials, effort.longest, rng)
-    # A chain that was seen at one fact alone is as likely an accident, and most chains are such.
-    common = np.bincount(seen.chain, minlength=len(seen.chains)) > 1
-    totals = np.full(len(common), np.inf)
-    totals[common] = graph.walks(seen.chains[common], lambda: used() > tuning.SCREENING_SHARE * 2 / 3).clip(1)
+    totals = graph.walks(seen.chains).clip(1)
     lifts = seen.paths / totals[seen.chain] / background[seen.pair]
     scores = np.bincount(seen.chain, np.log1p(lifts / tuning.TELLING_LIFT), len(totals))
+    # A chain that was seen at one fact alone is as likely an accident.
+    scores = scores * (np.bincount(seen.chain, minlength=len(totals)) > 1)
     scores = scores * np.where(seen.chains[:, 2] < 0, tuning.SHORT_CHAIN_FAVOUR, 1)
     chains, densities = [], []
     order = np.argsort(-scores, kind="stable")

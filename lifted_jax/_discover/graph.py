@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -91,6 +92,7 @@ class Multigraph:
         self.degrees = sp.csr_array((np.ones(len(steps)), (sources, steps)), (n, len(self._ends)))
         self.kinds = np.diff(self.degrees.indptr).astype(np.int64)
         self.supports = np.bincount(self.degrees.indices, minlength=len(self._ends))
+        self._meetings = sp.csr_array(self.degrees.T @ self.degrees).sorted_indices()
         self.neighbours = sinks[np.argsort(sources, kind="stable")]
         self.starts = (np.cumsum(self.degrees.data) - self.degrees.data).astype(np.int64)
         keys = sources * n + sinks
@@ -167,35 +169,16 @@ class Multigraph:
 
     def walks_of_two(self, first: int) -> np.ndarray:
         """How many walks begin with this step, for each second step."""
-        return self.cache.get(("twos", first), lambda: self.degree(first ^ 1) @ self.degrees)
+        return self.cache.get(("twos", first), lambda: self._meetings[[first ^ 1]].toarray()[0])
 
-    def _walks_of_three(self, middle: int) -> sp.csr_array:
-        """About how many walks have this middle step, by the inverse of the first step and by the last."""
+    def walks(self, chains: np.ndarray) -> np.ndarray:
+        """How many walks follow each chain. The chains are rows of three steps, padded with -1.
 
-        def build() -> sp.csr_array:
-            sources, sinks = self._ends[middle]
-            stride = 1 + int(self.kinds[sources] @ self.kinds[sinks]) // tuning.MIDDLE_STEP_WORK
-            walks = sp.csr_array(self.degrees[sources[::stride]].T @ self.degrees[sinks[::stride]] * stride)
-            walks.sort_indices()
-            return walks
-
-        return self.cache.get(("threes", middle), build)
-
-    def walks(self, chains: np.ndarray, late: Callable[[], bool]) -> np.ndarray:
-        """About how many walks follow each chain. The chains are rows of three steps, padded with -1.
-
-        Once it is late, chains of three are given infinity.
+        For three steps it is an estimate, which takes the degrees at the ends of a middle edge as independent.
         """
         totals = self.edge_counts[chains[:, 0]].astype(float)
-        middles = np.where(chains[:, 2] < 0, -2 - chains[:, 1], chains[:, 1])
-        order = np.argsort(middles, kind="stable")
-        for group in np.split(order, np.flatnonzero(np.diff(middles[order])) + 1) if len(order) else ():
-            first, middle, last = chains[group].T
-            if last[0] >= 0 and late():
-                totals[group] = np.inf
-            elif last[0] >= 0:
-                rows, columns = (last, first ^ 1) if middle[0] % 2 else (first ^ 1, last)
-                totals[group] = self._walks_of_three(int(middle[0]) & ~1)[rows, columns]
-            elif middle[0] >= 0:
-                totals[group] = self.walks_of_two(int(middle[0]) ^ 1)[first ^ 1]
+        for before, after in pairwise(chains.T):
+            if (longer := after >= 0).any():
+                before, after = before[longer], after[longer]
+                totals[longer] *= self._meetings[before ^ 1, after] / self.edge_counts[before]
         return totals

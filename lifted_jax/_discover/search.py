@@ -90,7 +90,8 @@ def search(
         return Found([], 0, tuning.USUAL_PENALTY, 0.0)
     graph = Multigraph(sizes, relations, conditions)
     every = [Atoms(graph, target, None if blocks is None else np.concatenate(blocks)) for target in targets]
-    shares = np.array([len(a.true) ** tuning.TIME_BY_FACTS * (a.false_count > 0) for a in every])
+    loads = np.array([len(atoms.true) + graph.size * tuning.FACTS_A_CONSTANT for atoms in every])
+    shares = loads**tuning.TIME_BY_FACTS * [len(atoms.true) * atoms.false_count > 0 for atoms in every]
     waiting = [k for k in np.argsort(-shares, kind="stable").tolist() if shares[k]]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = max(1, min(cores, tuning.SEARCH_THREADS, len(waiting)))

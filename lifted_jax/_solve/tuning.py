@@ -243,6 +243,7 @@ MOST_WRITING_SHARE = 0.1  # Of the time. A short search finds few rules to write
 # The search for rules: how much is sampled and counted for a target, for each second that is planned for it.
 
 TIME_BY_FACTS = 0.6  # A target's time is this power of its facts. Large ones matter more, and can be sampled.
+FACTS_A_CONSTANT = 0.01  # Even the smallest target makes arrays over all the constants, which counts as this.
 BORROWED_TIME = 1.3  # A target may take this many times its share of the time left.
 SEARCH_THREADS = 4  # With more, they only wait for the interpreter's lock.
 PROGRESS_SECONDS = 0.5  # Between reports of the rules so far.
@@ -264,7 +265,6 @@ CHAIN_CACHE_BYTES = 800_000_000  # Products of relations, which many chains and 
 DENSE_WALK_ENTRIES = (
     12  # A product is held dense if that takes at most this many entries for each of its own.
 )
-MIDDLE_STEP_WORK = 2_000_000  # Past this, the walks through a relation are estimated from some of its edges.
 CANDIDATE_ENTRIES = 12_000_000  # Values that a round of proposals may add, at 16 bytes each.
 
 # Its examples and candidates.
