@@ -7,6 +7,7 @@ from lifted_jax._discover.front import discover
 from lifted_jax._errors import InputError
 from lifted_jax._layers.layer import Layer
 from lifted_jax._learn.fit import learn
+from lifted_jax._odds.log_odds import log_odds
 from lifted_jax._public.inference import Result, anytime, infer
 from lifted_jax._public.methods import (
     GDD,
@@ -55,6 +56,7 @@ __all__ = [
     "infer",
     "joint",
     "learn",
+    "log_odds",
     "log_partition",
     "marginals",
     "objective",

@@ -18,6 +18,7 @@ RULE_ENTRIES = 40_000_000  # in one array or join of a rule's contraction
 LISTED_ATOMS = 20_000_000  # in an array of marginals, a result file or a layer's inputs
 SAMPLED_STATES = 500_000_000  # samples times the variables or atoms that are read at once
 JOINT_ENTRIES = 2**20
+RESCORED_ATOMS = 5_000  # whose log-odds go through a definition, so that each needs a world
 RANKED_WORLDS = 100_000
 RANKED_ENTRIES = 20_000_000  # in a layer whose best worlds are ranked, since each needs an index
 ATOM_KEYS = 2**62  # ground atoms are numbered in int64

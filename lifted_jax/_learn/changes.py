@@ -89,7 +89,7 @@ def mirror_of(templates: list[Template], family: Family) -> Mirror:
     return None
 
 
-def _with_variable(
+def with_variable(
     tree: Tree, family: Family, keys: list[dict[int, Term]], state: dict[int, Term] | None
 ) -> Tree:
     """The tree when the variable is in a state, or when all its atoms are false."""
@@ -104,7 +104,7 @@ def _with_variable(
     return logic.map_atoms(tree, changed)
 
 
-def _ways(formula: Formula, family: Family, mirror: Mirror) -> Iterator[tuple[dict[int, Term], Tree]]:
+def ways_to(formula: Formula, family: Family, mirror: Mirror) -> Iterator[tuple[dict[int, Term], Tree]]:
     """The terms that name the variable, each with a condition under which no earlier way names it."""
     own = [atom for atom in logic.atoms(formula.tree) if atom.predicate == family.predicate.name]
     keys = [{axis: atom.terms[axis] for axis in family.axes} for atom in own]
@@ -200,12 +200,12 @@ class Flips:
         """A template's changes: the arguments that they depend on, with tuples of those, columns and counts."""
         family, formula, shape = self.family, template.formula, self.family.key_shape
         state: dict[int, Term] = {axis: f"#at{axis}" for axis in family.predicate.exclusive}
-        for key, is_first in _ways(formula, family, self.mirror):
+        for key, is_first in ways_to(formula, family, self.mirror):
             terms, types = list(key.values()), family.predicate.types
             added = {str(term): types[axis] for axis, term in (key | state).items() if term == f"#at{axis}"}
             names = [term for term in dict.fromkeys((key | state).values()) if isinstance(term, str)]
             images = _images(key, self.mirror)
-            before, after = (_with_variable(formula.tree, family, images, own) for own in (None, state))
+            before, after = (with_variable(formula.tree, family, images, own) for own in (None, state))
             gained, lost = (
                 logic.conjoin(after, logic.negate(before)),
                 logic.conjoin(before, logic.negate(after)),

@@ -1,0 +1,1 @@
+"""The log-odds of atoms given all the others, for ranking candidates."""
