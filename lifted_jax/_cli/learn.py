@@ -56,8 +56,13 @@ def learn(**given: Any) -> None:
         write(fitted, args.output)
     stop = "it converged" if report.converged else "it had not converged"
     click.echo(f"Wrote {len(fitted.weights)} weights to {args.output} after {clock.elapsed:.1f} s: {stop}")
-    name, accuracy = (_NAMES["bound"], "exact") if report.exact else (_NAMES[report.objective], "approximate")
-    click.echo(f"{name} with the prior: {report.value:.6f} ({accuracy})")
+    if report.objective == "held-out":
+        click.echo(f"Brier's score on held-out labels: {-report.value:.4f}")
+    else:
+        name = _NAMES["bound" if report.exact else report.objective]
+        click.echo(
+            f"{name} with the prior: {report.value:.6f} ({'exact' if report.exact else 'approximate'})"
+        )
     click.echo(f"Objective {report.objective}, {report.steps} steps\n")
     errors = ["" if math.isnan(error) else f"{error:.3g}" for error in report.standard_errors[:_SHOWN]]
     title, width = ("std. error", 12) if set(errors) - {"", "0"} else ("", 0)

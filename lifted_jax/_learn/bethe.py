@@ -130,7 +130,7 @@ class BetheLikelihood:
         """The first loss, and the curvature there."""
         if start and start.curvature:
             return self._loss(start.weights, self.estimate.fresh), start.curvature()
-        weights = np.asarray(self.training.model.weights, np.float64)
+        weights = start.weights if start else np.asarray(self.training.model.weights, np.float64)
         messages = self._loss(weights, self.estimate.fresh, _FOR_DIFFERENCES).messages
         curvature = by_differences(
             lambda there: self._loss(there, messages, _FOR_DIFFERENCES).gradient, weights

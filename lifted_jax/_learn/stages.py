@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._learn.bethe import BetheLikelihood
 from lifted_jax._learn.bound import BoundedLikelihood
+from lifted_jax._learn.partly_labelled import partly_labelled_fits
 from lifted_jax._learn.problem import Fit, Training
 from lifted_jax._learn.pseudo import PseudoLikelihood
 from lifted_jax._objectives.phase import Optimizer
@@ -61,6 +62,8 @@ def fits(training: Training, objective: str, method: Method, optimizer: Optimize
     """Yields successive fits of the weights, each of which stands in for those before it."""
     if objective == "bound":
         yield from BoundedLikelihood(training, method, optimizer).fits(None)
+        return
+    if objective == "auto" and (yield from partly_labelled_fits(training, method)):
         return
     start, pseudo = None, _pseudo_likelihood(training)
     if isinstance(pseudo, Refusal):

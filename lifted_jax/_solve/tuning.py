@@ -299,3 +299,23 @@ RULES_A_ROUND = 10  # With more, the quadratic model of their gains is too far o
 ROUNDS_A_PENALTY = 3  # What is left is found under the next penalty.
 NEWTON_STEPS = 12  # A refit from the last weights needs two to five.
 LONGEST_WEIGHT_STEP = 4.0  # Nats, for a rule that has no curvature yet.
+
+# Learning on a partly labelled network, where held-out labels judge each step.
+HELD_OUT_FEWEST = 10  # labels, below which a fold says nothing
+HELD_OUT_FOLDS = 5  # at most. A fold keeps four fifths of the labels, so its network is like the whole one.
+HELD_OUT_LABELS = 2000  # in all the folds, which tell apart scores that differ by a percent
+HELD_OUT_SPARE = 20_000  # labels, from which one fold can be spared; below it, several folds use them all
+HELD_OUT_PER_WEIGHT = 20  # labels, with which a weight is not fitted to noise
+HELD_OUT_MEMBERS = 20  # of a template, from which its weights are a population whose spread can be chosen
+HELD_OUT_PRIORS = 5  # that are tried, each half as wide as the last
+HELD_OUT_ROUNDS = 3  # of each step. Self-training gains most in its first, and drifts in the end.
+HELD_OUT_PROGRESS = 0.01  # The share of the error that a round must remove to earn another.
+HELD_OUT_GAIN = 1e-4  # A regression ends at a step that gains this share of its loss, far below its noise.
+HELD_OUT_EVALUATIONS = 1000  # of one regression, which needs so many only if no prior holds its weights
+HELD_OUT_PHASE = 10  # sweeps between looks at the clock
+HELD_OUT_SWEEPS = 30  # at most, since later ones move few beliefs
+HELD_OUT_RESIDUAL = 1e-2  # at which the sweeps end sooner
+HELD_OUT_ENTRIES = 50_000_000  # in the ground tables, which then take a few gigabytes
+HELD_OUT_FROZEN = 0.5  # The share of labels that hard formulas may fix, before the rest say too little.
+HELD_OUT_BETHE_WORK = 10_000_000  # Weights times entries, at which Bethe's curvature takes a few seconds.
+HELD_OUT_BETHE_STEPS = 20  # From a good start it converges in ten, unless a phase transition is near.
