@@ -10,12 +10,13 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._arrays import Floats, Ints, Sparse, classes, find, grid, join, ravel, unique, unravel
+from lifted_jax._arrays import Bools, Floats, Ints, Sparse, classes, find, grid, join, ravel, unique, unravel
 from lifted_jax._errors import LimitError
 from lifted_jax._learn.decided import WorldGrounder, inside
 from lifted_jax._learn.templates import HARD, Template, relation_of
@@ -43,13 +44,13 @@ class Changes(NamedTuple):
         copies: The sizes of the classes that the others fall in.
         counts: A row for each state of each listed variable, and then of each class. It has the true groundings that
             the state gains over none: of each soft formula, and last of all the hard ones.
-        members: Lists all the variables, and says which of the keys and classes each is.
+        members: Lists the batch's variables, or at least those among some numbers, with the key or class of each.
     """
 
     keys: Ints
     copies: Floats
     counts: Sparse
-    members: Callable[[], tuple[Ints, Ints]]
+    members: Callable[[Ints | None], tuple[Ints, Ints]]
 
 
 def _equal(atom: Atom, terms: dict[int, Term], family: Family) -> Tree:
@@ -122,6 +123,10 @@ def _filled(atom: Atom, terms: dict[int, Term]) -> tuple[Term, ...]:
     return tuple(terms.get(axis, term) for axis, term in enumerate(atom.terms))
 
 
+def _in_box(arguments: Ints, box: list[range]) -> Bools:
+    return reduce(np.logical_and, map(inside, arguments.T, box), np.ones(len(arguments), bool))
+
+
 @dataclass(frozen=True, eq=False)
 class Flips:
     """The changes in the counts of `count` soft formulas that the variables of one predicate make.
@@ -159,7 +164,7 @@ class Flips:
             can_cut = bool(box) and len(box[axis]) > 1
             try:
                 pieces = self._pieces(box, _ENTRIES_A_STATE * _BATCH_STATES if can_cut else math.inf)
-                listed = self.listed[inside(arguments[:, axis], box[axis])] if box else self.listed
+                listed = self.listed[_in_box(arguments, box)]
                 changes = self._changes(pieces, box, listed)
             except LimitError:
                 if not can_cut:
@@ -226,9 +231,7 @@ class Flips:
                 ]
                 found, member = template.by_member(grounder, parts, kept)
                 table = found.table(terms[i] for i in axes)
-                is_inside = np.ones(len(found), bool)
-                for column, i in zip(table.T, axes, strict=True):
-                    is_inside &= inside(column, box[i])
+                is_inside = _in_box(table, [box[i] for i in axes])
                 states = ravel(found.table(state.values()), family.state_shape) if state else 1
                 columns = np.where(formula.hard, self.count, template.positions[member])
                 entries = ravel(table, [shape[i] for i in axes]), states * (self.count + 1) + columns
@@ -246,14 +249,18 @@ class Flips:
         arguments, copies = unravel(listed, shape), np.zeros(0)
         rows = whole.rows(arguments)
 
-        def members() -> tuple[Ints, Ints]:
+        def members(keys: Ints | None) -> tuple[Ints, Ints]:
             if self.is_scope:
                 return listed, np.arange(len(listed))
-            every = grid(list(map(len, box))) + np.array([span.start for span in box], np.int64)
-            keys = ravel(every, shape)
-            place = len(listed) + len(first) + np.searchsorted(left, background.of(every))
-            place[find(keys, touched)] = len(listed) + kind
-            place[find(keys, listed)] = np.arange(len(listed))
+            if keys is None:
+                keys = ravel(grid(list(map(len, box))) + np.array([span.start for span in box], int), shape)
+            table = unravel(keys, shape)
+            is_inside = _in_box(table, box)
+            keys, table = keys[is_inside], table[is_inside]
+            place = len(listed) + len(first) + np.searchsorted(left, background.of(table))
+            for own, places in (touched, len(listed) + kind), (listed, np.arange(len(listed))):
+                found = find(own, keys)
+                place[found >= 0] = places[found[found >= 0]]
             return keys, place
 
         if not self.is_scope:

@@ -19,22 +19,32 @@ from lifted_jax._runtime.clock import Clock
 _MOST_PAIRS = 10_000_000  # that are listed. Past this, any two variables of a database are taken to be linked
 
 
-def dependence(training: Training, keys: list[Ints], clock: Clock) -> Linked:
+def linked_pairs(training: Training, clock: Clock) -> list[Ints] | None:
+    """For each example, two rows with the keys of the variables that share a grounding, if those can be listed."""
+    pairs = within_limits(_pairs, training, clock)
+    return None if isinstance(pairs, Refusal) else pairs
+
+
+def dependence(training: Training, keys: list[Ints], pairs: list[Ints] | None) -> Linked:
     """Finds which variables depend on each other, among those with these keys in each example, end to end.
 
-    Two are linked if they share a grounding. Where those cannot be listed, any two of one database may be.
+    Without the pairs that do, any two of one database may.
     """
-    pairs = within_limits(_pairs, training, keys, clock)
-    if pairs is None or isinstance(pairs, Refusal):
+    if pairs is None:
         return linked_in_databases(_databases(training, keys))
-    return linked_in_pairs(*pairs, sum(map(len, keys)))
+    ends, begins = [], starts(np.array(list(map(len, keys))))
+    for own, linked, begin in zip(keys, pairs, begins, strict=False):
+        order = np.argsort(own)
+        places = find(own[order], linked)
+        ends.append(begin + order[places[:, (places >= 0).all(0)]])
+    first, second = np.hstack(ends)
+    return linked_in_pairs(first, second, begins[-1])
 
 
-def _pairs(training: Training, keys: list[Ints], clock: Clock) -> tuple[Ints, Ints] | None:
-    formulas, firsts, seconds, count = training.formulas, [], [], 0
-    begins = starts(np.array(list(map(len, keys))))
-    for example, own, begin in zip(training.examples, keys, begins, strict=False):
-        free, order = formulas.atoms(example.database.free), np.argsort(own)
+def _pairs(training: Training, clock: Clock) -> list[Ints] | None:
+    formulas, pairs, count = training.formulas, [], 0
+    for example in training.examples:
+        free, own = formulas.atoms(example.database.free), [np.zeros((2, 0), np.int64)]
         grounder = Grounder(free, HARD, clock)
         for template in formulas.templates(example.database.free):
             if not links(template.formula, free.theory, training.learned):
@@ -51,11 +61,9 @@ def _pairs(training: Training, keys: list[Ints], clock: Clock) -> tuple[Ints, In
                     return None
                 rows = grounder.conditioner.expand(parts, names)
                 located = (free.families[atom.predicate].locate(rows.table(atom.terms))[0] for atom in atoms)
-                for one, other in itertools.combinations([find(own[order], key) for key in located], 2):
-                    both = (one >= 0) & (other >= 0)
-                    firsts.append(begin + order[one[both]])
-                    seconds.append(begin + order[other[both]])
-    return join(firsts), join(seconds)
+                own += map(np.stack, itertools.combinations(located, 2))
+        pairs.append(np.hstack(own))
+    return pairs
 
 
 def _databases(training: Training, keys: list[Ints]) -> Ints:

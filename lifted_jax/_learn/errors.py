@@ -63,9 +63,11 @@ def fisher_errors(hessian: Floats, movable: Bools, clock: Clock) -> Floats:
 
 
 def godambe_errors(
-    hessian: Floats, movable: Bools, scores: Sparse, rows: Ints, linked: Linked, clock: Clock
+    hessian: Floats, movable: Bools, scores: Sparse, copies: Floats, rows: Ints, linked: Linked, clock: Clock
 ) -> Floats:
-    """The sandwich H⁻¹ J H⁻¹, where J is the variance of the total score. Each variable has a row of `scores`.
+    """The sandwich H⁻¹ J H⁻¹, where J is the variance of the total score.
+
+    Each row of `scores` is that of so many `copies` of a variable, and `rows` has the row of each linked one.
 
     A variable's score has mean 0 given all the others, so it is uncorrelated with the scores that do not
     depend on it. J is therefore H, plus the products of the scores of linked variables. Those products are a
@@ -77,9 +79,10 @@ def godambe_errors(
     for begin in range(0, len(movable), width):
         clock.check()
         own = slice(begin, begin + width)
-        influence = (scores @ covariance[:, own])[rows]
+        distinct = scores @ covariance[:, own]
+        influence = distinct[rows]
         variances[own] += (influence * linked(influence)).sum(0)
-        squares[own] = (influence**2).sum(0)
+        squares[own] = copies @ distinct**2
         products[own] = (influence**2 * linked(influence**2)).sum(0).clip(0)
     has_parts = (_FEWEST_PARTS * products <= squares**2) | (squares <= _SLIGHT * variances)
     is_fixed = has_parts & (np.sqrt(2 * products) <= _NOISE * variances)

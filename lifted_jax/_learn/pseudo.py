@@ -13,18 +13,21 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._arrays import Floats, Ints, Sparse, join
+from lifted_jax._arrays import Floats, Ints, Sparse, join, starts, unique
 from lifted_jax._learn.changes import Changes, Flips, Mirror, links, mirror_of
 from lifted_jax._learn.conditionals import Conditionals, conditionals, listed_variables
-from lifted_jax._learn.dependence import dependence
+from lifted_jax._learn.dependence import dependence, linked_pairs
 from lifted_jax._learn.errors import fisher_errors, godambe_errors
 from lifted_jax._learn.problem import MOST_CURVED, Fit, Training
+from lifted_jax._models.atoms import Family
 from lifted_jax._objectives.minimiser import dot
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.minimising import descend
 
 _PRODUCTS = 100_000_000  # that go into a Hessian between looks at the clock
-_MOST_SCORED = 5_000_000  # linked variables, past which there are no standard errors
+_MOST_SCORED = (
+    5_000_000  # variables, past which there are no standard errors unless their links can be listed
+)
 _MOST_STEPS = 200  # Newton's method needs far fewer, unless the optimum is at infinity
 _CONVERGED = 1e-9  # nats that a Newton step promises
 _MOST_ITERATIONS = 500  # of conjugate gradients, for one step
@@ -37,23 +40,25 @@ _PRECISE = 0.05  # a standard error
 
 @dataclass(frozen=True, eq=False)
 class _Seen:
-    """A batch of an example's variables, whose keys count from `first_key`.
+    """A batch of an example's variables, which are of this `family`.
 
     Attributes:
-        rows: The state of each listed one and class, as a row of the part with so many `states`; or -1 for evidence.
+        rows: The state of each listed one and class, as a row of the part with so many states; or -1 for evidence.
     """
 
     example: int
-    first_key: int
-    members: Callable[[], tuple[Ints, Ints]]
-    states: int
+    family: Family
+    members: Callable[[Ints | None], tuple[Ints, Ints]]
     rows: Ints
 
-    def listed(self) -> tuple[Ints, Ints]:
-        """The keys of the variables that are not evidence, and the row of each."""
-        keys, place = self.members()
+    def listed(self, among: Ints | None) -> tuple[Ints, Ints]:
+        """The keys of the variables that are not evidence, or at least of those among some; and the row of each."""
+        first = self.family.first_key
+        if among is not None:
+            among = among[(first <= among) & (among < first + self.family.count)] - first
+        keys, place = self.members(among)
         rows = self.rows[place]
-        return self.first_key + keys[rows >= 0], rows[rows >= 0]
+        return first + keys[rows >= 0], rows[rows >= 0]
 
 
 def _gram(matrix: Sparse, clock: Clock) -> Floats:
@@ -98,18 +103,17 @@ class PseudoLikelihood:
         self.training, self.steps = training, 0
         theory, learned = training.model._theory, training.learned
         self.exact = not any(links(own.formula, theory, learned) for own in training.formulas.plain)
-        alike, lengths, variables = defaultdict(list), defaultdict(int), 0
+        alike, lengths = defaultdict(list), defaultdict(int)
         # Soft labels are no sample of linked variables, so they have no scores to correlate.
         is_scored = not (self.exact or any(example.shares for example in training.examples))
         self._seen: list[_Seen] = []
-        for example, first_key, changes, each, mirror in self._batches():
+        for example, family, changes, each, mirror in self._batches():
             (part, label), states = each.merged(), each.offsets.shape[1]
-            variables += len(changes.keys) + changes.copies.sum()
             # The links between variables are found by atom, which would miss those of a mirror image.
-            if is_scored := is_scored and variables <= _MOST_SCORED and not mirror:
+            if is_scored := is_scored and not mirror:
                 rows = lengths[states] + label * states + each.targets.argmax(1)
                 rows = np.where(each.targets.any(1), rows, -1)
-                self._seen.append(_Seen(example, first_key, changes.members, states, rows))
+                self._seen.append(_Seen(example, family, changes.members, rows))
             else:
                 self._seen.clear()
             alike[states].append(part)
@@ -118,8 +122,8 @@ class PseudoLikelihood:
         frozen = sum(part.targets[(part.offsets > -np.inf).sum(1) < 2].sum() for part in self.parts)
         self.frozen = frozen / max(sum(part.targets.sum() for part in self.parts), 1.0)
 
-    def _batches(self) -> Iterator[tuple[int, int, Changes, Conditionals, Mirror]]:
-        """Yields the variables in batches: their example's number, first key, changes, conditionals and mirror."""
+    def _batches(self) -> Iterator[tuple[int, Family, Changes, Conditionals, Mirror]]:
+        """Yields the variables in batches: their example's number, family, changes, conditionals and mirror."""
         training, formulas, count = self.training, self.training.formulas, len(self.training.centre)
         for number, example in enumerate(training.examples):
             free, worlds = formulas.atoms(example.database.free), example.worlds[: 1 if self.exact else None]
@@ -132,7 +136,7 @@ class PseudoLikelihood:
                 for changes in flips.batches() if (len(listed) if is_scope else family.count) else ():
                     own = conditionals(changes, world, free, name, shares, mirror)
                     own = replace(own, targets=own.targets / len(worlds))
-                    yield number, family.first_key, changes, own, mirror
+                    yield number, family, changes, own, mirror
 
     def loss(self, weights: Floats) -> tuple[float, Floats]:
         self.training.clock.check()
@@ -177,20 +181,26 @@ class PseudoLikelihood:
             return fisher_errors(self.curvature(weights, clock), training.movable, clock)
         if not self._seen:
             return None
-        scores, rows, keys, first = [], {}, [[] for _ in training.examples], 0
-        listed = {seen: seen.listed() for seen in self._seen}
-        for part in self.parts:
-            alike = [seen for seen in self._seen if seen.states == part.offsets.shape[1]]
-            distinct, row = np.unique(join(listed[seen][1] for seen in alike), return_inverse=True)
-            rows.update(
-                zip(alike, np.split(first + row, np.cumsum([len(listed[s][1]) for s in alike])), strict=False)
-            )
-            scores.append(part.scores(weights, distinct))
-            first += len(distinct)
+        pairs = linked_pairs(training, clock)
+        if pairs is None and sum(part.targets.sum() for part in self.parts) > _MOST_SCORED:
+            return None
+        # A variable that shares no grounding adds only its own square, so it need not be listed.
+        among = [unique(own) for own in pairs] if pairs else [None] * len(training.examples)
+        seen_rows = [np.flatnonzero(part.targets) for part in self.parts]
+        alike, firsts = (
+            list(zip(self.parts, seen_rows, strict=True)),
+            starts(np.array([*map(len, seen_rows)])),
+        )
+        by_states = {part.offsets.shape[1]: (own, firsts[i]) for i, (part, own) in enumerate(alike)}
+        keys, rows = [[] for _ in training.examples], []
         for seen in self._seen:
-            keys[seen.example].append(listed[seen][0])
-        linked = dependence(training, list(map(join, keys)), clock)
-        given = sparse.vstack(scores, format="csr"), join(rows[seen] for seen in self._seen), linked
+            clock.check()
+            (own, states), (distinct, first) = seen.listed(among[seen.example]), by_states[seen.family.states]
+            keys[seen.example].append(own)
+            rows.append(first + np.searchsorted(distinct, states))
+        scores = sparse.vstack([part.scores(weights, own) for part, own in alike], format="csr")
+        copies = join((part.targets.ravel()[own] for part, own in alike), float)
+        given = scores, copies, join(rows), dependence(training, list(map(join, keys)), pairs)
         return godambe_errors(self.curvature(weights, clock), training.movable, *given, clock)
 
     def _newton_step(self, weights: Floats, gradient: Floats) -> Floats:
