@@ -118,6 +118,12 @@ def _is_sparse(formula: Formula, grounder: Grounder, rows: Bindings | None = Non
     }
     if not defaults or not isinstance(logic.assign(formula.tree, defaults), bool):
         return False
+    # If one of them decides it alone and has all its variables, it has no more groundings than that has atoms.
+    for atom, default in defaults.items():
+        if formula.types.keys() <= set(atom.terms) and isinstance(
+            logic.assign(formula.tree, {atom: default}), bool
+        ):
+            return True
     listed = sum(len(relations[atom.predicate].flat) for atom in defaults)
     size = within_limits(lambda: grounder.size(grounder.condition(formula, rows)))
     return not isinstance(size, Refusal) and size <= _GUARDED_GROUNDINGS + listed
