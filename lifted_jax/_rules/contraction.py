@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -11,11 +12,24 @@ from jax import Array
 from jax.sharding import Mesh
 
 from lifted_jax._arrays import groups
+from lifted_jax._rules.batching import batched_outputs
 from lifted_jax._rules.planning import Contraction
-from lifted_jax._rules.steps import Axes, Contract, Index, Pool, Read, Scatter, Steps
+from lifted_jax._rules.steps import (
+    Axes,
+    Contract,
+    Index,
+    Pool,
+    Read,
+    RuleStep,
+    Scatter,
+    Steps,
+    indices_of,
+    operands_of,
+)
 from lifted_jax._runtime import sharding
 
 Reader = Callable[[Read], Array]
+_MANY_TERMS = 40  # With fewer, compiling each step apart is quick, and spares the copies that a batch makes.
 
 
 class RuleSum(eqx.Module):
@@ -54,33 +68,36 @@ class RuleSum(eqx.Module):
 
     def _weighted(self, read: Reader, coefficients: Sequence[float]) -> Array:
         dtype, found = read(Read()).dtype, []
+        apply = partial(self._applied, dtype)
+        if (
+            len(self.steps.outputs) >= _MANY_TERMS
+            and not self.mesh
+            and Pool not in map(type, self.steps.steps)
+        ):
+            entries = batched_outputs(self.steps, self.indices, read, apply)
+            return (np.array(coefficients, dtype) * entries).sum()
         for step in self.steps.steps:
-            match step:
-                case Read():
-                    found.append(read(step))
-                case Index(operand, index):
-                    found.append(found[operand][tuple(slice(None) if at is None else at for at in index)])
-                case Contract(operands, axes, kept):
-                    found.append(_contracted([found[each] for each in operands], axes, kept, self.mesh))
-                case Scatter(operands, entries, target, shape):
-                    factors = (
-                        found[each].ravel()[self.indices[at]]
-                        for each, at in zip(operands, entries, strict=True)
-                    )
-                    terms = reduce(jnp.multiply, factors, jnp.ones((), dtype))
-                    found.append(
-                        jnp.zeros(math.prod(shape), dtype).at[self.indices[target]].add(terms).reshape(shape)
-                    )
-                case Pool(operands):
-                    found.append(
-                        jnp.concatenate([*(found[each].ravel() for each in operands), jnp.ones(1, dtype)])
-                    )
+            given = [found[each] for each in operands_of(step)], [self.indices[at] for at in indices_of(step)]
+            found.append(read(step) if isinstance(step, Read) else apply(step, *given))
         outputs, total = self.steps.outputs, jnp.zeros((), dtype)
         for own in groups(np.array([each.step for each in outputs], np.int64)):
             result, scales = found[outputs[own[0]].step], np.array(coefficients, dtype)[own]
             entries = result[np.array([outputs[each].place for each in own])] if result.ndim else result
             total += (scales * entries).sum()
         return total
+
+    def _applied(self, dtype: Any, step: RuleStep, arrays: Sequence[Array], indices: Sequence[Any]) -> Array:
+        """A step's result, from its operands and its index arrays."""
+        match step:
+            case Index(_, index):
+                return arrays[0][tuple(slice(None) if at is None else at for at in index)]
+            case Contract(_, axes, kept):
+                return _contracted(list(arrays), axes, kept, self.mesh)
+            case Scatter(shape=shape):
+                factors = (each.ravel()[at] for each, at in zip(arrays, indices[:-1], strict=True))
+                terms = reduce(jnp.multiply, factors, jnp.ones((), dtype))
+                return jnp.zeros(math.prod(shape), dtype).at[indices[-1]].add(terms).reshape(shape)
+        return jnp.concatenate([*(each.ravel() for each in arrays), jnp.ones(1, dtype)])
 
 
 def _contracted(arrays: list[Array], axes: tuple[Axes, ...], kept: Axes, mesh: Mesh | None) -> Array:

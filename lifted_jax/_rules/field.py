@@ -1,8 +1,9 @@
 """A model's expected score under independent atoms, and the mean field that is its gradient."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -28,6 +29,7 @@ from lifted_jax._runtime.clock import Clock
 
 ByPredicate = dict[str, Numbers[Array]]
 _MOST_PRODUCTS = 256  # of one rule. More take a minute to compile.
+_FEWEST_STACKED = 4  # predicates of one shape
 _WHOLE_NUMBERS = 2.0**53  # Float64 adds and multiplies whole numbers below this exactly.
 
 
@@ -103,6 +105,22 @@ class TiedPredicate(eqx.Module):
         )
 
 
+def _stack_name(names: tuple[str, ...]) -> str:
+    return " ".join(names)
+
+
+def _stacked(alike: list[TiedPredicate]) -> TiedPredicate:
+    first = alike[0]
+    status = jnp.stack([jnp.broadcast_to(own.status.tied, first.cells) for own in alike])
+    copies = jnp.stack([own.copies.tied for own in alike]).reshape(-1, *(1 for _ in first.cells))
+    return replace(
+        first,
+        status=first.status._replace(tied=status),
+        copies=first.copies._replace(tied=copies),
+        cells=status.shape,
+    )
+
+
 def _compact(array: np.ndarray) -> np.ndarray:
     return np.asarray(array.flat[0]) if array.size and (array == array.flat[0]).all() else array
 
@@ -131,6 +149,7 @@ class RuleField(eqx.Module):
         joint: The other terms.
         hard: The expected number of groundings that break a hard rule.
         soft_others, hard_others: Bounds for the formulas that are no rules.
+        stacks: The predicates that are held as one, with a first axis for them. It is named by `_stack_name`.
     """
 
     predicates: dict[str, TiedPredicate]
@@ -141,6 +160,36 @@ class RuleField(eqx.Module):
     literals: int = eqx.field(static=True)  # the most in one product
     soft_others: QuantifiedSum = QuantifiedSum()
     hard_others: QuantifiedSum = QuantifiedSum()
+    stacks: tuple[tuple[str, ...], ...] = eqx.field(static=True, default=())
+
+    def stacked(self) -> "RuleField":
+        """The field with like predicates as one, so that a program does not repeat its work for each.
+
+        Its numbers come from `stack`, and `unstack` gives them back by predicate.
+        """
+        alike = defaultdict(list)
+        for name in self.unknown:
+            own = self.predicates[name]
+            if not (own.exclusive or len(own.cell) or own.copies.tied.ndim) and own.mirror is None:
+                alike[own.cells].append(name)
+        stacks = tuple(tuple(names) for names in alike.values() if len(names) >= _FEWEST_STACKED)
+        joined = {_stack_name(own): _stacked([self.predicates[name] for name in own]) for own in stacks}
+        unknown = *(name for name in self.unknown if not any(name in own for own in stacks)), *joined
+        return replace(self, predicates=self.predicates | joined, unknown=unknown, stacks=stacks)
+
+    def stack(self, numbers: ByPredicate) -> ByPredicate:
+        found = dict(numbers)
+        for names in self.stacks:
+            tied = jnp.stack([found.pop(name).tied for name in names])
+            found[_stack_name(names)] = numbers[names[0]]._replace(tied=tied)
+        return found
+
+    def unstack(self, numbers: ByPredicate) -> ByPredicate:
+        found = dict(numbers)
+        for names in self.stacks:
+            tied, listed = found.pop(_stack_name(names))
+            found |= {name: Numbers(own, listed) for name, own in zip(names, jnp.unstack(tied), strict=True)}
+        return found
 
     @property
     def has_hard_rules(self) -> bool:
@@ -226,6 +275,7 @@ class RuleField(eqx.Module):
 
         With `sizes`, an excess is the sum of the two numbers whose difference it is.
         """
+        holds = {truth: self.unstack(own) for truth, own in holds.items()}
 
         def read(step: Read) -> Array:
             if step.predicate is None:

@@ -4,14 +4,24 @@ Multiplying out tied literals gives hundreds of steps. XLA would take longer to 
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from lifted_jax._arrays import Ints, join, starts
-from lifted_jax._rules.steps import Axes, Contract, Index, Pool, Read, RuleStep, Scatter, Steps
+from lifted_jax._rules.steps import (
+    Axes,
+    Contract,
+    Index,
+    Pool,
+    Read,
+    RuleStep,
+    Scatter,
+    Steps,
+    levels,
+    operands_of,
+)
 
 _MOST_TERMS = 2**16  # of a product of dense arrays. A larger one is quicker as a matrix product.
 
@@ -36,7 +46,7 @@ def fused(
 ) -> tuple[Steps, tuple[Ints, ...]]:
     """Steps with the same sum, and their index arrays. No entry meets more roundings than it did."""
     fuser = _Fuser(indices)
-    for level in _levels(steps):
+    for level in levels(steps):
         waiting: dict[int, _Terms] = {}
         for number in level:
             step = steps.steps[number]
@@ -56,22 +66,6 @@ def fused(
     return Steps(tuple(fuser.steps), tuple(outputs)), tuple(fuser.indices)
 
 
-def _operands(step: RuleStep) -> tuple[int, ...]:
-    return () if isinstance(step, Read) else (step.operand,) if isinstance(step, Index) else step.operands
-
-
-def _levels(steps: Steps) -> list[list[int]]:
-    """The steps that the outputs need, in groups that each read only from earlier ones."""
-    needed = {each.step for each in steps.outputs}
-    for number, step in reversed(list(enumerate(steps.steps))):
-        needed.update(_operands(step) if number in needed else ())
-    depths, levels = {}, defaultdict(list)
-    for number in sorted(needed):
-        depths[number] = 1 + max((depths[each] for each in _operands(steps.steps[number])), default=0)
-        levels[depths[number]].append(number)
-    return [levels[depth] for depth in sorted(levels)]
-
-
 class _Fuser:
     """Gathers the new steps, with a view for each of the old ones."""
 
@@ -89,7 +83,7 @@ class _Fuser:
 
     def taken(self, step: RuleStep) -> _View | _Terms:
         """An old step's result, or else its products, if they are to be fused."""
-        views = [self.views[each] for each in _operands(step)]
+        views = [self.views[each] for each in operands_of(step)]
         if isinstance(step, Index):
             at = (slice(None) if each is None else each for each in step.at)
             return views[0]._replace(places=views[0].places[(*at, ...)])

@@ -1,5 +1,6 @@
 """The steps of a contraction of rules. They are plain values, so that a compiled program can be found by them."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 Axes = tuple[int, ...]  # a label for each axis
@@ -66,3 +67,24 @@ class Steps(NamedTuple):
 
     steps: tuple[RuleStep, ...]
     outputs: tuple[Output, ...]
+
+
+def indices_of(step: RuleStep) -> tuple[int, ...]:
+    """The numbers of a step's index arrays, with the target's last."""
+    return (*step.entries, step.target) if isinstance(step, Scatter) else ()
+
+
+def operands_of(step: RuleStep) -> tuple[int, ...]:
+    return () if isinstance(step, Read) else (step.operand,) if isinstance(step, Index) else step.operands
+
+
+def levels(steps: Steps) -> list[list[int]]:
+    """The steps that the outputs need, in groups that each read only from earlier ones."""
+    needed = {each.step for each in steps.outputs}
+    for number, step in reversed(list(enumerate(steps.steps))):
+        needed.update(operands_of(step) if number in needed else ())
+    depths, levels = {}, defaultdict(list)
+    for number in sorted(needed):
+        depths[number] = 1 + max((depths[each] for each in operands_of(steps.steps[number])), default=0)
+        levels[depths[number]].append(number)
+    return [levels[depth] for depth in sorted(levels)]

@@ -107,7 +107,8 @@ def ascend(
     Each variable has its own rate, which falls when it overshoots. Returns the log-odds, the rates and the residual:
     the symmetric KL divergence, in nats, by which a whole step would move the distribution.
     """
-    dtype = jax.tree.leaves(log_odds)[0].dtype
+    dtype, field = jax.tree.leaves(log_odds)[0].dtype, field.stacked()
+    log_odds, rates = field.stack(log_odds), field.stack(rates)
     values, each = values.astype(dtype), jax.tree.map
     linear = field.field(field.linear, values, field.zeros(dtype))[1]
 
@@ -171,7 +172,7 @@ def ascend(
     zero, zeros = jnp.zeros(()), field.zeros(dtype)
     start = _Point(_tamed(field, log_odds), zeros, zeros, zero, zero)
     last, rates, *_, residual = lax.while_loop(is_moving, step, (start, rates, zero, jnp.int32(0), zero))
-    return last.log_odds, rates, residual
+    return field.unstack(last.log_odds), field.unstack(rates), residual
 
 
 def _numbers(tree: Any) -> int:
@@ -183,8 +184,10 @@ def _tolerance(log_odds: ByPredicate) -> float:
 
 
 def _certified(field: RuleField, values: Array, log_odds: ByPredicate) -> tuple[ByPredicate, Certificate]:
-    chances = field.chances(_mirrored(field, jax.tree.map(lambda own: own.astype(values.dtype), log_odds)))
-    return chances, field.certificate(values, chances)
+    field = field.stacked()
+    log_odds = jax.tree.map(lambda own: own.astype(values.dtype), field.stack(log_odds))
+    chances = field.chances(_mirrored(field, log_odds))
+    return field.unstack(chances), field.certificate(values, chances)
 
 
 def _unary(field: RuleField, values: Array) -> ByPredicate:

@@ -67,7 +67,7 @@ class RuleMeanField(Solver[Starts]):
         unary = ascent.unary(clock)
         relaxed = within_limits(relaxed_chances, work, clock) if model.is_stiff else None
         if relaxed is None or isinstance(relaxed, Refusal):
-            ascent, number = _started(ascent, unary, 0, work, clock), 0
+            ascent, number = started(ascent, unary, 0, work, clock), 0
         else:
             ascent, number = ascent.started_at(relaxed, clock), -1
         until = clock.elapsed + tuning.RULE_FIELD_SHARE * clock.remaining
@@ -95,7 +95,7 @@ class RuleMeanField(Solver[Starts]):
             number += 1
             done = is_late or number == (_LARGE_STARTS if is_slow else len(_STARTS))
             if not done:
-                current = _started(current, state.unary, number, work, clock)
+                current = started(current, state.unary, number, work, clock)
         elif best is current and not leads:
             until = clock.elapsed + tuning.RULE_FIELD_SHARE * clock.remaining
         state = replace(state, current=current, best=best, number=number, until=until)
@@ -108,7 +108,8 @@ class RuleMeanField(Solver[Starts]):
         )
 
 
-def _started(ascent: Ascent, unary: ByPredicate, number: int, work: Workspace, clock: Clock) -> Ascent:
+def started(ascent: Ascent, unary: ByPredicate, number: int, work: Workspace, clock: Clock) -> Ascent:
+    """The ascent from the start with this number."""
     (share, shift, deviation), rng = _STARTS[number], work.rng(number)
     log_odds = jax.tree.map(
         lambda own: share * own + shift + deviation * rng.standard_normal(own.shape, np.float32), unary
