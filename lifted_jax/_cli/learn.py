@@ -18,7 +18,12 @@ from lifted_jax._methods.options import OBJECTIVES
 from lifted_jax._queries.export import check_markov_logic, write
 from lifted_jax._runtime.clock import Clock
 
-_NAMES = {"pseudo": "Pseudo-log-likelihood", "bethe": "Bethe log-likelihood", "bound": "Log-likelihood"}
+_NAMES = {
+    "pseudo": "Pseudo-log-likelihood",
+    "bethe": "Bethe log-likelihood",
+    "bound": "Log-likelihood",
+    "mean-field": "Mean-field log-likelihood",
+}
 _SHOWN = 100  # formulas
 _TRAIN_HELP = "A database; a.db,b.db merges files."
 _PRIOR_HELP = "Of each weight.  [default: 2, or 100 if generative]"
@@ -64,11 +69,17 @@ def learn(**given: Any) -> None:
             f"{name} with the prior: {report.value:.6f} ({'exact' if report.exact else 'approximate'})"
         )
     click.echo(f"Objective {report.objective}, {report.steps} steps\n")
-    errors = ["" if math.isnan(error) else f"{error:.3g}" for error in report.standard_errors[:_SHOWN]]
-    title, width = ("std. error", 12) if set(errors) - {"", "0"} else ("", 0)
-    click.echo(f"{'weight':>12}{title:>{width}}  formula")
-    for weight, error, formula in zip(fitted.weights, errors, fitted.formulas, strict=False):
-        click.echo(f"{weight:12.5g}{error if title else '':>{width}}  {formula}")
+    columns = {"weight": [f"{weight:.5g}" for weight in fitted.weights[:_SHOWN]]}
+    for title, numbers, form in (
+        ("std. error", report.standard_errors, ".3g"),
+        ("in the data", report.counts.round(1), ".9g"),
+        ("expected", report.expected_counts.round(1), ".9g"),
+    ):
+        texts = ["" if math.isnan(number) else format(number, form) for number in numbers[:_SHOWN]]
+        if set(texts) - {"", "0" if numbers is report.standard_errors else ""}:
+            columns[title] = texts
+    for *cells, formula in ([*columns, "formula"], *zip(*columns.values(), fitted.formulas, strict=False)):
+        click.echo("".join(f" {cell:>11}" for cell in cells) + f"  {formula}")
     if len(fitted.weights) > _SHOWN:
         click.echo(f"and {len(fitted.weights) - _SHOWN:,} more")
     if not report.converged:

@@ -3,9 +3,9 @@
 import contextlib
 import numbers
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from lifted_jax._arrays import Floats
 from lifted_jax._errors import InputError, LimitError, Refusal, argument, check_number, within_limits
 from lifted_jax._formats.mln.query import items
 from lifted_jax._formats.tables import is_frame
+from lifted_jax._learn.agreement import Counts
 from lifted_jax._learn.databases import scoped
 from lifted_jax._learn.problem import MOST_CURVED, Fit, Report, Training
 from lifted_jax._learn.stages import fits
@@ -27,7 +28,8 @@ from lifted_jax._progress import progress_bar
 from lifted_jax._public.models import as_module
 from lifted_jax._runtime.clock import Clock, OutOfTime
 
-_FOR_ERRORS = 10.0  # seconds that the standard errors may take, however quick the fit was
+T = TypeVar("T")
+_FOR_ERRORS = 10.0  # seconds that the counts and the standard errors may take, however quick the fit was
 
 
 def learn(
@@ -67,9 +69,11 @@ def learn(
         progress: Whether to show a progress bar.
         objective: `pseudo` for pseudo-likelihood, `bethe` for belief propagation's estimate of the likelihood, or
             `bound` for a lower bound on it. `auto` starts from pseudo-likelihood, and goes on to the exact
-            likelihood where that is cheap, or else to Bethe's.
+            likelihood where that is cheap, or else to Bethe's. If rules over relations leave the expected counts far from
+            the data's, it goes on with mean field until they agree.
         return_report: Whether to return the model and a record of `objective`, `exact`, `value`, `converged`,
-            `steps`, `seconds` and `standard_errors`, which are NaN where none could be worked out.
+            `steps`, `seconds`, `standard_errors`, and each formula's `counts` in the data and `expected_counts`.
+            The last three are NaN where they could not be worked out.
     """
     clock = Clock(time_limit)
     training = prepare(model, databases, query, generative, prior, unit_clauses, seed, clock)
@@ -85,6 +89,8 @@ def unconverged(report: Report, clock: Clock) -> str:
         if clock.remaining < 0.3 * clock.limit
         else "try another objective, or a tighter prior"
     )
+    if report.agrees is False:
+        return f"the model's expected counts are far from the data's after the objective {report.objective}; {advice}"
     return f"the weights have not converged after {report.steps} steps on the objective {report.objective}; {advice}"
 
 
@@ -212,10 +218,25 @@ def train(
         if fit is None:
             raise (_too_late() if isinstance(stop, OutOfTime) else stop) from None
     assert fit is not None
-    errors = _errors(fit, clock) if with_errors else None
+    counts = errors = None
+    if with_errors:
+        # A fit that stands may have been followed by a stage that used up the time.
+        limit = clock.limit
+        clock.limit = clock.elapsed + min(max(clock.remaining, 1.0), max(clock.elapsed, _FOR_ERRORS))
+        counts, errors = fit.counts and _if_in_time(fit.counts), _errors(fit, clock)
+        clock.limit = limit
+    counts = counts or Counts(*np.full((2, len(fit.weights)), np.nan))
     errors = np.where(training.movable, np.nan if errors is None else errors, 0.0)
     report = Report(
-        fit.objective, fit.exact, float(fit.value), bool(fit.converged), fit.steps, clock.elapsed, errors
+        fit.objective,
+        fit.exact,
+        float(fit.value),
+        bool(fit.converged),
+        fit.steps,
+        clock.elapsed,
+        errors,
+        *counts,
+        fit.agrees,
     )
     return _centred(training.model).with_weights(fit.weights), report
 
@@ -223,11 +244,14 @@ def train(
 def _errors(fit: Fit, clock: Clock) -> Floats | None:
     """The standard errors of a fit. Weights that have not converged are no estimate, and so have none."""
     if fit.converged and fit.errors and len(fit.weights) <= MOST_CURVED:
-        # A fit that stands may have been followed by a stage that used up the time.
-        clock.limit = clock.elapsed + min(max(clock.remaining, 1.0), max(clock.elapsed, _FOR_ERRORS))
-        with contextlib.suppress(OutOfTime, KeyboardInterrupt):
-            errors = within_limits(fit.errors, clock)
-            return None if isinstance(errors, Refusal) else errors
+        return _if_in_time(fit.errors, clock)
+    return None
+
+
+def _if_in_time(work_out: Callable[..., T], *arguments: Any) -> T | None:
+    with contextlib.suppress(OutOfTime, KeyboardInterrupt):
+        found = within_limits(work_out, *arguments)
+        return None if isinstance(found, Refusal) else found
     return None
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lifted_jax._arrays import Bools, Floats
+from lifted_jax._learn.agreement import Counts
 from lifted_jax._learn.databases import Database
 from lifted_jax._learn.stacking import Formulas
 from lifted_jax._learn.training_set import TrainingExample
@@ -25,11 +26,15 @@ class Report:
     """How a fit went.
 
     Attributes:
-        objective: `pseudo`, `bethe` or `bound`.
+        objective: `pseudo`, `bethe`, `bound` or `mean-field`.
         exact: Whether that objective was the likelihood itself.
         value: Its log, with the prior's.
+        converged: Whether the weights have settled, and the two counts agree wherever they were compared.
         steps: How often it was evaluated.
         standard_errors: For each weight, or NaN where none could be worked out. A fixed weight has 0.
+        counts: Each formula's true groundings in the data.
+        expected_counts: Their expectation under the fitted model. Both are NaN where they were not compared.
+        agrees: Whether inference was found to agree with the data, or None if that was not checked.
     """
 
     objective: str
@@ -39,6 +44,9 @@ class Report:
     steps: int
     seconds: float
     standard_errors: Floats = field(repr=False)
+    counts: Floats = field(repr=False)
+    expected_counts: Floats = field(repr=False)
+    agrees: bool | None = field(repr=False)
 
 
 class Fit(NamedTuple):
@@ -47,6 +55,8 @@ class Fit(NamedTuple):
     Attributes:
         errors: Works out the standard errors within a clock's time, if the objective has any.
         curvature: Gives the loss's Hessian, or its diagonal, to the stage that starts from this fit.
+        counts: Works out the data's counts and the expected ones, if it can, within the training's time.
+        agrees: Whether those were found to agree, or None if they were not checked.
     """
 
     objective: str
@@ -57,6 +67,8 @@ class Fit(NamedTuple):
     errors: Callable[[Clock], Floats | None] | None
     converged: bool = False
     curvature: Callable[[], Floats] | None = None
+    counts: Callable[[], Counts] | None = None
+    agrees: bool | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,20 +102,21 @@ class Training:
             work.once("population", lambda: None)
         return work
 
-    def _workspaces(self, databases: Iterable[tuple[MLN, float]]) -> list[tuple[Workspace, float]]:
+    def workspaces(self, databases: Iterable[tuple[MLN, float]]) -> list[tuple[Workspace, float]]:
+        """Few models whose ln Z add up as those of these databases do, each with how many times."""
         models = self.formulas.models(databases)
         return [(self._workspace(model), times) for model, times in models]
 
     @cached_property
     def free(self) -> list[tuple[Workspace, float]]:
         """The models whose ln Z is taken from the log-likelihood, each with how many times."""
-        return self._workspaces((database.free, 1) for database in self.databases)
+        return self.workspaces((database.free, 1) for database in self.databases)
 
     @cached_property
     def hidden(self) -> list[tuple[Workspace, float]]:
         """The workspaces whose ln Z is added to the likelihood, because the data leave some of their atoms unknown."""
         examples = (example for example in self.examples if example.hidden)
-        return self._workspaces((own, 1 / len(e.worlds)) for e in examples for own in e.worlds)
+        return self.workspaces((own, 1 / len(e.worlds)) for e in examples for own in e.worlds)
 
     @cached_property
     def score(self) -> tuple[Floats, float]:

@@ -2,13 +2,20 @@
 
 import contextlib
 from collections.abc import Generator, Iterator
+from functools import partial
 
-from lifted_jax._errors import Refusal, within_limits
+import numpy as np
+
+from lifted_jax._arrays import Floats
+from lifted_jax._errors import LimitError, Refusal, within_limits
+from lifted_jax._learn.agreement import Counts
 from lifted_jax._learn.bethe import BetheLikelihood
 from lifted_jax._learn.bound import BoundedLikelihood
+from lifted_jax._learn.mean_field import MeanFieldLikelihood
 from lifted_jax._learn.partly_labelled import partly_labelled_fits
 from lifted_jax._learn.problem import Fit, Training
 from lifted_jax._learn.pseudo import PseudoLikelihood
+from lifted_jax._learn.questions import has_rules, is_completion
 from lifted_jax._objectives.phase import Optimizer
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.solver import Method
@@ -58,10 +65,37 @@ def _trusted_bethe(training: Training, start: Fit | None, share: float) -> Gener
     return stands
 
 
+def _independent_counts(pseudo: PseudoLikelihood, weights: Floats) -> Counts:
+    """The counts where pseudo-likelihood is the likelihood, so that its gradient is their difference."""
+    training = pseudo.training
+    data, excess = training.score[0], pseudo.loss(weights)[1] - training.penalty(weights)[1]
+    return Counts(data, np.where(training.movable, data + excess, np.nan))
+
+
+def _bounded(training: Training, bound: BoundedLikelihood, start: Fit | None) -> Iterator[Fit]:
+    """The fits of a bound, with their counts where it is exact."""
+
+    def counts(weights: Floats) -> Counts:
+        hidden = bound.hidden.gradient(weights, training.clock)[1] if bound.hidden else 0.0
+        return Counts(training.score[0] + hidden, bound.free.gradient(weights, training.clock)[1])
+
+    for fit in bound.fits(start):
+        yield fit._replace(counts=partial(counts, fit.weights)) if fit.exact else fit
+
+
+def _by_mean_field(training: Training, start: Fit) -> Iterator[Fit]:
+    """The start once mean field has checked it and, if its counts are far from the data's, the fits that go on."""
+    with contextlib.suppress(LimitError):
+        likelihood = MeanFieldLikelihood(training, start)
+        yield (checked := likelihood.checked())
+        if checked.agrees is False:
+            yield from likelihood.fits()
+
+
 def fits(training: Training, objective: str, method: Method, optimizer: Optimizer) -> Iterator[Fit]:
     """Yields successive fits of the weights, each of which stands in for those before it."""
     if objective == "bound":
-        yield from BoundedLikelihood(training, method, optimizer).fits(None)
+        yield from _bounded(training, BoundedLikelihood(training, method, optimizer), None)
         return
     if objective == "auto" and (yield from partly_labelled_fits(training, method)):
         return
@@ -71,17 +105,23 @@ def fits(training: Training, objective: str, method: Method, optimizer: Optimize
             raise pseudo.error()
         pseudo = None
     for start in pseudo.fits() if pseudo else ():
-        yield start._replace(converged=start.converged and objective != "bethe")
+        counts = partial(_independent_counts, pseudo, start.weights) if pseudo and pseudo.exact else None
+        yield start._replace(converged=start.converged and objective != "bethe", counts=counts)
     if objective == "bethe":
         yield from BetheLikelihood(training, training.clock).fits(start)
     if objective != "auto" or (pseudo and pseudo.exact):
         return
     bound = BoundedLikelihood(training, method, optimizer)
     if bound.take_exact():
-        yield from bound.fits(start)
+        yield from _bounded(training, bound, start)
     elif start and pseudo and pseudo.frozen <= _MOST_FROZEN:
-        is_precise = pseudo.least_errors(start.weights).max() < _PRECISE
-        if not (yield from _trusted_bethe(training, start, 0.15 if is_precise else 1.0)):
+        is_contracted = has_rules(training)
+        share = 0.15 if pseudo.least_errors(start.weights).max() < _PRECISE else 0.5 if is_contracted else 1.0
+        if (is_contracted and is_completion(training)) or not (
+            yield from _trusted_bethe(training, start, share)
+        ):
             yield start
+            if is_contracted:
+                yield from _by_mean_field(training, start)
     elif not (yield from _trusted_bethe(training, start, 0.5)):
-        yield from bound.fits(None)
+        yield from _bounded(training, bound, None)

@@ -1,0 +1,226 @@
+"""The likelihood with mean field's ln Z on contracted rules. It checks pseudo-likelihood's weights, and mends them.
+
+Pseudo-likelihood sees only the worlds next to the data, so its weights can favour a distant, dense phase. Here each
+step follows the phase near the data. Now and then the starts of `infer` look for a dense one, and each that is found
+adds a cutting plane: a penalty on the weights that would let it outscore that one.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from lifted_jax._arrays import Floats
+from lifted_jax._learn.agreement import Counts, apart, deviations
+from lifted_jax._learn.curvature import whitening
+from lifted_jax._learn.problem import Fit, Training
+from lifted_jax._learn.questions import FOLDS, Question, is_completion, listing, questions, true_facts
+from lifted_jax._models import logic
+from lifted_jax._solve.minimising import LBFGS, descend
+
+_STARTS = 0, 2, 3  # of those of `infer`: the plain one, the empty world and the full one
+_DENSE, _FEW = 3.0, 20.0  # A dense phase has this many times a predicate's true atoms, and so many more.
+_MARGIN = 0.1  # nats for each further atom, by which a dense phase should lose
+_STIFFNESS = 10.0  # of a plane's penalty, for each fact that is predicted
+_FOLD_WORK = 5e7  # multiplications in a step, within which more folds are held out
+_SHRINKING = 1.0, 0.5, 0.25, 0.0  # the shares of pseudo-likelihood's weights that are tried as a start
+_GAIN = 0.02  # nats for each weight, which is a fifth of a standard error
+_BETWEEN_CHECKS = 3.0  # times as long as a check takes
+_LONGEST, _MEMORY, _TRIALS, _MOST_STEPS, _MOST_ROUNDS = 1.0, 20, 8, 200, 20
+
+
+class _Loss(NamedTuple):
+    """The loss at some weights. The `likelihood` has the prior, but not the planes."""
+
+    weights: Floats
+    value: float
+    gradient: Floats
+    likelihood: float
+    counts: Counts
+    answers: list[Question]
+
+
+class MeanFieldLikelihood:
+    """The check of a fit by mean field, and the fit that goes on from it.
+
+    Attributes:
+        asked: What `infer` will be asked: the predicted atoms from the given ones or, in `completion`, the unlisted
+            facts from the listed ones.
+        planes: For each dense phase, its lead over the near one for each further atom, as a slope and a constant.
+    """
+
+    def __init__(self, training: Training, start: Fit) -> None:
+        assert start.curvature is not None
+        self.training, self.clock, self.start, self.steps = training, training.clock, start, start.steps
+        self.completion, (self.data, self.offset) = is_completion(training), training.score
+        self.asked = list(
+            questions(listing(training, None) if self.completion else training.free, self.clock)
+        )
+        self.true = np.array(
+            [sum(len(true_facts(own, name)) for own in training.databases) for name in training.learned]
+        )
+        self.share = 1 / FOLDS if self.completion else 1.0  # of the facts, that are predicted
+        self.curvature = start.curvature()
+        self.planes: list[tuple[Floats, float]] = []
+
+    def _expected(self, answers: list[Question], is_empty: bool = False) -> Floats:
+        return np.sum([own.counts(len(self.data), self.clock, is_empty) for own in answers], 0)
+
+    def _atoms(self, answers: list[Question]) -> Floats:
+        return np.array([sum(own.true_atoms(name) for own in answers) for name in self.training.learned])
+
+    def _is_dense(self, answers: list[Question]) -> bool:
+        return bool((self._atoms(answers) > _DENSE * self.true + _FEW).any())
+
+    def _phases(self, asked: list[Question], weights: Floats) -> list[list[Question]]:
+        """The answers from each start, after the best answer to each question."""
+        found = [[own.begun(weights, start, self.clock) for own in asked] for start in _STARTS]
+        return [[max(own, key=lambda each: each.value) for own in zip(*found, strict=True)], *found]
+
+    def _agree(self, weights: Floats, counts: Counts, answers: list[Question]) -> bool:
+        pull, empty = self.training.penalty(weights)[1], self._expected(answers, True)
+        return not (apart(counts, pull, deviations(self.curvature), empty) & self.training.movable).any()
+
+    def checked(self) -> Fit:
+        """The start with its counts. It has converged only if they agree."""
+        weights = self.start.weights
+        best = self._phases(self.asked, weights)[0]
+        # Listed facts add to those that the model expects anyway, so even the true model's counts agree only without.
+        if self.completion and not self._is_dense(best):
+            best = self._phases(list(questions(self.training.free, self.clock)), weights)[0]
+        if not np.isfinite(_total(best)):
+            return self.start  # no product of marginals keeps the hard rules
+        counts = Counts(self.data, self._expected(best))
+        agree = not self._is_dense(best) and self._agree(weights, counts, best)
+        return self.start._replace(
+            converged=self.start.converged and agree, counts=lambda: counts, agrees=agree
+        )
+
+    @cached_property
+    def _trained(self) -> list[Question]:
+        """The questions whose answers the data hold."""
+        if not self.completion:
+            return self.asked
+        folds = int(np.clip(_FOLD_WORK / sum(own.ascent.work for own in self.asked), 1, FOLDS))
+        models = (own for fold in range(folds) for own in listing(self.training, fold, 1 / folds))
+        return list(questions(models, self.clock))
+
+    def _loss(self, weights: Floats, answers: list[Question]) -> _Loss:
+        self.steps += 1
+        (penalty, pull), counts = self.training.penalty(weights), Counts(self.data, self._expected(answers))
+        total = _total(answers) if np.isfinite(_total(answers)) else np.inf
+        plain = value = penalty + total - self.offset - self.data @ weights
+        gradient, stiffness = (
+            pull + counts.expected - self.data,
+            _STIFFNESS * self.share * max(self.true.sum(), 1),
+        )
+        for slope, constant in self.planes:
+            lead = max(slope @ weights + constant + _MARGIN, 0.0)
+            value, gradient = value + stiffness * lead**2, gradient + 2 * stiffness * lead * slope
+        return _Loss(weights, float(value), gradient * self.training.movable, -plain, counts, answers)
+
+    def _beginning(self) -> _Loss:
+        """The best of some weights between the start's and those of independent atoms, with fewer atoms true."""
+        training, best = self.training, None
+        alone, lower = training.start.copy(), np.zeros(len(self.data))
+        for i, name, sign in _base_rates(training):
+            atoms = sum(own.free._theory.size(name) for own in training.databases)
+            odds = (self.share * self.true[training.learned.index(name)] + 0.5) / (atoms + 1)
+            alone[i], lower[i] = sign * np.log(odds), sign * np.log(self.share) - sign * 0.5
+        for share in _SHRINKING:
+            weights = share * (self.start.weights + lower) + (1 - share) * alone
+            tried = self._loss(weights, [own.begun(weights, _STARTS[1], self.clock) for own in self._trained])
+            if best and tried.value > best.value and not self._is_dense(best.answers):
+                break
+            best = tried if best is None or tried.value < best.value else best
+        assert best is not None
+        return best
+
+    def _corrected(self, here: _Loss) -> _Loss | None:
+        """The loss with what the starts of `infer` find at its weights, unless they find nothing against it."""
+        weights = here.weights
+        best, *phases = self._phases(self.asked, weights)
+        dense = [own for own in phases if self._is_dense(own)]
+        near = max((own for own in phases if own not in dense), key=_total, default=None)
+        # Where no start stays near the data, a dense phase must lose to the data's own world.
+        value = _total(near) if near else self.offset + self.data @ weights
+        before = len(self.planes)
+        for answers in dense:
+            further, lead = (self._atoms(answers) - self.true).clip(0).sum(), _total(answers) - value
+            if lead > -_MARGIN / 2 * further:
+                slope = self._expected(answers) - (self._expected(near) if near else self.data)
+                self.planes.append((slope / further, (lead - slope @ weights) / further))
+        if len(self.planes) > before:
+            return self._loss(weights, here.answers)
+        is_missed = not self.completion and _total(best) > _total(here.answers) + _FEW
+        return self._loss(weights, best) if is_missed else None
+
+    def _descent(self, first: _Loss) -> Iterator[tuple[_Loss, bool]]:
+        """The steps of L-BFGS, along directions in which the start's curvature is 1, and whether each is the last."""
+        basis = whitening(self.share * self.curvature, self.training.movable)
+        basis, here = basis if basis.ndim == 2 else sparse.diags_array(basis), first
+
+        def objective(point: Floats) -> tuple[float, Floats, _Loss]:
+            tried, weights = first, first.weights + basis @ point
+            if point.any():
+                tried = self._loss(weights, [own.followed(weights, self.clock) for own in here.answers])
+            return tried.value, basis.T @ tried.gradient, tried
+
+        iterates = descend(
+            objective,
+            np.zeros(len(first.weights)),
+            LBFGS(self.clock, _MEMORY),
+            tolerance=_GAIN * self.training.movable.sum(),
+            length=lambda move: np.abs(basis @ move).max() / _LONGEST,
+            backtracking=True,
+            trials=_TRIALS,
+        )
+        for iterate, _ in islice(iterates, 1, _MOST_STEPS):
+            yield (here := iterate.outcome.extras), False
+        yield here, True
+
+    def fits(self) -> Iterator[Fit]:
+        """The fits at which `infer` finds no dense phase."""
+        clock, here, due, seconds = self.clock, self._beginning(), 0.0, 0.0
+        for _ in range(_MOST_ROUNDS):
+            for step, is_last in self._descent(here):
+                if not (is_last or clock.elapsed >= due):
+                    continue
+                begin = clock.elapsed
+                corrected, seconds = self._corrected(step), clock.elapsed - begin
+                # The last check must end in time, or the steps before it are lost.
+                due = clock.elapsed + min(_BETWEEN_CHECKS * seconds, clock.remaining - 1.5 * seconds)
+                if corrected:
+                    here = corrected
+                    break
+                yield self._fit(step, is_last)
+            else:
+                return
+
+    def _fit(self, here: _Loss, is_last: bool) -> Fit:
+        agree = self._agree(here.weights, here.counts, here.answers)
+        is_close = not apart(
+            here.counts, self.training.penalty(here.weights)[1], deviations(self.curvature)
+        ).any()
+        fit = Fit("mean-field", False, here.weights, here.likelihood, self.steps, None)
+        return fit._replace(
+            converged=agree and (is_last or is_close), counts=lambda: here.counts, agrees=agree
+        )
+
+
+def _total(answers: list[Question]) -> float:
+    return sum(own.value for own in answers)
+
+
+def _base_rates(training: Training) -> Iterator[tuple[int, str, int]]:
+    """For each predicted predicate with a formula for its base rate, that weight's position, the name and its sign."""
+    theory, left = training.model._theory, set(training.learned)
+    for i, formula in enumerate(own for own in theory.formulas if not own.hard):
+        atom, sign = (formula.tree.body, -1) if isinstance(formula.tree, logic.Not) else (formula.tree, 1)
+        is_unit = isinstance(atom, logic.Atom) and atom.predicate in left and not formula.fixed
+        if is_unit and len(logic.free_variables(atom)) == len(atom.terms):
+            left.remove(atom.predicate)
+            yield i, atom.predicate, sign
