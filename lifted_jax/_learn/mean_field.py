@@ -17,7 +17,7 @@ from lifted_jax._arrays import Floats
 from lifted_jax._learn.agreement import Counts, apart, deviations
 from lifted_jax._learn.curvature import whitening
 from lifted_jax._learn.problem import Fit, Training
-from lifted_jax._learn.questions import FOLDS, Question, is_completion, listing, questions, true_facts
+from lifted_jax._learn.questions import FOLDS, Question, is_completion, questions, true_facts
 from lifted_jax._models import logic
 from lifted_jax._solve.minimising import LBFGS, descend
 
@@ -56,9 +56,7 @@ class MeanFieldLikelihood:
         assert start.curvature is not None
         self.training, self.clock, self.start, self.steps = training, training.clock, start, start.steps
         self.completion, (self.data, self.offset) = is_completion(training), training.score
-        self.asked = list(
-            questions(listing(training, None) if self.completion else training.free, self.clock)
-        )
+        self.asked = questions(training, self.completion)
         self.true = np.array(
             [sum(len(true_facts(own, name)) for own in training.databases) for name in training.learned]
         )
@@ -90,7 +88,7 @@ class MeanFieldLikelihood:
         best = self._phases(self.asked, weights)[0]
         # Listed facts add to those that the model expects anyway, so even the true model's counts agree only without.
         if self.completion and not self._is_dense(best):
-            best = self._phases(list(questions(self.training.free, self.clock)), weights)[0]
+            best = self._phases(questions(self.training, False), weights)[0]
         if not np.isfinite(_total(best)):
             return self.start  # no product of marginals keeps the hard rules
         counts = Counts(self.data, self._expected(best))
@@ -105,8 +103,7 @@ class MeanFieldLikelihood:
         if not self.completion:
             return self.asked
         folds = int(np.clip(_FOLD_WORK / sum(own.ascent.work for own in self.asked), 1, FOLDS))
-        models = (own for fold in range(folds) for own in listing(self.training, fold, 1 / folds))
-        return list(questions(models, self.clock))
+        return [own for fold in range(folds) for own in questions(self.training, True, fold, 1 / folds)]
 
     def _loss(self, weights: Floats, answers: list[Question]) -> _Loss:
         self.steps += 1
@@ -179,36 +176,47 @@ class MeanFieldLikelihood:
             trials=_TRIALS,
         )
         for iterate, _ in islice(iterates, 1, _MOST_STEPS):
-            yield (here := iterate.outcome.extras), False
+            here = iterate.outcome.extras
+            # A likelihood above 1 shows that mean field misses the data's own world, and then it rises without end.
+            if here.likelihood + self.training.penalty(here.weights)[0] > 0:
+                break
+            yield here, False
         yield here, True
 
+    def _error(self, here: _Loss) -> float:
+        """The squared error of the marginals (Brier's score), or infinity for weights that a plane rules out."""
+        if any(slope @ here.weights + constant > -_MARGIN / 2 for slope, constant in self.planes):
+            return np.inf
+        return sum(own.error(name) for own in here.answers for name in self.training.learned)
+
     def fits(self) -> Iterator[Fit]:
-        """The fits at which `infer` finds no dense phase."""
-        clock, here, due, seconds = self.clock, self._beginning(), 0.0, 0.0
+        """The steps with the best marginals so far, among those at which `infer` finds no dense phase."""
+        clock, first, due, kept = self.clock, self._beginning(), 0.0, None
         for _ in range(_MOST_ROUNDS):
-            for step, is_last in self._descent(here):
-                if not (is_last or clock.elapsed >= due):
-                    continue
-                begin = clock.elapsed
-                corrected, seconds = self._corrected(step), clock.elapsed - begin
-                # The last check must end in time, or the steps before it are lost.
-                due = clock.elapsed + min(_BETWEEN_CHECKS * seconds, clock.remaining - 1.5 * seconds)
-                if corrected:
-                    here = corrected
-                    break
-                yield self._fit(step, is_last)
+            best = kept or first
+            for step, is_last in self._descent(first):
+                best = min(step, best, key=self._error)
+                if best is not kept and (is_last or clock.elapsed >= due):
+                    begin = clock.elapsed
+                    corrected, seconds = self._corrected(best), clock.elapsed - begin
+                    # The last check must end in time, or the steps before it are lost.
+                    due = clock.elapsed + min(_BETWEEN_CHECKS * seconds, clock.remaining - 1.5 * seconds)
+                    if corrected:
+                        first = corrected
+                        break
+                    kept = best
+                    yield self._fit(kept, False)
             else:
-                return
+                break
+        if kept:
+            yield self._fit(kept, True)
 
     def _fit(self, here: _Loss, is_last: bool) -> Fit:
         agree = self._agree(here.weights, here.counts, here.answers)
-        is_close = not apart(
-            here.counts, self.training.penalty(here.weights)[1], deviations(self.curvature)
-        ).any()
-        fit = Fit("mean-field", False, here.weights, here.likelihood, self.steps, None)
-        return fit._replace(
-            converged=agree and (is_last or is_close), counts=lambda: here.counts, agrees=agree
-        )
+        pull, spread = self.training.penalty(here.weights)[1], deviations(self.curvature)
+        converged = agree and (is_last or not apart(here.counts, pull, spread).any())
+        fit = Fit("mean-field", False, here.weights, here.likelihood, self.steps, None, converged)
+        return fit._replace(counts=lambda: here.counts, agrees=agree)
 
 
 def _total(answers: list[Question]) -> float:

@@ -1,21 +1,19 @@
 """The questions that a model of rules over relations will be asked, answered by mean field as `infer` would."""
 
 import math
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
 from jax import Array
 
-from lifted_jax._arrays import Floats, classes
+from lifted_jax._arrays import Floats, Ints, classes
 from lifted_jax._errors import Refusal, accepted
 from lifted_jax._learn.databases import Database
 from lifted_jax._learn.problem import Training
 from lifted_jax._methods.rules import stage
 from lifted_jax._methods.rules.ascent import Ascent
 from lifted_jax._methods.rules.mean_field import started
-from lifted_jax._models.mln import MLN
 from lifted_jax._models.observing import facts_of, observed
 from lifted_jax._models.theory import TRUE
 from lifted_jax._rules.field import ByPredicate, RuleField, plan_field
@@ -35,8 +33,9 @@ def _counts(field: RuleField, values: Array, chances: ByPredicate) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Question:
-    """A model with some evidence that stands for so many databases, and mean field's latest answer to it."""
+    """A database with some of its atoms unknown, which counts so many times, and mean field's latest answer to it."""
 
+    database: Database
     work: Workspace
     repeats: float
     ascent: Ascent
@@ -81,13 +80,19 @@ class Question:
         own = self.ascent.chances.get(name)
         return 0.0 if own is None else self.repeats * float(own.tied.sum())
 
+    def error(self, name: str) -> float:
+        """The squared distance of a predicate's marginals from the database, but for a constant."""
+        if (own := self.ascent.chances.get(name)) is None:
+            return 0.0
+        return float(np.square(own.tied).sum() - 2 * own.tied[*true_facts(self.database, name).T].sum())
+
 
 def has_rules(training: Training) -> bool:
     """Whether `infer` would contract the formulas on these data, with a number for each atom."""
     works, clock = [work for work, _ in training.free], training.clock
-    if training.hidden or not any(
-        stage.suits(work, clock) or stage.is_middling(work, clock) for work in works
-    ):
+    if training.hidden or any(own.shares for own in training.examples):
+        return False
+    if not any(stage.suits(work, clock) or stage.is_middling(work, clock) for work in works):
         return False
     models = (work.rules(clock) for work in works)
     return all(not isinstance(model, Refusal) and stage.fits_densely(model) for model in models)
@@ -102,39 +107,37 @@ def is_completion(training: Training) -> bool:
         len(rows)
         for own in frees
         for rows in (*(facts_of(own, name).atoms for name in used), *own.soft_atoms.values())
-    )
+    ) or bool(theory.real)
     return bool(theory.query) and not is_given
 
 
-def questions(models: Iterable[tuple[Workspace, float]], clock: Clock) -> Iterator[Question]:
-    """The question of each model, not yet answered."""
-    for work, repeats in models:
+def questions(
+    training: Training, with_facts: bool, held: int | None = None, repeats: float = 1.0
+) -> list[Question]:
+    """A question for each database, not yet answered.
+
+    Its predicted atoms are unknown but, `with_facts`, for the true ones outside the fold that is `held` out.
+    """
+    rng, clock, found = np.random.default_rng(training.seed), training.clock, []
+    for database in training.databases:
+        theory = database.free._theory
+        for name in training.learned if with_facts else ():
+            rows = true_facts(database, name)
+            rows = rows[_folds(rows, rng) != held]
+            theory = observed(theory, name, rows, np.full(len(rows), TRUE))
+        [(work, _)] = training.workspaces([(database.free._with(_theory=theory), 1)])
         model = accepted(work.rules(clock))
         planned = plan_field(model, dense_tyings(model), clock)
-        yield Question(work, repeats, accepted(Ascent.of(planned, work.values, clock)))
+        found.append(Question(database, work, repeats, accepted(Ascent.of(planned, work.values, clock))))
+    return found
 
 
-def true_facts(database: Database, name: str) -> np.ndarray:
+def true_facts(database: Database, name: str) -> Ints:
     facts = facts_of(database.world._theory, name)
     return facts.atoms[facts.status == TRUE]
 
 
-def listing(training: Training, held: int | None, repeats: float = 1.0) -> list[tuple[Workspace, float]]:
-    """The models whose evidence is the true facts but for one fold, with all other predicted atoms unknown."""
-    rng = np.random.default_rng(training.seed)
-
-    def listed(database: Database) -> MLN:
-        theory = database.free._theory
-        for name in training.learned:
-            rows = true_facts(database, name)
-            rows = rows[_folds(rows, rng) != held]
-            theory = observed(theory, name, rows, np.full(len(rows), TRUE))
-        return database.free._with(_theory=theory)
-
-    return training.workspaces((listed(database), repeats) for database in training.databases)
-
-
-def _folds(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _folds(rows: Ints, rng: np.random.Generator) -> Ints:
     """The fold of each fact. In a symmetric relation a fact would give its mirror image away, so they share one."""
     if rows.shape[1] == 2 and len(classes(np.vstack([rows, rows[:, ::-1]]))[0]) == len(rows):
         rows = np.sort(rows, 1)

@@ -153,8 +153,8 @@ def test_the_command_prints_a_table(cli, write):
     done = cli(
         "learn", write("m", "P(t)\nP(x)"), "-t", write("d", rows), "-q", "P", "-o", "out", "--prior", "inf"
     )
-    weight, error, formula = done.stdout.splitlines()[-1].split()
-    assert "it converged" in done.stdout and formula == "P(x)"
+    weight, error, count, expected, formula = done.stdout.splitlines()[-1].split()
+    assert "it converged" in done.stdout and formula == "P(x)" and count == expected == "30"
     assert (float(weight), float(error)) == pytest.approx((np.log(3), 7.5**-0.5), abs=1e-3)
 
 
