@@ -28,6 +28,7 @@ _STIFFNESS = 10.0  # of a plane's penalty, for each fact that is predicted
 _FOLD_WORK = 5e7  # multiplications in a step, within which more folds are held out
 _SHRINKING = 1.0, 0.5, 0.25, 0.0  # the shares of pseudo-likelihood's weights that are tried as a start
 _GAIN = 0.02  # nats for each weight, which is a fifth of a standard error
+_LIKELIHOOD = 0.05  # of squared error, that a nat is worth in choosing a step
 _BETWEEN_CHECKS = 3.0  # times as long as a check takes
 _LONGEST, _MEMORY, _TRIALS, _MOST_STEPS, _MOST_ROUNDS = 1.0, 20, 8, 200, 20
 
@@ -85,14 +86,12 @@ class MeanFieldLikelihood:
     def checked(self) -> Fit:
         """The start with its counts. It has converged only if they agree."""
         weights = self.start.weights
-        best = self._phases(self.asked, weights)[0]
-        # Listed facts add to those that the model expects anyway, so even the true model's counts agree only without.
-        if self.completion and not self._is_dense(best):
-            best = self._phases(questions(self.training, False), weights)[0]
+        best = self._phases(self._trained, weights)[0]
         if not np.isfinite(_total(best)):
             return self.start  # no product of marginals keeps the hard rules
         counts = Counts(self.data, self._expected(best))
-        agree = not self._is_dense(best) and self._agree(weights, counts, best)
+        agree = self._agree(weights, counts, best) and not self._is_dense(best)
+        agree = agree and not (self.completion and self._is_dense(self._phases(self.asked, weights)[0]))
         return self.start._replace(
             converged=self.start.converged and agree, counts=lambda: counts, agrees=agree
         )
@@ -119,15 +118,15 @@ class MeanFieldLikelihood:
             value, gradient = value + stiffness * lead**2, gradient + 2 * stiffness * lead * slope
         return _Loss(weights, float(value), gradient * self.training.movable, -plain, counts, answers)
 
-    def _beginning(self) -> _Loss:
-        """The best of some weights between the start's and those of independent atoms, with fewer atoms true."""
+    def _beginning(self, shares: tuple[float, ...]) -> _Loss:
+        """The best of these shares of the way from independent atoms to the start, with fewer atoms true than there."""
         training, best = self.training, None
         alone, lower = training.start.copy(), np.zeros(len(self.data))
         for i, name, sign in _base_rates(training):
             atoms = sum(own.free._theory.size(name) for own in training.databases)
             odds = (self.share * self.true[training.learned.index(name)] + 0.5) / (atoms + 1)
-            alone[i], lower[i] = sign * np.log(odds), sign * np.log(self.share) - sign * 0.5
-        for share in _SHRINKING:
+            alone[i], lower[i] = sign * np.log(odds), sign * np.log(self.share / 2)
+        for share in shares:
             weights = share * (self.start.weights + lower) + (1 - share) * alone
             tried = self._loss(weights, [own.begun(weights, _STARTS[1], self.clock) for own in self._trained])
             if best and tried.value > best.value and not self._is_dense(best.answers):
@@ -136,24 +135,20 @@ class MeanFieldLikelihood:
         assert best is not None
         return best
 
-    def _corrected(self, here: _Loss) -> _Loss | None:
-        """The loss with what the starts of `infer` find at its weights, unless they find nothing against it."""
-        weights = here.weights
+    def _confirmed(self, here: _Loss) -> _Loss | None:
+        """The loss with the answers that `infer` would find. If a dense phase may win, there are new planes instead."""
+        weights, before = here.weights, len(self.planes)
         best, *phases = self._phases(self.asked, weights)
         dense = [own for own in phases if self._is_dense(own)]
         near = max((own for own in phases if own not in dense), key=_total, default=None)
         # Where no start stays near the data, a dense phase must lose to the data's own world.
-        value = _total(near) if near else self.offset + self.data @ weights
-        before = len(self.planes)
+        value = _total(near) if near else min(self.offset + self.data @ weights, _total(best))
         for answers in dense:
             further, lead = (self._atoms(answers) - self.true).clip(0).sum(), _total(answers) - value
             if lead > -_MARGIN / 2 * further:
                 slope = self._expected(answers) - (self._expected(near) if near else self.data)
                 self.planes.append((slope / further, (lead - slope @ weights) / further))
-        if len(self.planes) > before:
-            return self._loss(weights, here.answers)
-        is_missed = not self.completion and _total(best) > _total(here.answers) + _FEW
-        return self._loss(weights, best) if is_missed else None
+        return None if len(self.planes) > before else here if self.completion else self._loss(weights, best)
 
     def _descent(self, first: _Loss) -> Iterator[tuple[_Loss, bool]]:
         """The steps of L-BFGS, along directions in which the start's curvature is 1, and whether each is the last."""
@@ -175,7 +170,9 @@ class MeanFieldLikelihood:
             backtracking=True,
             trials=_TRIALS,
         )
-        for iterate, _ in islice(iterates, 1, _MOST_STEPS):
+        for iterate, converged in islice(iterates, 1, _MOST_STEPS):
+            if converged:
+                break
             here = iterate.outcome.extras
             # A likelihood above 1 shows that mean field misses the data's own world, and then it rises without end.
             if here.likelihood + self.training.penalty(here.weights)[0] > 0:
@@ -187,29 +184,45 @@ class MeanFieldLikelihood:
         """The squared error of the marginals (Brier's score), or infinity for weights that a plane rules out."""
         if any(slope @ here.weights + constant > -_MARGIN / 2 for slope, constant in self.planes):
             return np.inf
-        return sum(own.error(name) for own in here.answers for name in self.training.learned)
+        # Of two steps that predict alike, the likelier is better.
+        error = sum(own.error(name) for own in here.answers for name in self.training.learned)
+        return error - _LIKELIHOOD * here.likelihood
+
+    def _confirmed_steps(self, first: _Loss) -> Iterator[_Loss]:
+        """Now and then, the step with the best marginals since the last, if `infer` finds no dense phase there."""
+        clock, due = self.clock, 0.0
+        for _ in range(_MOST_ROUNDS):
+            best = None
+            for step, is_last in self._descent(first):
+                best = min(step, best or step, key=self._error)
+                if not (is_last or clock.elapsed >= due):
+                    continue
+                begin = clock.elapsed
+                confirmed, seconds = self._confirmed(best), clock.elapsed - begin
+                # The last check must end in time, or the steps before it are lost.
+                due = clock.elapsed + min(_BETWEEN_CHECKS * seconds, clock.remaining - 1.5 * seconds)
+                if confirmed:
+                    yield confirmed
+                if not confirmed or confirmed.value > best.value + _FEW:
+                    first = confirmed or self._loss(best.weights, best.answers)
+                    break
+                best = None
+            else:
+                return
 
     def fits(self) -> Iterator[Fit]:
-        """The steps with the best marginals so far, among those at which `infer` finds no dense phase."""
-        clock, first, due, kept = self.clock, self._beginning(), 0.0, None
-        for _ in range(_MOST_ROUNDS):
-            best = kept or first
-            for step, is_last in self._descent(first):
-                best = min(step, best, key=self._error)
-                if best is not kept and (is_last or clock.elapsed >= due):
-                    begin = clock.elapsed
-                    corrected, seconds = self._corrected(best), clock.elapsed - begin
-                    # The last check must end in time, or the steps before it are lost.
-                    due = clock.elapsed + min(_BETWEEN_CHECKS * seconds, clock.remaining - 1.5 * seconds)
-                    if corrected:
-                        first = corrected
-                        break
-                    kept = best
+        """The confirmed steps with the best marginals so far. If the counts still differ, it starts again."""
+        kept, least = None, np.inf
+        # With no facts to hold it, mean field finds the data's phase only if the rules come in gradually.
+        for shares in (_SHRINKING, (0.0,))[:: 1 if self.completion else -1]:
+            for step in self._confirmed_steps(self._beginning(shares)):
+                if (error := self._error(step)) < least:
+                    kept, least = step, error
                     yield self._fit(kept, False)
-            else:
-                break
-        if kept:
-            yield self._fit(kept, True)
+            if kept:
+                yield (fit := self._fit(kept, True))
+                if fit.converged:
+                    return
 
     def _fit(self, here: _Loss, is_last: bool) -> Fit:
         agree = self._agree(here.weights, here.counts, here.answers)

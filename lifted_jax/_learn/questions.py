@@ -23,7 +23,8 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.problem import Workspace
 
 FOLDS = 5  # One of so many parts of the facts is held out at a time.
-_STEPS, _ROUNDS = 6, 6  # of mean field between looks at its residual, and the most looks
+_STEPS = 6  # of mean field between looks at its residual
+_ROUNDS, _WORK = (6, 40), 1e9  # The most looks are between these, as far as so many multiplications allow.
 _SETTLED = 0.5  # nats of residual
 
 
@@ -46,8 +47,8 @@ class Question:
         return replace(self.ascent, values=engine.upload(values), scale=scale, value=-math.inf, done=False)
 
     def _settled(self, ascent: Ascent, clock: Clock) -> "Question":
-        rounds = 0
-        while not ascent.done and rounds < _ROUNDS:
+        rounds, most = 0, np.clip(_WORK / (_STEPS * ascent.work), *_ROUNDS)
+        while not ascent.done and rounds < most:
             clock.check()
             rounds += not (ascent.penalties or ascent.couplings)
             ascent = ascent.advanced(clock, _STEPS)
