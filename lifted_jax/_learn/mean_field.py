@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._arrays import Floats
+from lifted_jax._arrays import Bools, Floats
 from lifted_jax._learn.agreement import Counts, apart, deviations
+from lifted_jax._learn.changes import links
 from lifted_jax._learn.curvature import whitening
 from lifted_jax._learn.problem import Fit, Training
 from lifted_jax._learn.questions import FOLDS, Question, is_completion, questions, true_facts
@@ -133,6 +134,12 @@ class MeanFieldLikelihood:
                 break
             best = tried if best is None or tried.value < best.value else best
         assert best is not None
+        if not any(shares):
+            theory = training.model._theory
+            linking = np.array(
+                [links(own, theory, training.learned) for own in theory.formulas if not own.hard]
+            )
+            *_, (best, _) = self._descent(best, training.movable & ~linking)
         return best
 
     def _confirmed(self, here: _Loss) -> _Loss | None:
@@ -150,9 +157,9 @@ class MeanFieldLikelihood:
                 self.planes.append((slope / further, (lead - slope @ weights) / further))
         return None if len(self.planes) > before else here if self.completion else self._loss(weights, best)
 
-    def _descent(self, first: _Loss) -> Iterator[tuple[_Loss, bool]]:
+    def _descent(self, first: _Loss, movable: Bools) -> Iterator[tuple[_Loss, bool]]:
         """The steps of L-BFGS, along directions in which the start's curvature is 1, and whether each is the last."""
-        basis = whitening(self.share * self.curvature, self.training.movable)
+        basis = whitening(self.share * self.curvature, movable)
         basis, here = basis if basis.ndim == 2 else sparse.diags_array(basis), first
 
         def objective(point: Floats) -> tuple[float, Floats, _Loss]:
@@ -165,7 +172,7 @@ class MeanFieldLikelihood:
             objective,
             np.zeros(len(first.weights)),
             LBFGS(self.clock, _MEMORY),
-            tolerance=_GAIN * self.training.movable.sum(),
+            tolerance=_GAIN * movable.sum(),
             length=lambda move: np.abs(basis @ move).max() / _LONGEST,
             backtracking=True,
             trials=_TRIALS,
@@ -192,8 +199,8 @@ class MeanFieldLikelihood:
         """Now and then, the step with the best marginals since the last, if `infer` finds no dense phase there."""
         clock, due = self.clock, 0.0
         for _ in range(_MOST_ROUNDS):
-            best = None
-            for step, is_last in self._descent(first):
+            best = first if self._error(first) < np.inf and not due else None
+            for step, is_last in self._descent(first, self.training.movable):
                 best = min(step, best or step, key=self._error)
                 if not (is_last or clock.elapsed >= due):
                     continue

@@ -29,7 +29,8 @@ _SETTLED = 0.5  # nats of residual
 
 
 def _counts(field: RuleField, values: Array, chances: ByPredicate) -> Array:
-    return jax.grad(field.expected)(values, chances)
+    known = {name: field.predicates[name].observed(own) for name, own in chances.items()}
+    return jax.grad(field.expected)(values, known)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,7 @@ class Question:
         return self.repeats * (self.ascent.value + float(self.work.values[-2]))
 
     def counts(self, count: int, clock: Clock, is_empty: bool = False) -> Floats:
-        """The expected counts of the first formulas, or their counts where no predicted atom is true."""
+        """The expected counts of the first formulas, or their counts where no unknown atom is true."""
         chances = jax.tree.map(np.zeros_like, self.ascent.chances) if is_empty else self.ascent.chances
         return (
             self.repeats * engine.run(clock, _counts, self.ascent.whole, self.ascent.values, chances)[:count]
