@@ -112,6 +112,8 @@ class HeldOut:
         self.labelled = np.flatnonzero(network.labelled)
         count = min(math.ceil(tuning.HELD_OUT_SPARE / len(self.labelled)), tuning.HELD_OUT_FOLDS)
         size = min(math.ceil(len(self.labelled) / tuning.HELD_OUT_FOLDS), tuning.HELD_OUT_LABELS // count)
+        affordable = tuning.HELD_OUT_WORK // max(network.entries, 1)
+        count = min(count, max(affordable, math.ceil(tuning.HELD_OUT_ENOUGH / size), 2))
         order = np.random.default_rng(training.seed).permutation(self.labelled)
         self.folds = [np.sort(own) for own in np.array_split(order[: count * size], count)]
         self.members = np.ones(len(training.centre), int)  # of each weight's template

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from scipy import sparse
 
 from lifted_jax._arrays import Bools, Floats, Ints, Sparse, join, runs, starts
@@ -46,14 +45,13 @@ class Inferred(NamedTuple):
 
 def _sweeps(
     messages: Messages, forms: MessageGraph, potentials: Array, fields: Array
-) -> tuple[Messages, Array, Array]:
-    """The messages after some sweeps, their residual, and the log beliefs."""
-    graph, settings = (
-        forms.filled(potentials, fields),
-        (RATE, tuning.HELD_OUT_PHASE, tuning.HELD_OUT_RESIDUAL),
+) -> tuple[Messages, Array]:
+    """The messages after some sweeps, and the log beliefs."""
+    graph = forms.filled(potentials, fields)
+    messages = lax.fori_loop(
+        0, tuning.HELD_OUT_PHASE, lambda _, own: propagation.sweep(own, graph, RATE), messages
     )
-    messages, residual, _ = propagation.propagate(messages, graph, *map(jnp.asarray, settings))
-    return messages, residual, graph.normalised(graph.beliefs(messages))
+    return messages, graph.normalised(graph.beliefs(messages))
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,13 +115,16 @@ class Network:
         Its work does not follow the clock, so neither does its answer.
         """
         given = (self.forms @ weights + self.fixed).astype(np.float32), self.fields(held)
-        messages, sweeps = self._wired.uniform_messages(np.float32), 0
-        while True:
+        found = Inferred(np.zeros(()), np.zeros(()), self._wired.uniform_messages(np.float32))
+        for _ in range(tuning.HELD_OUT_SWEEPS // tuning.HELD_OUT_PHASE):
             clock.check()
-            messages, residual, beliefs = engine.run(clock, _sweeps, messages, self._wired, *given)
-            sweeps += tuning.HELD_OUT_PHASE
-            if residual <= tuning.HELD_OUT_RESIDUAL or sweeps >= tuning.HELD_OUT_SWEEPS:
-                return Inferred(np.exp(beliefs).astype(float), beliefs, messages)
+            messages, beliefs = engine.run(clock, _sweeps, found.messages, self._wired, *given)
+            before, found = found, Inferred(np.exp(beliefs).astype(float), beliefs, messages)
+            if np.abs(found.probabilities - before.probabilities).sum() <= tuning.HELD_OUT_MOVED * len(
+                self.sizes
+            ):
+                break
+        return found
 
 
 class Conditionals:
