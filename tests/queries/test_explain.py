@@ -157,8 +157,8 @@ def test_quantifiers_show_a_witness_or_their_count(no_inference):
     text = "*Parent(p, p)\nGrand(p, p)\n2 (EXIST y (Parent(x, y) ^ Parent(y, z))) => Grand(x, z)\n"
     text += "0.5 #y[Parent(x, y)] >= 2 ^ Grand(x, z)\nParent(A, B)\nParent(A, C)\nParent(C, D)\n"
     path, count = lj.explain(lj.MLN.parse(text), "Grand(A, D)")
-    assert path.grounding.endswith("=> Grand(A, D)  // witness Parent(A,C) ^ Parent(C,D)")
-    assert count.grounding == "#y[Parent(A, y)] >= 2 ^ Grand(A, D)  // the count is exactly 2"
+    assert path.grounding == "((Parent(A, C) ^ Parent(C, D))) => Grand(A, D)  // witness 1 of 1"
+    assert count.grounding == "#y[Parent(A, y)] >= 2 ^ Grand(A, D)  // the count is 2"
 
 
 def test_a_real_number_multiplies_the_push(no_inference):

@@ -1,6 +1,5 @@
 """The groundings of a Markov logic network that depend on one variable, and what they score in its states."""
 
-import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -9,23 +8,19 @@ import numpy as np
 
 from lifted_jax._arrays import Ints, classes, grid, totals, unique
 from lifted_jax._errors import InputError
-from lifted_jax._formats.lexicon import as_constant, shorten
-from lifted_jax._formats.mln.formula import Parsed
+from lifted_jax._formats.lexicon import shorten
 from lifted_jax._formats.mln.query import as_text, parse_atom
-from lifted_jax._formats.mln.vocabulary import Vocabulary
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.bindings import UNBOUND, Bindings
 from lifted_jax._models.logic import Atom, Count, Exists, Or, Term, Tree
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import nearest
-from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Formula, Theory
+from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN, Formula
 from lifted_jax._queries.explain.chances import NO_STATE, Evaluator, Evidence, Pins
 from lifted_jax._queries.explain.neighbours import Neighbours
-from lifted_jax._queries.explain.reasons import SOFT_EVIDENCE, Explanation, Pushes, Scores, Texts, escaped
-
-# A conjunct that keeps two variables apart. Between two different constants it would only be clutter.
-_APART = re.compile(r"\s*\^\s*(\w+)\s*!=\s*(\w+)(?=\s*(?:[\^)\]]|=>|$))")
+from lifted_jax._queries.explain.reasons import SOFT_EVIDENCE, Explanation, Pushes, Scores, Texts
+from lifted_jax._queries.explain.wording import Wording, is_universal
 
 
 def ground_atom(model: MLN, text: Any) -> Atom:
@@ -158,81 +153,42 @@ class _Variable:
         )
 
     @cached_property
-    def _vocabulary(self) -> Vocabulary:
-        return Vocabulary.of(self._model._theory, constants=False)
+    def _wording(self) -> Wording:
+        return Wording(self._model._theory)
 
     def _texts(self, formula: Formula, tree: Tree, rows: Bindings, evaluator: Evaluator) -> Texts:
-        """The formula as it was written, with constants for its free variables and a comment on each quantifier."""
-        theory, text = self._model._theory, formula.text
-        names = [
-            name for name in rows.values if name[0] != "@"
-        ]  # the others stand for the values of functions
-        words: list[Any] = [_words(theory, formula.types[name], rows.values[name]) for name in names]
-        try:
-            # Only the variables' places matter, and a rule's sign is as long as an implication's.
-            spans = Parsed(text.replace(":-", "=>"), self._vocabulary, formula.place).free
-        except InputError:
-            spans = {}  # the support of a definition is described in words
-        fields = {span: f"{{{i}}}" for i, name in enumerate(names) for span in spans.get(name, ())}
-        for match in _APART.finditer(text):
-            sides = match.span(1), match.span(2)
-            if (
-                all(map(fields.__contains__, sides))
-                and (rows.values[match[1]] != rows.values[match[2]]).all()
-            ):
-                fields = {span: field for span, field in fields.items() if span not in sides} | {
-                    match.span(): ""
-                }
-        template, done = "", 0
-        for (start, end), field in sorted(fields.items()):
-            template, done = template + escaped(text[done:start]) + field, end
-        template += escaped(text[done:])
-        if missing := [f"{name} = {{{i}}}" for i, name in enumerate(names) if name not in spans]:
-            template += f"  // {', '.join(missing)}"
-        if factors := theory.multipliers(formula):
-            template += f"  // times {{{len(words)}:.6g}}"
-            words.append(self._evidence.atoms.multiplier(factors, rows))
+        atoms, comments, witnesses = self._evidence.atoms, [], []
+        if factors := atoms.theory.multipliers(formula):
+            comments.append([f"times {own:.6g}" for own in atoms.multiplier(factors, rows).tolist()])
         for quantifier in _quantifiers(tree):
-            template += f"{{{len(words)}}}"
-            words.append(self._witnesses(formula, quantifier, rows, evaluator))
-        return Texts(text, template, words)
+            comment, witness = self._inside(formula, quantifier, rows, evaluator)
+            comments.append(comment)
+            witnesses += [witness] * bool(witness)
+        return self._wording.texts(formula, rows, witnesses, comments)
 
-    def _witnesses(self, formula: Formula, tree: Exists, rows: Bindings, evaluator: Evaluator) -> list[str]:
-        """A comment for each row, when the atom is true: a count's value, or a quantifier's likeliest witness."""
-        theory = self._model._theory
+    def _inside(
+        self, formula: Formula, tree: Exists, rows: Bindings, evaluator: Evaluator
+    ) -> tuple[list[str], dict[str, Ints]]:
+        """A comment on a quantifier in each row, when the atom is true, and its likeliest witness or else -1."""
         owner, members = evaluator.members(tree, rows)
         found = evaluator.independent(tree.body, members, self._held(np.full(len(members), self.state)))
         # With no marginals, the unknown members have made no difference.
-        chance = found.true if self._neighbours.marginals is not None else found.true * ~found.is_open
-        sure = np.bincount(owner[(chance > 0) & ~found.is_open], minlength=len(rows))
+        has_marginals = self._neighbours.marginals is not None
+        chance = found.true if has_marginals else found.true * ~found.is_open
         if isinstance(tree, Count):
-            words = ["at least" if self._neighbours.marginals is None else "about", "exactly"]
-            is_sure = totals(owner, found.is_open, len(rows)) == 0
-            counts = zip(is_sure.tolist(), totals(owner, chance, len(rows)).round(2), strict=True)
-            return [f"  // the count is {words[own]} {count:.10g}" for own, count in counts]
+            doubts, counts = (
+                totals(owner, found.is_open, len(rows)),
+                totals(owner, chance, len(rows)).round(2),
+            )
+            words = np.where(doubts == 0, "", "about " if has_marginals else "at least ")
+            return [f"the count is {word}{count:.10g}" for word, count in zip(words, counts, strict=True)], {}
         best = np.argsort(-chance, kind="stable")[: np.count_nonzero(chance)]
         best = best[classes(owner[best])[0]]
-        members, comments = members.take(best), [""] * len(rows)
-        path = [
-            own
-            for own in logic.conjuncts(tree.body)
-            if isinstance(own, Atom) and own.predicate in theory.predicates
-        ]
-        parts = [
-            [theory.label(own.predicate, row, as_constant) for row in members.table(own.terms)]
-            for own in path
-        ]
-        for name in tree.bound:
-            if name[0] != "@" and not any(name in own.terms for own in path):
-                parts.append(
-                    f"{name.split()[0]} = " + _words(theory, formula.types[name], members.values[name])
-                )
-        for row, *own in zip(owner[best].tolist(), *parts, strict=True):
-            more = f", and {sure[row] - 1:,} more" if sure[row] > 1 else ""
-            comments[row] = f"  // witness {' ^ '.join(own)}{more}"
-        return comments
-
-
-def _words(theory: Theory, kind: str, constants: Ints) -> Any:
-    first, label = classes(constants)
-    return np.array([as_constant(theory.domains[kind][own]) for own in constants[first]], object)[label]
+        sure, comments = np.bincount(owner[chance == 1], minlength=len(rows)), [""] * len(rows)
+        noun = "counterexample" if is_universal(tree.bound[0], formula) else "witness"
+        for row in owner[best].tolist():
+            comments[row] = f"{noun} 1 of {sure[row]:,}" if sure[row] else f"the likeliest {noun}"
+        witness = {name: np.full(len(rows), -1) for name in tree.bound}
+        for name, column in witness.items():
+            column[owner[best]] = members.values[name][best]
+        return comments, witness
