@@ -140,6 +140,29 @@ def objectives(bench: Bench) -> None:
         row(data, *("{:.3f}, {:.4f}, {:.1f} s".format(*run(name)) for name in names))
 
 
+def features(bench: Bench) -> None:
+    """Logistic regression on 100,000 items with 50 real features, beside scikit-learn's."""
+    import pandas as pd
+    from sklearn.linear_model import LogisticRegression
+
+    import lifted_jax as lj
+
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(100_000, 50))).add_prefix("F")
+    y = pd.Series(rng.logistic(size=len(x)) < x @ rng.normal(size=50))
+    rules, times = (
+        lj.MLN.parse("real Size(item, feature)\nSpam(item)\nSpam(x) * Size(x, +f)"),
+        [time.monotonic()],
+    )
+    theirs = LogisticRegression(C=4, fit_intercept=False, tol=1e-8, max_iter=1000).fit(x, y).coef_[0]
+    times.append(time.monotonic())
+    fitted = lj.learn(rules, {"Size": x, "Spam": y}, query="Spam", unit_clauses=False)
+    times.append(time.monotonic())
+    lj.infer(fitted.with_data(values={"Size": x}))
+    header("scikit-learn, s", "learn, s", "infer, s", "largest difference in a weight")
+    row(*np.diff([*times, time.monotonic()]).tolist(), float(np.abs(fitted.weights - theirs).max()))
+
+
 def batching(bench: Bench) -> None:
     """Value and gradient for 64 sets of soft evidence on `collective n=32`, 50 steps each, once compiled."""
     import jax
@@ -162,4 +185,4 @@ def batching(bench: Bench) -> None:
     row(*seconds, seconds[0] / seconds[1], float(np.abs(values[0] - values[1]).max()))
 
 
-TABLES = uwcse, objectives, batching
+TABLES = uwcse, objectives, features, batching

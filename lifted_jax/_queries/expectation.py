@@ -56,7 +56,7 @@ def expectation(
     with given_model(model, given) as case:
         own, rest = split(case, logic.atoms(counted.tree))
         check_satisfiable(rest, runs)
-        return without_masks(own, lambda hardened: _by_chords(hardened, counted, runs))
+        return without_masks(own, runs.clock, lambda hardened: _by_chords(hardened, counted, runs))
 
 
 def _guess(model: MLN, formula: Formula, base: Result, runs: Runs) -> tuple[float, float]:

@@ -55,9 +55,9 @@ def results(
     _check_goal(until, task)
     problem = Problem(model, task, max_entries and int(max_entries), seed, mesh=mesh, until=until)
     if past is None or method != past.method:
-        run = controller.start(problem, method, past, saved={}, like=start and start._run)
+        run = controller.start(problem, method, past, saved={}, like=start and start._run, clock=clock)
     elif past.is_unpickled:
-        run = controller.start(problem, method, past, past.portfolio.save())
+        run = controller.start(problem, method, past, past.portfolio.save(), clock=clock)
     elif (
         not from_file
         and until == past.problem.until
@@ -66,7 +66,7 @@ def results(
     ):
         run = past
     else:
-        run = controller.start(problem, method, past, past.portfolio.saved)
+        run = controller.start(problem, method, past, past.portfolio.saved, clock=clock)
     keep = (lambda _: None) if checkpoint is None else Checkpoints(checkpoint, model).write
     return controller.results(run, clock, gap, keep)
 

@@ -92,7 +92,7 @@ def joint(
     with given_model(model, given) as case, in_time("no joint table was ready in time;"):
         own, rest = split(case, [atom for axis in axes for atom in _atoms(axis)])
         check_satisfiable(rest, runs)
-        return without_masks(own, lambda hardened: _table(hardened, axes, runs))
+        return without_masks(own, runs.clock, lambda hardened: _table(hardened, axes, runs))
 
 
 def _axis(model: Model, key: Any) -> Axis:

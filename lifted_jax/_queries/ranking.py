@@ -90,7 +90,7 @@ def _exactly(work: Workspace, k: int, clock: Clock) -> list[RankedWorld] | Refus
         ]
 
     # A world that meets a mask comes after all those that meet none.
-    if hardened := at_its_weights(work.model):
+    if hardened := at_its_weights(work.model, clock):
         with contextlib.suppress(Contradiction):
             found = best(Workspace(Problem(hardened.model, "map", seed=work.problem.seed)), hardened.offset)
             if isinstance(found, Refusal) or len(found) == k:

@@ -72,7 +72,7 @@ def ratio_bounds(model: Model, event: Formula, gap: float, runs: Runs, unless_ho
         return _total(found[: len(own)]), _total(found[len(own) :])
 
     # What masks add to both Z is left out. That is sound only once a world is known to avoid them.
-    hardened = at_its_weights(model)
+    hardened = at_its_weights(model, runs.clock)
     (low, high), (other_low, other_high) = both(hardened.model if hardened else model)
     if hardened and low == other_low == -math.inf:
         (low, high), (other_low, other_high) = both(model)

@@ -101,9 +101,9 @@ def in_time(lack: str) -> Iterator[None]:
         raise LimitError(f"{lack} raise {argument('time_limit')}") from None
 
 
-def without_masks(model: Model, solve: Callable[[Any], T]) -> T:
+def without_masks(model: Model, clock: Clock, solve: Callable[[Any], T]) -> T:
     """Solves the model with its masks hardened or, if that leaves no world, as it is."""
-    if hardened := at_its_weights(model):
+    if hardened := at_its_weights(model, clock):
         with contextlib.suppress(Contradiction):
             return solve(hardened.model)
     return solve(model)

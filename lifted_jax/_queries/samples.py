@@ -159,7 +159,7 @@ def sample(
 
 
 def drawn(model: Model, count: int, runs: Runs) -> Samples:
-    worlds, source = without_masks(model, lambda hardened: _worlds(hardened, count, runs))
+    worlds, source = without_masks(model, runs.clock, lambda hardened: _worlds(hardened, count, runs))
     return Samples(model, worlds, count, source)
 
 

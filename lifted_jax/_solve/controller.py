@@ -1,6 +1,7 @@
 """Runs a method phase by phase until it should stop, and gives a result after each."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
@@ -31,12 +32,19 @@ from lifted_jax._solve.warm import warm_up
 AnyResult = TypeVar("AnyResult", bound=Result)
 
 
-def start(problem: Problem, method: Method, past: Run | None, saved: Saved, like: Run | None = None) -> Run:
+def start(
+    problem: Problem,
+    method: Method,
+    past: Run | None,
+    saved: Saved,
+    like: Run | None = None,
+    clock: Clock | None = None,
+) -> Run:
     """A run before its first phase. It keeps the interval and the answers of a `past` one.
 
     From one that is only `like` it, it takes a warm start.
     """
-    hardened = at_its_weights(problem.model)
+    hardened = at_its_weights(problem.model, clock or Clock(math.inf))
     work = _workspace(replace(problem, model=hardened.model) if hardened else problem, method)
     saved = warm_up(work, method, like) if like else saved
     opens = method.gives_bounds and (past is None or past.bounds.upper_from is None)

@@ -13,6 +13,7 @@ from scipy.special import logsumexp
 from scipy.stats import binom
 
 import lifted_jax as lj
+from lifted_jax._ground import fields
 from lifted_jax._numerics import potentials_of
 from lifted_jax._solve.digests import digest
 
@@ -145,6 +146,17 @@ def test_features_of_single_atoms_leave_a_dense_rule_to_counting():
     each = [binom.logpmf(ones, 200, 0.5) + 200 * np.log(2) + 0.5 * own * (200 - ones) for own in (1, -2)]
     value = logsumexp(each[0][:, None] + each[1] - 1e-3 * (ones[:, None] + ones) ** 2)
     np.testing.assert_allclose([result.lower, result.upper], value, rtol=1e-9)
+
+
+@pytest.mark.parametrize("batch", [0, 10**6])
+def test_features_of_classes_add_to_soft_evidence(monkeypatch, batch):
+    monkeypatch.setattr(fields, "_BATCH", batch)
+    rng = np.random.default_rng(0)
+    numbers, soft, weights = drawn_numbers(rng), rng.normal(size=(3, 2)), rng.normal(size=(2, 3))
+    model = lj.MLN.parse(HEAD + "0 !Is(x, +t) * Sim(x, +y)").with_data(values=frames(numbers))
+    result = lj.infer(model.with_weights(weights.ravel()).with_soft_evidence("Is", soft))
+    scores = numbers.Sim @ weights[::-1].T + soft
+    np.testing.assert_allclose(result.upper, logsumexp(scores, 1).sum() + 6 * np.log(2))
 
 
 def test_many_long_sums_are_accurate():
