@@ -35,17 +35,22 @@ class Candidates:
         self._family *= 2
         self._bodies: list[Body] = []
         self._rows: list[tuple[np.ndarray, np.ndarray | None]] = []
-        self._tried: set[Chain | tuple[str, Holds]] = {(2 * k,) for k in (target.relation, *target.rivals)}
+        barred = {
+            (2 * relation + inverse,) for relation, inverse in {(target.relation, False), *target.barred}
+        }
+        self._tried: set[Chain | tuple[str, Holds]] = {*barred}
         self._blocks: list[tuple[sp.csr_array, sp.csr_array]] = []
         self._stacked = self._entries = 0
         self._add_count(lambda _: Same(), pairs.x == pairs.z)
         for end, inverse in np.ndindex(2, 2):
             step = 2 * target.relation + inverse
-            if not (target.exclusive == end == inverse):
+            # A class's size, less x, is one short for just its members.
+            if not (target.exclusive == end == inverse or (end and target.rows is not None)):
                 others = pairs.degree(end, step) - pairs.edges(step ^ end)
                 self._add_count(partial(Degree, end, step_of(step)), others)
         for chain, counts in examples.counts.items():
-            self._add_chain(chain, counts)
+            if chain not in barred:
+                self._add_chain(chain, counts)
         self.add_chains([(step,) for step in pairs.joined if may_read(target, step, step)], lambda: False)
 
     @property

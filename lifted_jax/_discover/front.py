@@ -1,14 +1,16 @@
 """The run behind `discover`, which takes databases to a model with rules of its own."""
 
+import math
 import numbers
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from lifted_jax._discover.averaging import averaged
-from lifted_jax._discover.records import Found
+from lifted_jax._discover.records import Found, Paths
+from lifted_jax._discover.records import Rule as Term
 from lifted_jax._discover.schema import Graph, Schema, Worlds, readable
 from lifted_jax._discover.search import search
 from lifted_jax._discover.writing import Writer, real_terms
@@ -28,7 +30,7 @@ from lifted_jax._public.models import as_module
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve import tuning
 
-_PLACE = "a discovered rule"
+_PLACE, _TWIN = "a discovered rule", "a discovered equivalence"
 
 
 def discover(
@@ -162,7 +164,8 @@ def _searched(
     for number, graph in enumerate(graphs):
         seconds = max(clock.remaining - until, 0.0)
         results.append(averaged(partial(run, graph), seconds / (len(graphs) - number) // unit * unit, seed))
-    if missed := left - sum(found.searched for found in results):
+    # A head with no false atom is not searched either.
+    if (missed := left - sum(found.searched for found in results)) and clock.remaining < until + 2 * unit:
         cause = (
             f"the time ran out with {missed:,} of {left:,} heads not searched, which have only a base rate"
         )
@@ -182,26 +185,42 @@ def _sources(theory: Theory, learned: list[str]) -> Mapping[str, str]:
     return {name: sources[name] for name in names}
 
 
+def _with_twins(graph: Graph, rules: list[Term]) -> Iterator[tuple[Term, str]]:
+    """Yields the rules with their places, and after each base rate a rule for each twin of its head.
+
+    Each takes the base rate to the odds of Laplace's rule of succession.
+    """
+    for rule in rules:
+        yield rule, _PLACE
+        for step in sorted(graph.twins.get(rule.target, ())) if rule.body is None else ():
+            odds = len(graph.relations[rule.target].pairs) + 1
+            yield Term(rule.target, Paths((step,), 1), math.log(odds) - rule.weight), _TWIN
+
+
 def _with_found(
     model: MLN, worlds: Worlds, learned: list[str], graphs: list[Graph], found: list[Found], terms: list[Rule]
 ) -> MLN:
     """The model with the rules that were found after its own, and with the declarations that they need."""
     theory, sources = model._theory, _sources(model._theory, learned)
-    vocabulary, rules, known = Vocabulary.of(theory), list(theory.rules), set(model.formulas)
+    vocabulary, rules, known = (
+        Vocabulary.of(theory),
+        list(theory.rules),
+        {*model.formulas, *(own.text for own in theory.rules)},
+    )
     declarations = Declarations(vocabulary)
     for kind, names in worlds.names.items():
         for name in names:
             vocabulary.position(kind, name)
     for graph, own in zip(graphs, found, strict=True):
         writer = Writer(graph, sources)
-        for rule in own.rules:
+        for rule, place in _with_twins(graph, own.rules):
             if (text := writer.formula(rule)) and theory.semantics == "alchemy":
                 text = f"[{text}]"  # so that it stays one feature
             if text and text not in known:
-                rules.append(Rule(text, False, float(rule.weight), _PLACE))
+                rules.append(Rule(text, False, float(rule.weight), place))
         for name in (name for name in sources if name in writer.read):
             declarations.listed(sources[name], name, _PLACE)
-    rules += [term for term in terms if term.text not in {own.text for own in theory.rules}]
+    rules += [term for term in terms if term.text not in known]
     derivations = (*declarations.listings, *theory.derivations)
     theory = replace(theory, predicates=vocabulary.predicates, derivations=derivations)
     model = with_rules(model._with(_theory=theory), rules, vocabulary)
@@ -218,9 +237,15 @@ def _fitted(
 ) -> MLN:
     """The model with all its weights learned together."""
     show(f"weighing {len(model.weights):,} formulas")
+    rules = list(model._theory.rules)
+    kept = [
+        rule for rule in rules if rule.place != _TWIN
+    ]  # a twin would leave nothing for the others to explain
     try:
-        training = prepare(model, databases, query, False, None, False, seed, clock)
-        return train(training, "auto", None, None, False, False)[0]
+        part = with_rules(model, kept, Vocabulary.of(model._theory)) if kept != rules else model
+        training = prepare(part, databases, query, False, None, False, seed, clock)
+        part = train(training, "auto", None, None, False, False)[0]
+        return with_rules(part, rules, Vocabulary.of(part._theory)) if kept != rules else part
     except InputError as error:
         if clock.remaining > 0 and not isinstance(error, LimitError):
             raise

@@ -30,9 +30,7 @@ class Target(NamedTuple):
     false: np.ndarray | None = None  # The pairs that are known to be false. By default, all unlisted ones.
     exclusive: int | None = None  # The end that has exactly one partner, whose other atoms no rule may read.
     rows: np.ndarray | None = None  # The first arguments whose atoms are known. By default, all.
-    rivals: frozenset[int] = (
-        frozenset()
-    )  # Relations that exclude it at a pair, so would give the answer away.
+    barred: frozenset[Step] = frozenset()  # Steps that would give the answer away if they led from x to z.
 
 
 class Step(NamedTuple):

@@ -1,6 +1,7 @@
 """Training databases as one typed graph, in which the search looks for rules."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lifted_jax._arrays import Ints, classes, find_rows, grid, ravel, runs, starts
-from lifted_jax._discover.records import Condition, Relation, Target
+from lifted_jax._discover.records import Condition, Relation, Step, Target
 from lifted_jax._discover.views import Sort, View, attributes, body_shapes, head_shape, instances
 from lifted_jax._errors import InputError, LimitError, argument
 from lifted_jax._learn.databases import Database, scoped
@@ -102,6 +103,7 @@ class Graph:
 
     Attributes:
         sorts: The types of the search, each a tuple of the model's.
+        twins: For a head, the steps along heads that list the very same pairs.
     """
 
     def __init__(self, worlds: Worlds, per: Collection[str], heads: Sequence[View]) -> None:
@@ -113,6 +115,7 @@ class Graph:
         self.tests: list[View | Constant] = []
         self.sorts: list[Sort] = []
         self.head_sorts = list(dict.fromkeys(view.sort(end) for view in heads for end in (0, 1)))
+        self.twins: dict[int, set[Step]] = {}
         self._seen: dict[Sort, Ints] = {}
 
     @property
@@ -172,6 +175,21 @@ class Graph:
                 pairs = np.column_stack([np.arange(len(rows)), self._nodes((kind,), rows[:, [place, -1]])])
                 self.links.append(Part(place))
                 self.relations.append(Relation((self._type(sort), self._type((kind,))), pairs))
+
+    def find_twins(self, heads: Collection[int]) -> None:
+        """Notes the heads that are their own or another's mirror image, or copy.
+
+        Such facts are listed together and go missing together. A search that read one for the other would learn
+        nothing about the missing ones.
+        """
+        alike = defaultdict(list)
+        for step in (Step(number, inverse) for number in heads for inverse in (False, True)):
+            (types, pairs, _), way = self.relations[step.relation], -1 if step.inverse else 1
+            keys = np.sort(pairs[:, ::way] @ [2**31, 1])
+            if len(keys) >= tuning.FEWEST_TWIN_FACTS:
+                alike[types[::way], keys.tobytes()].append(step)
+        for steps in alike.values():
+            self.twins |= {own.relation: set(steps) - {own} for own in steps if not own.inverse}
 
     def unlisted(self, view: View, true: Ints, unknown: Ints) -> Ints:
         """The pairs within one database that are neither true nor unknown."""
@@ -246,6 +264,7 @@ class Schema:
             else:
                 graph.link(view, atoms)
         graph.add_parts_and_constants()
+        graph.find_twins(numbers.values() if self.listed and has_two else ())
         for name in dict.fromkeys(view.predicate.name for view in heads):
             own = {view: number for view, number in numbers.items() if view.predicate.name == name}
             graph.targets += self._targets(graph, own)
@@ -266,7 +285,8 @@ class Schema:
             cause = f"the data give {predicate.name} no false atom, and its unlisted ones are not false"
             raise InputError(f"{cause}; list some as false, or do not open it")
         size = len(numbers) * worlds.counts(head.sort(0)).astype(float) @ worlds.counts(head.sort(1))
-        rivals = frozenset(numbers.values() if set(predicate.exclusive) & set(head.fixed) else ())
+        have_rivals = set(predicate.exclusive) & set(head.fixed)
+        rivals = frozenset(Step(number, False) for number in numbers.values() if have_rivals)
         targets = []
         for view, number in numbers.items():
             self.clock.check()
@@ -277,7 +297,9 @@ class Schema:
                 pairs = graph.pairs(view, _matching(view, false))
             elif len(unknown) and size <= tuning.MOST_FALSE_PAIRS:
                 pairs = graph.unlisted(view, self.heads[view], _matching(view, unknown))
-            targets.append(Target(number, pairs, exclusive, rows=rows, rivals=rivals))
+            if not head.ends[1]:
+                rows = np.arange(worlds.counts(head.sort(0)).sum())
+            targets.append(Target(number, pairs, exclusive, rows, rivals | graph.twins.get(number, set())))
         return targets
 
 

@@ -31,7 +31,9 @@ class Writer:
         ends = [_node("x", view.sort(0)), _node("z", view.sort(1))]
         body = []
         match rule.body:
-            case None | Holds(_, None) | Degree(0) if view.is_class:
+            case None if view.is_class:
+                ends[1] = tuple(f"+{term}" for term in ends[1])
+            case Holds(_, None) | Degree(0) if view.is_class:
                 return None  # it adds the same to every class
             case Same():
                 body = [f"{one} = {other}" for one, other in zip(*ends, strict=True)]
@@ -48,7 +50,9 @@ class Writer:
             case Paths(steps, at_least):
                 body = self._chain(steps, ends[0], ends[1], at_least, ends)
         head = self._atom(view, view.predicate.name, *ends)
-        return f"{' ^ '.join(body)} => {head}" if body else head
+        if body:
+            return f"{' ^ '.join(body)} => {head}"
+        return None if view.is_class and rule.body is not None else head  # each class has a base rate
 
     def _constant(self, kind: str, position: int) -> str:
         return as_constant(self.graph.worlds.names[kind][position])
@@ -107,7 +111,9 @@ class Writer:
         pairs = itertools.combinations(zip(sorts, nodes, strict=True), 2) if end is not None else ()
         apart = [(one, other) for (sort, one), (same, other) in pairs if sort == same]
         apart += [] if barred is None else [(nodes[-1], barred)]
-        guards = list(dict.fromkeys(itertools.starmap(_different, apart)))
+        tests = [tuple(f"{a} != {b}" for a, b in zip(*pair, strict=True) if a != b) for pair in apart]
+        needed = dict.fromkeys(own for own in tests if not any(set(other) < set(own) for other in tests))
+        guards = [own[0] if len(own) == 1 else f"({' v '.join(own)})" for own in needed]
         bound = ", ".join(dict.fromkeys(term for node in nodes for term in node if term not in free))
         if not at_least or (not bound and at_least == 1):
             return atoms + guards
@@ -117,11 +123,6 @@ class Writer:
 
 def _node(letter: str, sort: Sort) -> Node:
     return (letter,) if len(sort) == 1 else tuple(f"{letter}{place + 1}" for place in range(len(sort)))
-
-
-def _different(one: Node, other: Node) -> str:
-    tests = [f"{a} != {b}" for a, b in zip(one, other, strict=True) if a != b]
-    return tests[0] if len(tests) == 1 else f"({' v '.join(tests)})"
 
 
 def real_terms(theory: Theory, learned: Sequence[str], per: Collection[str]) -> Iterator[str]:

@@ -232,6 +232,7 @@ MOST_HEAD_TUPLES = (
     2_000_000  # That stand as one end of a predicate with three or more arguments. All are listed.
 )
 MOST_FALSE_PAIRS = 5_000_000  # Listed to leave out unknown atoms. Among more, those count as false.
+FEWEST_TWIN_FACTS = 10  # Two relations with fewer may be the same by chance.
 SEARCHES = 5  # Whose weights are averaged, where there is time. More would mostly lengthen the list of rules.
 QUICK_SEARCH = 0.15  # Of its time. After a search that took longer, too few more would fit.
 TIME_UNITS = 50  # In a time limit. A search gets a whole number of them, so rounding loses at most 2%.
