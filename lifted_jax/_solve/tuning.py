@@ -234,6 +234,7 @@ MOST_HEAD_TUPLES = (
 MOST_FALSE_PAIRS = 5_000_000  # Listed to leave out unknown atoms. Among more, those count as false.
 FEWEST_TWIN_FACTS = 10  # Two relations with fewer may be the same by chance.
 SEARCHES = 5  # Whose weights are averaged, where there is time. More would mostly lengthen the list of rules.
+MOST_AVERAGED_FACTS = 300  # Of a head. With more, one search is steady, and its rules are fewer to read.
 QUICK_SEARCH = 0.15  # Of its time. After a search that took longer, too few more would fit.
 TIME_UNITS = 50  # In a time limit. A search gets a whole number of them, so rounding loses at most 2%.
 LONGEST_SEARCH = 1e6  # Seconds that stand for no limit, since the time is shared out.
