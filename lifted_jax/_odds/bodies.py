@@ -59,12 +59,15 @@ class Memo(dict):
 class Bodies:
     """Counts in a world that the evidence decides, for patterns that have these `given` constants.
 
-    `lasting` has the results that do not depend on the patterns, and serves every batch in that world.
+    `slices` has the facts as grids, and `lasting` the other results that do not depend on the patterns. Both serve
+    every batch in that world.
     """
 
-    def __init__(self, atoms: Atoms, lasting: Memo, given: Mapping[str, Ints], rows: int) -> None:
+    def __init__(
+        self, atoms: Atoms, slices: Memo, lasting: Memo, given: Mapping[str, Ints], rows: int
+    ) -> None:
         self.atoms, self.lasting, self.given, self.rows = atoms, lasting, given, rows
-        self.passing = Memo()
+        self.slices, self.passing = slices, Memo()
         self.types: Mapping[str, str] = {}
         self.terms = 0
 
@@ -174,7 +177,7 @@ class Bodies:
         sizes = [self._size(name) for name in order]
         down = len(given) or 1
         key = atom.predicate, terms, down
-        whole = self.lasting.of(key, lambda: self._slice(atom.predicate, terms, sizes, down))
+        whole = self.slices.of(key, lambda: self._slice(atom.predicate, terms, sizes, down))
 
         def picked() -> Grid:
             rows = ravel(columns([self.given[name] for name in given], self.rows), sizes[:down])

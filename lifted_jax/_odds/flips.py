@@ -8,7 +8,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +75,8 @@ class World:
     atoms: Atoms
     formulas: list[Formula]
     positions: Ints
-    memo: Memo
+    slices: Memo = field(default_factory=Memo)
+    lasting: Memo = field(default_factory=Memo)
 
 
 class Flips:
@@ -118,7 +119,7 @@ class Flips:
     ) -> None:
         world, width = self.world, effects.score.shape[1]
         constants = {f"#{axis}": column for axis, column in zip(self.down, given[rows].T, strict=True)}
-        counter = Bodies(world.atoms, world.memo, constants, len(rows))
+        counter = Bodies(world.atoms, world.slices, world.lasting, constants, len(rows))
         sums: dict[tuple[bool, int], _Sum] = defaultdict(lambda: _Sum(len(rows), width))
         for number, head in heads:
             if (number, head) not in self._bodies:

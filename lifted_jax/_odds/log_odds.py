@@ -23,7 +23,6 @@ from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import nearest
 from lifted_jax._models.theory import TRUE, Theory
 from lifted_jax._models.values import is_traced
-from lifted_jax._odds.bodies import Memo
 from lifted_jax._odds.defined import acts_through_definitions, listed_true, rescored, world_of
 from lifted_jax._odds.flips import Effects, Flips, World
 from lifted_jax._runtime.clock import Clock
@@ -103,7 +102,7 @@ class _Prepared:
         positions = weight_positions(theory, HARD, multiplied=True)
         kept = [number for number, formula in enumerate(theory.formulas) if not formula.defines]
         formulas, atoms = [theory.formulas[number] for number in kept], world_of(theory, listed_true(theory))
-        self.world = World(atoms, formulas, np.array(positions, np.int64)[kept], Memo())
+        self.world = World(atoms, formulas, np.array(positions, np.int64)[kept])
         self.flips: dict[tuple[str, tuple[int, ...]], Flips] = {}
 
     @cached_property
