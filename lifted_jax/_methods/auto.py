@@ -14,6 +14,7 @@ from lifted_jax._methods import costs, planner
 from lifted_jax._methods.counts.choosing import count_bounds, finest_counts, only_counts_serve
 from lifted_jax._methods.exact.cardinality import has_wide_counts, states_counts
 from lifted_jax._methods.exact.engine import Need, Request
+from lifted_jax._methods.exact.independent import independent_atoms
 from lifted_jax._methods.exact.small_graph import known_small_graph
 from lifted_jax._methods.messages.tables import is_large
 from lifted_jax._methods.partitions.best import best_partition
@@ -169,6 +170,7 @@ _BOUNDS = _together(
 
 _FOR_THE_GAP = [
     # What needs no grounding.
+    independent_atoms,
     partial(best_partition, True),
     *_exact(Turn.FIRST),
     _deriving,
@@ -223,6 +225,7 @@ def _counts_or_bounds(work: Workspace, clock: Clock) -> Sequence[Solver | Skippe
 
 # Each stage is reached only if the marginals of those before it have not settled.
 _FOR_MARGINALS = [
+    independent_atoms,
     *_exact(Turn.FIRST),
     _deriving,
     deriving_is_last,

@@ -24,10 +24,10 @@ from lifted_jax._models.names import nearest
 from lifted_jax._models.theory import TRUE, Theory
 from lifted_jax._models.values import is_traced
 from lifted_jax._odds.defined import acts_through_definitions, listed_true, rescored, world_of
-from lifted_jax._odds.flips import Effects, Flips, World
+from lifted_jax._odds.flips import JoinedFlips
+from lifted_jax._rules.effects import Effects, World
 from lifted_jax._runtime.clock import Clock
-
-_BATCH_ATOMS = 4_000_000  # at a time, which bounds the memory
+from lifted_jax._solve import tuning
 
 
 def log_odds(model: MLN, patterns: str | Iterable[str]) -> Floats:
@@ -103,7 +103,7 @@ class _Prepared:
         kept = [number for number, formula in enumerate(theory.formulas) if not formula.defines]
         formulas, atoms = [theory.formulas[number] for number in kept], world_of(theory, listed_true(theory))
         self.world = World(atoms, formulas, np.array(positions, np.int64)[kept])
-        self.flips: dict[tuple[str, tuple[int, ...]], Flips] = {}
+        self.flips: dict[tuple[str, tuple[int, ...]], JoinedFlips] = {}
 
     @cached_property
     def templates(self) -> list[Template]:
@@ -153,7 +153,7 @@ class _Patterns:
         # Patterns that share their rules are put in one batch: those of a relation, whose type is the small one.
         by_size = sorted(range(len(self.down)), key=lambda i: -self.family.shape[self.down[i]])
         order = np.lexsort([np.arange(len(rows)), *given.T[by_size]])
-        step = max(_BATCH_ATOMS // (states * self.width), 1)
+        step = max(tuning.ODDS_BATCH_ATOMS // (states * self.width), 1)
         for batch in np.split(order, range(step, len(order), step)):
             rivals = np.repeat(given[batch], states, 0)
             rivals[:, others] = np.tile(grid(shape), (len(batch), 1))
@@ -190,7 +190,7 @@ class _Patterns:
             effects.broken, effects.mended = broken.clip(0), (-broken).clip(0)
         else:
             if key not in prepared.flips:
-                prepared.flips[key] = Flips(prepared.world, self.family, self.across)
+                prepared.flips[key] = JoinedFlips(prepared.world, self.family, self.across)
             effects = prepared.flips[key].effects(given, self.weights)
         if (soft := theory.soft_atoms.get(self.name)) is not None:
             rows = find_rows(given, soft[:, self.down]) if self.down else np.zeros(len(soft), int)

@@ -323,3 +323,4 @@ HELD_OUT_ENTRIES = 50_000_000  # in the ground tables, which then take a few gig
 HELD_OUT_FROZEN = 0.5  # The share of labels that hard formulas may fix, before the rest say too little.
 HELD_OUT_BETHE_WORK = 10_000_000  # Weights times entries, at which Bethe's curvature takes a few seconds.
 HELD_OUT_BETHE_STEPS = 20  # From a good start it converges in ten, unless a phase transition is near.
+ODDS_BATCH_ATOMS = 4_000_000  # Atoms whose log-odds are summed at once: 32 MB, and about a second at most.

@@ -1,6 +1,7 @@
 """Log-odds against differences of scores that are summed over every grounding."""
 
 import itertools
+import pickle
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import logit, logsumexp
 
 import lifted_jax as lj
 from lifted_jax._models.logic import Atom, Count, Exists, Iff, Not, Or
+from lifted_jax._solve import tuning
 
 HEAD = "e = {A, B, C, D}\nr = {R, S}\nF(e, r, e)\nK(e, e)\nP(e)\nT(e, r!)\nreal V(e, r)\nlisted L = F\n"
 SIGNATURES = {"F": "ere", "K": "ee", "P": "e", "T": "er", "L": "ere"}
@@ -197,14 +199,21 @@ def test_defined_atoms_follow_from_their_rules():
     )
 
 
-def test_it_agrees_with_inference_where_bodies_read_listed_facts():
+@pytest.mark.parametrize("batch", [5, 1000])
+def test_it_agrees_with_inference_where_bodies_read_listed_facts(batch, monkeypatch, tmp_path):
+    """With a small batch, marginals are worked out as they are read."""
+    monkeypatch.setattr(tuning, "ODDS_BATCH_ATOMS", batch)
     rules = f"0.7 {THREE} => F(x, R, z)\n-1 F(x, q, z)\n0.4 #y[L(y, R, z) ^ y != x] >= 1 ^ F(x, R, z)"
     listed = np.random.default_rng(1).random((4, 2, 4)) < 0.5
-    model = lj.MLN.parse(HEAD + rules, query="F").with_evidence("F", true=listed)
+    model = lj.MLN.parse("e = {A, B, C, D}\nr = {R, S}\nF(e, r, e)\nlisted L = F\n" + rules)
+    model = model.with_evidence("F", true=listed).with_soft_evidence("F", np.arange(32).reshape(4, 2, 4) / 16)
     found, unknown = lj.log_odds(model, [f"F({e}, R, x)" for e in "ABCD"]), ~listed[:, 0]
-    np.testing.assert_allclose(
-        found[unknown], logit(lj.infer(model).marginals["F"][:, 0][unknown]), atol=1e-6
-    )
+    quick, exact = lj.infer(model, until="marginals", checkpoint=tmp_path / "run"), lj.infer(model, "exact")
+    assert quick.marginals_from == "independent" and lj.infer(model).exact
+    np.testing.assert_allclose(found[unknown], logit(exact.marginals["F"][:, 0][unknown]), atol=1e-6)
+    for result in quick, pickle.loads(pickle.dumps(quick)), lj.infer(model, resume=tmp_path / "run"):
+        for key in "F", "F(x, R, B)", "F(A, S, D)":
+            np.testing.assert_allclose(result.marginals[key], exact.marginals[key])
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,8 @@ from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.bindings import Bindings
 from lifted_jax._models.logic import EQUALS, Atom, Count, Exists, Iff, Not, Or, Tree
-from lifted_jax._odds import grids
-from lifted_jax._odds.grids import Grid, TooWide
+from lifted_jax._rules import grids
+from lifted_jax._rules.grids import Grid, TooWide
 
 ROW = "#"  # sorts before every variable, so it is the first axis of its grids
 _REMEMBERED = 30_000_000  # numbers in a memo, at 8 bytes each
