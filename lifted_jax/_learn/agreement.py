@@ -22,11 +22,6 @@ def deviations(curvature: Floats) -> Floats:
     return np.sqrt(curvature.diagonal() if curvature.ndim == 2 else curvature)
 
 
-def apart(counts: Counts, pull: Floats, spread: Floats, empty: Floats | None = None) -> Bools:
-    """Which formulas' counts are far apart, beyond the `pull` of the prior and their `spread`.
-
-    An implication holds in nearly all its groundings, so a count's size is measured from that of the `empty` world,
-    in which every unknown atom is false.
-    """
-    size = 0.0 if empty is None else np.maximum(abs(counts.data - empty), abs(counts.expected - empty))
+def apart(counts: Counts, pull: Floats, spread: Floats, size: Floats | float = 0.0) -> Bools:
+    """Which formulas' counts differ by more than the prior's `pull`, their `spread` and their `size` explain."""
     return ~(abs(counts.expected + pull - counts.data) <= _DEVIATIONS * spread + _SHARE * size)

@@ -12,6 +12,7 @@ from jax import Array
 from scipy import sparse
 
 from lifted_jax._arrays import Floats, join, starts, totals
+from lifted_jax._learn.agreement import Counts
 from lifted_jax._learn.curvature import by_differences, whitening, whole_hessian
 from lifted_jax._learn.errors import fisher_errors
 from lifted_jax._learn.problem import Fit, Training
@@ -32,6 +33,7 @@ _MOST_STEPS, _TRIALS = 300, 10
 # For the standard errors: the finite difference, the residual that it needs, and the evaluations to reach that.
 _DIFFERENCE, _STILL, _PATIENCE = 1e-4, 1e-10, 20
 _LONGEST = 1.0  # the most that a step moves any weight
+_BEYOND = 0.25  # of the way from the start, which is the margin that a fit keeps from a phase transition
 _MEMORY = 20  # steps of L-BFGS
 _SMALL_GAIN = 1e-3  # nats, which is a twentieth of a standard error
 
@@ -44,6 +46,7 @@ class _Loss(NamedTuple):
     gradient: Floats
     messages: Any
     settled: bool
+    expected: Floats
 
 
 def _slopes(messages: Messages, forms: MessageGraph, potentials: Array) -> tuple[Array, Array]:
@@ -105,11 +108,12 @@ class BetheLikelihood:
     Attributes:
         has_settled: Whether the latest fit's messages had.
         is_false: Whether they settled on a likelihood above 1, which shows that they miss where the mass is.
+        is_near_edge: Whether some step has met a jump, or messages that do not settle.
     """
 
     def __init__(self, training: Training, clock: Clock) -> None:
         self.training, self.clock, self.steps = training, clock, 0
-        self.has_settled = self.is_false = False
+        self.has_settled = self.is_false = self.is_near_edge = False
         self.estimate = _Estimate(training.free + [(work, -n) for work, n in training.hidden], clock)
         self.counts, self.offset = training.score
 
@@ -120,11 +124,17 @@ class BetheLikelihood:
         estimate, expected, messages, residual = self.estimate.at(weights, messages, tolerance, self.clock)
         value = penalty + estimate - self.offset - self.counts @ weights
         gradient = (pull + expected - self.counts) * self.training.movable
-        return _Loss(weights, float(value), gradient, messages, bool(residual < _SETTLED))
+        return _Loss(weights, float(value), gradient, messages, bool(residual < _SETTLED), expected)
 
     def _confirmed(self, loss: _Loss) -> _Loss:
         """The loss after more sweeps, if the messages still move: they may be on their way to a far higher one."""
         return loss if loss.settled else self._loss(loss.weights, loss.messages)
+
+    def has_margin(self, first: Fit, fit: Fit) -> bool:
+        """Whether inference afresh stays in a fit's phase, even at weights somewhat further from the first fit's."""
+        beyond = self._loss(fit.weights + _BEYOND * (fit.weights - first.weights), self.estimate.fresh)
+        # Past the top of a parabola, the loss would be only the square of that share of the gain.
+        return bool(self._confirmed(beyond).value + fit.value <= _BEYOND * (fit.value - first.value) + 1)
 
     def _beginning(self, start: Fit | None) -> tuple[_Loss, Floats]:
         """The first loss, and the curvature there."""
@@ -167,7 +177,7 @@ class BetheLikelihood:
             messages = self.estimate.fresh if has_jumped else here.messages
             tried = self._loss(first.weights + basis @ point, messages) if point.any() else first
             if tried.value < here.value and (tried := self._confirmed(tried)).value >= trusted:
-                has_jumped = True
+                has_jumped = self.is_near_edge = True
                 return np.inf, basis.T @ tried.gradient, tried
             return tried.value, basis.T @ tried.gradient, tried
 
@@ -183,8 +193,10 @@ class BetheLikelihood:
         for iterate, converged in islice(iterates, _MOST_STEPS):
             here = iterate.outcome.extras
             trusted = here.value if here.settled else trusted
-            self.has_settled = here.settled
+            self.has_settled, self.is_near_edge = here.settled, self.is_near_edge or not here.settled
             self.is_false = here.settled and here.value < self.training.penalty(here.weights)[0] - _SMALL_GAIN
             converged = converged and here.settled and not self.is_false
             errors = partial(self._errors, here)
-            yield Fit("bethe", False, here.weights, -here.value, self.steps, errors, converged)
+            # With hidden atoms, the estimate has only the difference of the two counts.
+            counts = None if self.training.hidden else partial(Counts, self.counts, here.expected)
+            yield Fit("bethe", False, here.weights, -here.value, self.steps, errors, converged, counts=counts)

@@ -82,7 +82,9 @@ class MeanFieldLikelihood:
 
     def _agree(self, weights: Floats, counts: Counts, answers: list[Question]) -> bool:
         pull, empty = self.training.penalty(weights)[1], self._expected(answers, True)
-        return not (apart(counts, pull, deviations(self.curvature), empty) & self.training.movable).any()
+        # An implication holds in nearly all its groundings, so sizes are measured from the empty world's counts.
+        size = np.abs(np.array(counts) - empty).max(0)
+        return not (apart(counts, pull, deviations(self.curvature), size) & self.training.movable).any()
 
     def checked(self) -> Fit:
         """The start with its counts. It has converged only if they agree."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from lifted_jax._arrays import Floats
 from lifted_jax._errors import LimitError, Refusal, within_limits
-from lifted_jax._learn.agreement import Counts
+from lifted_jax._learn.agreement import Counts, apart, deviations
 from lifted_jax._learn.bethe import BetheLikelihood
 from lifted_jax._learn.bound import BoundedLikelihood
 from lifted_jax._learn.mean_field import MeanFieldLikelihood
@@ -36,33 +36,46 @@ def _pseudo_likelihood(training: Training) -> PseudoLikelihood | Refusal:
     return within_limits(PseudoLikelihood, training)
 
 
-def _trusted_bethe(training: Training, start: Fit | None, share: float) -> Generator[Fit, None, bool]:
+def _checked(training: Training, fit: Fit, counts: Counts) -> Fit:
+    """The fit of pseudo-likelihood with these counts. It has converged only if they agree."""
+    assert fit.curvature is not None
+    spread = deviations(fit.curvature())
+    # A count of rare events is about as large as its variance.
+    agrees = not (apart(counts, training.penalty(fit.weights)[1], spread, spread**2) & training.movable).any()
+    return fit._replace(converged=fit.converged and agrees, counts=lambda: counts, agrees=agrees)
+
+
+def _trusted_bethe(training: Training, start: Fit | None, share: float) -> Generator[Fit, None, Fit | None]:
     """The fits whose messages have settled. The first must come within this share of the time that is left.
 
-    Returns whether the last of them should stand.
+    Returns the one that should stand. Without any, that is the start with its counts checked, if that can be done.
     """
-    own, unsettled, stands = Clock(share * training.clock.remaining), 0, False
+    own, unsettled, first, kept = Clock(share * training.clock.remaining), 0, None, None
     with contextlib.suppress(OutOfTime):
         # The first database stands for all, since the search for an exact structure has already sized it.
         population = training.free[0][0].population(own)
         if population and population.cost(None) * len(training.free) > _MOST_ENTRIES:
-            return False
+            return None
         bethe = within_limits(BetheLikelihood, training, own)
         if isinstance(bethe, Refusal):
-            return False
+            return None
         for step, fit in enumerate(bethe.fits(start)):
             if bethe.is_false:
-                return False
-            unsettled = 0 if bethe.has_settled else unsettled + 1
+                return None
+            first, unsettled = first or fit, 0 if bethe.has_settled else unsettled + 1
+            if not step and bethe.has_settled and start and fit.counts:
+                kept = _checked(training, start, fit.counts())
             if unsettled >= _MOST_UNSETTLED:
-                return stands
-            if step and bethe.has_settled:
-                own.limit, stands = own.elapsed + training.clock.remaining, True
-                yield fit
+                break
+            if not (step and bethe.has_settled):
+                continue
+            own.limit = own.elapsed + training.clock.remaining
+            # Other data shift a phase transition, so a step to its edge would predict from the wrong phase there.
+            if not bethe.is_near_edge or bethe.has_margin(first, fit):
+                yield (kept := fit)
                 if fit.converged:
-                    return True
-        return False  # no step gains, as at the edge of a phase transition
-    return stands
+                    break
+    return kept
 
 
 def _independent_counts(pseudo: PseudoLikelihood, weights: Floats) -> Counts:
@@ -117,11 +130,11 @@ def fits(training: Training, objective: str, method: Method, optimizer: Optimize
     elif start and pseudo and pseudo.frozen <= _MOST_FROZEN:
         is_contracted = has_rules(training)
         share = 0.15 if pseudo.least_errors(start.weights).max() < _PRECISE else 0.5 if is_contracted else 1.0
-        if (is_contracted and is_completion(training)) or not (
-            yield from _trusted_bethe(training, start, share)
-        ):
-            yield start
-            if is_contracted:
-                yield from _by_mean_field(training, start)
-    elif not (yield from _trusted_bethe(training, start, 0.5)):
+        kept = None
+        if not (is_contracted and is_completion(training)):
+            kept = yield from _trusted_bethe(training, start, share)
+        yield kept or start
+        if is_contracted and not (kept and kept.objective == "bethe"):
+            yield from _by_mean_field(training, start)
+    elif not (kept := (yield from _trusted_bethe(training, start, 0.5))) or kept.objective != "bethe":
         yield from _bounded(training, bound, None)
