@@ -35,7 +35,7 @@ _RESIDUALS = 1e-3, 0.05  # the share of the gradient that they leave, near the o
 # The share of the data's curvature in the preconditioner. All of it would spread the many directions that only the
 # prior holds.
 _DIAGONAL = 0.01
-_PRECISE = 0.05  # a standard error
+_PRECISE = 0.25  # a standard error, which fixes an odds ratio within about a quarter
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,7 @@ _MOST_FROZEN = 0.5
 # With standard errors below this, the data are so many that a more efficient estimator is not worth a long wait.
 _PRECISE = 0.05
 _MOST_ENTRIES = 20_000_000  # of dense formulas, which take gigabytes to ground
+_MANY_ENTRIES = 5_000_000  # for which Bethe's fit takes many times as long, and plentiful data gain little
 _MOST_UNSETTLED = 3  # steps in a row, after which Bethe's estimate is given up
 
 
@@ -45,7 +46,9 @@ def _checked(training: Training, fit: Fit, counts: Counts) -> Fit:
     return fit._replace(converged=fit.converged and agrees, counts=lambda: counts, agrees=agrees)
 
 
-def _trusted_bethe(training: Training, start: Fit | None, share: float) -> Generator[Fit, None, Fit | None]:
+def _trusted_bethe(
+    training: Training, start: Fit | None, share: float, most: int = _MOST_ENTRIES
+) -> Generator[Fit, None, Fit | None]:
     """The fits whose messages have settled. The first must come within this share of the time that is left.
 
     Returns the one that should stand. Without any, that is the start with its counts checked, if that can be done.
@@ -54,7 +57,7 @@ def _trusted_bethe(training: Training, start: Fit | None, share: float) -> Gener
     with contextlib.suppress(OutOfTime):
         # The first database stands for all, since the search for an exact structure has already sized it.
         population = training.free[0][0].population(own)
-        if population and population.cost(None) * len(training.free) > _MOST_ENTRIES:
+        if population and population.cost(None) * len(training.free) > most:
             return None
         bethe = within_limits(BetheLikelihood, training, own)
         if isinstance(bethe, Refusal):
@@ -132,7 +135,8 @@ def fits(training: Training, objective: str, method: Method, optimizer: Optimize
         share = 0.15 if pseudo.least_errors(start.weights).max() < _PRECISE else 0.5 if is_contracted else 1.0
         kept = None
         if not (is_contracted and is_completion(training)):
-            kept = yield from _trusted_bethe(training, start, share)
+            most = _MANY_ENTRIES if pseudo.is_plentiful(start.weights) else _MOST_ENTRIES
+            kept = yield from _trusted_bethe(training, start, share, most)
         yield kept or start
         if is_contracted and not (kept and kept.objective == "bethe"):
             yield from _by_mean_field(training, start)
