@@ -35,6 +35,7 @@ _RESIDUALS = 1e-3, 0.05  # the share of the gradient that they leave, near the o
 # The share of the data's curvature in the preconditioner. All of it would spread the many directions that only the
 # prior holds.
 _DIAGONAL = 0.01
+_SPARSE = 0.01  # the share of a sparse target's atoms that are true, at most
 _PRECISE = 0.25  # a standard error, which fixes an odds ratio within about a quarter
 
 
@@ -97,6 +98,7 @@ class PseudoLikelihood:
     Attributes:
         exact: Whether the predicted variables are independent, which makes it the likelihood.
         frozen: The share of them that hard formulas leave only one state, so that they say nothing.
+        is_sparse: Whether nearly all of them are false, as the links of a large network are.
     """
 
     def __init__(self, training: Training) -> None:
@@ -120,7 +122,9 @@ class PseudoLikelihood:
             lengths[states] += part.offsets.size
         self.parts = [Conditionals.joined(own) for own in alike.values()]
         frozen = sum(part.targets[(part.offsets > -np.inf).sum(1) < 2].sum() for part in self.parts)
-        self.frozen = frozen / max(sum(part.targets.sum() for part in self.parts), 1.0)
+        total = max(sum(part.targets.sum() for part in self.parts), 1.0)
+        self.frozen = frozen / total
+        self.is_sparse = bool(sum(part.targets[:, 1:].sum() for part in self.parts) < _SPARSE * total)
 
     def _batches(self) -> Iterator[tuple[int, Family, Changes, Conditionals, Mirror]]:
         """Yields the variables in batches: their example's number, family, changes, conditionals and mirror."""

@@ -25,7 +25,9 @@ _MOST_FROZEN = 0.5
 # With standard errors below this, the data are so many that a more efficient estimator is not worth a long wait.
 _PRECISE = 0.05
 _MOST_ENTRIES = 20_000_000  # of dense formulas, which take gigabytes to ground
-_MANY_ENTRIES = 5_000_000  # for which Bethe's fit takes many times as long, and plentiful data gain little
+_MANY_ENTRIES = (
+    5_000_000  # for which Bethe's fit takes many times as long, and gains little on plentiful links
+)
 _MOST_UNSETTLED = 3  # steps in a row, after which Bethe's estimate is given up
 
 
@@ -135,7 +137,7 @@ def fits(training: Training, objective: str, method: Method, optimizer: Optimize
         share = 0.15 if pseudo.least_errors(start.weights).max() < _PRECISE else 0.5 if is_contracted else 1.0
         kept = None
         if not (is_contracted and is_completion(training)):
-            most = _MANY_ENTRIES if pseudo.is_plentiful(start.weights) else _MOST_ENTRIES
+            most = _MANY_ENTRIES if pseudo.is_sparse and pseudo.is_plentiful(start.weights) else _MOST_ENTRIES
             kept = yield from _trusted_bethe(training, start, share, most)
         yield kept or start
         if is_contracted and not (kept and kept.objective == "bethe"):
