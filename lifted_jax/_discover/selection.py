@@ -51,10 +51,13 @@ class Regression:
     def log_odds(self, weights: np.ndarray) -> np.ndarray:
         return weights.astype(np.float32) @ self.values
 
-    def loss(self, log_odds: np.ndarray, example_weights: np.ndarray) -> float:
+    def loss(
+        self, log_odds: np.ndarray, example_weights: np.ndarray, most: np.ndarray | None = None
+    ) -> float:
+        """Gives the negative log-likelihood, of which each example may be given a greatest part."""
         against = log_odds * (1 - 2 * self.true)
         losses = np.maximum(against, 0) + np.log1p(np.exp(-np.minimum(np.abs(against), 60)))
-        return float(np.sum(example_weights * losses, dtype=float))
+        return float(np.sum(np.clip(example_weights * losses, None, most), dtype=float))
 
     def derivatives(self, log_odds: np.ndarray, example_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Gives each example's residual and curvature."""
@@ -155,7 +158,8 @@ def fit_path(
         held[rng.permutation(group)[: int(len(group) * tuning.HELD_OUT_SHARE)]] = True
     model = Regression(examples.true, everything * ~held, log_odds)
     model.weights = model.optimum(model.example_weights, 0.01)
-    baseline = model.loss(model.log_odds(model.weights), everything * held)
+    most = np.where(examples.true, np.inf, tuning.WORST_HELD_OUT_LOSS)
+    baseline = model.loss(model.log_odds(model.weights), everything * held, most)
     facts = int(examples.true.sum())
     penalties = [p for p in tuning.RULE_PENALTIES if p <= max(min(facts, len(held) - facts) / 8, 8)]
     path: list[Fit] = []
@@ -175,7 +179,7 @@ def fit_path(
                     model.weights = model.optimum(model.example_weights, penalty / 4)
             if added < tuning.RULES_A_ROUND // 2 or used() > 1:
                 break
-        gain = baseline - model.loss(model.log_odds(model.weights), everything * held)
+        gain = baseline - model.loss(model.log_odds(model.weights), everything * held, most)
         last = used() > 1 or penalty == penalties[-1] or len(model.chosen) >= tuning.MOST_RULES
         if last or penalty <= tuning.LARGEST_FINAL_PENALTY:
             weights = model.optimum(everything, 0.5)

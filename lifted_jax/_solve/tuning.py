@@ -264,9 +264,8 @@ SCREENING_SHARE = 0.3  # Of a target's time, by which chains have been counted a
 COUNTING_SHARE = 0.5  # By this they have been counted at all examples.
 PROPOSING_SHARE = 0.15  # The most that a later round of proposals takes.
 CHAIN_CACHE_BYTES = 800_000_000  # Products of relations, which many chains and targets share.
-DENSE_WALK_ENTRIES = (
-    12  # A product is held dense if that takes at most this many entries for each of its own.
-)
+# A product is held dense if that takes at most this many entries for each of its own.
+DENSE_WALK_ENTRIES = 12
 CANDIDATE_ENTRIES = 12_000_000  # Values that a round of proposals may add, at 16 bytes each.
 
 # Its examples and candidates.
@@ -278,9 +277,8 @@ MIXTURE_STEPS = 15  # Of EM. A rough mixture serves, since the importance weight
 MIXTURE_CHAINS = 30  # Each must be counted at all examples, however late it is.
 FEWEST_PATH_DRAWS = 10  # Fewer are not worth that count.
 NEWCOMER_SHARES = (0.15, 0.85)  # So that constants both with and without facts are among the examples.
-LARGEST_LINEAR_COUNT = (
-    16  # Log-odds are seldom linear in a count that goes higher, so it has only thresholds.
-)
+# Log-odds are seldom linear in a count that goes higher, so it has only thresholds.
+LARGEST_LINEAR_COUNT = 16
 CONDITION_PAIRS_SEEN = 3_000_000  # In a round of proposals, which bounds its memory.
 
 # Its choice of rules. Penalties are in nats for each rule.
@@ -292,9 +290,8 @@ HURRIED_PENALTY = 8.0  # The path skips to this if time is short, so that it doe
 HURRIED_SHARE = 0.6  # Of a target's time, after which it is short.
 USUAL_PENALTY = 3.0  # For data with too few facts to hold out.
 HELD_OUT_SHARE = 0.15  # Enough for one number that all targets share.
-RULE_PRECISION = (
-    1.0  # Of the Gaussian prior on a weight. It spreads weight over like rules, which is steadier.
-)
+RULE_PRECISION = 1.0  # Of a weight's Gaussian prior. Like rules then share weight, which is steadier.
+WORST_HELD_OUT_LOSS = 15.0  # Of one false atom, which may stand for thousands, and would choose the penalty.
 MOST_RULES = 80  # For a target, so that a person can read them.
 SHORTLIST = 64  # Candidates whose overlap with the chosen rules is worked out in a round.
 RULES_A_ROUND = 10  # With more, the quadratic model of their gains is too far off.
