@@ -81,6 +81,10 @@ def infer(**given: Any) -> None:
     chosen = args.method or any(value is not None for value in options.values())
     method = make_method(args.method or "auto", **options) if chosen else None
     questions = Questions.of(model, _query(args), args)
+    if answers := questions.without_a_run(clock):
+        click.echo("\n".join(answers.lines()))
+        note_semantics(model)
+        return
     # The main run and each question have equal shares of the time.
     limit = clock.limit
     clock.limit -= max(clock.remaining, 0) * len(questions) / (len(questions) + 1) if len(questions) else 0

@@ -13,7 +13,7 @@ from lifted_jax._formats.named import name_and_state, separated
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
 from lifted_jax._queries.events import parse_event
-from lifted_jax._queries.explain.question import check_atom, explain
+from lifted_jax._queries.explain.question import check_atom, explain, explain_from_evidence
 from lifted_jax._queries.explain.reasons import Explanation
 from lifted_jax._queries.probability import probability, probability_bounds
 from lifted_jax._queries.ranking import top_k
@@ -96,6 +96,18 @@ class Questions:
 
     def __len__(self) -> int:
         return len(self.events) + bool(self.args.samples) + bool(self.args.top)
+
+    def without_a_run(self, clock: Clock) -> Answers | None:
+        """The explanations, if nothing else is asked for and the evidence is enough for them."""
+        args, answers = self.args, Answers()
+        wanted = args.json_path, args.result_path, args.plot_path, args.checkpoint, args.resume, args.task
+        if not self.explained or len(self) or any(wanted):
+            return None
+        for atom in self.explained:
+            if isinstance(found := within_limits(explain_from_evidence, self.model, atom, clock), Refusal):
+                return None
+            answers.explanations.append(found)
+        return answers
 
     def answered(self, method: Any, clock: Clock, result: Result) -> Answers:
         model, args, answers = self.model, self.args, Answers()

@@ -220,4 +220,7 @@ def test_the_command_prints_and_stores_the_reasons(cli, write):
     assert "Goes(Cy): +2 nats from 3 reasons" in found.stdout
     stored = json.loads(Path("out.json").read_text())["explanations"]["Goes(Cy)"]
     assert stored[-1] == {"nats": -1, "formula": "Goes(x)", "grounding": "Goes(Cy)"}
+    assert cli("infer", "club.mln", "--explain", "Goes(Cy)").stdout.startswith("Goes(Cy): +2 nats")
+    inferred = cli("infer", write("open.mln", CLUB), "--explain", "Goes(Cy)").stdout
+    assert inferred.startswith("ln Z") and "at the others' marginals (exact)" in inferred
     assert cli("infer", "club.mln", "--explain", "Goes(Di)").exit_code == 2

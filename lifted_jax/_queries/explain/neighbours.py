@@ -25,7 +25,7 @@ class Neighbours:
     """A model's marginals, from the user's result or else from a run when they are first needed."""
 
     model: Model
-    runs: Runs
+    runs: Runs | None  # with none, no marginals may be inferred
     result: Result | None
     clock: Clock
     marginals: Marginals | None = None
@@ -44,6 +44,8 @@ class Neighbours:
         if self.marginals is not None:
             return self.marginals
         if result is None or result.task == "mmap":  # which sums some atoms out, and so has nothing for them
+            if self.runs is None:
+                raise LimitError("the reasons need marginals")
             found = self.runs.part(_INFERRING_SHARE).marginals(detached(self.model))
             self.clock.limit = max(self.clock.limit, self.clock.elapsed + _SPARE_SECONDS)
         elif (found := result.marginals if result.task == "sum" else result.assignment) is None:

@@ -3,12 +3,13 @@
 from typing import Any
 
 from lifted_jax._models.factor_graph import FactorGraph
-from lifted_jax._models.model import Model
+from lifted_jax._models.model import Model, check_model
 from lifted_jax._queries.explain.factors import explain_state, variable_and_state
 from lifted_jax._queries.explain.formulas import explain_atom, ground_atom
 from lifted_jax._queries.explain.neighbours import Neighbours
 from lifted_jax._queries.explain.reasons import Explanation
 from lifted_jax._queries.runs import Runs, in_time
+from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.result import Result
 
 
@@ -33,6 +34,16 @@ def explain(
         time_limit: Seconds for all the work. The other options are those of `infer`.
     """
     neighbours = Neighbours.of(model, Runs.of(model, method, time_limit, seed), result)
+    return _explained(model, atom, neighbours)
+
+
+def explain_from_evidence(model: Model, atom: Any, clock: Clock) -> Explanation:
+    """The same reasons, or a refusal if they need inference."""
+    check_model(model)
+    return _explained(model, atom, Neighbours(model, None, None, clock))
+
+
+def _explained(model: Model, atom: Any, neighbours: Neighbours) -> Explanation:
     with in_time("the reasons were not listed in time;"):
         if isinstance(model, FactorGraph):
             return explain_state(model, *variable_and_state(model, atom), neighbours)
