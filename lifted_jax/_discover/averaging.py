@@ -5,37 +5,62 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lifted_jax._discover.records import Body, Found, Rule
+from lifted_jax._discover.records import Body, Degree, Found, Paths, Relation, Rule, Target
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
 
 
-def averaged(run: Callable[[float, int], Found], seconds: float, seed: int) -> Found:
-    """Runs a search, given its seconds and its seed. One that ends early is repeated, on other held-out facts."""
+def averaged(
+    run: Callable[[Sequence[Target], float, int], Found],
+    relations: Sequence[Relation],
+    targets: Sequence[Target],
+    seconds: float,
+    seed: int,
+) -> Found:
+    """Runs a search, given its targets, seconds and seed. If it ends early, small targets get more searches."""
     clock = Clock(seconds)
-    runs = [run(seconds, seed)]
-    if clock.elapsed < tuning.QUICK_SEARCH * seconds:
+    first = run(targets, seconds, seed)
+    small = [own for own in targets if len(relations[own.relation].pairs) <= tuning.MOST_AVERAGED_FACTS]
+    runs = [first.rules]
+    if small and clock.elapsed < tuning.QUICK_SEARCH * seconds:
         for own in np.random.SeedSequence(seed).generate_state(tuning.SEARCHES - 1).tolist():
-            if (
-                clock.remaining > seconds / 2
-                and (found := run(seconds / 2, own)).searched >= runs[0].searched
+            if clock.remaining > seconds / 2 and (found := run(small, seconds / 2, own)).searched == len(
+                small
             ):
-                runs.append(found)
-    return runs[0]._replace(rules=mean_rules([found.rules for found in runs]))
+                runs.append(found.rules)
+    return first._replace(rules=mean_rules(runs))
+
+
+def _tier(body: Body | None, weight: float) -> int:
+    """Orders a head's rules for a reader: the base rate, reasons for a fact, longer ones, and then corrections."""
+    if body is None:
+        return 0
+    if weight < 0 or isinstance(body, Degree):
+        return 3
+    return 2 if isinstance(body, Paths) and len(body.steps) > 2 else 1
 
 
 def mean_rules(runs: Sequence[Sequence[Rule]]) -> list[Rule]:
-    """The rules whose log-odds are the mean of the runs'. Within a target, they go by their mean reciprocal rank."""
+    """The rules whose log-odds are the mean over the runs that have their target.
+
+    Within a tier, they go by their mean reciprocal rank.
+    """
     weights: dict[int, dict[Body | None, float]] = defaultdict(lambda: defaultdict(float))
     merits: dict[tuple[int, Body | None], float] = defaultdict(float)
+    times: dict[int, int] = defaultdict(int)
     for rules in runs:
         ranks: dict[int, int] = defaultdict(int)
         for target, body, weight in rules:
+            times[target] += not ranks[target]
             ranks[target] += 1
-            weights[target][body] += weight / len(runs)
+            weights[target][body] += weight
             merits[target, body] += 1 / ranks[target]
-    return [
-        Rule(target, body, own[body])
+    means = [
+        [Rule(target, body, weight / times[target]) for body, weight in own.items()]
         for target, own in weights.items()
-        for body in sorted(own, key=lambda body, target=target: -merits[target, body])
+    ]
+    return [
+        rule
+        for own in means
+        for rule in sorted(own, key=lambda rule: (_tier(rule.body, rule.weight), -merits[rule[:2]]))
     ]

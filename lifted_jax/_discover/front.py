@@ -3,13 +3,13 @@
 import math
 import numbers
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from lifted_jax._discover.averaging import averaged
-from lifted_jax._discover.records import Found, Paths
+from lifted_jax._discover.records import Found, Paths, Target
 from lifted_jax._discover.records import Rule as Term
 from lifted_jax._discover.schema import Graph, Schema, Worlds, readable
 from lifted_jax._discover.search import search
@@ -47,7 +47,7 @@ def discover(
     """A model with rules and weights that predict the query, found in the data.
 
     The bodies of the rules are chains of up to three facts, attributes and degrees. They read only what is listed as
-    true. The formulas come by head, each head's base rate and most telling rules first.
+    true. The formulas come by head, with its base rate and strongest short rules first.
 
     Args:
         rules: The declarations. Any formulas are kept, and are weighed together with the new ones.
@@ -153,9 +153,9 @@ def _searched(
         count = sum(len(own.rules) for own in (*results, found))
         show(f"{count:,} rules, {found.held_out:.3f} nats a held-out fact")
 
-    def run(graph: Graph, seconds: float, seed: int) -> Found:
+    def run(graph: Graph, targets: Sequence[Target], seconds: float, seed: int) -> Found:
         blocks = graph.blocks
-        problem = list(map(len, blocks)), graph.relations, graph.targets, graph.conditions
+        problem = list(map(len, blocks)), graph.relations, targets, graph.conditions
         several = blocks if len(graph.worlds.databases) > 1 else None
         return search(*problem, blocks=several, seconds=seconds, seed=seed, progress=report)
 
@@ -163,7 +163,15 @@ def _searched(
     unit = clock.limit / tuning.TIME_UNITS
     for number, graph in enumerate(graphs):
         seconds = max(clock.remaining - until, 0.0)
-        results.append(averaged(partial(run, graph), seconds / (len(graphs) - number) // unit * unit, seed))
+        results.append(
+            averaged(
+                partial(run, graph),
+                graph.relations,
+                graph.targets,
+                seconds / (len(graphs) - number) // unit * unit,
+                seed,
+            )
+        )
     # A head with no false atom is not searched either.
     if (missed := left - sum(found.searched for found in results)) and clock.remaining < until + 2 * unit:
         cause = (
