@@ -14,7 +14,7 @@ mean weights are the fit.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -187,11 +187,16 @@ class HeldOut:
         count = (self.training.movable & ~self.network.is_link).sum()
         return count * tuning.HELD_OUT_PER_WEIGHT > len(self.labelled)
 
+    @property
+    def _most_free(self) -> int:
+        """How many weights can be fitted to the held-out labels and then be judged by them."""
+        return max(sum(map(len, self.folds)) // tuning.HELD_OUT_PER_WEIGHT, 1)
+
     @cached_property
     def _free(self) -> Bools:
-        """The weights that calibration fits one by one. They are too few to fit the held-out labels' noise."""
+        """The weights that calibration fits one by one."""
         movable, is_link, is_single = self.training.movable, self.network.is_link, self.members == 1
-        most = max(sum(map(len, self.folds)) // tuning.HELD_OUT_PER_WEIGHT, 1)
+        most = self._most_free if len(self.folds) == 1 else sum(map(len, self.folds))
         choices = is_link | is_single, is_single, is_link & is_single
         return next((own & movable for own in choices if (own & movable).sum() <= most), movable & False)
 
@@ -224,7 +229,7 @@ class HeldOut:
         centre = np.append(training.centre[free], ones)
         precision = np.append(np.full(len(free), training.precision), ones)
 
-        def loss(point: Floats) -> tuple[float, Floats]:
+        def loss(folds: list[tuple], point: Floats) -> tuple[float, Floats]:
             value, gradient = precision @ (point - centre) ** 2 / 2, precision * (point - centre)
             for own, forms, fixed, *_ in folds:
                 scores, slopes = own.at(forms @ point + fixed)
@@ -240,8 +245,16 @@ class HeldOut:
             np.append(np.full(len(free), -np.inf), 0 * ones),
             np.append(np.full(len(free), np.inf), most * ones),
         )
-        point = self._minimised(loss, point, tuning.HELD_OUT_GAIN, bounds)
-        return _Candidate(self, [base + basis @ point for *_, basis, base in folds])
+        if len(free) <= self._most_free:
+            points = [self._minimised(partial(loss, folds), point, tuning.HELD_OUT_GAIN, bounds)] * len(folds)
+        else:  # So many would fit the noise in the labels that judge them, so each fold takes the others' fit.
+            others = (folds[:k] + folds[k + 1 :] for k in range(len(folds)))
+            points = [
+                self._minimised(partial(loss, own), point, tuning.HELD_OUT_GAIN, bounds) for own in others
+            ]
+        return _Candidate(
+            self, [base + basis @ own for (*_, basis, base), own in zip(folds, points, strict=True)]
+        )
 
     def _taught(self, inferred: Inferred, variables: Ints) -> _Regression:
         """The beliefs of these variables as targets. The links are left out: they would explain what they made."""
@@ -291,6 +304,11 @@ class HeldOut:
                 break
             best = tried
         assert best
+        if len(self.labelled) < tuning.HELD_OUT_ENOUGH:
+            # The few links between labels may give a weight the wrong sign, and beliefs that agree with it.
+            is_link = self.network.is_link & self.training.movable
+            yield (tried := self._calibrated(_Candidate(self, [own * ~is_link for own in best.weights])))
+            best = min(best, tried, key=lambda own: own.error)
         for _ in range(tuning.HELD_OUT_ROUNDS):
             yield (tried := self._calibrated(best))
             before, best = best, min(best, tried, key=lambda own: own.error)

@@ -29,13 +29,12 @@ def _bethe(stage: HeldOut, start: Fit) -> Iterator[Fit]:
 
 
 def partly_labelled_fits(training: Training, method: Method) -> Generator[Fit, None, bool]:
-    """Successive fits, if the data are a partly labelled network. Returns whether they are."""
+    """Successive fits, if the data are a partly labelled network with no cheap exact likelihood. Returns whether so."""
     if not any(example.hidden for example in training.examples):
         return False
     # With more weights the exact likelihood has no Hessian to go by, and takes minutes.
-    if len(training.centre) <= PROBES and (bound := BoundedLikelihood(training, method, None)).take_exact():
-        yield from bound.fits(None)
-        return True
+    if len(training.centre) <= PROBES and BoundedLikelihood(training, method, None).take_exact():
+        return False
     network = within_limits(network_of, training)
     if isinstance(network, Refusal) or network.labelled.sum() < tuning.HELD_OUT_FEWEST:
         return False
