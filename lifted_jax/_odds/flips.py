@@ -65,7 +65,7 @@ class JoinedFlips(BodyFlips):
                 if not len(found):
                     continue
                 columns = found.table(terms[axis] for axis in self.across)
-                rows = find_rows(given, found.table(is_wanted.terms)) if shape else 0
+                rows = find_rows(given, found.table(is_wanted.terms)) if shape else np.zeros(len(found), int)
                 scale = 1 if formula.hard else sign * weights[template.positions[member]]
                 counts = scale * found.count.astype(float) * (columns == columns[:, :1]).all(1)
                 np.add.at(effects.of(formula.hard, sign), (rows, columns[:, 0]), counts)

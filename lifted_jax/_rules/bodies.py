@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lifted_jax._arrays import Floats, Ints, columns, ravel
+from lifted_jax._arrays import Floats, Ints, classes, columns, ravel
 from lifted_jax._models import logic
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._models.bindings import Bindings
@@ -158,6 +158,8 @@ class Bodies:
             case Iff(left, right):
                 cases = logic.conjoin(left, right), logic.negate(logic.disjoin(left, right))
                 return self._done(nodes, grids.plus, *(self._factor(case, nodes).grid for case in cases))
+            case Exists(bound, Atom() as atom) if not isinstance(tree, Count) and len(self._nodes(atom)) > 2:
+                return self._atom(atom, nodes, bound)
             case Exists(bound, body):
                 limits = (tree.low, tree.high) if isinstance(tree, Count) else (1, math.inf)
                 free = tuple(self.types[node] for node in nodes if node != ROW)
@@ -167,16 +169,19 @@ class Bodies:
                 return self._done(nodes, grids.within, counts, *limits)
         return _number(float(tree))
 
-    def _atom(self, atom: Atom, nodes: tuple[str, ...]) -> Factor:
-        """An atom's truths, or a real atom's numbers."""
+    def _atom(self, atom: Atom, nodes: tuple[str, ...], hidden: tuple[str, ...] = ()) -> Factor:
+        """An atom's truths, for any constants of its `hidden` variables; or a real atom's numbers."""
         names = logic.free_variables(atom)
+        if hidden and self.atoms.relations[atom.predicate].default:
+            raise TooWide
         given = [name for name in names if name in self.given]
         order = [*given, *(node for node in nodes if node != ROW)]
         # Named by their order, the variables of like atoms have one key.
-        terms = tuple(str(order.index(term)) if isinstance(term, str) else term for term in atom.terms)
+        every = [*order, *hidden]
+        terms = tuple(str(every.index(term)) if isinstance(term, str) else term for term in atom.terms)
         sizes = [self._size(name) for name in order]
         down = len(given) or 1
-        key = atom.predicate, terms, down
+        key = atom.predicate, terms, down, len(order)
         whole = self.slices.of(key, lambda: self._slice(atom.predicate, terms, sizes, down))
 
         def picked() -> Grid:
@@ -195,7 +200,7 @@ class Bodies:
             atoms, values, base = relation.exceptions, relation.status - relation.default, relation.default
         found, kept = Bindings.matching(terms, atoms)
         flat = ravel(found.table(map(str, range(len(sizes)))), sizes)
-        order, shape = np.argsort(flat), (math.prod(sizes[:down]), math.prod(sizes[down:]))
+        order, shape = classes(flat)[0], (math.prod(sizes[:down]), math.prod(sizes[down:]))
         is_diagonal = name.startswith(EQUALS) and len(sizes) == 2 and down == 1
         values = values[kept[order]].astype(float)
         return Grid(shape, np.full((1, 1), float(base)), flat[order], values, is_diagonal)

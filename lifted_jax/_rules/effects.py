@@ -133,7 +133,7 @@ class BodyFlips:
                 self._too_wide(number, head, given, weights, effects)
                 continue
             for body, grid in zip(bodies, counts, strict=True):
-                weight = 1 if is_hard else body.sign * weights[world.positions[number]]
+                weight = 1 if is_hard else body.sign * float(weights[world.positions[number]])
                 sums[is_hard, body.sign if is_hard else 1].add(weight, grid)
         for kind, own in sums.items():
             effects.of(*kind)[rows] += own.total()

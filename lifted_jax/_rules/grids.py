@@ -87,7 +87,9 @@ def transposed(grid: Grid) -> Grid:
     rows, columns = np.divmod(grid.flat, grid.shape[1])
     flat = columns * grid.shape[0] + rows
     order = np.argsort(flat)
-    return Grid(grid.shape[::-1], grid.base.T, flat[order], grid.values[order], grid.is_diagonal)
+    return Grid(
+        (grid.shape[1], grid.shape[0]), grid.base.T, flat[order], grid.values[order], grid.is_diagonal
+    )
 
 
 def complement(grid: Grid) -> Grid:

@@ -157,6 +157,7 @@ THREE = f"L(x, R, y) ^ L(w, S, y) ^ L(w, R, z) ^ {APART}"
             "1 #y[L(x, S, y) v L(y, R, z)] >= 3 => F(x, S, z)",
             "1 P(x) ^ P(z) ^ F(x, +q, z)",
             "1 x = z ^ F(x, S, z)",
+            "1 (EXIST q L(x, q, y)) ^ (EXIST q L(z, q, y)) => F(x, S, z)",
         ],
         [
             "1 K(x, y) ^ K(y, z) => K(x, z)",
