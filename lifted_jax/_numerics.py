@@ -96,7 +96,8 @@ def _compensated(forms: Sparse, values: Floats, sizes: Floats) -> Floats:
     lost = parts[0] - products + parts[1] + parts[2] + parts[3]  # exact, in this order (Dekker)
     shift = np.repeat(np.ldexp(4.0, np.frexp(sizes)[1]), np.diff(forms.indptr))
     leading = (products + shift) - shift
-    return sum(np.add.reduceat(own, forms.indptr[:-1]) for own in (leading, products - leading + lost))
+    first = forms.indptr[:-1]
+    return np.add.reduceat(leading, first) + np.add.reduceat(products - leading + lost, first)
 
 
 def _exact_products(left: Floats, right: Floats) -> Floats:

@@ -81,7 +81,7 @@ def _batches(fields: list[Weighted], atoms: Atoms) -> Iterator[tuple[str, list[W
         named = np.array([[terms[axis] for axis in axes] for terms, _ in own], np.int64)
         soft = theory.soft_atoms.get(name, np.zeros((0, arity), np.int64))[:, axes]
         first, label = (
-            classes(named) if own and axes and size > _BATCH else (np.zeros(1), np.zeros(len(own), int))
+            classes(named) if own and axes and size > _BATCH else (np.zeros(1, int), np.zeros(len(own), int))
         )
         # The soft evidence on other constants can join any batch.
         beside = find_rows(named[first], soft).clip(0) if len(first) > 1 else np.zeros(len(soft), int)

@@ -122,7 +122,7 @@ class Reals:
     @cached_property
     def digest(self) -> bytes:
         arrays = self.atoms.astype("<i8", copy=False), self.values.astype("<f8", copy=False)
-        return b"".join(hashlib.sha256(np.ascontiguousarray(array)).digest() for array in arrays)
+        return b"".join(hashlib.sha256(array.ravel().data).digest() for array in arrays)
 
 
 @dataclass(frozen=True, eq=False)

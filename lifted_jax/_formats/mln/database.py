@@ -268,7 +268,7 @@ class Evidence:
             check_numbers(theory, name, atoms, values, listing.place)
             first, label = classes(atoms)
             for row in np.flatnonzero(values != values[first[label]])[:1]:
-                cause = f"{theory.label(name, atoms[row])} has another value at {listing.place(first[label[row]])}"
+                cause = f"{theory.label(name, atoms[row])} has another value at {listing.place(int(first[label[row]]))}"
                 raise InputError(f"contradictory evidence: {cause}, so remove one", listing.place(row))
             theory = with_numbers(theory, name, atoms, values)
         return derived(MLN(model.weights, log_odds, theory))
