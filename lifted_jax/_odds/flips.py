@@ -1,11 +1,13 @@
 """The effects of atoms on the formulas that sparse products cannot count, by the joins of pseudo-likelihood."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from lifted_jax._arrays import Floats, Ints, find_rows
+from lifted_jax._errors import LimitError
 from lifted_jax._learn.changes import ways_to, with_variable
 from lifted_jax._learn.decided import WorldGrounder
 from lifted_jax._learn.templates import HARD, Template, relation_of, templates_of
@@ -45,7 +47,27 @@ class JoinedFlips(BodyFlips):
     def _by_joins(
         self, template: Template, given: Ints, weights: Floats, effects: Effects, head: Atom | None = None
     ) -> None:
-        """Adds a template's effects, or those that come through one `head` of its formula."""
+        """Adds a template's effects, or those that come through one `head` of its formula.
+
+        Patterns whose joins are past the limit together are halved.
+        """
+        waiting = [np.arange(len(given))]
+        while waiting:
+            own = waiting.pop()
+            try:
+                changes = list(self._changes(template, given[own], weights, head))
+            except LimitError:
+                if len(own) == 1:
+                    raise
+                waiting += np.array_split(own, 2)
+                continue
+            for sign, rows, columns, counts in changes:
+                np.add.at(effects.of(template.formula.hard, sign), (own[rows], columns), counts)
+
+    def _changes(
+        self, template: Template, given: Ints, weights: Floats, head: Atom | None
+    ) -> Iterator[tuple[int, Ints, Ints, Floats]]:
+        """The groundings that are gained and lost: a sign, and the patterns, constants and weighted counts."""
         family, formula, types = self.family, template.formula, self.family.predicate.types
         grounder = WorldGrounder(self.world.atoms, HARD, Clock(math.inf))
         shape = tuple(family.shape[axis] for axis in self.down)
@@ -68,4 +90,4 @@ class JoinedFlips(BodyFlips):
                 rows = find_rows(given, found.table(is_wanted.terms)) if shape else np.zeros(len(found), int)
                 scale = 1 if formula.hard else sign * weights[template.positions[member]]
                 counts = scale * found.count.astype(float) * (columns == columns[:, :1]).all(1)
-                np.add.at(effects.of(formula.hard, sign), (rows, columns[:, 0]), counts)
+                yield sign, rows, columns[:, 0], counts

@@ -9,6 +9,7 @@ import pytest
 from scipy.special import logit, logsumexp
 
 import lifted_jax as lj
+from lifted_jax import _limits
 from lifted_jax._models.logic import Atom, Count, Exists, Iff, Not, Or
 from lifted_jax._solve import tuning
 
@@ -188,6 +189,17 @@ def test_a_likely_state_keeps_its_odds_against_many_rivals():
     expected = [own - logsumexp(np.delete(scores, k)) for k, own in enumerate(scores)]
     np.testing.assert_allclose(lj.log_odds(model, ["T(A, x)", "T(B, x)"]), [expected] * 2)
     np.testing.assert_allclose(lj.log_odds(model, "T(x, S)"), [[expected[1]] * 2])
+
+
+def test_joins_that_are_past_the_limit_together_are_split(monkeypatch):
+    known = np.random.default_rng(0).random((12, 12)) < 0.3
+    model = lj.MLN.parse("e = {0, ..., 11}\nK(e, e)\n1 K(x, y) ^ K(y, z) => K(x, z)").with_evidence(
+        "K", true=known
+    )
+    patterns = [f"K({first}, x)" for first in range(12)]
+    whole = lj.log_odds(model, patterns)
+    monkeypatch.setattr(_limits, "GROUNDINGS", 200)
+    np.testing.assert_allclose(lj.log_odds(model, patterns), whole)
 
 
 def test_defined_atoms_follow_from_their_rules():
