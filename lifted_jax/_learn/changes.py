@@ -234,8 +234,8 @@ class Flips:
                 is_inside = _in_box(table, [box[i] for i in axes])
                 states = ravel(found.table(state.values()), family.state_shape) if state else 1
                 columns = np.where(formula.hard, self.count, template.positions[member])
-                entries = ravel(table, [shape[i] for i in axes]), states * (self.count + 1) + columns
-                yield axes, *(own[is_inside] for own in (*entries, found.count.astype(float)))
+                flat, columns = ravel(table, [shape[i] for i in axes]), states * (self.count + 1) + columns
+                yield axes, flat[is_inside], columns[is_inside], found.count[is_inside].astype(float)
 
     def _axes(self, terms: list[Term], bound: list[str]) -> tuple[int, ...]:
         """The arguments that some changes depend on. With the two longest, classes would save nothing."""
@@ -277,7 +277,7 @@ class Flips:
             arguments = np.vstack([arguments, background.examples[np.append(label[first], left)]])
             rows = join([rows, others[first], np.full(len(left), len(whole.flat))])
         self.clock.check()
-        wide = sum((piece.counts[piece.rows(arguments)] for piece in partial), whole.counts[rows])
+        wide: Sparse = sum((piece.counts[piece.rows(arguments)] for piece in partial), whole.counts[rows])
         counts = sparse.csr_array(wide.reshape((len(rows) * self.family.states, self.count + 1)))
         return Changes(listed, copies, counts, members)
 
