@@ -250,7 +250,8 @@ def _base_rates(training: Training) -> Iterator[tuple[int, str, int]]:
     theory, left = training.model._theory, set(training.learned)
     for i, formula in enumerate(own for own in theory.formulas if not own.hard):
         atom, sign = (formula.tree.body, -1) if isinstance(formula.tree, logic.Not) else (formula.tree, 1)
-        is_unit = isinstance(atom, logic.Atom) and atom.predicate in left and not formula.fixed
-        if is_unit and len(logic.free_variables(atom)) == len(atom.terms):
+        if not isinstance(atom, logic.Atom) or formula.fixed:
+            continue
+        if atom.predicate in left and len(logic.free_variables(atom)) == len(atom.terms):
             left.remove(atom.predicate)
             yield i, atom.predicate, sign

@@ -332,7 +332,7 @@ def plan_field(
     predicates = {name: TiedPredicate.of(model, name, tying) for name, tying in tyings.items()}
     literals = max((len(each.literals) for each in terms), default=0)
     linear, joint, broken = (RuleSum.of(each, mesh) for each in plans)
-    field = RuleField(predicates, linear, joint, broken, model.unknown, literals, *others)
+    field = RuleField(predicates, linear, joint, broken, model.unknown, literals, others[0], others[1])
     return PlannedField(
         field, sum(each.cost for each in (*plans, *others)), max(each.largest for each in plans)
     )
