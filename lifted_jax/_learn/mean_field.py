@@ -119,7 +119,7 @@ class MeanFieldLikelihood:
         for slope, constant in self.planes:
             lead = max(slope @ weights + constant + _MARGIN, 0.0)
             value, gradient = value + stiffness * lead**2, gradient + 2 * stiffness * lead * slope
-        return _Loss(weights, float(value), gradient * self.training.movable, -plain, counts, answers)
+        return _Loss(weights, float(value), gradient * self.training.movable, float(-plain), counts, answers)
 
     def _beginning(self, shares: tuple[float, ...]) -> _Loss:
         """The best of these shares of the way from independent atoms to the start, with fewer atoms true than there."""
