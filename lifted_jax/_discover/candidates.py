@@ -25,7 +25,7 @@ class Candidates:
     def __init__(self, target: Target, examples: Examples, effort: Effort, rng: np.random.Generator) -> None:
         self._target, self._effort, self._rng = target, effort, rng
         self._pairs, self._graph = pairs, graph = examples.pairs, examples.pairs.graph
-        self._traits = graph.traits.shape[1]
+        self._traits = len(graph.trait_steps) + len(graph.conditions)
         self._fair = np.array([c.reads != target.relation for c in graph.conditions], bool)
         self.has_conditions = bool(self._fair.any())
         self._usable = np.r_[graph.trait_steps // 2 != target.relation, self._fair]
@@ -115,7 +115,7 @@ class Candidates:
         noise.eliminate_zeros()
         noise.data = 1 / (noise.data + 2)
         scores = sp.coo_array(slopes * slopes * noise)
-        order = np.argsort(-scores.data, kind="stable")[: self._effort.chains + len(self._tried)]
+        order = np.argsort(np.negative(scores.data), kind="stable")[: self._effort.chains + len(self._tried)]
         bodies = map(Holds, scores.row[order].tolist(), scores.col[order].tolist())
         offset = len(self._graph.trait_steps)
         for body in [body for body in bodies if ("holds", body) not in self._tried][: self._effort.chains]:

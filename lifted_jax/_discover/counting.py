@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -12,7 +14,7 @@ from lifted_jax._solve import tuning
 def _product_work(graph: Multigraph, chain: Chain) -> tuple[float, bool]:
     """Bounds the multiplications in the product of a chain's matrices, and says whether to begin on the left."""
     if len(chain) < 3:
-        return (0.0 if len(chain) == 1 else graph.walks_of_two(chain[0])[chain[1]]), True
+        return sum(graph.walks_of_two(a)[b] for a, b in pairwise(chain)), True
     a, b, c = chain
     left = graph.walks_of_two(a)[b] + graph.edge_counts[c] * graph.supports[a]
     right = graph.walks_of_two(b)[c] + graph.edge_counts[a] * graph.supports[c ^ 1]
@@ -28,6 +30,7 @@ def _walk_table(graph: Multigraph, chain: Chain) -> sp.csr_array | np.ndarray:
     else:
         for matrix in matrices[1:]:
             table = table @ matrix
+    table = sp.csr_array(table)
     shape = int(graph.supports[chain[0]]) + 1, int(graph.supports[chain[-1] ^ 1]) + 1
     if shape[0] * shape[1] > tuning.DENSE_WALK_ENTRIES * (table.nnz + graph.size):
         return table.tocsc().tocsr()  # which sorts the rows in linear time

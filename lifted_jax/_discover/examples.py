@@ -8,7 +8,7 @@ one over its chance of being drawn at all (Horvitz and Thompson), so the fitted 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -91,12 +91,12 @@ class Atoms:
         return keys[kept]
 
 
-def _mixture(densities: np.ndarray | sp.sparray) -> np.ndarray:
+def _mixture(densities: Any) -> np.ndarray:
     """Fits by EM the shares of a mixture, given the density of each point (a row) under each component."""
-    shares = np.ones(densities.shape[1])  # pyright: ignore[reportOptionalSubscript]
-    transposed = densities.T  # pyright: ignore[reportAttributeAccessIssue]
+    shares = np.ones(densities.shape[1])
+    transposed = densities.T
     for _ in range(tuning.MIXTURE_STEPS):
-        shares *= transposed @ (1 / (densities @ shares + 1e-300))  # pyright: ignore[reportOperatorIssue]
+        shares *= transposed @ (1 / (densities @ shares + 1e-300))
     return shares / max(shares.sum(), 1e-300)
 
 
@@ -109,7 +109,7 @@ def _end_density(graph: Multigraph, own: int, ends: np.ndarray, domain: np.ndarr
     single = np.flatnonzero(counts == 1)
     novelty = np.clip(len(single) / len(ends), *tuning.NEWCOMER_SHARES)
     evenly = 1 / np.maximum(graph.supports, 1) * (np.arange(len(graph.supports)) != own)
-    kinds = graph.cache.get("kinds", graph.degrees.sign)
+    kinds = graph.cache.get("kinds", lambda: graph.degrees.astype(bool).astype(float))
     alike = np.zeros(graph.size)
     shares = _mixture(kinds[single[:: len(single) // 500 + 1]] @ sp.diags_array(evenly))
     alike[domain] = (kinds @ (shares * evenly))[domain]

@@ -59,7 +59,7 @@ def sight_chains(
     rng: np.random.Generator,
 ) -> Sightings:
     """Takes a random step from either end of the pairs, or from both, and looks for edges that close the path."""
-    steps = graph.degrees.shape[1] + 1
+    steps = len(graph.supports) + 1
     live = np.flatnonzero(graph.kinds[x] * graph.kinds[z] * (x != z))
     found = []
 
