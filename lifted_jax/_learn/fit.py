@@ -70,7 +70,8 @@ def learn(
         objective: `pseudo` for pseudo-likelihood, `bethe` for belief propagation's estimate of the likelihood, or
             `bound` for a lower bound on it. `auto` starts from pseudo-likelihood, and goes on to the exact
             likelihood where that is cheap, or else to Bethe's. If rules over relations leave the expected counts far
-            from the data's, it goes on with mean field until they agree.
+            from the data's, it goes on with mean field until they agree. On a partly labelled network, it takes
+            the steps that predict held-out labels better, one of which is to tighten the prior on templates.
         return_report: Whether to return the model and a record of `objective`, `exact`, `value`, `converged`,
             `steps`, `seconds`, `standard_errors`, and each formula's `counts` in the data and `expected_counts`.
             The last three are NaN where they could not be worked out.

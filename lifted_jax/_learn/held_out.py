@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import Bounds, minimize
+from scipy.optimize import minimize
 
 from lifted_jax._arrays import Bools, Floats, Ints, Sparse, join, starts
 from lifted_jax._learn.network import HARD, Conditionals, Inferred, Network
@@ -142,7 +142,7 @@ class HeldOut:
         loss: Callable[[Floats], tuple[float, Floats]],
         start: Floats,
         gain: float,
-        bounds: Bounds | None = None,
+        bounds: list[tuple[float, float]] | None = None,
     ) -> Floats:
         """The point at which a step of L-BFGS gains less than this share of the loss."""
 
@@ -217,7 +217,7 @@ class HeldOut:
     def _rescaled(self, start: _Candidate, free: Ints, scaled: list[Bools], most: float) -> _Candidate:
         """Minimises Brier's score of the held-out labels, with their neighbours' offers as they stand."""
         network, training, ones = self.network, self.training, np.ones(len(scaled))
-        chosen = sparse.eye_array(len(training.centre), format="csc")[:, free]
+        chosen = sparse.csc_array(sparse.eye_array(len(training.centre)))[:, free]
         folds = []
         for weights, held, inferred in zip(start.weights, self.folds, start.inferred, strict=True):
             basis = sparse.hstack(
@@ -237,14 +237,11 @@ class HeldOut:
                 errors = found - network.allowed[own.states]
                 excess = 2 * found * (errors - _summed(found * errors, own.first))
                 value, gradient = value + (errors**2).sum(), gradient + forms.T @ (slopes.T @ excess)
-            return value, gradient
+            return float(value), gradient
 
         point = np.append(np.mean(start.weights, 0)[free], ones)
         # A fold's base rates lean away from its own labels, which a negative scale would exploit.
-        bounds = Bounds(
-            np.append(np.full(len(free), -np.inf), 0 * ones),
-            np.append(np.full(len(free), np.inf), most * ones),
-        )
+        bounds = [(-math.inf, math.inf)] * len(free) + [(0.0, most)] * len(scaled)
         if len(free) <= self._most_free:
             points = [self._minimised(partial(loss, folds), point, tuning.HELD_OUT_GAIN, bounds)] * len(folds)
         else:  # So many would fit the noise in the labels that judge them, so each fold takes the others' fit.

@@ -26,9 +26,9 @@ class Report:
     """How a fit went.
 
     Attributes:
-        objective: `pseudo`, `bethe`, `bound` or `mean-field`.
+        objective: `pseudo`, `bethe`, `bound`, `mean-field` or `held-out`.
         exact: Whether that objective was the likelihood itself.
-        value: Its log, with the prior's.
+        value: Its log, with the prior's. For `held-out`, it is minus Brier's score of the held-out labels.
         converged: Whether the weights have settled, and the two counts agree wherever they were compared.
         steps: How often it was evaluated.
         standard_errors: For each weight, or NaN where none could be worked out. A fixed weight has 0.

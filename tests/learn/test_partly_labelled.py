@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-from scipy.special import logsumexp
+from scipy.special import log_softmax, softmax
 
 import lifted_jax as lj
 from lifted_jax._learn.fit import prepare
@@ -60,7 +60,7 @@ def test_the_first_fit_is_logistic_regression_on_the_labelled_part():
 
     def loss(weights):
         scores = weights[0] * around + words[:labels] @ weights[1:].reshape(WORDS, 3)
-        logs = scores - logsumexp(scores, 1, keepdims=True)
+        logs = log_softmax(scores, 1)
         excess = np.exp(logs) - truth
         gradient = np.append((excess * around).sum(), words[:labels].T @ excess)
         return weights @ weights / 8 - (truth * logs).sum(), gradient + weights / 4
@@ -82,9 +82,7 @@ def test_a_held_out_label_is_inferred_exactly_on_a_chain():
     found = network.infer(weights, held, Clock(60))
     np.testing.assert_allclose(found.probabilities[1:8:2], masses @ worlds / masses.sum(), atol=2e-3)
     scores = Conditionals(network, held, held, found).at(network.forms @ weights + network.fixed)[0]
-    assert np.exp(scores[1] - logsumexp(scores)) == pytest.approx(
-        masses @ worlds[:, 3] / masses.sum(), abs=2e-3
-    )
+    assert softmax(scores)[1] == pytest.approx(masses @ worlds[:, 3] / masses.sum(), abs=2e-3)
 
 
 def test_the_default_beats_the_labelled_part_alone():
@@ -108,6 +106,6 @@ def test_without_links_the_labelled_part_is_the_likelihood():
     fitted, report = lj.learn(model_of(rules), facts, query="Topic", unit_clauses=False, return_report=True)
     weights = np.asarray(fitted.weights).reshape(WORDS, 3)
     scores = words[:labels] @ weights
-    excess = np.exp(scores - logsumexp(scores, 1, keepdims=True)) - np.eye(3)[topics[:labels]]
+    excess = softmax(scores, 1) - np.eye(3)[topics[:labels]]
     assert report.exact and report.converged
     np.testing.assert_allclose(words[:labels].T @ excess, -weights / 4, atol=2e-3)
