@@ -109,7 +109,7 @@ def _end_density(graph: Multigraph, own: int, ends: np.ndarray, domain: np.ndarr
     single = np.flatnonzero(counts == 1)
     novelty = np.clip(len(single) / len(ends), *tuning.NEWCOMER_SHARES)
     evenly = 1 / np.maximum(graph.supports, 1) * (np.arange(len(graph.supports)) != own)
-    kinds = graph.cache.get("kinds", lambda: graph.degrees.astype(bool).astype(float))
+    kinds = graph.cache.get("kinds", lambda: sp.csr_array(graph.degrees > 0, dtype=float))
     alike = np.zeros(graph.size)
     shares = _mixture(kinds[single[:: len(single) // 500 + 1]] @ sp.diags_array(evenly))
     alike[domain] = (kinds @ (shares * evenly))[domain]
