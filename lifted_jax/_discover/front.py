@@ -20,7 +20,7 @@ from lifted_jax._formats.mln.query import items
 from lifted_jax._formats.mln.rules import with_rules
 from lifted_jax._formats.mln.vocabulary import Vocabulary
 from lifted_jax._learn.databases import prepared, read
-from lifted_jax._learn.fit import asking, listed_databases, predicted, prepare, train
+from lifted_jax._learn.fit import asking, listed_databases, predicted, prepare, train, unconverged
 from lifted_jax._models.derivations import settled
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.names import nearest
@@ -252,7 +252,9 @@ def _fitted(
     try:
         part = with_rules(model, kept, Vocabulary.of(model._theory)) if kept != rules else model
         training = prepare(part, databases, query, False, None, False, seed, clock)
-        part = train(training, "auto", None, None, False, False)[0]
+        part, report = train(training, "auto", None, None, False, False)
+        if not report.converged:
+            warnings.warn(unconverged(report, clock), RuntimeWarning, stacklevel=4)
         return with_rules(part, rules, Vocabulary.of(part._theory)) if kept != rules else part
     except InputError as error:
         if clock.remaining > 0 and not isinstance(error, LimitError):

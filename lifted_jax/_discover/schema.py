@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lifted_jax._arrays import Ints, classes, find_rows, grid, ravel, runs, starts
+from lifted_jax._arrays import Ints, classes, find_rows, grid, runs, starts
 from lifted_jax._discover.records import Condition, Relation, Step, Target
 from lifted_jax._discover.views import Sort, View, attributes, body_shapes, head_shape, instances
 from lifted_jax._errors import InputError, LimitError, argument
@@ -139,7 +139,9 @@ class Graph:
             self._seen[sort] = known[np.sort(classes(known)[0])]
             return find_rows(self._seen[sort], rows)
         database = rows[:, -1]
-        within = ravel(rows[:, :-1], [self.worlds.sizes[kind][database] for kind in sort])
+        within = np.zeros(len(rows), np.int64)
+        for kind, constants in zip(sort, rows.T, strict=False):
+            within = within * self.worlds.sizes[kind][database] + constants
         return starts(self.worlds.counts(sort))[database] + within
 
     def pairs(self, view: View, atoms: Ints) -> Ints:
