@@ -42,18 +42,21 @@ def graph_terms(model: FactorGraph, states: Any, xp: Any = np) -> list[Any]:
 
 
 def ground_terms(graph: Graph, potentials: Floats, states: Ints) -> list[Floats]:
-    """Each factor's entry in a graph with no functions. A variable with copies stands for as many like components."""
+    """Each factor's entry in a graph with no functions, for one world or for each row of `states`.
+
+    A variable with copies stands for as many like components.
+    """
     unary = graph.unary[graph.first_state[:-1] + states]
     terms = [potentials[[graph.constant]], graph.copies * potentials[unary]]
     for block in graph.blocks:
-        index = states[block.scopes]
+        index = states[..., block.scopes]
         if block.kind is Kind.CONJUNCTION:
-            forms = block.templates[block.template] * (index == block.roles[block.template]).all(1)
+            forms = block.templates[block.template] * (index == block.roles[block.template]).all(-1)
         elif block.kind in COUNTS:
-            counted, gate = np.split(index, [block.shape[0] - 1], 1)
-            forms = block.templates[(block.template, counted.sum(1), *gate.T)]
+            counted, gate = np.split(index, [block.shape[0] - 1], -1)
+            forms = block.templates[(block.template, counted.sum(-1), *np.moveaxis(gate, -1, 0))]
         else:
-            forms = block.templates[(block.template, *index.T)]
+            forms = block.templates[(block.template, *np.moveaxis(index, -1, 0))]
         terms.append(graph.copies[block.scopes[:, 0]] * potentials[forms])
     return terms
 
