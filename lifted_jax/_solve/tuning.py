@@ -82,6 +82,19 @@ LAYER_LONGEST_SCALING = 20.0  # Nats in a step, since a quota with no possible l
 LEARNING_ENTRIES = 2_000_000  # In all the databases. A thousand evaluations then take about a minute.
 LEARNING_VARIABLES = 30_000  # A database with more unknown atoms is too slow to order.
 
+# Compressed contraction.
+
+COMPRESSED_NEIGHBOURS = 60  # Of a variable on average, counted once for each factor. A flat graph has fewer.
+COMPRESSED_WIDTH = 8  # Times the root of the variables, in a level. A folded lattice with diagonals has 4.
+COMPRESSED_CARRIED = (
+    300  # Joint states that a pass carries on average. A torus needs tens, and a cube thousands.
+)
+COMPRESSED_DETOUR = 4  # Times the cost of the best sweep, for one that crosses it and so checks it.
+COMPRESSED_BOND = 4  # In the first round. A smaller one is no quicker, as the time is then Python's.
+COMPRESSED_NATS = 1e-3  # The measured error at which it stops. The true one is then far smaller.
+COMPRESSED_SHARE = 0.5  # Of the time left, so that the bounds have the rest.
+COMPRESSED_ENTRIES = 50_000_000  # In the boundaries that are kept for the second sweep, which is 400 MB.
+
 # Counts of groups.
 
 LEAST_GROUP = 16  # Groups with fewer variables are quick to ground, and often to eliminate.
