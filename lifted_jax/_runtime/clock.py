@@ -52,6 +52,12 @@ class Clock:
     def remaining(self) -> float:
         return 0.0 if INTERRUPTED.is_set() else self.limit - self.elapsed
 
+    def part(self, share: float) -> "Clock":
+        """A clock with this share of the time that is left, which shares the measured paces."""
+        part = Clock(share * max(self.remaining, 0), now=self.now)
+        part.paces = self.paces
+        return part
+
     def check(self) -> None:
         if self.remaining <= 0:
             raise OutOfTime

@@ -123,6 +123,22 @@ RULE_CHAINS_LAST_SHARE = 0.9  # Where no other method follows them.
 RULE_CHAINS_COMPILING = 0.4  # The most that compiling their sweeps may take of the bounds' time.
 RULE_CHAINS_TRUSTED = 0.02  # Samples with this error beat belief propagation, which short cycles mislead.
 
+# Samples from chains. Their memory is the number of successive draws that are worth one independent sample.
+
+TRIAL_CHAINS, TRIAL_ROUNDS = 32, 8  # measure a memory to about a quarter of itself.
+TRIAL_SHARE = 0.35  # Of the time left, since the samples themselves take about as long again.
+FIRST_SPACING, MOST_SPACING = 8, 512  # Sweeps between draws. Chains that need more are better tempered.
+SHORT_MEMORY = 1.5  # Draws that are twice as far apart as these are all but independent.
+MIXED_MEMORY = 3.0  # Chains with a longer one have not been seen to forget their start within the rounds.
+STUCK_MEMORY, STUCK_SPACING = 6.0, 128  # Such chains have hardly begun to, so the trial ends.
+CHANCE_DRIFT = 6.0  # A squared drift of so many standard errors is seldom chance.
+SWEEPS_A_CLUSTER_MOVE = 8  # They cost less than it does, and mend the details that it is slow to change.
+THINNING_SHARE = 0.7  # Of the time left, so that a slower pace still keeps the limit.
+TEMPERING_SHARE = 0.7  # The rest parts the chains that resampling has copied.
+TEMPERED_CHAINS = 64, 8192  # Fewer weigh the modes too roughly, and more are past what samples are used for.
+SLOW_COOLING_SWEEPS = 4096  # Until each chain can have so many, more sweeps are better than more chains.
+MOST_COOLING_SWEEPS = 16_384  # Weights that still differ after these do so because modes froze apart.
+
 # Sums over the partitions of an equivalence relation.
 
 ENTRIES_PER_SUBSET_TERM = 0.3  # A term of a sum over subsets takes about as long as this many entries.
