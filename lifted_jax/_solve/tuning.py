@@ -226,6 +226,32 @@ BRANCHING_SECONDS = (
 NODE_ITERATIONS = 100  # Between two branchings. A child starts from its parent's solution, and needs few.
 NODE_LITERALS = 500_000  # In all the open nodes. Past that, the components that have most are given up.
 
+# The spectral bound by low rank.
+
+NEWTON_SPINS = 100  # With no more, Newton's method on the dense matrix takes no time, and is more accurate.
+GRID_BANDS = 2.5  # A torus's bandwidth is twice the root of its size. Mini-buckets do better on such models.
+FRUSTRATED_SHARE = 0.9  # Of the couplings. A relaxation that satisfies more gains little on the local bounds.
+SPECTRAL_RANK = 24  # The optimum's is under 20 on 5,000 spins. Too low a rank only costs some tightness.
+DENSE_COUPLING = 0.1  # A matrix with more of its entries filled is quicker to multiply as a dense one.
+PROBING_SWEEPS = 15  # These bring the relaxation within a few percent of its value.
+FIRST_SPECTRAL_SWEEPS = 60  # These bring the bound within about a percent of it.
+SPECTRAL_ROUNDS = 6  # After two thousand sweeps, what is left is due to the rank.
+SPECTRAL_TOLERANCE = 0.01  # Of the interval. A bound that can gain no more leaves the time to others.
+SPECTRAL_SWEEPS_SHARE = 0.25  # Of the time left, for the first round.
+COUPLINGS_A_ROW = 12  # In a sweep, a row's own work takes as long as this many of its couplings.
+COUPLINGS_AN_ENTRY = 4  # And this many couplings take as long as an entry.
+SHIFT_SLACK, LEAST_SHIFT = 0.05, 1e-7  # Added to an estimated shift, since a failed proof is paid for twice.
+PROOF_SHARE = 0.3  # Of the time left, for one factorisation. A model that needs more is cut into parts.
+LONGEST_PROOF = 60.0  # Seconds, if there is no time limit.
+LEAST_PROOF_FLOPS = 2e9  # These take a twentieth of a second, which is never worth saving.
+PROOF_ENTRIES = 60_000_000  # Half a gigabyte, or a dense matrix of 11,000 rows.
+PART_SHRINKING = 0.85  # The most that parts keep of their size at each try, since a plan takes time too.
+LEAST_PART = 1000  # Spins, which are quick to factorise however they are coupled.
+SPARSE_PIVOT_DEGREES = 4, 64  # The range of the most neighbours of a row that is eliminated as a sparse one.
+ROWS_A_NEIGHBOUR = 80  # Within that range. The fill of such a row costs as much as a dense row would.
+LEAST_PIVOT_SHARE = 0.015  # Of the rows. A round that eliminates fewer saves less than its copies cost.
+SPARSE_FACTOR_ENTRIES = 3_000_000  # With more, a round takes tenths of a second.
+
 # The rules of `auto`.
 
 SEARCH_PASS_SHARE = 0.25  # Of the time limit, for one pass over the tables. A search needs several.
