@@ -17,7 +17,7 @@ from lifted_jax._queries.explain.question import check_atom, explain, explain_fr
 from lifted_jax._queries.explain.reasons import Explanation
 from lifted_jax._queries.probability import probability, probability_bounds
 from lifted_jax._queries.ranking import top_k
-from lifted_jax._queries.samples import sample
+from lifted_jax._queries.samples import DEPENDENT, sample
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.result import Result, plain
 
@@ -49,7 +49,9 @@ class Answers:
             about = f"is about {self.estimates[text]:.6f}, and " if text in self.estimates else ""
             yield f"P({text}) {about}is in [{low:.6f}, {high:.6f}]"
         if "samples" in self.worlds:
-            yield f"{len(self.worlds['samples']):,} samples, from {self.worlds['samples_from']}"
+            count, effective = len(self.worlds["samples"]), self.worlds["samples_effective"]
+            worth = f", worth {effective:,.0f} independent" * (self.worlds["samples_from"] in DEPENDENT)
+            yield f"{count:,} samples, from {self.worlds['samples_from']}{worth}"
         if best := self.worlds.get("top"):
             scores = " ".join(f"{world['score']:.6f}" for world in best[:_SHOWN]) + " ..." * (
                 len(best) > _SHOWN
@@ -160,7 +162,12 @@ def _samples(model: Model, count: int, method: Any, options: dict[str, Any]) -> 
     samples = sample(model, count, method=method, **options)
     names, states = samples._listed()
     worlds = [dict(zip(map(str, names), row, strict=True)) for row in states.tolist()]
-    return {"samples": worlds, "samples_exact": samples.exact, "samples_from": samples.source}
+    return {
+        "samples": worlds,
+        "samples_exact": samples.exact,
+        "samples_from": samples.source,
+        "samples_effective": samples.effective_count,
+    }
 
 
 def _best(model: Model, count: int, method: Any, options: dict[str, Any]) -> dict[str, Any]:

@@ -10,16 +10,23 @@ from lifted_jax._tables import table
 
 @dataclass(frozen=True)
 class Answer:
-    """An interval that is sure to hold a probability or an expectation, and any estimate inside it."""
+    """An interval that is sure to hold a probability or an expectation, and any estimate inside it.
+
+    Attributes:
+        error: The standard error of an estimate that was counted in samples, from their effective count.
+    """
 
     estimate: float | None
     lower: float
     upper: float
+    error: float | None = None
 
     @staticmethod
-    def within(estimate: float | None, lower: float, upper: float) -> "Answer":
+    def within(estimate: float | None, lower: float, upper: float, error: float | None = None) -> "Answer":
         lower, upper = float(lower), float(upper)
-        return Answer(None if estimate is None else min(max(float(estimate), lower), upper), lower, upper)
+        return Answer(
+            None if estimate is None else min(max(float(estimate), lower), upper), lower, upper, error
+        )
 
     def __float__(self) -> float:
         if self.estimate is None:

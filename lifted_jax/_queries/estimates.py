@@ -1,6 +1,8 @@
 """Estimates that need no narrow interval: from marginals by the chain rule, or from samples."""
 
+import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +19,7 @@ from lifted_jax._models.theory import Formula
 from lifted_jax._queries.cases import Interval, Path, as_tree, by_chain_rule, questions
 from lifted_jax._queries.events import conditioned, event_of
 from lifted_jax._queries.runs import Runs
-from lifted_jax._queries.samples import drawn
+from lifted_jax._queries.samples import Samples, drawn
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.marginals import Marginals
 
@@ -62,9 +64,30 @@ def sample_count(model: Model) -> int:
     return int(np.clip(_SAMPLED_STATES // max(size, 1), *_SAMPLES))
 
 
-def sampled_counts(model: Model, formula: Formula, runs: Runs) -> Floats:
-    """The formula's true groundings in each of as many samples as there is time to count."""
+class Counted(NamedTuple):
+    """The mean and the variance of a count, and the mean's standard error if it is from samples."""
+
+    mean: float
+    variance: float
+    error: float | None = None
+
+
+def standard_error(variance: float, effective: float) -> float:
+    """The error of a count's mean. It is not 0 where all the samples agree, since the next might not."""
+    return math.sqrt(max(variance, 1 / (effective + 3)) / effective)
+
+
+def sampled_count(model: Model, formula: Formula, runs: Runs) -> Counted:
+    """The formula's true groundings, over as many samples as there is time to count."""
     samples = drawn(model, sample_count(model), runs.part(0.7))
+    counts = _counts(model, formula, samples, runs)
+    mean, variance = float(counts.mean()), float(counts.var())
+    if samples.source == "marginals":  # which lack the correlations, so their spread is not the error
+        return Counted(mean, variance)
+    return Counted(mean, variance, standard_error(variance, min(samples.effective_count, len(counts))))
+
+
+def _counts(model: Model, formula: Formula, samples: Samples, runs: Runs) -> Floats:
     if isinstance(model, FactorGraph):
         return 1.0 * logic.truths(formula.tree, samples._holds)
     theory = replace(model._theory, formulas=(replace(formula, hard=False),), soft_atoms={}, soft_negated={})

@@ -21,7 +21,7 @@ from lifted_jax._numerics import ROUNDING, precision
 from lifted_jax._queries.answer import Answer, narrowed
 from lifted_jax._queries.cases import Interval
 from lifted_jax._queries.components import split
-from lifted_jax._queries.estimates import sampled_counts
+from lifted_jax._queries.estimates import Counted, sampled_count
 from lifted_jax._queries.events import with_formula
 from lifted_jax._queries.probability import check_satisfiable, given_model, probability
 from lifted_jax._queries.runs import Runs, without_masks
@@ -59,17 +59,16 @@ def expectation(
         return without_masks(own, runs.clock, lambda hardened: _by_chords(hardened, counted, runs))
 
 
-def _guess(model: MLN, formula: Formula, base: Result, runs: Runs) -> tuple[float, float]:
+def _guess(model: MLN, formula: Formula, base: Result, runs: Runs) -> Counted:
     """The mean and the variance of the count. A literal's are from its marginals, as if they were independent."""
     atom = formula.tree.body if isinstance(formula.tree, Not) else formula.tree
     is_literal = isinstance(atom, Atom) and set(logic.free_variables(atom)) == formula.free
     if not (is_literal and atom.predicate in model._theory.predicates):  # pyright: ignore
-        counts = sampled_counts(model, formula, runs)
-        return counts.mean(), counts.var()
+        return sampled_count(model, formula, runs)
     marginals = base.marginals if base.exact and base.marginals is not None else runs.marginals(model)
     index = marginals._index
     true = marginals._read(index.of_atoms(atom.predicate, instances(index.atoms, atom)))  # pyright: ignore
-    return (true if formula.tree is atom else 1 - true).sum(), float(true @ (1 - true))
+    return Counted((true if formula.tree is atom else 1 - true).sum(), float(true @ (1 - true)))
 
 
 class Chords(NamedTuple):
@@ -111,7 +110,7 @@ def _by_chords(model: MLN, formula: Formula, runs: Runs) -> Answer:
     tight = max(_TIGHT, 10 * precision(at_zero[1]))
     found: list[Chords] = []
     interval = 0.0, groundings
-    estimate, variance, weight = None, groundings / 4, math.inf
+    estimate, variance, error, weight = None, groundings / 4, None, math.inf
     for _ in range(_ROUNDS):
         is_loose = not slack <= tight
         if is_loose and estimate is None:
@@ -119,7 +118,7 @@ def _by_chords(model: MLN, formula: Formula, runs: Runs) -> Answer:
                 share = 0.5 if math.isfinite(slack) else 1.0  # with no interval there will be no chords
                 guess = within_limits(_guess, model, formula, base, runs.part(share))
                 if not isinstance(guess, Refusal):
-                    estimate, variance = guess
+                    estimate, variance, error = guess
         # The chords differ by about 2 slack / t + variance × t, which is least here.
         last, weight = weight, min(math.sqrt(2 * slack / max(variance, 1e-300)), _LARGEST_WEIGHT)
         is_late = last < math.inf and runs.clock.remaining < 0.1 * runs.clock.limit
@@ -135,4 +134,6 @@ def _by_chords(model: MLN, formula: Formula, runs: Runs) -> Answer:
     # A chord between loose bounds says nothing of the slope.
     if estimate is None and (close := [chords for chords in found if chords.slack <= tight]):
         estimate = min(close, key=lambda chords: chords.upper - chords.lower).slope
-    return Answer.within(interval[0] if interval[0] == interval[1] else estimate, *interval)
+    if interval[0] == interval[1]:
+        return Answer.within(interval[0], *interval)
+    return Answer.within(estimate, *interval, error)

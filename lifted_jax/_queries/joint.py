@@ -20,7 +20,7 @@ from lifted_jax._models.model import Model
 from lifted_jax._models.queried import instances
 from lifted_jax._program.logs import softmax
 from lifted_jax._queries.components import split
-from lifted_jax._queries.estimates import marginals_of, sample_count
+from lifted_jax._queries.estimates import marginals_of, sample_count, standard_error
 from lifted_jax._queries.events import conditioned, event_of, has_state, known_truths
 from lifted_jax._queries.neighbourhood import focused, located
 from lifted_jax._queries.probability import check_satisfiable, given_model
@@ -42,15 +42,17 @@ class Joint(np.ndarray):
         exact: Whether an exact method gave every entry.
         source: `exact`; `rounded`, where elimination lost its precision; `samples`, whose states were counted;
             or the method whose marginals the chain rule took.
+        error: The largest standard error of an entry that was counted in samples, from their effective count.
     """
 
     exact: bool
     source: str
+    error: float | None
 
     @staticmethod
-    def of(table: Floats, source: str, exact: bool = False) -> "Joint":
+    def of(table: Floats, source: str, exact: bool = False, error: float | None = None) -> "Joint":
         marked = np.asarray(table).view(Joint)
-        marked.source, marked.exact = source, exact
+        marked.source, marked.exact, marked.error = source, exact, error
         return marked
 
     def __array_finalize__(self, parent: Any) -> None:
@@ -60,7 +62,7 @@ class Joint(np.ndarray):
         return np.asarray(array)[()]
 
     def __reduce__(self) -> tuple:
-        return Joint.of, (np.asarray(self), self.source, self.exact)
+        return Joint.of, (np.asarray(self), self.source, self.exact, self.error)
 
 
 def joint(
@@ -125,7 +127,7 @@ def _table(model: Model, axes: list[Axis], runs: Runs) -> Joint:
     first = runs.part(1 / min(_runs_needed(axes), _FEW_RUNS))
     marginals = first.marginals(model)
     if _runs_needed(axes) > max(_FEW_RUNS, runs.clock.remaining / max(first.clock.elapsed, 1e-9)):
-        return Joint.of(_by_samples(model, axes, runs), "samples")
+        return _by_samples(model, axes, runs)
     return _by_chain_rule(model, axes, marginals, runs)
 
 
@@ -160,9 +162,11 @@ def _histogram(axes: list[Axis], holds: Callable[[Atom], Floats], weights: Float
     return np.bincount(ravel(np.stack(states, 1), shape), weights, math.prod(shape)).reshape(shape)
 
 
-def _by_samples(model: Model, axes: list[Axis], runs: Runs) -> Floats:
+def _by_samples(model: Model, axes: list[Axis], runs: Runs) -> Joint:
     samples = drawn(model, 5 * sample_count(model), runs)
-    return _histogram(axes, samples._holds, np.full(len(samples), 1 / len(samples)))
+    table = _histogram(axes, samples._holds, np.full(len(samples), 1 / len(samples)))
+    error = standard_error((table * (1 - table)).max(), samples.effective_count)
+    return Joint.of(table, "samples", error=None if samples.source == "marginals" else error)
 
 
 def _runs_needed(axes: list[Axis]) -> int:

@@ -24,7 +24,7 @@ from lifted_jax._models.theory import Formula
 from lifted_jax._queries.answer import Answer, narrowed
 from lifted_jax._queries.cases import Interval, questions
 from lifted_jax._queries.components import split
-from lifted_jax._queries.estimates import chained_estimate, sampled_counts
+from lifted_jax._queries.estimates import chained_estimate, sampled_count
 from lifted_jax._queries.events import conditioned, decided, detached, parse_event
 from lifted_jax._queries.neighbourhood import focused, neighbourhood_bounds
 from lifted_jax._queries.ratio import ratio_bounds
@@ -90,8 +90,8 @@ def answer(model: Model, event: Formula, runs: Runs) -> Answer:
     with contextlib.suppress(OutOfTime):
         if questions(event.tree):
             estimate = within_limits(chained_estimate, own, event.tree, runs)
-        else:
-            estimate = within_limits(lambda: float(sampled_counts(own, event, runs).mean()))
+        elif not isinstance(counted := within_limits(sampled_count, own, event, runs), Refusal):
+            return Answer.within(counted.mean, low, high, counted.error)
     return Answer.within(None if isinstance(estimate, Refusal) else estimate, low, high)
 
 

@@ -1,10 +1,11 @@
 """Worlds drawn from a model."""
 
+import contextlib
 import math
 import numbers
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,16 +27,28 @@ from lifted_jax._models.model import Model, has_constraints
 from lifted_jax._models.queried import free_shape, instances
 from lifted_jax._models.theory import UNKNOWN
 from lifted_jax._queries.runs import Runs, in_time, without_masks
-from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.clock import OutOfTime
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.marginals import MissingKey
 from lifted_jax._solve.problem import Problem, Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
+from lifted_jax._worlds.chains import Draws
 from lifted_jax._worlds.exact import exact_decoder
 from lifted_jax._worlds.independent import independent_samples
 from lifted_jax._worlds.partitions import moved_worlds
 from lifted_jax._worlds.paths import beam_samples
 from lifted_jax._worlds.reading import Worlds, assignment_of, check_size, named
+
+DEPENDENT = "beam", "gibbs", "tempered"
+_GOOD_BEAM = 0.5  # of its samples count, so that chains could add little
+
+
+class _Found(NamedTuple):
+    """Samples, their source, and their effective count unless they are independent."""
+
+    worlds: Worlds
+    source: str
+    effective: float | None = None
 
 
 class Samples:
@@ -43,12 +56,16 @@ class Samples:
 
     Attributes:
         exact: Whether they are independent draws from the model itself.
-        source: `exact`; `rounded`, where an exact method lost its precision; `beam` or `gibbs`, whose samples
-            depend on one another; or `marginals`, which draws each variable alone.
+        source: `exact`; `rounded`, where an exact method lost its precision; `beam`, `gibbs` or `tempered`,
+            whose samples depend on one another; or `marginals`, which draws each variable alone.
+        effective_count: How many independent samples they are worth, as measured. It is their number if they are exact.
         log_weights: None, since each sample counts the same.
     """
 
-    def __init__(self, model: Model, worlds: Worlds, count: int, source: str) -> None:
+    def __init__(
+        self, model: Model, worlds: Worlds, count: int, source: str, effective: float | None = None
+    ) -> None:
+        self.effective_count = float(count if effective is None else effective)
         self.exact = source == "exact"
         self.source = source
         self.log_weights = None
@@ -139,7 +156,8 @@ class Samples:
         return require("pandas", "plot").DataFrame(states, columns=names).rename_axis(index="sample")
 
     def __repr__(self) -> str:
-        return f"Samples({self._count:,} from {self.source})"
+        worth = f", worth {self.effective_count:,.0f} independent" * (self.source in DEPENDENT)
+        return f"Samples({self._count:,} from {self.source}{worth})"
 
 
 def sample(
@@ -149,7 +167,7 @@ def sample(
 
     Args:
         method: `Exact()` refuses a model that it cannot sample exactly. `Search()` goes straight to a beam. Any
-            other gives the marginals from which chains start. The other options are those of `infer`.
+            other gives the marginals for chains that need a start. The other options are those of `infer`.
     """
     runs = Runs.of(model, method, time_limit, seed)
     check_number("the number of samples", count, 1, numbers.Integral)
@@ -159,19 +177,8 @@ def sample(
 
 
 def drawn(model: Model, count: int, runs: Runs) -> Samples:
-    worlds, source = without_masks(model, runs.clock, lambda hardened: _worlds(hardened, count, runs))
-    return Samples(model, worlds, count, source)
-
-
-def _needs_a_beam(work: Workspace, clock: Clock) -> bool:
-    """Whether a beam is affordable and of use. On a large model its paths share their past, and only start chains."""
-    if not is_quick_to_search(work, clock):
-        return False
-    if not is_large(work, clock):
-        return True
-    from lifted_jax._worlds.gibbs import mixes_quickly  # needs JAX
-
-    return not mixes_quickly(work, clock)
+    found = without_masks(model, runs.clock, lambda hardened: _worlds(hardened, count, runs))
+    return Samples(model, found.worlds, count, found.source, found.effective)
 
 
 class _RuleField(Method):
@@ -185,7 +192,7 @@ class _RuleField(Method):
         ]
 
 
-def _on_rules(work: Workspace, count: int, runs: Runs) -> tuple[Worlds, str] | None:
+def _on_rules(work: Workspace, count: int, runs: Runs) -> _Found | None:
     """Samples from chains on contracted rules, if the model has such rules and is too large to ground."""
     if not rules.suits(work, runs.clock) or work.groundable(runs.clock):
         return None
@@ -205,43 +212,61 @@ def _on_rules(work: Workspace, count: int, runs: Runs) -> tuple[Worlds, str] | N
     marginals = None if isinstance(start, Refusal) else start._beliefs
     found = within_limits(rule_samples, sampler, work, count, marginals, runs.clock)
     if not isinstance(found, Refusal):
-        return None if found is None else (found, "gibbs")
+        return None if found is None else _Found(found[0], "gibbs", found[1])
     if marginals is None or has_constraints(work.model):
         raise LimitError(found.reason)
-    return independent_samples(work, marginals, count), "marginals"
+    return _Found(independent_samples(work, marginals, count), "marginals")
 
 
-def _worlds(model: Model, count: int, runs: Runs) -> tuple[Worlds, str]:
+def _worlds(model: Model, count: int, runs: Runs) -> _Found:
     work, clock, chooser = Workspace(Problem(model, seed=runs.seed)), runs.clock, Random((runs.seed,))
     if runs.method.name != "search":
         decoder = exact_decoder(work, count, clock)
         if not isinstance(decoder, Refusal):
-            return decoder.worlds(chooser, count), "exact" if decoder.exact else "rounded"
+            return _Found(decoder.worlds(chooser, count), "exact" if decoder.exact else "rounded")
         if runs.method.name == "exact":
             raise decoder.error()
         if partitions := partition_model(work, clock):  # flips of single atoms cannot keep it transitive
-            return moved_worlds(partitions, count, chooser, clock), "gibbs"
+            worlds, effective = moved_worlds(partitions, count, chooser, clock)
+            return _Found(worlds, "gibbs", effective)
     if must_derive(work, clock):  # flips of single atoms cannot keep a fixed point
         if isinstance(deriving := derivations(work, clock), Refusal):
             raise deriving.error()
         check_size(count, len(deriving.graph.sizes))
-        return named(deriving.ground, deriving.exact_worlds(count, work.rng(), clock), chooser), "exact"
+        return _Found(
+            named(deriving.ground, deriving.exact_worlds(count, work.rng(), clock), chooser), "exact"
+        )
     if found := _on_rules(work, count, runs):
         return found
     # Draws from the marginals would break a hard formula, so then the model is grounded if it can be at all.
     if not (work.groundable(clock) or has_constraints(model)):
-        return independent_samples(work, runs.marginals(model)._beliefs, count), "marginals"
+        return _Found(independent_samples(work, runs.marginals(model)._beliefs, count), "marginals")
     if not work.graph(clock).blocks:
         alone = runs.marginals(model)._beliefs
-        return independent_samples(work, alone, count), "exact" if alone.trust == Trust.EXACT else "marginals"
+        return _Found(
+            independent_samples(work, alone, count), "exact" if alone.trust == Trust.EXACT else "marginals"
+        )
     check_size(count, len(work.graph(clock).sizes))
-    searches = runs.method.name == "search" or _needs_a_beam(work, clock)
-    states, is_exact = (searches and beam_samples(work, count, clock)) or (None, False)
-    if states is not None and is_exact:
-        return named(work.ground(clock), states, chooser), "exact"
+    (states, effective), source = _on_ground(work, count, runs)
+    return _Found(named(work.ground(clock), states, chooser), source, effective)
+
+
+def _on_ground(work: Workspace, count: int, runs: Runs) -> tuple[Draws, str]:
+    """A beam's samples or those of chains, whichever are worth more. A large model's beam has one past."""
+    clock, is_asked = runs.clock, runs.method.name == "search"
+    searches = is_asked or (is_quick_to_search(work, clock) and not is_large(work, clock))
+    paths, is_exact = (searches and beam_samples(work, count, clock)) or (None, False)
+    if paths and is_exact:
+        return paths, "exact"
     from lifted_jax._worlds.gibbs import gibbs_samples, refreshed  # needs JAX
 
-    if states is not None:
-        return named(work.ground(clock), refreshed(work, states, clock), chooser), "beam"
-    states = gibbs_samples(work, count, runs.part(0.3).marginals(model)._beliefs, clock)
-    return named(work.ground(clock), states, chooser), "gibbs"
+    if paths is None:
+        found = gibbs_samples(work, count, lambda: runs.part(0.3).marginals(work.model)._beliefs, clock)
+        assert found is not None
+        return found
+    if not is_asked and paths.effective < _GOOD_BEAM * count:
+        with contextlib.suppress(OutOfTime):
+            found = within_limits(gibbs_samples, work, count, None, clock.part(0.9))
+            if found and not isinstance(found, Refusal) and found[0].effective > paths.effective:
+                return found
+    return paths._replace(states=refreshed(work, paths.states, clock)), "beam"

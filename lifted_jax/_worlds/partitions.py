@@ -16,6 +16,7 @@ from lifted_jax._numerics import MARGINAL_TOLERANCE
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
 from lifted_jax._solve.problem import Workspace
+from lifted_jax._worlds.effective import effective_count
 from lifted_jax._worlds.reading import Decoder, Worlds, check_size
 
 _DIAGONAL = 0  # the stream of the atoms P(x, x), which are chosen last
@@ -77,8 +78,8 @@ class PartitionDecoder(Decoder):
         return self.worlds(chooser, 1)
 
 
-def moved_worlds(model: PartitionModel, count: int, chooser: Random, clock: Clock) -> Worlds:
-    """Samples from chains of item moves, which are as far apart as the time allows."""
+def moved_worlds(model: PartitionModel, count: int, chooser: Random, clock: Clock) -> tuple[Worlds, float]:
+    """Samples from chains of item moves, which are as far apart as the time allows, and their effective count."""
     check_size(count, len(model.items))
     levels, rng = greedy_merges(model, clock), np.random.default_rng(chooser.seed)
     sampler = Sampler.of(model, levels, count)
@@ -93,4 +94,8 @@ def moved_worlds(model: PartitionModel, count: int, chooser: Random, clock: Cloc
                 break
             sampler.move(labels, counts, rng)
         drawn.append((labels % model.size).astype(np.int32))
-    return partition_worlds(model, np.concatenate(drawn)[:count], chooser)
+    labels = np.concatenate(drawn)[:count]
+    # A label means nothing outside its own sample, but the size of an item's cluster does.
+    sizes = np.array([np.bincount(row)[row] for row in labels], np.int32)
+    effective = effective_count(sizes.T, np.arange(count) % sampler.chains)
+    return partition_worlds(model, labels, chooser), effective

@@ -2,19 +2,22 @@
 
 import contextlib
 
-from lifted_jax._arrays import Ints
+import numpy as np
+
 from lifted_jax._buckets.beam import search
 from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._methods.search.beams import Beam
+from lifted_jax._methods.search.samples import Pool
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress
+from lifted_jax._worlds.chains import Draws
 
 _BEAM_SHARE = 0.25  # of the time limit
 _BEAM_ROUNDS = 5
 
 
-def beam_samples(work: Workspace, count: int, clock: Clock) -> tuple[Ints, bool] | None:
+def beam_samples(work: Workspace, count: int, clock: Clock) -> tuple[Draws, bool] | None:
     """Draws a beam's samples, by variable of the ground graph.
 
     It also says whether they are exact, as they are if the beam dropped nothing.
@@ -40,4 +43,5 @@ def beam_samples(work: Workspace, count: int, clock: Clock) -> tuple[Ints, bool]
     simplified = work.simplified(clock)
     states = simplified.extend(tree.complete(found.states, rng, clock)[0], None, rng, clock)[0]
     exact = tree.accurate and found.upper - found.lower + simplified.slack <= 1e-6
-    return states[: len(work.graph(clock).sizes)], exact
+    effective = Pool().with_beam(found.estimate, found.variance, np.zeros(0), count).weight
+    return Draws(states[: len(work.graph(clock).sizes)], count if exact else max(effective, 1.0)), exact

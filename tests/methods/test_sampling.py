@@ -64,7 +64,8 @@ def test_gibbs_moves_through_a_count():
     work = workspace(model)
     beliefs = steps(MeasuredGibbs(), work, 1)[0].bounds.marginals
     np.testing.assert_allclose(beliefs.probabilities[1::2], right, atol=0.02)
-    np.testing.assert_allclose(gibbs_samples(work, 2000, beliefs, Clock(60)).mean(1), right, atol=0.05)
+    draws, _ = gibbs_samples(work, 2000, None, Clock(60))
+    np.testing.assert_allclose(draws.states.mean(1), right, atol=0.05)
 
 
 def test_measured_rounds_displace_the_samplers_first_ones():

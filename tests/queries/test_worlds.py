@@ -120,24 +120,23 @@ def test_gibbs_samples_say_that_they_are_not_exact(nothing_exact, monkeypatch, h
     assert_drawn_from(case, samples, 0.04)
 
 
-@pytest.mark.parametrize(("coupling", "source"), [(0.25, "gibbs"), (0.8, "beam")])
-def test_a_large_model_takes_a_beam_only_if_chains_would_not_mix(
-    nothing_exact, monkeypatch, coupling, source
-):
+@pytest.mark.parametrize("coupling", [0.25, 0.8])
+def test_a_large_grid_has_the_energy_of_its_phase(nothing_exact, coupling):
     """Onsager's energy of an Ising grid is the answer, on either side of its transition."""
-    monkeypatch.setattr("lifted_jax._worlds.paths._BEAM_ROUNDS", 1)
     at = np.arange(1600).reshape(40, 40)
     pairs = np.concatenate([np.stack([at, np.roll(at, 1, axis)], -1).reshape(-1, 2) for axis in (0, 1)])
     model = lj.FactorGraph([2] * 1600, [lj.Factors(pairs, coupling * (2 * np.eye(2) - 1))])
     samples = lj.sample(model, 20, time_limit=600)
     tanh, modulus = np.tanh(2 * coupling), 2 * np.tanh(2 * coupling) / np.cosh(2 * coupling)
     expected = (1 + 2 / np.pi * (2 * tanh**2 - 1) * ellipk(modulus**2)) / (2 * tanh)
-    assert samples.source == source
+    assert samples.source == "gibbs"
     assert (2 * np.asarray(samples) - 1)[:, pairs].prod(2).mean() == pytest.approx(expected, abs=0.03)
 
 
 def test_chains_that_cannot_move_warn(nothing_exact, monkeypatch):
     monkeypatch.setattr("lifted_jax._queries.samples.beam_samples", lambda *_: None)
+    monkeypatch.setattr("lifted_jax._worlds.gibbs.tempered_states", lambda *_: None)
+    monkeypatch.setattr("lifted_jax._worlds.ground_chains.GroundChains.add_leaps", lambda *_: None)
     model = lj.FactorGraph([3, 3], [lj.Factors([[0, 1]], np.where(np.eye(3), 0, -np.inf))])
     with pytest.warns(UserWarning, match="kept Gibbs sampling from changing 2 variables"):
         states = np.asarray(lj.sample(model, 100))

@@ -93,7 +93,7 @@ def test_samples_have_the_joint_distribution_of_enumeration():
     model, worlds, scores = links()
     work, clock = Workspace(Problem(model)), Clock(math.inf)
     keys = work.atoms.families["R"].first_key + np.arange(16)
-    drawn = rule_samples(rule_sampler(work, clock), work, 3001, None, clock)("R", keys)
+    drawn = rule_samples(rule_sampler(work, clock), work, 3001, None, clock)[0]("R", keys)
     counts = np.bincount(drawn @ 2 ** np.arange(16)[::-1], minlength=len(scores))
     assert counts.sum() == 3001 and not counts[np.isinf(scores)].any()
     flat = worlds["R"].reshape(-1, 16)
