@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from lifted_jax._arrays import Floats, groups, totals
+from lifted_jax._arrays import Floats, groups, join, summed, totals
 from lifted_jax._errors import Refusal, argument
-from lifted_jax._lift.lifting import Lifted
+from lifted_jax._lift.lifting import Lifted, lift
 from lifted_jax._methods.spectral.spins import Spins
+from lifted_jax._numerics import floored
+from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve.problem import Workspace
 
-MOST_NODES = 1500  # the factorisations are cubic in them
+MOST_NODES = 1500  # for Newton's method and the triangles, whose dense factorisations are cubic in them
 
 
 def not_spins(cause: str) -> Refusal:
@@ -25,8 +28,8 @@ def as_spins(lifted: Lifted, potentials: Floats, summing: bool) -> Spins | Refus
     kept = (degree > 1) | ((degree == 1) & (lifted.members > 1))
     if lifted.counts.nnz or any(regions.wide for regions in lifted.regions):
         return not_spins("this one has wide clauses or irregular evidence")
-    if (lifted.sizes[kept] != 2).any() or kept.sum() > MOST_NODES:
-        return not_spins(f"it has larger domains or over {MOST_NODES:,} classes of variables")
+    if (lifted.sizes[kept] != 2).any():
+        return not_spins("it has larger domains")
     if (unary == -np.inf).any():
         return not_spins("it has a zero")
 
@@ -35,7 +38,7 @@ def as_spins(lifted: Lifted, potentials: Floats, summing: bool) -> Spins | Refus
     isolated = combine.reduceat(unary, first)[degree[node] == 0] if len(first) else first
     constant = potentials[lifted.constant] + (copies[degree[node] == 0] * isolated).sum()
     magnitude = abs(potentials[lifted.constant]) + np.repeat(copies, lifted.sizes[node]) @ (np.abs(unary) + 1)
-    fields, pairs = np.zeros(kept.sum()), np.zeros((kept.sum(),) * 2)
+    fields, pairs, strengths = np.zeros(kept.sum()), [], []
     for regions in lifted.regions:
         scopes = lifted.separator_node[regions.separators]
         for rows in groups(1 * kept[scopes]):
@@ -55,10 +58,15 @@ def as_spins(lifted: Lifted, potentials: Floats, summing: bool) -> Spins | Refus
             constant += flat.sum()
             np.add.at(fields, ends, flat @ signs.T)
             if is_spin.sum() == 2:
-                np.add.at(pairs, tuple(ends.T), flat @ signs.prod(0))
+                pairs.append(ends)
+                strengths.append(flat @ signs.prod(0))
 
     sizes = totals(node, copies, len(kept))[kept]
-    coupling = (pairs + pairs.T) / np.maximum(np.outer(sizes, sizes) - np.diag(sizes), 1)
+    one_way = summed(*join(pairs).reshape(-1, 2).T, join(strengths, float), (len(sizes),) * 2)
+    coupling = (one_way + one_way.T).tocoo()
+    coupling.data /= np.maximum(
+        sizes[coupling.row] * (sizes[coupling.col] - (coupling.row == coupling.col)), 1
+    )
     members = kept[node]
     node, copies, first = number[node[members]], copies[members], first[members]
     down, up = unary[first], unary[first + 1]
@@ -66,4 +74,15 @@ def as_spins(lifted: Lifted, potentials: Floats, summing: bool) -> Spins | Refus
     constant += (copies * (down + up)).sum() / 2
     most_regions = np.bincount(lifted.separator_node, minlength=1).max()
     roundings = 64 + 2 * len(sizes) + int(most_regions + lifted.sizes.max(initial=0))
-    return Spins(float(constant), sizes, coupling, node, copies, field, kept, float(magnitude), roundings)
+    return Spins(
+        float(constant), sizes, coupling.tocsr(), node, copies, field, kept, float(magnitude), roundings
+    )
+
+
+def ground_spins(work: Workspace, clock: Clock, floor: bool) -> Spins | Refusal:
+    """The ground model as spins, none of them tied. Its zeros are refused, unless they are to have a `floor`."""
+    graph = work.graph(clock)
+    if (graph.sizes[graph.degrees > 1] != 2).any():  # known before a table is copied for each factor
+        return not_spins("it has larger domains")
+    potentials = floored(work.potentials(graph), 1) if floor else work.potentials(graph)
+    return as_spins(lift(graph, np.arange(len(graph.sizes)))[0], potentials, work.task == "sum")

@@ -1,35 +1,32 @@
-"""Newton's method on the spectral bound under a falling barrier, and then triangles where no spins are tied."""
+"""The spectral bound, by low rank or by Newton's method under a falling barrier, and then with triangles."""
 
 import math
 import warnings
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 from scipy.linalg import LinAlgWarning
-from threadpoolctl import ThreadpoolController
 
 from lifted_jax._arrays import Floats
 from lifted_jax._errors import Refusal, within_limits
-from lifted_jax._ground.graph import Graph
-from lifted_jax._lift.lifting import lift
 from lifted_jax._lift.orbits import Orbits
 from lifted_jax._lift.partition import Partition
 from lifted_jax._lift.population import Population
 from lifted_jax._methods.spectral.algebra import default_algebra
-from lifted_jax._methods.spectral.conversion import MOST_NODES, as_spins, not_spins
+from lifted_jax._methods.spectral.conversion import MOST_NODES, as_spins, ground_spins, not_spins
+from lifted_jax._methods.spectral.low_rank_solver import NEGLIGIBLE, Ascent, LowRankSolver, on_one_thread
 from lifted_jax._methods.spectral.spins import Spins
+from lifted_jax._methods.spectral.suiting import is_wider_than_a_grid
 from lifted_jax._methods.spectral.triangles import Triangles
 from lifted_jax._numerics import floored
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve import tuning
 from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Solver, Step
 
 _NEWTON_STEPS = 12  # in a phase
 _IDLE_ROUNDS = 6  # of triangles in a row that gain nothing
-_NEGLIGIBLE = 1e-3  # nats
-_libraries = cache(ThreadpoolController)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,14 +44,14 @@ class Dual:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SpectralSolver(Solver[Dual]):
+class SpectralSolver(Solver[Dual | Ascent]):
     """The spectral upper bound. Flooring zeros leaves it loose, so it refuses them unless it is `required`."""
 
     name: str = "spectral"
 
-    def _potentials(self, work: Workspace, graph: Graph) -> Floats:
-        potentials = work.potentials(graph)
-        return floored(potentials, 1) if self.required else potentials
+    @property
+    def _low_rank(self) -> LowRankSolver:
+        return LowRankSolver(required=self.required)
 
     def _tied_spins(self, work: Workspace, population: Population) -> Spins | Refusal:
         """A population as tied spins.
@@ -65,9 +62,14 @@ class SpectralSolver(Solver[Dual]):
             return not_spins("this one is too large to ground and has evidence on relations")
         base = population.base.cluster
         orbits = Orbits(population, Partition.within(base), 0 * base, work.maximised)
-        spins = as_spins(orbits.lifted[0], self._potentials(work, population.graph), work.task == "sum")
+        potentials = work.potentials(population.graph)
+        spins = as_spins(
+            orbits.lifted[0], floored(potentials, 1) if self.required else potentials, work.task == "sum"
+        )
         if isinstance(spins, Refusal):
             return spins
+        if len(spins.sizes) > MOST_NODES:
+            return not_spins(f"it has over {MOST_NODES:,} classes of variables")
         names = {orbits.names[kind] for kind in np.unique(orbits.graph.kinds[spins.kept[orbits.node]])}
         types = [population.constants.key_types(name) for name in names]
         if any(len(key) > 1 or (key and types.count(key) > 1) for key in types):
@@ -79,28 +81,33 @@ class SpectralSolver(Solver[Dual]):
             tied = within_limits(self._tied_spins, work, population)
             if isinstance(tied, Spins) or not work.groundable(clock):
                 return tied
-        graph = work.graph(clock)
-        if (graph.degrees > 1).sum() > MOST_NODES:
-            return not_spins(f"it has over {MOST_NODES:,} variables that no symmetry ties")
-        if (graph.sizes[graph.degrees > 1] != 2).any():  # known before a table is copied for each factor
-            return not_spins("it has larger domains")
-        lifted = lift(graph, np.arange(len(graph.sizes)))[0]
-        return as_spins(lifted, self._potentials(work, graph), work.task == "sum")
+        is_large = (work.graph(clock).degrees > 1).sum() > MOST_NODES
+        if (
+            is_large
+            and not self.required
+            and not (work.pairwise(clock) and is_wider_than_a_grid(work, clock))
+        ):
+            return Refusal(
+                "the model is large, and either not pairwise or narrow enough for local bounds to do better"
+            )
+        return ground_spins(work, clock, floor=self.required)
 
-    def init(self, work: Workspace, clock: Clock) -> Dual | Refusal:
+    def init(self, work: Workspace, clock: Clock) -> Dual | Ascent | Refusal:
         spins = self._spins(work, clock)
         if isinstance(spins, Refusal):
             return spins
+        if len(spins.sizes) > tuning.NEWTON_SPINS and (spins.sizes == 1).all():
+            return self._low_rank.start(spins, work, clock)
         # Q must be dominated by its diagonal, by a margin that rounding does not swallow.
-        diagonal = (1 + 1e-6) * np.abs(spins.coupling) @ spins.sizes + 1
+        diagonal = (1 + 1e-6) * abs(spins.coupling) @ spins.sizes + 1
         barrier = float(spins.sizes @ diagonal) / max(len(diagonal), 1) / 20
         return Dual(spins, diagonal, np.zeros(len(diagonal)), barrier)
 
-    def step(self, state: Dual, work: Workspace, progress: Progress, clock: Clock) -> Step[Dual]:
-        # At these sizes more threads gain little, and on a busy machine they wait for each other.
+    def step(self, state: Dual | Ascent, work: Workspace, progress: Progress, clock: Clock) -> Step | Refusal:
+        if isinstance(state, Ascent):
+            return self._ascend(state, work, progress, clock)
         with (
-            _libraries().limit(limits=1),
-            clock.timing("optimise"),
+            on_one_thread(clock),
             warnings.catch_warnings(action="ignore", category=LinAlgWarning),
             np.errstate(over="raise", invalid="raise", divide="raise"),
         ):
@@ -108,7 +115,22 @@ class SpectralSolver(Solver[Dual]):
                 step = self._cut(state, state.triangles, work, clock)
             else:
                 step = self._newton(state, work, progress, clock)
-        return replace(step, cost=state.spins.coupling.size + 2 * len(state.spins.node))
+        return replace(step, cost=state.spins.dense.size + 2 * len(state.spins.node))
+
+    def _ascend(self, state: Ascent, work: Workspace, progress: Progress, clock: Clock) -> Step | Refusal:
+        is_large = len(state.point.norms) > MOST_NODES
+        if is_large and not state.rounds and progress.bounds.upper_from == self.name:
+            return Refusal("the spectral bound has been found already")
+        step = self._low_rank.step(state, work, progress, clock)
+        if isinstance(step, Refusal) or not step.done or is_large:
+            return step
+        point, trial = step.state.point, step.state.trial
+        assert trial
+        spins, diagonal = point.spins, trial.diagonal + trial.slack
+        force = diagonal * trial.mean - spins.coupling @ trial.mean
+        with on_one_thread(clock):
+            triangles = Triangles.start(spins, diagonal, force, point.summing, default_algebra(clock))
+        return replace(step, state=Dual(spins, diagonal, force, 0.0, triangles, step.state.upper), done=False)
 
     def _newton(self, state: Dual, work: Workspace, progress: Progress, clock: Clock) -> Step[Dual]:
         spins, diagonal, force = state.spins, state.diagonal, state.force
@@ -126,11 +148,11 @@ class SpectralSolver(Solver[Dual]):
         bounds = Bounds.above(*spins.bound(diagonal, force, summing, algebra), self.name)
         upper = min(state.upper, bounds.upper)
         slack = state.barrier * nodes  # the most that the barrier still costs
-        tight = slack < _NEGLIGIBLE or slack < 0.3 * (upper - progress.bounds.lower) < math.inf
+        tight = slack < NEGLIGIBLE or slack < 0.3 * (upper - progress.bounds.lower) < math.inf
         untied = nodes > 2 and (spins.sizes == 1).all()
         triangles = Triangles.start(spins, diagonal, force, summing, algebra) if tight and untied else None
         state = Dual(spins, diagonal, force, state.barrier / 4, triangles, upper)
-        return Step(state, bounds, "spectral", done=slack < _NEGLIGIBLE and not triangles)
+        return Step(state, bounds, "spectral", done=slack < NEGLIGIBLE and not triangles)
 
     def _cut(self, state: Dual, triangles: Triangles, work: Workspace, clock: Clock) -> Step[Dual]:
         if state.rounds:
@@ -138,7 +160,7 @@ class SpectralSolver(Solver[Dual]):
         algebra = default_algebra(clock)
         triangles = triangles.improved(algebra, clock).improved(algebra, clock)
         value, magnitude = triangles.bound(algebra)
-        idle = 0 if value < state.upper - _NEGLIGIBLE else state.idle + 1
+        idle = 0 if value < state.upper - NEGLIGIBLE else state.idle + 1
         upper = min(state.upper, value)
         state = replace(state, triangles=triangles, upper=upper, rounds=state.rounds + 1, idle=idle)
         bounds = Bounds.above(value, state.spins.allowance(magnitude), self.name)

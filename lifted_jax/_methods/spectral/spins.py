@@ -7,14 +7,20 @@ For any diagonal D with Q = D - J positive semidefinite, -½ sᵀQs lies under i
 D and m are tied over nodes, between which J is constant, so only a matrix over nodes is ever formed.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
-from lifted_jax._arrays import Bools, Floats, Ints, totals
-from lifted_jax._methods.spectral.algebra import Algebra
+from lifted_jax._arrays import Bools, Floats, Ints, Sparse, totals
 from lifted_jax._numerics import allowance
+
+if TYPE_CHECKING:
+    from lifted_jax._methods.spectral.algebra import Algebra
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +29,7 @@ class Spins:
 
     constant: float
     sizes: Floats  # how many spins each node has
-    coupling: Floats  # between two different spins of these nodes
+    coupling: Sparse  # between two different spins of these nodes
     node: Ints  # of each class of spins with one field
     copies: Floats
     field: Floats
@@ -31,14 +37,24 @@ class Spins:
     magnitude: float  # the total size of the tables, which cancel in the change to spins
     roundings: int
 
+    @cached_property
+    def dense(self) -> Floats:
+        """The coupling as a dense array."""
+        return self.coupling.toarray()
+
+    @cached_property
+    def fields(self) -> Floats:
+        """The field on each node, where none has several spins."""
+        return totals(self.node, self.field, len(self.sizes))
+
     def allowance(self, magnitude: float) -> float:
         """The rounding allowance of a bound whose own terms have this total size."""
         return allowance(self.roundings, 2 * self.magnitude + magnitude, 0.0, 0.0)
 
     def quotient(self, diagonal: Floats) -> Floats:
         """Q, summed over nodes. Within a node, its other eigenvalue is the diagonal plus the coupling."""
-        within = np.diag(self.sizes * (diagonal + self.coupling.diagonal()))
-        return within - self.coupling * np.outer(self.sizes, self.sizes)
+        within = np.diag(self.sizes * (diagonal + self.dense.diagonal()))
+        return within - self.dense * np.outer(self.sizes, self.sizes)
 
     def _independent(self, force: Floats, temperature: float) -> tuple[float, Floats]:
         """Σ T log 2cosh((h - Qm) / T) at temperature T, and each class's mean spin."""
@@ -50,13 +66,21 @@ class Spins:
         """The bound and its allowance. The diagonal is first raised past any eigenvalue that rounding hides."""
         mean = algebra.solve(self.quotient(diagonal), force)
         spectrum = algebra.eigenvalues(self.quotient(diagonal) / np.sqrt(np.outer(self.sizes, self.sizes)))
-        least = min(spectrum[0], (diagonal + self.coupling.diagonal())[self.sizes > 1].min(initial=np.inf))
+        least = min(spectrum[0], (diagonal + self.dense.diagonal())[self.sizes > 1].min(initial=np.inf))
         diagonal = diagonal + max(8e-16 * len(spectrum) * np.abs(spectrum).max() - least, 0.0)
-        matrix = self.quotient(diagonal)
+        return self._under_tangent(diagonal, self.quotient(diagonal), mean, summing)
+
+    def tangent_bound(self, diagonal: Floats, mean: Floats, summing: bool) -> tuple[float, float]:
+        """The bound and its allowance for spins that are not tied. It holds only if Q is semidefinite."""
+        return self._under_tangent(diagonal, sparse.diags_array(diagonal) - self.coupling, mean, summing)
+
+    def _under_tangent(
+        self, diagonal: Floats, matrix: Floats | Sparse, mean: Floats, summing: bool
+    ) -> tuple[float, float]:
         force = matrix @ mean
         log_z = self._independent(force, 1.0 if summing else 1e-200)[0]
         value = self.constant + float(self.sizes @ diagonal + mean @ force) / 2 + log_z
-        magnitude = float(self.sizes @ np.abs(diagonal) + (1 + np.abs(mean)) @ np.abs(matrix) @ np.abs(mean))
+        magnitude = float(self.sizes @ np.abs(diagonal) + (1 + np.abs(mean)) @ abs(matrix) @ np.abs(mean))
         return value, self.allowance(magnitude)
 
     def newton(
@@ -69,7 +93,7 @@ class Spins:
 
         def objective(diagonal: Floats, force: Floats) -> tuple[float, Floats | None]:
             cholesky = algebra.cholesky(self.quotient(diagonal))
-            slack = (diagonal + self.coupling.diagonal())[tied]
+            slack = (diagonal + self.dense.diagonal())[tied]
             if cholesky is None or (slack <= 0).any():
                 return np.inf, cholesky
             whitened = linalg.solve_triangular(cholesky, force, lower=True)
@@ -82,7 +106,7 @@ class Spins:
         inverse = algebra.inverse(cholesky)
         mean = inverse @ force
         spin = self._independent(force, temperature)[1]
-        inverse_slack = tied / np.where(tied, diagonal + self.coupling.diagonal(), 1.0)
+        inverse_slack = tied / np.where(tied, diagonal + self.dense.diagonal(), 1.0)
         by_diagonal = sizes * ((1 - mean**2) / 2 - barrier * inverse.diagonal()) - barrier * inverse_slack
         gradient = np.append(by_diagonal, mean - totals(self.node, self.copies * spin, count) / sizes)
 

@@ -45,9 +45,7 @@ class Triangles:
     @staticmethod
     def start(spins: Spins, diagonal: Floats, force: Floats, summing: bool, algebra: Algebra) -> Triangles:
         """Starts at the plain bound's point, with no triangles yet. No two spins may share a node."""
-        field = np.zeros(len(diagonal))
-        field[spins.node] = spins.field
-        coupling = np.pad(spins.coupling, (0, 1))
+        field, coupling = spins.fields, np.pad(spins.dense, (0, 1))
         mean = algebra.solve(spins.quotient(diagonal), force)
         point = np.concatenate([diagonal, [mean @ force], -force if summing else -field])
         stiffness = 2 * float(np.abs(diagonal).mean() + 1e-9) / len(diagonal)

@@ -1,0 +1,34 @@
+"""Cheap tests of whether the spectral bound may beat the local ones on a large model. They load none of its solvers."""
+
+import math
+
+import numpy as np
+
+from lifted_jax._buckets.ordering import bandwidth
+from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve import tuning
+from lifted_jax._solve.problem import Workspace
+
+
+def is_wider_than_a_grid(work: Workspace, clock: Clock) -> bool:
+    """Whether the ground model has no narrow sweep, so that small regions close few of its cycles."""
+    graph = work.graph(clock)
+    most = max(tuning.GRID_BANDS * math.sqrt(np.count_nonzero(graph.degrees)), tuning.DENSE_WIDTH)
+    return work.once("wider than a grid", lambda: bandwidth(graph) > most)
+
+
+def goes_first(work: Workspace, clock: Clock) -> bool:
+    """Whether the model is a wide one of spins, with no zeros, whose couplings outweigh its fields."""
+    model = work.pairwise(clock)
+    if (
+        model is None
+        or model.states != 2
+        or not (np.isfinite(model.unary).all() and np.isfinite(model.templates).all())
+    ):
+        return False
+    (neither, second), (first, both) = model.templates / 4
+    fields = (model.unary[1] - model.unary[0]) / 2
+    for ends, lean in zip(model.ends, (first - second, second - first), strict=True):
+        fields += np.bincount(ends, (both - neither + lean)[model.template], model.variables)
+    couplings = np.abs(neither + both - first - second)[model.template]
+    return np.abs(fields[model.degrees > 0]).sum() < couplings.sum() and is_wider_than_a_grid(work, clock)
