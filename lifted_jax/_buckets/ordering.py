@@ -51,7 +51,7 @@ class KnownOrder:
         if 2 * (known < 0).sum() > len(known):
             return None
         rank = np.append(self.rank, len(self.rank))[known]
-        order = _measure(graph.adjacency, graph.sizes, np.lexsort((rank, late)), clock)
+        order = measured_order(graph.adjacency, graph.sizes, np.lexsort((rank, late)), clock)
         return order if order.entries <= min(_STILL_GOOD * self.entries, _WORTH_A_SEARCH) else None
 
 
@@ -61,7 +61,7 @@ def _neighbours(adjacency: Sparse, clock: Clock) -> Iterator[set[int]]:
         yield set(adjacency.indices[first:end].tolist()) - {variable}
 
 
-def _measure(adjacency: Sparse, sizes: Ints, order: Ints, clock: Clock) -> Order:
+def measured_order(adjacency: Sparse, sizes: Ints, order: Ints, clock: Clock) -> Order:
     """Eliminates the variables' scopes alone, to find the cost of an order."""
     rank, bits = np.argsort(order), np.log2(sizes[order])
     edges = adjacency.tocoo()
@@ -218,11 +218,11 @@ def best_orders(
     # On a grid, a front that sweeps across is narrower than any greedy order.
     front = sparse.csgraph.reverse_cuthill_mckee(adjacency, True) if len(sizes) else np.zeros(0, np.int64)
     front = front[np.argsort(late[front], kind="stable")]
-    swept = _measure(adjacency, sizes, front, clock)
+    swept = measured_order(adjacency, sizes, front, clock)
     if len(sizes) > _MANY_VARIABLES and swept.entries <= _NARROW * len(sizes):
         return swept, swept
     if adjacency.nnz > _MOST_NEIGHBOURS + 20 * len(sizes):
-        best = _measure(adjacency, sizes, np.lexsort((np.diff(adjacency.indptr), late)), clock)
+        best = measured_order(adjacency, sizes, np.lexsort((np.diff(adjacency.indptr), late)), clock)
         return min(best, swept, key=lambda order: order.entries), best
     best = None
     for attempt in range(40):
@@ -232,7 +232,7 @@ def best_orders(
         order = _completed(
             greedy_order(adjacency, sizes, late, attempt % 4 != 1, ties, budget, most=most), front
         )
-        candidate = _measure(adjacency, sizes, order, clock)
+        candidate = measured_order(adjacency, sizes, order, clock)
         best = candidate if best is None or candidate.entries < best.entries else best
         cheap = best.entries < 1e4 * (attempt + 1) * len(late) ** 0.9
         hopeless = best.entries == math.inf or (attempt >= 7 and best.entries > min(3 * swept.entries, 1e12))

@@ -5,46 +5,18 @@ Twins may have different unary tables.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from lifted_jax._arrays import Floats, Ints, Sparse, classes, groups, join, scramble, starts, totals
-from lifted_jax._ground.graph import Block, Graph
+from lifted_jax._arrays import Floats, Ints, Sparse, classes, groups, join, scramble, totals
+from lifted_jax._buckets.tallies import MOST_TOTALS, Classes, Twins
+from lifted_jax._ground.graph import Graph
 from lifted_jax._numerics import allowance
 from lifted_jax._runtime.clock import Clock
 
 _LEAST_TWINS = 4  # in the largest class, since fewer save little on an elimination order
-_MOST_ENTRIES = 50_000_000  # in the running totals of all classes
 _ROUNDINGS = 4  # for each neighbour in a variable's field, and for each twin in a running total
-
-
-@dataclass(frozen=True, eq=False)
-class Twins:
-    """A graph with a count for each class of twins. It has its source's ln Z, to within `allowance`.
-
-    Attributes:
-        members: Each class's variables.
-        shares: For each class and each member i, the probability that it is one, given how many of those up to i are.
-    """
-
-    graph: Graph
-    potentials: Floats
-    allowance: float
-    members: list[Ints]
-    shares: list[list[Floats]]
-
-    def marginals(self, of_counts: Floats, clock: Clock) -> Floats:
-        """The source's marginals by state."""
-        found = np.zeros((sum(map(len, self.members)), 2))
-        counts = np.split(of_counts, self.graph.first_state[1:-1])
-        for members, shares, count in zip(self.members, self.shares, counts, strict=True):
-            for variable, share in zip(members[::-1], shares[::-1], strict=True):
-                clock.check()
-                zero, one = count * (1 - share), count * share
-                found[variable], count = (zero.sum(), one.sum()), zero[:-1] + one[1:]
-        return found.ravel().clip(0, 1)
 
 
 def is_binary_pairwise(graph: Graph) -> bool:
@@ -68,17 +40,6 @@ def _labels(couplings: Sparse) -> Ints:
     return sparse.csgraph.connected_components(alike, directed=False)[1].astype(np.int64)
 
 
-def _running_totals(unary: Floats, clock: Clock) -> tuple[Floats, list[Floats]]:
-    """The log weight of each number of ones among independent variables, and the `shares` of each."""
-    weights, shares = np.zeros(1), []
-    for zero, one in unary:
-        clock.check()
-        raised = np.append(-np.inf, weights + one)
-        weights = np.logaddexp(np.append(weights + zero, -np.inf), raised)
-        shares.append(np.exp(raised - np.where(weights > -np.inf, weights, 0.0)))
-    return weights, shares
-
-
 def twins_of(graph: Graph, potentials: Floats, clock: Clock) -> Twins | None:
     """The counts of a graph that `is_binary_pairwise`, if it has enough twins and its pairs have no zeros."""
     if not graph.blocks:
@@ -93,7 +54,7 @@ def twins_of(graph: Graph, potentials: Floats, clock: Clock) -> Twins | None:
     upper = sparse.csr_array(((both + neither) - (left + right), ends), (count, count))
     label = _labels(sparse.csr_array(upper + upper.T))
     sizes = np.bincount(label)
-    if sizes.max() < _LEAST_TWINS or sizes @ sizes > 2 * _MOST_ENTRIES:
+    if sizes.max() < _LEAST_TWINS or sizes @ sizes > 2 * MOST_TOTALS:
         return None
 
     upper.eliminate_zeros()
@@ -113,23 +74,8 @@ def twins_of(graph: Graph, potentials: Floats, clock: Clock) -> Twins | None:
     size += 4 * np.abs(tables).sum() + graph.copies.sum()
     rounding = allowance(_ROUNDINGS * (graph.degrees.max() + sizes.max()), 0.0, size, 0.0)
     unary[:, 1] += totals(scopes.T.ravel(), join([left - neither, right - neither], float), count)
-    members = list(groups(label))
-    weights, shares = zip(*(_running_totals(unary[own], clock) for own in members), strict=True)
-    for own, coupling in zip(pairs[within, 0].tolist(), couplings[within], strict=True):
-        ones = np.arange(len(weights[own]))
-        weights[own][:] += coupling * (ones * (ones - 1) // 2)
-
-    parts = [np.array([0.0, math.fsum([constant, *neither.tolist()])]), join(weights, float)]
-    pairs, couplings, blocks = pairs[~within], couplings[~within], []
-    for rows in groups(sizes[pairs]):
-        products = np.outer(*(np.arange(own + 1) for own in sizes[pairs[rows[0]]]))
-        values = couplings[rows, None, None] * products
-        forms = sum(part.size for part in parts) + np.arange(values.size).reshape(values.shape)
-        roles = np.broadcast_to(np.arange(2), (len(rows), 2))
-        blocks.append(Block(forms, roles, np.arange(len(rows)), pairs[rows], np.ones(len(rows))))
-        parts.append(values)
-    values, keys = join(parts, float), np.arange(len(sizes))
-    copies = graph.copies[[own[0] for own in members]]
-    forms, states = sparse.eye_array(len(values), format="csr"), 2 + np.arange(starts(sizes + 1)[-1])
-    counts = Graph(forms, 1, keys, sizes + 1, copies, 0 * keys, states, tuple(blocks))
-    return Twins(counts, values, float(rounding), members, list(shares))
+    between = np.multiply.outer(couplings, [[0.0, 0.0], [0.0, 1.0]])
+    model = Classes(list(groups(label)), pairs, between)
+    return model.counted(
+        math.fsum([constant, *neither.tolist()]), unary, float(rounding), clock, graph.copies
+    )

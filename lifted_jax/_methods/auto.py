@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from lifted_jax._errors import LimitError, Refusal
 from lifted_jax._methods import costs, planner
+from lifted_jax._methods.averaged.suits import is_dense
 from lifted_jax._methods.counts.choosing import count_bounds, finest_counts, only_counts_serve
 from lifted_jax._methods.exact.cardinality import has_wide_counts, states_counts
 from lifted_jax._methods.exact.engine import Need, Request
@@ -142,6 +143,7 @@ _SMALL = _Condition(
 
 _SUM, _MAP = ["sum"], ["map"]
 _COUNTS = _Rule("counts", count_bounds, _SUM + _MAP)
+_AVERAGED = _Rule("averaged", _plain("averaged.solver:AveragedTables"), _SUM + _MAP).when(is_dense)
 _CLIQUES = _Rule("cliques", _plain("exclusion.solver:Exclusion"), _SUM, [_PAIRWISE])
 _FIRST_CLIQUES = replace(_CLIQUES, needs=()).when(rules.are_exclusions)
 _LATER_CLIQUES = _CLIQUES.unless(rules.are_exclusions)
@@ -188,6 +190,7 @@ _FOR_THE_GAP = [
     # What is exact at once.
     _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
     *_exact(Turn.QUICK),
+    _AVERAGED,
     _FIRST_CLIQUES.when(rules.is_middling),
     _Rule("mean-field", rules.mean_field, _SUM).when(rules.is_middling),
     # Most later methods see wide counts only as adders.
@@ -236,6 +239,7 @@ _FOR_MARGINALS = [
     *_exact(Turn.QUICK, Turn.SLOW, seconds=tuning.QUICK_MARGINALS_SECONDS),
     _on_rules(_RULE_CHAINS.unless(_ends_on_rules), _LAST_CHAINS),
     rules.others_add_nothing,
+    _AVERAGED,
     _CLIQUES,
     _together(
         _Rule("bp", _checked_propagation, needs=[_GROUNDABLE]),

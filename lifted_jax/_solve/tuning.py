@@ -95,6 +95,23 @@ COMPRESSED_NATS = 1e-3  # The measured error at which it stops. The true one is 
 COMPRESSED_SHARE = 0.5  # Of the time left, so that the bounds have the rest.
 COMPRESSED_ENTRIES = 50_000_000  # In the boundaries that are kept for the second sweep, which is 400 MB.
 
+# Nearly equal tables.
+
+AVERAGED_COORDINATES = 4000  # Variables times states but one. A dense matrix over them takes 128 MB.
+AVERAGED_CLASSES = 16  # At most. A model is dense if it has the edges of so many equal cliques.
+HANGING_DEGREE = 2  # A variable with no more tables is summed out first, as a relation's atoms are.
+ABOVE_NOISE = 1.3  # An eigenvalue this far past the edge of noise's spectrum shows further classes.
+REMAINDER_SHARE = 0.5  # Of the couplings' squares. With more left, other bounds do as well.
+FAINT_ROW = 0.2  # But under this norm of a row, the bounds on ln Z follow the remainder's second order.
+ORDERING_COUPLING = 0.8  # Spins have two modes above 1, and Potts variables several a little below.
+AVERAGED_SHARE = 0.005  # Of the time left, for one elimination of the counts. A run has about 20.
+AVERAGED_SECONDS = 0.5  # The same at most, which also bounds their memory.
+CENTRING_ROUNDS = 2  # Each gains a factor of the remainder's norm.
+AVERAGED_SAMPLES = 500, 4000  # The fewest and most. Their error is then far below the interval's width.
+AVERAGED_PRODUCTS = 2_000_000_000  # In scoring those samples, which takes a tenth of a second.
+AVERAGED_MAP_ROUNDS = 6  # Of each side. Searches go on from the assignment.
+AVERAGED_SETTLED_WIDTH = 2.0  # Nats, within which no mode that the samples missed can matter much.
+
 # Counts of groups.
 
 LEAST_GROUP = 16  # Groups with fewer variables are quick to ground, and often to eliminate.

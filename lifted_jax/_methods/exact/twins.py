@@ -8,7 +8,8 @@ from lifted_jax._buckets.networks import GraphNetwork
 from lifted_jax._buckets.ordering import best_orders
 from lifted_jax._buckets.plans import Plan, by_buckets
 from lifted_jax._buckets.simplified import Simplified
-from lifted_jax._buckets.twins import Twins, is_binary_pairwise, twins_of
+from lifted_jax._buckets.tallies import Twins
+from lifted_jax._buckets.twins import is_binary_pairwise, twins_of
 from lifted_jax._errors import Refusal, unsatisfiable
 from lifted_jax._methods.exact.elimination import DEFAULT_ENTRIES, LARGEST_TABLE
 from lifted_jax._methods.exact.engine import Engine
