@@ -25,6 +25,7 @@ from lifted_jax._methods.planner import EnginePlan, Turn, loaded
 from lifted_jax._methods.rules import stage as rules
 from lifted_jax._methods.search.deriving import DerivingSampler, deriving_is_last, deriving_suits
 from lifted_jax._methods.search.method import searches
+from lifted_jax._methods.spectral.suiting import goes_first
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
 from lifted_jax._solve.problem import TASKS, Workspace
@@ -149,6 +150,7 @@ _FIRST_CLIQUES = replace(_CLIQUES, needs=()).when(rules.are_exclusions)
 _LATER_CLIQUES = _CLIQUES.unless(rules.are_exclusions)
 _DENSE_BP = _Rule("bp", lambda work, clock: _propagation(clock, True), _SUM, [_LARGE_PAIRWISE])
 _ANNEALING = _Rule("annealing", _plain("search.spins:BinaryAnnealing"), _MAP, [_GROUNDABLE])
+_LOW_RANK = _Rule("spectral", _plain("spectral.low_rank_solver:LowRankSolver", is_early=True), _MAP)
 _COUNT_HIERARCHY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy"), _SUM)
 _RULE_FIELD = _on_rules(_Rule("mean-field", rules.mean_field, _SUM))
 _RULE_CHAINS = _Rule("gibbs", _plain("search.rule_gibbs:RuleGibbs"), _SUM)
@@ -197,6 +199,8 @@ _FOR_THE_GAP = [
     _Rule("lagrangian", _lagrangian).when(states_counts),
     _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalitySearch"), _MAP).when(has_wide_counts),
     _COUNTS.when(costs.grounds_first).when(has_wide_counts),
+    # On a wide, frustrated model of spins no local bound comes near this one.
+    _LOW_RANK.when(goes_first),
     # An interval and marginals, to have while a slow exact engine works. A beam's first are those of one mode.
     _LATER_CLIQUES.when(costs.is_slow_to_eliminate),
     _DENSE_BP.when(costs.is_slow_to_eliminate),
