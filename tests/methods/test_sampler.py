@@ -70,7 +70,10 @@ def test_marginals_and_samples_follow_the_model(name, placement):
     sampler, rng = sampler_for(MODELS[name]()), np.random.default_rng(0)
     sizes, right = sampler.graph.sizes, enumerated(sampler)
     states = sampler.sweep(np.zeros((len(sizes), 2000), int), np.ones(60), rng, CLOCK).states
-    states, _, marginals = sampler.sweep(states, np.ones(100), rng, CLOCK, marginals=True)
+    start = scores_of(sampler, states[:, :20])
+    states, _, by_chain, gains = sampler.sweep(states, np.ones(100), rng, CLOCK, marginals=True, scores=True)
+    marginals = by_chain.mean(1)
+    np.testing.assert_allclose(start + gains[-1, :20], scores_of(sampler, states[:, :20]), 0, 1e-3)
     np.testing.assert_allclose(marginals, right, atol=0.01)
     np.testing.assert_allclose(frequencies(sizes, states, np.full(2000, 1 / 2000)), right, atol=0.045)
     assert np.isfinite(scores_of(sampler, states)).all() and not marginals[right == 0].round(20).any()
@@ -91,7 +94,7 @@ def test_each_chain_has_its_own_temperature(name, placement):
 def test_the_residual_vanishes_where_no_single_move_gains(placement):
     sampler, rng = sampler_for(MODELS["ising"]()), np.random.default_rng(0)
     start = rng.integers(2, size=(9, 2000))
-    states, residual, _ = sampler.sweep(start, np.full(20, 1e-9), rng, CLOCK)
+    states, residual, *_ = sampler.sweep(start, np.full(20, 1e-9), rng, CLOCK)
     np.testing.assert_array_equal(residual, (states != start).mean(0))
     assert residual.any() and not sampler.sweep(states, [1e-9], rng, CLOCK).residual.any()
 
@@ -105,7 +108,7 @@ def test_wide_clauses_are_counted(extra, placement):
     assert any(block.wide for block in sampler.graph.blocks)
     states = rng.integers(2, size=(len(sampler.graph.sizes), 500))
     states = sampler.sweep(states, np.ones(20), rng, CLOCK).states
-    found = sampler.sweep(states, np.ones(60), rng, CLOCK, marginals=True).marginals
+    found = sampler.sweep(states, np.ones(60), rng, CLOCK, marginals=True).marginals.mean(1)
     np.testing.assert_allclose(found[1:82:2], np.append(right["A"], right["B"]), atol=0.01)
 
 
@@ -114,7 +117,7 @@ def test_counts_are_swept_whole(rule, placement):
     model = lj.MLN.parse(f"p = {{1, ..., 30}}\nA(p)\nB\n-0.7 A(x)\n{rule}")
     sampler, rng = sampler_for(model), np.random.default_rng(0)
     states = sampler.sweep(np.zeros((len(sampler.graph.sizes), 1000), int), np.ones(30), rng, CLOCK).states
-    found = sampler.sweep(states, np.ones(100), rng, CLOCK, marginals=True).marginals
+    found = sampler.sweep(states, np.ones(100), rng, CLOCK, marginals=True).marginals.mean(1)
     assert sampler.graph.has(COUNTS)
     np.testing.assert_allclose(found[1:60:2], lj.infer(model, lj.Exact()).marginals["A"], atol=0.01)
 
@@ -128,7 +131,7 @@ def test_a_hub_and_its_leaves_share_a_padded_shape(placement):
         np.zeros((302, 50), int), np.ones(200), np.random.default_rng(0), CLOCK, True
     )
     right = lj.infer(model, lj.Exact()).marginals
-    np.testing.assert_allclose(swept.marginals, np.concatenate([right[v] for v in range(302)]), atol=0.02)
+    np.testing.assert_allclose(swept.marginals.mean(1), np.concatenate([right[v] for v in range(302)]), atol=0.02)
 
 
 @pytest.mark.parametrize("count", [50, 25_000])

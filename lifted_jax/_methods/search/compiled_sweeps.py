@@ -10,7 +10,7 @@ from jax import Array, lax
 from lifted_jax._arrays import Floats, Ints, Sparse, runs, scramble, starts
 from lifted_jax._methods.search import conditionals
 from lifted_jax._methods.search.colouring import balanced
-from lifted_jax._methods.search.conditionals import Conditionals, Edges
+from lifted_jax._methods.search.conditionals import Conditionals, Edges, Wanted
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
 
@@ -79,43 +79,56 @@ def sweeps(
     bounds: Array,
     classes: Conditionals,
     rows: Any,
-) -> tuple[Array, Array]:
-    """The chains after `count` sweeps, and the sum of the conditionals by state and place."""
+    *,
+    marginals: bool,
+    scores: bool,
+    metropolis: bool,
+) -> tuple[Array, Array, Array]:
+    """The chains after `count` sweeps, the sum of their conditionals by state, and each sweep's gains in score."""
     places, width = chains.shape
     members, is_binary = classes.unary.shape[1], classes.unary.ndim == 3
     draws: Any = jnp.arange((places + members) * width, dtype=jnp.uint64).reshape(-1, width)
 
-    def sweep(number: Any, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def sweep(number: Any, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         temperature = temperatures[number]
         # Hashing a counter, as SplitMix does, fuses into one kernel. JAX's generators would take most of a CPU's time.
         bits = scramble(draws + scramble(seed + number)).astype(jnp.uint32)
-        noise = conditionals.noise(bits, is_binary, temperature, jnp)
+        before, total, gains, seen = carry
+        if metropolis:
+            noise = conditionals.metropolis_noise(bits, before, temperature, jnp)
+        else:
+            noise = conditionals.noise(bits, is_binary, temperature, jnp)
 
         def update(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             chains, seen = carry
             part, first = jax.tree.map(lambda stack: stack[index], classes), bounds[index]
             old, own_noise = (lax.dynamic_slice_in_dim(array, first, members) for array in (chains, noise))
-            scores = conditionals.log_conditionals(part, rows, chains[:places])
+            logs = conditionals.log_conditionals(part, rows, chains[:places])
             is_real = first + jnp.arange(members)[:, None] < bounds[index + 1]
-            new = jnp.where(is_real, conditionals.drawn_states(scores, own_noise, temperature, jnp), old)
+            new = jnp.where(is_real, conditionals.drawn_states(logs, own_noise, temperature, jnp), old)
             chains = lax.dynamic_update_slice_in_dim(chains, new, first, 0)
             if (edges := part.edges) and edges.step is not None:
                 chains = chains.at[edges.counter].add(edges.step * (new - old)[edges.owner])
             # The next class overwrites the scores of this one's padding.
-            return chains, lax.dynamic_update_slice_in_dim(seen, scores, first, seen.ndim - 2)
+            return chains, lax.dynamic_update_slice_in_dim(seen, logs, first, seen.ndim - 2)
 
-        chains, total, seen = carry
-        chains, seen = lax.fori_loop(jnp.int32(0), len(classes.unary), update, (chains, seen))
-        return chains, total + conditionals.probabilities(seen, temperature, jnp), seen
+        chains, seen = lax.fori_loop(jnp.int32(0), len(classes.unary), update, (before, seen))
+        if marginals:
+            total += conditionals.probabilities(seen, temperature, jnp)
+        if scores:
+            moves = conditionals.gains(seen, before, chains, jnp)
+            gains = gains.at[number].set(moves.sum(0, jnp.float64, where=jnp.arange(len(moves))[:, None] < bounds[-1]))
+        return chains, total, gains, seen
 
     seen = jnp.zeros((*classes.unary.shape[3:], *draws.shape), classes.unary.dtype)
     start = (
         jnp.pad(chains, ((0, members), (0, 0))),
-        jnp.zeros((2 if is_binary else len(seen), len(draws))),
+        jnp.zeros((2 if is_binary else len(seen), *draws.shape * marginals)),
+        jnp.zeros(temperatures.shape),
         seen,
     )
-    chains, total, _ = lax.fori_loop(jnp.int32(0), count, sweep, start)
-    return chains[:places], total
+    chains, total, gains, _ = lax.fori_loop(jnp.int32(0), count, sweep, start)
+    return chains[:places], total, gains
 
 
 class CompiledSweeps:
@@ -139,17 +152,18 @@ class CompiledSweeps:
         self,
         chains: np.ndarray,
         temperatures: Floats,
-        marginals: bool,
+        wanted: Wanted,
         rng: np.random.Generator,
         clock: Clock,
-    ) -> tuple[np.ndarray, Any]:
-        total = 0.0
+    ) -> tuple[np.ndarray, Any, Floats]:
+        total, gains = 0.0, []
         for first in range(0, len(temperatures), _SWEEPS_A_CALL):
             clock.check()
             some = temperatures[first : first + _SWEEPS_A_CALL]
             padded = np.ones((_SWEEPS_A_CALL, chains.shape[1]), temperatures.dtype)
             padded[: len(some)] = some
             arguments = rng.integers(2**62), chains, padded, np.int32(len(some)), *self._arguments
-            chains, part = engine.run(clock, sweeps, *arguments)
+            chains, part, gain = engine.run(clock, sweeps, *arguments, **wanted._asdict())
             total += part
-        return chains, total
+            gains.append(gain[: len(some)])
+        return chains, total, np.concatenate(gains)

@@ -48,10 +48,23 @@ class Conditionals(NamedTuple):
     edges: Edges | None
 
 
+class Wanted(NamedTuple):
+    """The options of a run of sweeps, for each of which a program is compiled."""
+
+    marginals: bool
+    scores: bool
+    metropolis: bool
+
+
 def noise(bits: Any, is_binary: bool, temperature: Any, xp: Any) -> Any:
     """What `update` compares with, from 32 random bits for each draw: logistic if `is_binary`, and else uniform."""
     uniform = ((bits >> 9).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-23  # never 0 or 1
     return temperature * xp.log(uniform / (1 - uniform)) if is_binary else uniform
+
+
+def metropolis_noise(bits: Any, old: Any, temperature: Any, xp: Any) -> Any:
+    """The same for Metropolis's rule on binary variables, which takes every flip that loses nothing."""
+    return xp.where(old > 0, -temperature, temperature) * xp.log(noise(bits, False, temperature, xp))
 
 
 def log_conditionals(part: Conditionals, rows: Any, chains: Any) -> Any:
@@ -67,7 +80,8 @@ def log_conditionals(part: Conditionals, rows: Any, chains: Any) -> Any:
     return scores - scores.max(0)
 
 
-def _masses(scores: Any, temperature: Any, xp: Any) -> Any:
+def masses(scores: Any, temperature: Any, xp: Any) -> Any:
+    """The unnormalised probabilities of scores that are at most 0."""
     return xp.exp(
         (xp.maximum(scores, _LEAST_EXPONENT * temperature) / temperature).astype(np.float32, copy=False)
     )
@@ -77,23 +91,30 @@ def drawn_states(scores: Any, noise: Any, temperature: Any, xp: Any) -> Any:
     """A state for each variable and chain, drawn from these log conditionals at each chain's temperature."""
     if scores.ndim == 2:
         return scores > noise
-    masses = _masses(scores, temperature, xp)
-    if len(masses) > _FEW_STATES:
-        cumulative = masses.cumsum(0)
+    weights = masses(scores, temperature, xp)
+    if len(weights) > _FEW_STATES:
+        cumulative = weights.cumsum(0)
     else:
-        triangle = xp.tri(len(masses), dtype=np.float32)
-        cumulative = (triangle @ masses.reshape(len(masses), -1)).reshape(masses.shape)
+        triangle = xp.tri(len(weights), dtype=np.float32)
+        cumulative = (triangle @ weights.reshape(len(weights), -1)).reshape(weights.shape)
     return (cumulative[:-1] < noise * cumulative[-1]).sum(0, dtype=np.int32)
 
 
-def probabilities(scores: Any, temperature: Any, xp: Any) -> Any:
-    """The conditionals by state and variable, summed over the chains."""
+def gains(scores: Any, old: Any, new: Any, xp: Any) -> Any:
+    """How far the moves from the old states to the new raise the score, by variable and chain."""
     if scores.ndim == 2:
-        rarer = _masses(-abs(scores), temperature, xp)
-        masses = xp.stack([xp.where(scores > 0, rarer, 1), xp.where(scores > 0, 1, rarer)])
-        return (masses / (1 + rarer)).sum(2)
-    masses = _masses(scores, temperature, xp)
-    return (masses / masses.sum(0)).sum(2)
+        return scores * (new - old).astype(scores.dtype)
+    return (xp.take_along_axis(scores, new[None], 0) - xp.take_along_axis(scores, old[None], 0))[0]
+
+
+def probabilities(scores: Any, temperature: Any, xp: Any) -> Any:
+    """The conditionals by state, variable and chain."""
+    if scores.ndim == 2:
+        rarer = masses(-abs(scores), temperature, xp)
+        weights = xp.stack([xp.where(scores > 0, rarer, 1), xp.where(scores > 0, 1, rarer)])
+        return weights / (1 + rarer)
+    weights = masses(scores, temperature, xp)
+    return weights / weights.sum(0)
 
 
 class _Axis(NamedTuple):

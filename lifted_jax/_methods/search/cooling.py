@@ -44,7 +44,7 @@ def _annealed(
     """The chains after a sweep at each temperature, and then quenched until they stand still."""
     states = sampler.sweep(states, temperatures, rng, clock).states
     for _ in range(_QUENCHES):
-        states, residual, _ = sampler.sweep(states, 1e-6 * temperatures[-1:], rng, clock)
+        states, residual, *_ = sampler.sweep(states, 1e-6 * temperatures[-1:], rng, clock)
         if not residual.any():
             break
     return states

@@ -74,8 +74,9 @@ class Rounds:
         if (sampler := sampler_of(graph, work, clock)) is None:
             return Refusal("its sweeps would be slow")
         start = np.nan_to_num(guess.by_state(graph)) if guess else np.ones(len(graph.unary))
-        chains, _, marginals = _round(sampler, start, self.chains, work.rng(self.count), clock)
-        assert marginals is not None
+        chains, _, by_chain, _ = _round(sampler, start, self.chains, work.rng(self.count), clock)
+        assert by_chain is not None
+        marginals = by_chain.mean(1)
         mean = self.mean + (marginals - self.mean) / (self.count + 1)
         squares = self.squares + float(np.mean((marginals - self.mean) * (marginals - mean)))
         return Rounds(self.count + 1, mean, squares, chains)

@@ -14,7 +14,7 @@ from lifted_jax._arrays import Floats, Ints, runs, starts
 from lifted_jax._ground.graph import CLAUSAL, Graph, Kind
 from lifted_jax._methods.search import conditionals
 from lifted_jax._methods.search.colouring import colours
-from lifted_jax._methods.search.conditionals import Conditionals, Edges, conditionals_of
+from lifted_jax._methods.search.conditionals import Conditionals, Edges, Wanted, conditionals_of
 from lifted_jax._runtime import pace
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.placement import prefers_compiled
@@ -32,13 +32,15 @@ class Swept(NamedTuple):
     Attributes:
         states: By variable and chain, after the last sweep.
         residual: For each chain, the share of its variables that did not end where they began.
-        marginals: For each state of the graph, its conditional probability averaged over sweeps and chains. It is
-            None unless it was asked for.
+        marginals: By state of the graph and chain, the conditional probability averaged over the sweeps.
+        scores: By sweep and chain, how far the score has risen since the call began. Like `marginals`, it is None
+            unless it was asked for.
     """
 
     states: Ints
     residual: Floats
     marginals: Floats | None
+    scores: Floats | None
 
 
 class Sampler:
@@ -90,8 +92,15 @@ class Sampler:
         rng: np.random.Generator,
         clock: Clock,
         marginals: bool = False,
+        scores: bool = False,
+        metropolis: bool = False,
     ) -> Swept:
-        """Sweeps the columns of `states` once for each row of `temperatures`: one number, or one for each chain."""
+        """Sweeps the columns of `states` once for each row of `temperatures`: one number, or one for each chain.
+
+        With `metropolis`, binary models take that rule. It anneals about twice as fast, but a variable that nothing
+        sways flips in every sweep, so it is no way to draw samples.
+        """
+        wanted = Wanted(marginals, scores, metropolis and self._whole.unary.ndim == 2)
         temperatures = np.asarray(temperatures, self._whole.unary.dtype).reshape(len(temperatures), -1)
         work = self.work * states.shape[1]
         compiles = prefers_compiled() or (
@@ -100,12 +109,12 @@ class Sampler:
         with clock.timing("structure"):
             run = self._on_device.run if compiles else self._on_host
         with pace.measuring(clock, "gibbs", work * len(temperatures)), clock.timing("optimise"):
-            chains, total = run(self._chains(states), temperatures, marginals, rng, clock)
+            chains, total, gains = run(self._chains(states), temperatures, wanted, rng, clock)
         after, mean = chains[self._places].astype(np.int64), None
         if marginals:
             variable, state = runs(0, self.graph.sizes)
             mean = total[state, self._places[variable]] / total.sum(0)[self._places[variable]]
-        return Swept(after, (after != states).mean(0), mean)
+        return Swept(after, (after != states).mean(0), mean, gains.cumsum(0) if scores else None)
 
     def _chains(self, states: Ints) -> np.ndarray:
         """The states by place, with the counts that they give."""
@@ -141,25 +150,32 @@ class Sampler:
         self,
         chains: np.ndarray,
         temperatures: Floats,
-        marginals: bool,
+        wanted: Wanted,
         rng: np.random.Generator,
         clock: Clock,
-    ) -> tuple[np.ndarray, Floats]:
+    ) -> tuple[np.ndarray, Floats, Floats]:
         shape, is_binary = (len(self._places), chains.shape[1]), self._whole.unary.ndim == 2
-        total = np.zeros((2 if is_binary else self._whole.unary.shape[2], shape[0]))
-        for temperature in temperatures:
+        total = np.zeros((2 if is_binary else self._whole.unary.shape[2], *shape * wanted.marginals))
+        gains = np.zeros((len(temperatures), shape[1]))
+        for temperature, gain in zip(temperatures, gains, strict=True):
             clock.check()
             bits = rng.bit_generator.random_raw(math.prod(shape) // 2 + 1).view(np.uint32)
-            noise = conditionals.noise(bits[: math.prod(shape)].reshape(shape), is_binary, temperature, np)
+            bits = bits[: math.prod(shape)].reshape(shape)
+            if wanted.metropolis:
+                noise = conditionals.metropolis_noise(bits, chains[: shape[0]], temperature, np)
+            else:
+                noise = conditionals.noise(bits, is_binary, temperature, np)
             for own, part in self._classes:
                 scores = conditionals.log_conditionals(part, self._rows, chains)
                 new = conditionals.drawn_states(scores, noise[own], temperature, np)
                 if (edges := part.edges) and edges.step is not None:
                     chains[edges.counter] += edges.step * (new - chains[own])[edges.owner]
+                if wanted.scores:
+                    gain += conditionals.gains(scores, chains[own], new, np).sum(0, dtype=float)
                 chains[own] = new
-                if marginals:
+                if wanted.marginals:
                     total[:, own] += conditionals.probabilities(scores, temperature, np)
-        return chains, total
+        return chains, total, gains
 
     @cached_property
     def _on_device(self) -> Any:
