@@ -138,11 +138,24 @@ def run(clock: Clock, function: Callable[..., Any], *arguments: Any, **static: H
     """The function's results as NumPy arrays. It is compiled for these shapes, and for the `static` options."""
     key = _key(function, arguments, static)
     with _own_settings():
-        program = _program(key, function, arguments, static, clock)
+        call = _program(key, function, arguments, static, clock)
         with clock.timing("optimise"):
-            found = program(*jax.tree.leaves(arguments))
+            found = call(*jax.tree.leaves(arguments))
             clock.device = next(iter(jax.tree.leaves(found)[0].devices())).platform
             return jax.tree.map(np.asarray, found)
+
+
+def program(
+    clock: Clock, function: Callable[..., Any], *arguments: Any, **static: Hashable
+) -> Callable[..., Any]:
+    """What `run` does for arguments of these shapes, as a function that any thread may call. It counts no time."""
+    found = _program(_key(function, arguments, static), function, arguments, static, clock)
+
+    def call(*arguments: Any) -> Any:
+        with _own_settings():
+            return jax.tree.map(np.asarray, found(*jax.tree.leaves(arguments)))
+
+    return call
 
 
 def platform() -> str:

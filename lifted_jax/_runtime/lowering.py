@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 from jax import export
@@ -26,6 +26,19 @@ _QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 11):
     _QUICK["xla_cpu_use_fusion_emitters"] = False
 _SMALL = 2**20  # numbers in all of a program's arguments
+# For a function whose own loops are the work. Its callers share it among the cores themselves.
+_VECTORISED: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+_vectorised: set[Callable[..., Any]] = set()
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def vectorised(function: F) -> F:
+    """Marks a function that a CPU must compile with all its optimisations, however small the arguments are."""
+    _vectorised.add(function)
+    return function
 
 
 @cache
@@ -112,6 +125,7 @@ def compiled(
 
     program.__name__ = PREFIX + name
     options = _QUICK if platform == "cpu" and sum(leaf.size for leaf in leaves) < _SMALL else {}
+    options = _VECTORISED if function in _vectorised else options
     # Threads share their warning filters, so this one is left in place.
     warnings.filterwarnings("error", _DAMAGED)
     with contextlib.suppress(UserWarning):

@@ -131,7 +131,9 @@ def test_a_hub_and_its_leaves_share_a_padded_shape(placement):
         np.zeros((302, 50), int), np.ones(200), np.random.default_rng(0), CLOCK, True
     )
     right = lj.infer(model, lj.Exact()).marginals
-    np.testing.assert_allclose(swept.marginals.mean(1), np.concatenate([right[v] for v in range(302)]), atol=0.02)
+    np.testing.assert_allclose(
+        swept.marginals.mean(1), np.concatenate([right[v] for v in range(302)]), atol=0.02
+    )
 
 
 @pytest.mark.parametrize("count", [50, 25_000])

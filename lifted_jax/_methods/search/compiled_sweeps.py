@@ -117,7 +117,9 @@ def sweeps(
             total += conditionals.probabilities(seen, temperature, jnp)
         if scores:
             moves = conditionals.gains(seen, before, chains, jnp)
-            gains = gains.at[number].set(moves.sum(0, jnp.float64, where=jnp.arange(len(moves))[:, None] < bounds[-1]))
+            gains = gains.at[number].set(
+                moves.sum(0, jnp.float64, where=jnp.arange(len(moves))[:, None] < bounds[-1])
+            )
         return chains, total, gains, seen
 
     seen = jnp.zeros((*classes.unary.shape[3:], *draws.shape), classes.unary.dtype)

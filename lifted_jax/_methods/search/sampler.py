@@ -16,14 +16,13 @@ from lifted_jax._methods.search import conditionals
 from lifted_jax._methods.search.colouring import colours
 from lifted_jax._methods.search.conditionals import Conditionals, Edges, Wanted, conditionals_of
 from lifted_jax._runtime import pace
-from lifted_jax._runtime.clock import Clock
-from lifted_jax._runtime.placement import prefers_compiled
+from lifted_jax._runtime.clock import Clock, OutOfTime
+from lifted_jax._runtime.placement import has_accelerator, prefers_compiled
 
 # The kinds of block that it takes. Single moves could not cross the hard tables that otherwise stand for a count.
 KINDS = CLAUSAL | {Kind.COUNT}
 CHAINS = 8  # fill a CPU's vector of float32
 _MOST_ENTRIES = 3e7  # in the rows of all tables once they are padded, unless padding is the lesser part
-_LITTLE_WORK = 15_000  # for a colour takes NumPy less time than its calls do, so a compiled loop is quicker
 
 
 class Swept(NamedTuple):
@@ -46,12 +45,12 @@ class Swept(NamedTuple):
 class Sampler:
     """A ground graph laid out for Gibbs sampling. A chain that keeps the hard constraints goes on keeping them.
 
-    Its sweeps are compiled where that is preferred, or where it `may_load_jax` and the colours are small.
+    Its sweeps are compiled where that is preferred, or where it `may_load_jax`.
     """
 
     def __init__(self, graph: Graph, potentials: Floats, clock: Clock, may_load_jax: bool = False) -> None:
         colour = colours(graph, clock)
-        self.graph, self.potentials, self._may_load_jax = graph, potentials, may_load_jax
+        self.graph, self.potentials, self.may_load_jax = graph, potentials, may_load_jax
         self._variables = np.argsort(colour, kind="stable")  # by place
         self._places = np.argsort(self._variables)
         self._bounds = starts(np.bincount(colour))
@@ -103,18 +102,26 @@ class Sampler:
         wanted = Wanted(marginals, scores, metropolis and self._whole.unary.ndim == 2)
         temperatures = np.asarray(temperatures, self._whole.unary.dtype).reshape(len(temperatures), -1)
         work = self.work * states.shape[1]
-        compiles = prefers_compiled() or (
-            self._may_load_jax and work < _LITTLE_WORK * (len(self._bounds) - 1)
-        )
-        with clock.timing("structure"):
-            run = self._on_device.run if compiles else self._on_host
         with pace.measuring(clock, "gibbs", work * len(temperatures)), clock.timing("optimise"):
-            chains, total, gains = run(self._chains(states), temperatures, wanted, rng, clock)
+            chains, total, gains = self._run(self._chains(states), temperatures, wanted, rng, clock)
         after, mean = chains[self._places].astype(np.int64), None
         if marginals:
             variable, state = runs(0, self.graph.sizes)
             mean = total[state, self._places[variable]] / total.sum(0)[self._places[variable]]
         return Swept(after, (after != states).mean(0), mean, gains.cumsum(0) if scores else None)
+
+    def _run(
+        self, chains: np.ndarray, temperatures: Floats, wanted: Wanted, rng: np.random.Generator, clock: Clock
+    ) -> tuple[np.ndarray, Floats, Floats]:
+        if (self.may_load_jax or prefers_compiled()) and not clock.compiling_is_over:
+            with clock.timing(None):
+                compiled = self._on_device
+            try:
+                return compiled.run(chains, temperatures, wanted, rng, clock)
+            except OutOfTime:
+                if not clock.compiling_is_over:
+                    raise
+        return self._on_host(chains, temperatures, wanted, rng, clock)
 
     def _chains(self, states: Ints) -> np.ndarray:
         """The states by place, with the counts that they give."""
@@ -180,5 +187,8 @@ class Sampler:
     @cached_property
     def _on_device(self) -> Any:
         from lifted_jax._methods.search.compiled_sweeps import CompiledSweeps  # loads JAX
+        from lifted_jax._methods.search.serial_sweeps import SerialSweeps
 
-        return CompiledSweeps(self._whole, self._rows, self._bounds)
+        if has_accelerator():
+            return CompiledSweeps(self._whole, self._rows, self._bounds)
+        return SerialSweeps(self._whole, self._rows, self.graph.sizes[self._variables])
