@@ -57,7 +57,9 @@ def summary(result: Result) -> str:
 
 def _guesses(result: Result) -> Iterator[str]:
     if result.estimate is not None:
-        yield f"The estimate from {result.estimate_from} is {result.estimate:.6f}"
+        error = result.estimate_error
+        quality = "; nothing has tested it" if error is None else f", with a standard error of {error:.2g}"
+        yield f"The estimate from {result.estimate_from} is {result.estimate:.6f}{quality}"
     if result.confidence_interval not in (None, [result.lower, result.upper]):
         yield "With probability 0.99 it is in [{:.6f}, {:.6f}]".format(*result.confidence_interval or ())
 
@@ -81,6 +83,7 @@ def _listing(result: Result) -> Iterator[str]:
     else:
         count, first = len(answers), answers.items()
     title = f"Marginals from {result.marginals_from}" if result.task == "sum" else "Assignment"
+    title += f" (error about {result.marginals_error:.2g})" if result.marginals_error else ""
     more = f", the first {_SHOWN} of {count:,} (--json or -r writes all)" if count > _SHOWN else ""
     if count:
         yield f"{title}{more}:"

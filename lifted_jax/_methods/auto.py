@@ -63,7 +63,8 @@ class _Rule:
     def __call__(self, work: Workspace, clock: Clock) -> Sequence[Solver | Skipped]:
         if work.task not in self.tasks:
             return []
-        for condition in self.needs if self.name == "counts" else (_NOT_LEFT_TO_COUNTS, *self.needs):
+        takes_groups = self.name in ("counts", "moves")
+        for condition in self.needs if takes_groups else (_NOT_LEFT_TO_COUNTS, *self.needs):
             if not condition.holds(work, clock):
                 return [Skipped(self.name, Refusal(condition.otherwise))]
         is_due = all(test(work, clock) == wanted for test, wanted in self.tests)
@@ -143,6 +144,8 @@ _SMALL = _Condition(
 )
 
 _SUM, _MAP = ["sum"], ["map"]
+_MOVES = _Rule("moves", _plain("search.moves:FirstMoves")).when(costs.suits_moves)
+_RULE_MOVES = _Rule("moves", _plain("rules.moves:RuleMoves")).when(costs.needs_rule_moves)
 _COUNTS = _Rule("counts", count_bounds, _SUM + _MAP)
 _AVERAGED = _Rule("averaged", _plain("averaged.solver:AveragedTables"), _SUM + _MAP).when(is_dense)
 _CLIQUES = _Rule("cliques", _plain("exclusion.solver:Exclusion"), _SUM, [_PAIRWISE])
@@ -182,6 +185,7 @@ _FOR_THE_GAP = [
     partial(best_partition, False),
     partition_bounds,
     partitions_suffice,
+    _RULE_MOVES,
     _COUNTS.unless(costs.grounds_first),
     _on_rules(_FIRST_CLIQUES),
     _RULE_FIELD,
@@ -191,7 +195,9 @@ _FOR_THE_GAP = [
     rules.others_add_nothing,
     # What is exact at once.
     _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
+    _MOVES.when(costs.is_slow_to_try),
     *_exact(Turn.QUICK),
+    _MOVES.unless(costs.is_slow_to_try),
     _AVERAGED,
     _FIRST_CLIQUES.when(rules.is_middling),
     _Rule("mean-field", rules.mean_field, _SUM).when(rules.is_middling),

@@ -6,12 +6,13 @@ from lifted_jax._buckets.ordering import bandwidth, is_as_wide_as
 from lifted_jax._errors import Refusal, within_limits
 from lifted_jax._ground.grounding import unknown_variables
 from lifted_jax._methods.counts.choosing import only_counts_serve
-from lifted_jax._methods.exact.cardinality import states_counts
+from lifted_jax._methods.exact.cardinality import has_wide_counts, states_counts
 from lifted_jax._methods.exact.counting import Counting
 from lifted_jax._methods.exact.diagram import has_small_diagram
 from lifted_jax._methods.exact.elimination import is_quick, seconds_needed, worth_ordering
 from lifted_jax._methods.exact.forest import is_large_forest
 from lifted_jax._methods.messages.tables import is_large
+from lifted_jax._methods.rules import stage as rules
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import table_seconds
 from lifted_jax._solve import tuning
@@ -78,6 +79,23 @@ def is_slow_to_order(work: Workspace, clock: Clock) -> bool:
     if not is_large(work, clock) or not worth_ordering(work, clock):
         return False
     return len(work.folded(clock)[0].sizes) > tuning.MANY_VARIABLES and is_wide_and_loopy(work, clock)
+
+
+def is_slow_to_try(work: Workspace, clock: Clock) -> bool:
+    """Whether even the quick exact engines may take long over the ground model."""
+    return work.graph(clock).tables > tuning.MOVES_TABLES
+
+
+def suits_moves(work: Workspace, clock: Clock) -> bool:
+    """Whether local moves can give a first answer. Counts have their own, and a forest is solved as soon."""
+    if not work.groundable(clock) or only_counts_serve(work, clock) or has_wide_counts(work, clock):
+        return False
+    return not is_large_forest(work, clock)
+
+
+def needs_rule_moves(work: Workspace, clock: Clock) -> bool:
+    """Whether the first answer must come from a network's rules, since grounding them is slow."""
+    return work.atoms is not None and (rules.suits(work, clock) or not work.groundable(clock))
 
 
 def is_quick_to_search(work: Workspace, clock: Clock) -> bool:

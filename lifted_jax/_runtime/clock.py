@@ -1,5 +1,6 @@
 """Deadlines, and where the time went."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +13,10 @@ INTERRUPTED = threading.Event()  # while it is set, no clock has time left
 
 class OutOfTime(Exception):
     """The deadline passed while a structure was being built."""
+
+
+class Overdue(OutOfTime):
+    """One piece of work has had all the time that it was allowed, though the run has more."""
 
 
 class Clock:
@@ -36,6 +41,7 @@ class Clock:
         self.compilations = 0
         self.longest_compilation = 0.0
         self.compiling_is_over = False
+        self._due = math.inf
         self._counted = 0.0  # by `timing`, imports included
 
     @property
@@ -61,6 +67,17 @@ class Clock:
     def check(self) -> None:
         if self.remaining <= 0:
             raise OutOfTime
+        if self._due < math.inf and self.elapsed > self._due:
+            raise Overdue
+
+    @contextmanager
+    def allowing(self, seconds: float) -> Iterator[None]:
+        """Makes `check` raise `Overdue` once this long has passed. The time that `remaining` gives is not changed."""
+        before, self._due = self._due, min(self._due, self.elapsed + seconds)
+        try:
+            yield
+        finally:
+            self._due = before
 
     @contextmanager
     def timing(self, activity: str | None) -> Iterator[None]:

@@ -67,6 +67,10 @@ class Beliefs:
     weighs_modes: bool = False  # whether they are a mixture of belief propagation's fixed points
     worth_pooling: bool = True  # whether averaging them over alike variables may repay finding those
 
+    @property
+    def measured_error(self) -> float | None:
+        return 0.0 if self.trust == Trust.EXACT else float(self.error) or None
+
     def by_state(self, graph: Graph) -> Floats:
         """The probabilities of each variable of the graph that the layout is on, end to end.
 

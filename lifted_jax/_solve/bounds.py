@@ -3,12 +3,11 @@
 import math
 import warnings
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from lifted_jax._numerics import INPUT_ROUNDINGS, ROUNDING, precision
 from lifted_jax._solve.beliefs import Beliefs, Trust, more_accurate
+from lifted_jax._solve.estimates import Estimate, best_of
 
-BETHE_ERROR = 1.0  # nats: it is not known, so a sampler must show a smaller error to be preferred
 SETTLED = 1e-3  # the error at which sampled marginals are good enough to stop
 FAIRLY_SETTLED = 5e-3  # likewise, in a run that is for quick marginals
 
@@ -22,14 +21,6 @@ def warn_of(crossing: BoundsCrossed) -> None:
     warnings.warn(f"{crossing}; {advice}", RuntimeWarning, stacklevel=3)
 
 
-class Estimate(NamedTuple):
-    """A guess at ln Z, with its standard error."""
-
-    value: float
-    source: str
-    error: float
-
-
 @dataclass(frozen=True, eq=False)
 class Bounds:
     """An interval on the value, with the source of each side and the best answers so far.
@@ -38,7 +29,8 @@ class Bounds:
     part is kept beside it, so lower - lower_allowance ≤ value ≤ upper + upper_allowance holds strictly.
 
     The `witness` attains `lower`. It is an assignment or, for ln Z, a distribution. The interval `probable`
-    holds only with high probability, so it never touches a side.
+    holds only with high probability, so it never touches a side. The `estimate` is the best as its source gave it,
+    and its `rivals` are the last of each other source.
     """
 
     lower: float = -math.inf
@@ -51,6 +43,7 @@ class Bounds:
     marginals: Beliefs | None = None
     estimate: Estimate | None = None
     probable: tuple[float, float] | None = None
+    rivals: tuple[Estimate, ...] = ()
 
     @staticmethod
     def above(
@@ -113,17 +106,28 @@ class Bounds:
         return min(max(value, self.lower), self.upper)
 
     @property
+    def likely(self) -> tuple[float, float]:
+        """The part of the interval that is also `probable`."""
+        if self.probable is None or self.meet:
+            return self.lower, self.upper
+        low, high = sorted(float(self.clipped(side)) for side in self.probable)
+        return low, high
+
+    @property
+    def estimates(self) -> tuple[Estimate, ...]:
+        return (*self.rivals, self.estimate) if self.estimate else ()
+
+    @property
     def best_guess(self) -> Estimate | None:
-        """The best guess at ln Z, inside the interval.
+        """The best guess at ln Z, inside the likely interval.
 
         There is none until the sides meet or a method has estimated it.
         """
         if self.meet and self.upper_from:
             return Estimate(self.upper, self.upper_from, 0.0)
         # An estimate that the bounds refute may still be near one of them.
-        if self.estimate and abs(self.clipped(self.estimate.value) - self.estimate.value) < self.width:
-            return self.estimate._replace(value=self.clipped(self.estimate.value))
-        return None
+        near = [each for each in self.estimates if abs(self.clipped(each.value) - each.value) < self.width]
+        return best_of(near, *self.likely) if near else None
 
     def shifted(self, offset: float) -> "Bounds":
         """The bounds on the value plus a constant."""
@@ -139,9 +143,10 @@ class Bounds:
         below = Bounds.below(
             self.lower + offset, allowance(self.lower, self.lower_allowance), self.lower_from, self.witness
         )
-        estimate = self.estimate and self.estimate._replace(value=self.estimate.value + offset)
+        estimate = self.estimate and self.estimate.shifted(offset)
+        rivals = tuple(each.shifted(offset) for each in self.rivals)
         probable = self.probable and (self.probable[0] + offset, self.probable[1] + offset)
-        return replace(merge(above, below), estimate=estimate, probable=probable)
+        return replace(merge(above, below), estimate=estimate, probable=probable, rivals=rivals)
 
 
 def _widened(upper: float, allowance: float) -> tuple[float, float]:
@@ -177,17 +182,11 @@ def merge(old: Bounds, new: Bounds) -> Bounds:
         witness=below.witness,
         probable=new.probable or old.probable,
     )
-    estimate = _better_estimate(merged, new.estimate, old.estimate)
-    return replace(merged, estimate=estimate, marginals=_best_marginals(merged, new.marginals, old.marginals))
-
-
-def _better_estimate(bounds: Bounds, new: Estimate | None, old: Estimate | None) -> Estimate | None:
-    """A source's later word stands for its earlier ones."""
-    if new and old and new.source != old.source:
-        return min(
-            new, old, key=lambda each: max(each.error, 2 * abs(bounds.clipped(each.value) - each.value))
-        )
-    return new or old
+    # A source's later word stands for its earlier ones.
+    latest = {each.source: each for each in (*old.estimates, *new.estimates)}
+    estimate = latest.pop(best_of(latest.values(), *merged.likely).source) if latest else None
+    marginals = _best_marginals(merged, new.marginals, old.marginals)
+    return replace(merged, estimate=estimate, rivals=tuple(latest.values()), marginals=marginals)
 
 
 def _best_marginals(bounds: Bounds, new: Beliefs | None, old: Beliefs | None) -> Beliefs | None:

@@ -36,7 +36,17 @@ FORMAT = 2
 _STATE = 2  # changes whenever what a solver saves comes to mean something else
 _UNSOUND_STATE = 1  # the release that wrote this could give false bounds
 _DAMAGE = OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, SyntaxError, zipfile.BadZipFile
-_KEPT = ("task", "method", "upper", "lower", "upper_from", "lower_from", "estimate", "estimate_from")
+_KEPT = (
+    "task",
+    "method",
+    "upper",
+    "lower",
+    "upper_from",
+    "lower_from",
+    "estimate",
+    "estimate_from",
+    "estimate_error",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,7 +210,8 @@ def _run(header: dict[str, Any], arrays: dict[str, np.ndarray], model: Model, me
     # The first checkpoints do not name the estimate's source. A midpoint is worked out afresh.
     source = header.get("estimate_from", header["method"])
     if header["estimate"] is not None and source != "midpoint":
-        bounds = dataclasses.replace(bounds, estimate=Estimate(float(header["estimate"]), source, math.inf))
+        error = float(header.get("estimate_error") or math.inf)
+        bounds = dataclasses.replace(bounds, estimate=Estimate(float(header["estimate"]), source, error))
     if source := header["answers_from"]:
         trust = Trust.GUESS if source == FIRST_INTERVAL else Trust.UPPER_BOUND
         # The first checkpoints do not say whether they are exact.

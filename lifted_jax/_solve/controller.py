@@ -19,7 +19,7 @@ from lifted_jax._models.mln import MLN
 from lifted_jax._runtime.clock import INTERRUPTED, Clock, OutOfTime
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.bounds import FAIRLY_SETTLED, SETTLED, BoundsCrossed, merge, warn_of
-from lifted_jax._solve.first_interval import FIRST_INTERVAL, opening
+from lifted_jax._solve.first_interval import FIRST_ANSWERS, opening
 from lifted_jax._solve.marginals import Assignment, Marginals
 from lifted_jax._solve.pooling import pooled
 from lifted_jax._solve.portfolio import CutShort, Failure, Portfolio, advance
@@ -52,7 +52,7 @@ def start(
     if past is None:
         return Run(problem, method, work, hardened, portfolio)
     # A new run draws its samples afresh, and the chances that two runs' intervals miss would add up.
-    bounds = replace(past.bounds, probable=None)
+    bounds = replace(past.bounds, probable=None, rivals=())
     bounds = bounds if past.method.name == method.name else replace(bounds, estimate=None)
     if bounds.marginals and bounds.marginals.trust == Trust.GUESS:  # a stored checkpoint may hold such
         bounds = replace(bounds, marginals=None)
@@ -161,7 +161,7 @@ def _phase(run: Run, clock: Clock, earlier: float) -> Run:
 
 def _check_refusals(portfolio: Portfolio, method: Method) -> None:
     """A method refuses a model if all its own solvers do."""
-    own = [member for member in portfolio.members if member.solver.name != FIRST_INTERVAL]
+    own = [member for member in portfolio.members if member.solver.name not in FIRST_ANSWERS]
     has_run = any(member.last or isinstance(member.refusal, Failure) for member in own)
     if portfolio.refusals and not has_run:
         raise combined([each.refusal for each in portfolio.refusals], method.name).error()
@@ -211,13 +211,14 @@ def result_of(run: Run, clock: Clock, stop: str | None) -> Result:
         lower_from=bounds.lower_from,
         estimate=estimate and estimate.value,
         estimate_from=estimate and estimate.source,
-        confidence_interval=bounds.probable
-        and sorted(float(bounds.clipped(side)) for side in bounds.probable),
+        estimate_error=estimate.error if estimate and estimate.is_measured else None,
+        confidence_interval=bounds.probable and list(bounds.likely),
         exact=bounds.exact and stop != "bounds_crossed",
         stop=stop,
         device=clock.device,
         marginals=marginals,
         marginals_from=bounds.marginals and bounds.marginals.source,
+        marginals_error=bounds.marginals and bounds.marginals.measured_error,
         assignment=witness and Assignment(model, run.work.atoms, witness),
         trace=list(run.trace),
         seconds={**clock.seconds, "total": clock.elapsed},

@@ -28,7 +28,8 @@ from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
-FIRST_INTERVAL = "range"
+FIRST_INTERVAL, FIRST_MOVES = "range", "moves"
+FIRST_ANSWERS = None, FIRST_INTERVAL, FIRST_MOVES  # the sources of a side on which no method has yet worked
 _SUMMING = 64  # roundings in NumPy's pairwise sums
 _SCORING_SECONDS = 0.5  # at most, for the joins that score one world of a network
 _MOST_FORMULAS = 1000  # for that to be tried
@@ -164,7 +165,7 @@ def _of_network(work: Workspace, clock: Clock) -> Bounds:
         return merge(bounds, Bounds.below(*side(constant + float(ranges.clip(None, 0).sum()) + least)))
     own = Clock(min(_SCORING_SECONDS, 0.1 * clock.limit), now=clock.now)
     try:
-        scored = within_limits(_sparsest_world, work, own)
+        scored = within_limits(sparsest_world, work, own)
     except (OutOfTime, Contradiction):
         return bounds
     return bounds if isinstance(scored, Refusal) else merge(bounds, scored)
@@ -194,7 +195,7 @@ class _Blocks:
         return Beliefs(self.layout, self.probabilities, FIRST_INTERVAL)
 
 
-def _sparsest_world(work: Workspace, clock: Clock) -> Bounds:
+def sparsest_world(work: Workspace, clock: Clock) -> Bounds:
     """The score of the world in which no unknown atom is true, but for the first choice of each `!` argument."""
     model, atoms = work.model, work.atoms
     assert isinstance(model, MLN) and atoms is not None

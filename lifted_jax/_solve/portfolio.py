@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from lifted_jax._errors import Refusal, is_out_of_memory, reasons, within_limits
-from lifted_jax._runtime.clock import Clock, OutOfTime
+from lifted_jax._runtime.clock import Clock, OutOfTime, Overdue
 from lifted_jax._solve import tuning
-from lifted_jax._solve.bounds import BETHE_ERROR, Bounds, merge
-from lifted_jax._solve.first_interval import FIRST_INTERVAL
+from lifted_jax._solve.bounds import Bounds, merge
+from lifted_jax._solve.first_interval import FIRST_ANSWERS
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Saved, Skipped, Solver, Stage, Step
 
@@ -35,7 +35,7 @@ class Member:
     refusal: Refusal | None = None  # why it was retired
     out_of_memory: bool = False
     narrowed: float = 0.0  # its seconds when it last narrowed the run's interval, or came nearer to doing so
-    answered: float = _NEVER  # and when it last improved the assignment or the estimate
+    answered: float = _NEVER  # and when it last improved the assignment, or had the estimate of least error
 
     @property
     def active(self) -> bool:
@@ -101,7 +101,7 @@ class Portfolio:
     def is_bounded_without(self, member: Member) -> bool:
         """Whether another of the method's own solvers has given an upper bound."""
         others = (
-            other for other in self.members if other is not member and other.solver.name != FIRST_INTERVAL
+            other for other in self.members if other is not member and other.solver.name not in FIRST_ANSWERS
         )
         return any(other.history[-1][1] < math.inf for other in others if other.history)
 
@@ -163,7 +163,7 @@ def _has_answer(bounds: Bounds, work: Workspace) -> bool:
     """Whether a method's own solvers have given what the run is for."""
     if work.problem.until == "marginals":
         return bounds.marginals is not None
-    return not {bounds.lower_from, bounds.upper_from} & {None, FIRST_INTERVAL}
+    return {bounds.lower_from, bounds.upper_from}.isdisjoint(FIRST_ANSWERS)
 
 
 def _choose(portfolio: Portfolio, clock: Clock) -> int | None:
@@ -217,10 +217,12 @@ def _credited(member: Member, before: Bounds, after: Bounds, task: str) -> Membe
         member = replace(member, narrowed=member.seconds)
     if task != "sum":
         return replace(member, answered=member.seconds) if after.lower > before.lower + 1e-6 else member
-    was, error = (bounds.estimate.error if bounds.estimate else math.inf for bounds in (before, after))
-    if error <= tuning.ACCURATE_NATS:
-        return replace(member, answered=_NEVER)
-    return replace(member, answered=member.seconds) if error < min(was, BETHE_ERROR) else member
+    best = min((each.within(*after.likely) for each in after.estimates), key=lambda e: e.error, default=None)
+    if best is None or not best.is_measured:  # an estimator on trial may be the first to measure its error
+        is_on_trial = member.last is not None and member.last.event == "estimate"
+        return replace(member, narrowed=member.seconds) if is_on_trial else member
+    leads = best.source == member.solver.name and best.error > tuning.ACCURATE_NATS
+    return replace(member, answered=member.seconds if leads else _NEVER)
 
 
 def _catches_up(member: Member, run: Bounds) -> bool:
@@ -284,15 +286,19 @@ def _step(portfolio: Portfolio, index: int, work: Workspace, clock: Clock) -> tu
             portfolio, members=(*portfolio.members[:index], changed, *portfolio.members[index + 1 :])
         )
 
+    is_awaited = portfolio.stages or any(other.active for other in portfolio.members if other is not member)
+    limit = clock.limit if is_awaited and clock.limit else math.inf
     try:
         # Any solver may be the first to ground the model, and so to find it past a limit.
-        state = (
-            member.last.state if member.last else within_limits(_start, solver, portfolio.saved, work, clock)
-        )
-        begin = clock.busy
-        step = (
-            state if isinstance(state, Refusal) else within_limits(solver.step, state, work, progress, clock)
-        )
+        with clock.allowing(solver.patience * limit):
+            given = solver, portfolio.saved, work, clock
+            state = member.last.state if member.last else within_limits(_start, *given)
+            begin, given = clock.busy, (state, work, progress, clock)
+            step = state if isinstance(state, Refusal) else within_limits(solver.step, *given)
+    except Overdue:
+        if solver.patience == math.inf:  # it is that of a solver that runs this one
+            raise
+        return with_member(replace(member, refusal=Refusal("it would take too much of the time limit"))), None
     except (ArithmeticError, ValueError, MemoryError, RuntimeError) as error:
         if not (_is_numerical(error) or is_out_of_memory(error)):
             raise

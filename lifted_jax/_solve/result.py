@@ -30,12 +30,14 @@ class Result:
         lower, upper: The bounds. A side with none is infinite.
         upper_from, lower_from: What gave each.
         estimate, estimate_from: For `sum`, an estimate of ln Z that is no bound, and what gave it; or None.
+        estimate_error: Its standard error, or None if nothing has measured that.
         confidence_interval: `[low, high]` from sampling, which holds ln Z with probability 0.99 over the whole
-            run; or None.
+            run; or None. It lies inside the bounds, and the estimate inside it.
         exact: Whether the bounds meet, to 1e-6 + 1e-13 |value|, and any marginals are exact too.
         stop: `gap`, `settled`, `time_limit`, `converged`, `interrupted`, `out_of_memory`, `bounds_crossed` or, for
             belief propagation, `not_converged`. It is None while `anytime` has more to come.
         marginals: For the task `sum`, estimates by name, or None if there are none yet.
+        marginals_error: Their root mean square error, or None if nothing has measured that.
         assignment: For the other tasks, the states that give `lower`, or None if none was found.
         passed_over: By a method's name, why the run came to it and did not use it.
         trace: The interval after each phase.
@@ -63,6 +65,8 @@ class Result:
     estimate_from: str | None = None
     confidence_interval: list[float] | None = None
     passed_over: dict[str, str] = field(default_factory=dict, repr=False)
+    estimate_error: float | None = None
+    marginals_error: float | None = field(default=None, repr=False)
 
     def _why_no(self, answer: str) -> str:
         """The reason that an `answer`, such as "marginals", is None."""
@@ -72,7 +76,16 @@ class Result:
         return f"this run has found no {answer} so far; give it more time, or another method"
 
     def _repr_html_(self) -> str:
-        names = "lower", "upper", "estimate", "exact", "stop", "marginals_from"
+        names = (
+            "lower",
+            "upper",
+            "estimate",
+            "estimate_from",
+            "estimate_error",
+            "exact",
+            "stop",
+            "marginals_from",
+        )
         rows = [(name, getattr(self, name)) for name in names if getattr(self, name) is not None]
         return table(
             f"{self.task} by {self.method} on {self.device}",

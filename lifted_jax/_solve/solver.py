@@ -96,6 +96,7 @@ class Solver(abc.ABC, Generic[State]):
     """One way to bound or estimate a value. It holds only options, and never changes a state in place.
 
     Attributes:
+        patience: The share of the time limit after which a step is given up, if other solvers are waiting.
         name: The source of its bounds.
         required: Whether its refusal is the method's, and so an error, while no other has given an upper bound.
         leads: Whether an upper bound runs to its end before the other upper bounds start.
@@ -104,6 +105,7 @@ class Solver(abc.ABC, Generic[State]):
     """
 
     role: ClassVar[Role] = Role.UPPER
+    patience: ClassVar[float] = math.inf
     name: str
     required: bool = False
     leads: bool = False

@@ -269,6 +269,15 @@ ROWS_A_NEIGHBOUR = 80  # Within that range. The fill of such a row costs as much
 LEAST_PIVOT_SHARE = 0.015  # Of the rows. A round that eliminates fewer saves less than its copies cost.
 SPARSE_FACTOR_ENTRIES = 3_000_000  # With more, a round takes tenths of a second.
 
+# The first answer, from local moves.
+
+MOVES_SHARE, MOVES_SECONDS = 0.15, 0.4  # Of the time limit, and at most. The methods that follow do better.
+MOVES_SWEEPS = 200  # These come within 1% of the best known cuts, and ten times as many gain half of that.
+MOVES_ENTRIES = 10_000_000  # A model with more takes seconds to lay out, and messages label it sooner.
+RULE_MOVES_SHARE, RULE_MOVES_SECONDS = 0.7, 0.6  # On rules, where what follows takes seconds to compile.
+MOVES_CUTS = 50_000  # A world that breaks more groundings is not mended in that time.
+MOVES_TABLES = 2000  # With fewer, even a failed try at elimination is over in a few tenths of a second.
+
 # The rules of `auto`.
 
 SEARCH_PASS_SHARE = 0.25  # Of the time limit, for one pass over the tables. A search needs several.
@@ -284,6 +293,8 @@ ENOUGH_DERIVED = 40_000  # Effective samples, which leave a standard error of at
 
 # The portfolio: how solvers that run together share the time.
 
+BEAM_PATIENCE = 0.4  # Of the time limit. A beam that takes longer is given up, so that others have a turn.
+FIRST_BEAM_PATIENCE = 0.2  # Likewise for the one that only fills the wait for an exact engine.
 TRIAL_STEPS = 4  # Each upper bound gets these before it is judged, since its first steps show little.
 LEAST_UPPER_SHARE = 0.08  # Of the upper bounds' time, since one that is not gaining may yet.
 RECENT_PART = 0.4  # An upper bound's pace is measured over this last part of its time.

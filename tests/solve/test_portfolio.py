@@ -114,3 +114,21 @@ def test_a_result_says_why_a_solver_was_passed_over(caplog):
     assert result.passed_over == {"solver 0": "too wide", "solver 1": "it failed numerically: overflow"}
     assert result.to_dict()["passed_over"] == result.passed_over
     caplog.clear()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Endless(Solver):
+    patience: ClassVar[float] = 1e-9
+
+    def step(self, state, work, progress, clock):
+        while True:
+            clock.check()
+
+
+def test_a_step_that_outlasts_its_patience_gives_way():
+    class Impatient(Script):
+        def stages(self):
+            return [lambda *_: [Endless(name="endless")], *super().stages()]
+
+    result = lj.infer(GRID, Impatient((Bounds.above(VALUE, 0.0, "next"),)), time_limit=600)
+    assert result.upper_from == "next" and "time limit" in result.passed_over["endless"]

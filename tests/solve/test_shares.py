@@ -11,7 +11,7 @@ RUN = Bounds(0.0, 100.0)
 
 def weight(uppers, before=RUN, after=RUN, task="sum", **credit):
     """After a step each second, with these upper bounds of its own."""
-    member = Member(FirstInterval(name="range"), history=tuple(enumerate(uppers, 1)), **credit)
+    member = Member(FirstInterval(name="beam"), history=tuple(enumerate(uppers, 1)), **credit)
     return _credited(member, before, after, task).weight
 
 
@@ -29,6 +29,11 @@ def test_an_answer_earns_most_and_no_gain_least():
 def test_an_accurate_estimate_gives_up_what_it_earned():
     assert weight([100, 100], estimated(0.1), estimated(0.1), answered=1.0) == 3
     assert weight([100, 100], estimated(0.1), estimated(1e-4), answered=1.0) == pytest.approx(1 / 3)
+
+
+def test_only_the_best_estimate_earns_time():
+    rival = Bounds(0.0, 100.0, estimate=Estimate(50.0, "tempering", 0.1))
+    assert weight([100, 100], rival, rival, answered=1.0) == pytest.approx(1 / 3)
 
 
 def test_a_bound_earns_time_while_it_catches_up():

@@ -24,7 +24,7 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import has_time_for
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust, one_hot
 from lifted_jax._solve.bounds import Bounds, merge
-from lifted_jax._solve.first_interval import FIRST_INTERVAL, opening
+from lifted_jax._solve.first_interval import FIRST_ANSWERS, opening
 from lifted_jax._solve.portfolio import Portfolio, advance
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Stage, Step
@@ -206,7 +206,7 @@ def _is_worth_holding(state: Relaxed, best: Bounds) -> bool:
     """Whether a held run should beat the best lower bound. Holding a variable at a likely state costs its entropy."""
     found, counted = state.linear.found, len(np.unique(state.split.members.indices))
     return (
-        found.lower_from != FIRST_INTERVAL
+        found.lower_from not in FIRST_ANSWERS
         and found.lower + state.linear.most - counted * math.log(2) > best.lower
     )
 

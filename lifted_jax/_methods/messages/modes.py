@@ -21,7 +21,7 @@ from lifted_jax._methods.messages.seeds import ordered_worlds
 from lifted_jax._objectives.propagation import RATE
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Trust
-from lifted_jax._solve.bounds import BETHE_ERROR, Bounds, Estimate
+from lifted_jax._solve.bounds import Bounds, Estimate
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.relaxation import Relaxation
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
@@ -267,7 +267,7 @@ class Weighing(Solver[Weighed]):
                 passing.wiring.layout, first=graph.first_state[: len(passing.wiring.layout.first)]
             )
             marginals = Beliefs(layout, found.beliefs, self.name, Trust.ESTIMATE, weighs_modes=True)
-            estimate = Estimate(passing.wiring.constant + found.value, self.name, BETHE_ERROR)
+            estimate = Estimate(passing.wiring.constant + found.value, self.name)
             bounds = Bounds(marginals=marginals, estimate=estimate)
             step = Step(state, bounds, "modes", held.cost, done=True, settled=propagator.trusted)
         if search.is_late and not shares_time:  # it has settled nothing, and a resumed run searches again

@@ -8,7 +8,7 @@ from lifted_jax._objectives.propagation import bethe
 from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Trust
-from lifted_jax._solve.bounds import BETHE_ERROR, Bounds, Estimate
+from lifted_jax._solve.bounds import Bounds, Estimate
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
@@ -52,7 +52,7 @@ class Propagator(Solver[Passing]):
         marginals = Beliefs(
             wiring.layout, state.estimate.probabilities, self.name, Trust.ESTIMATE, worth_pooling=pools
         )
-        estimate = Estimate(wiring.constant + state.estimate.value, self.name, BETHE_ERROR)
+        estimate = Estimate(wiring.constant + state.estimate.value, self.name)
         bounds, unsettled = Bounds(marginals=marginals, estimate=estimate), residual > CONVERGED
         patience = (
             _MOST_PHASES if not self.in_portfolio else _MORE_PHASES if residual < _PROMISING else _FEW_PHASES

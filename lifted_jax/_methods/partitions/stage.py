@@ -18,7 +18,7 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace
 from lifted_jax._solve import tuning
 from lifted_jax._solve.beliefs import Beliefs, Trust
-from lifted_jax._solve.bounds import BETHE_ERROR, FAIRLY_SETTLED, SETTLED, Bounds, Estimate, merge
+from lifted_jax._solve.bounds import FAIRLY_SETTLED, SETTLED, Bounds, Estimate, merge
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Skipped, Solver, Step
 
@@ -99,7 +99,7 @@ class _Blocks(_OnBlocks):
             marginals = chances.beliefs(cut.model, _NAME, Trust.ESTIMATE if is_sure else Trust.UPPER_BOUND)
             above = Bounds.above(*cut.upper(clock), _NAME, replace(marginals, merit=math.inf))
             bounds = merge(above, Bounds.below(*cut.lower(clock), _NAME))
-        estimate = Estimate(max(messages.value, progress.bounds.lower), _NAME, BETHE_ERROR + cut.loose)
+        estimate = Estimate(max(messages.value, progress.bounds.lower), _NAME)
         return Step(None, replace(bounds, estimate=estimate), "blocks", done=True, settled=is_sure)
 
 

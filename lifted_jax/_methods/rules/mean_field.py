@@ -15,7 +15,7 @@ from lifted_jax._rules.field import ByPredicate, plan_field
 from lifted_jax._rules.tying import Tying, dense_tyings
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
-from lifted_jax._solve.bounds import BETHE_ERROR, Bounds, Estimate
+from lifted_jax._solve.bounds import Bounds, Estimate
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step, TiedChances
 
@@ -29,7 +29,6 @@ _QUICK_WORK = 1e8  # multiplications in a step that is not
 _TRIAL_STEPS = 5  # in each phase of a later start on such a model, until it leads
 _HOPE = 3  # A later start is dropped unless this many more gains like its last would put it ahead.
 _SLIGHT = 1e-4  # of the entropy. A slow phase that gains less does not narrow the interval noticeably.
-_ERROR = 10 * BETHE_ERROR  # Its estimate gives way to that of any other method.
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,9 +102,7 @@ class RuleMeanField(Solver[Starts]):
 
     def _offered(self, ascent: Ascent, state: Starts, work: Workspace) -> Bounds:
         bounds = ascent.bounds(work, state.tyings, self.name)
-        return (
-            replace(bounds, estimate=Estimate(bounds.lower, self.name, _ERROR)) if bounds.witness else bounds
-        )
+        return replace(bounds, estimate=Estimate(bounds.lower, self.name)) if bounds.witness else bounds
 
 
 def started(ascent: Ascent, unary: ByPredicate, number: int, work: Workspace, clock: Clock) -> Ascent:

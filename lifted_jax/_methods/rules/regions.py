@@ -22,7 +22,7 @@ from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve import tuning
 from lifted_jax._solve.beliefs import Trust
 from lifted_jax._solve.bounds import Bounds
-from lifted_jax._solve.first_interval import FIRST_INTERVAL
+from lifted_jax._solve.first_interval import FIRST_ANSWERS
 from lifted_jax._solve.portfolio import Portfolio, advance
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Stage, Step
@@ -149,7 +149,7 @@ class RuleRegions(Solver[Round]):
             return self._step(state, "start", progress)
         upper = state.relaxed.upper(state.found, self.name).upper
         # The first interval's lower side says nothing of what is left to gain, so then the gain so far is the measure.
-        is_bounded = progress.bounds.lower_from not in (None, FIRST_INTERVAL)
+        is_bounded = progress.bounds.lower_from not in FIRST_ANSWERS
         best = min(upper, progress.bounds.upper)
         scale = best - progress.bounds.lower if is_bounded else max(state.first - best, 0.0)
         # While another round can follow, that is the better use of the time.

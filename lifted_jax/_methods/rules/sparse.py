@@ -10,7 +10,7 @@ from lifted_jax._methods.rules.refinement import Guess
 from lifted_jax._rules.field import plan_field
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
-from lifted_jax._solve.bounds import BETHE_ERROR, Bounds, Estimate
+from lifted_jax._solve.bounds import Bounds, Estimate
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step, TiedChances
 
@@ -19,7 +19,6 @@ _CHAINED = (
 )
 _SHIFTS = (-40.0, 40.0)  # Rules often have a phase near the empty world, and one near the full one.
 _TRIAL_STEPS = 3  # from each of those
-_ERROR = 10 * BETHE_ERROR  # Its estimate gives way to that of any other method.
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +75,7 @@ class SparseMeanField(Solver[Round]):
         bounds = ascent.bounds(work, state.guess.tyings, self.name)
         # No chance favours an atom here, and pooling would be dear at this size.
         marginals = bounds.marginals and replace(bounds.marginals, worth_pooling=False)
-        bounds = replace(bounds, marginals=marginals, estimate=Estimate(bounds.lower, self.name, _ERROR))
+        bounds = replace(bounds, marginals=marginals, estimate=Estimate(bounds.lower, self.name))
         tied = TiedChances(state.guess.tyings, ascent.chances)
         is_late = clock.elapsed > state.until and ascent.gain < math.inf
         return Step(

@@ -43,11 +43,11 @@ class World(NamedTuple):
     def score(self, model: RuleModel, work: Workspace, clock: Clock) -> tuple[float, float]:
         """Its score and the rounding allowance. That is -inf if it breaks a hard rule, or is past a limit."""
         is_dense = not model.others and all(own.is_dense for own in self.tyings.values())
-        ways = [self._contracted] if is_dense else [self._joined]
+        ways = [self._contracted] if is_dense else [self.joined_score]
         if is_dense and all(
             map(model.exclusive, model.unknown)
         ):  # Few atoms are true, and joins compile nothing.
-            ways.insert(0, self._joined)
+            ways.insert(0, self.joined_score)
         try:
             scores = (within_limits(way, model, work, clock) for way in ways)
             return next((found for found in scores if not isinstance(found, Refusal)), _UNSCORED)
@@ -66,7 +66,7 @@ class World(NamedTuple):
         score = float(found.value) + float(work.values[-2])
         return (score, float(found.allowance) + 2 * ROUNDING * abs(score)) if found.is_feasible else _UNSCORED
 
-    def _joined(self, model: RuleModel, work: Workspace, clock: Clock) -> tuple[float, float]:
+    def joined_score(self, model: RuleModel, work: Workspace, clock: Clock) -> tuple[float, float]:
         """Joins over the true atoms take in any formula."""
         assert isinstance(work.model, MLN)
         chances = {name: Chances(self.tyings[name], own, 0.5) for name, own in self.truths.items()}

@@ -15,6 +15,7 @@ from lifted_jax._methods.search.samples import Pool
 from lifted_jax._methods.search.worlds import attained, core_of
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace
+from lifted_jax._solve import tuning
 from lifted_jax._solve.beliefs import Beliefs, Trust, more_accurate
 from lifted_jax._solve.bounds import FAIRLY_SETTLED, SETTLED, Bounds, Estimate, merge
 from lifted_jax._solve.problem import Workspace
@@ -84,6 +85,7 @@ def _sampled(
 @dataclass(frozen=True, kw_only=True)
 class Beam(Solver[Beams]):
     role: ClassVar[Role] = Role.SEARCH
+    patience: ClassVar[float] = tuning.BEAM_PATIENCE
     name: str = "beam"
 
     def init(self, work: Workspace, clock: Clock) -> Beams:
@@ -124,7 +126,7 @@ class Beam(Solver[Beams]):
             return bounds, pool
         layout = work.layout(simplified.source, clock)
         marginals = Beliefs(layout, pool.marginals, self.name, Trust.ESTIMATE, error=pool.marginal_error)
-        estimate = Estimate(pool.estimate, self.name, pool.precision**-0.5)
+        estimate = Estimate(pool.estimate, self.name, pool.error)
         return replace(bounds, marginals=marginals, estimate=estimate), pool
 
     def _maximise(
@@ -148,6 +150,7 @@ class FirstBeam(Beam):
     """One narrow beam, so that there is an interval while a slow exact method works."""
 
     role: ClassVar[Role] = Role.ALONE
+    patience: ClassVar[float] = tuning.FIRST_BEAM_PATIENCE
 
     def step(self, state: Beams, work: Workspace, progress: Progress, clock: Clock) -> Step[Beams]:
         step = super().step(state, work, progress, clock)
