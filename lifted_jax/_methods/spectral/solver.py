@@ -119,7 +119,7 @@ class SpectralSolver(Solver[Dual | Ascent]):
 
     def _ascend(self, state: Ascent, work: Workspace, progress: Progress, clock: Clock) -> Step | Refusal:
         is_large = len(state.point.norms) > MOST_NODES
-        if is_large and not state.rounds and progress.bounds.upper_from == self.name:
+        if is_large and not (self.required or state.rounds) and progress.bounds.upper_from == self.name:
             return Refusal("the spectral bound has been found already")
         step = self._low_rank.step(state, work, progress, clock)
         if isinstance(step, Refusal) or not step.done or is_large:
