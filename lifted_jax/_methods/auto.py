@@ -106,6 +106,10 @@ def _measured_gibbs(work: Workspace, clock: Clock) -> Solver:
     return loaded("search.gibbs:MeasuredGibbs", clock)(most_rounds=rounds)
 
 
+def _marginal_tempering(work: Workspace, clock: Clock) -> Solver:
+    return loaded("search.tempering:MarginalTempering", clock)(most_work=tuning.TEMPERED_WORK)
+
+
 def _mini_buckets(work: Workspace, clock: Clock) -> list[Solver]:
     method = loaded("decomposition.method:WMB", clock)()
     # A large pairwise model has had its star updates.
@@ -139,6 +143,7 @@ _SEARCHABLE = _Condition(costs.is_quick_to_search, "a pass over the ground table
 _FLIPS_MIX = _Condition(
     lambda *given: not partition_model(*given), "flips of single atoms cannot keep a relation transitive"
 )
+_SWEEPABLE = _GROUNDABLE, _FLIPS_MIX
 _SMALL = _Condition(
     lambda work, clock: work.graph(clock).cost <= tuning.ORDERED_ENTRIES, "the ground model is too large"
 )
@@ -171,7 +176,8 @@ _BOUNDS = _together(
     _Rule("spectral", _plain("spectral.solver:SpectralSolver"), _SUM + _MAP),
     _Rule("hierarchy", _plain("hierarchy.solver:HierarchySolver"), _MAP, [_GROUNDABLE, _SMALL]),
     _Rule("bp", lambda work, clock: _propagation(clock, False), _SUM, [_GROUNDABLE]),
-    _Rule("gibbs", _plain("search.gibbs:Gibbs"), _SUM, [_GROUNDABLE, _FLIPS_MIX]),
+    _Rule("tempering", _plain("search.tempering:Tempering"), _SUM, _SWEEPABLE),
+    _Rule("gibbs", _plain("search.gibbs:Gibbs"), _SUM, _SWEEPABLE).unless(costs.is_quick_to_temper),
     _Rule("mean-field", _mean_field),
 )
 
@@ -253,7 +259,8 @@ _FOR_MARGINALS = [
     _CLIQUES,
     _together(
         _Rule("bp", _checked_propagation, needs=[_GROUNDABLE]),
-        _Rule("gibbs", _measured_gibbs, needs=[_GROUNDABLE, _FLIPS_MIX]),
+        _Rule("tempering", _marginal_tempering, needs=_SWEEPABLE).when(costs.is_quick_to_temper),
+        _Rule("gibbs", _measured_gibbs, needs=_SWEEPABLE).unless(costs.is_quick_to_temper),
     ),
     *_exact(Turn.QUICK, Turn.SLOW),
     _Rule("beam", _plain("search.beams:MarginalBeams"), needs=[_GROUNDABLE, _SEARCHABLE]),

@@ -105,6 +105,17 @@ def is_quick_to_search(work: Workspace, clock: Clock) -> bool:
     return graph.tables * table_seconds(clock) <= tuning.SEARCH_PASS_SHARE * clock.limit
 
 
+def sweep_entries(work: Workspace, clock: Clock) -> int:
+    """About how many table entries one chain reads in a sweep of the ground model."""
+    graph = work.stated(clock)
+    return int((graph.degrees.sum() + len(graph.sizes)) * graph.sizes.max(initial=0))
+
+
+def is_quick_to_temper(work: Workspace, clock: Clock) -> bool:
+    """Whether chains can be cooled afresh many times, and so need not carry on from a guess."""
+    return sweep_entries(work, clock) <= tuning.TEMPERED_ENTRIES
+
+
 def is_slow_to_eliminate(work: Workspace, clock: Clock) -> bool:
     """Whether exact engines are worth trying although they need long, so that quicker methods should go first."""
 

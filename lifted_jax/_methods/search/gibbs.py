@@ -1,4 +1,4 @@
-"""Marginals by Gibbs sampling, where belief propagation has not settled or needs a check."""
+"""Marginals by Gibbs sampling, where belief propagation has not settled on a model that is too large to temper."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,7 +10,6 @@ from lifted_jax._arrays import Floats, Ints, runs
 from lifted_jax._errors import Refusal
 from lifted_jax._ground.graph import COUNTS, Graph
 from lifted_jax._methods.search.conditionals import has_zeros
-from lifted_jax._methods.search.cooling import typical_field
 from lifted_jax._methods.search.sampler import CHAINS, KINDS, Sampler, Swept
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve.beliefs import Beliefs, Trust
@@ -20,7 +19,6 @@ from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
 _MOST_WORK = 5e6  # in one chain's sweep. More would leave time for too few sweeps
 _ROUND_WORK, _MOST_SWEEPS = 3e7, 2000  # make a round a fraction of a second
-_BURN_IN = 30  # sweeps are the fewest that forget a random start
 _ROUNDS = 12  # where sampling only shares a run with the bounds
 _LEAST_ROUNDS = 3  # from which an error is measured
 
@@ -36,20 +34,14 @@ def sampler_of(graph: Graph, work: Workspace, clock: Clock) -> Sampler | None:
 def _round(
     sampler: Sampler, guess: Floats, chains: Ints | None, rng: np.random.Generator, clock: Clock
 ) -> Swept:
-    """Marginals from fresh chains, which are cooled to temperature 1 before they count.
-
-    A round can be too short to forget a random start. Then the `chains` of the last round carry on, and
-    the first are drawn from a `guess` at the marginals.
-    """
+    """Marginals from the `chains` of the last round, which carry on. The first are drawn from a `guess` at them."""
     sizes = sampler.graph.sizes
     count = sampler.affordable(min(_ROUND_WORK / (CHAINS * sampler.work), _MOST_SWEEPS), CHAINS, clock)
-    is_short = count < _BURN_IN
-    if not is_short or chains is None:
+    if chains is None:
         logits = np.full((len(sizes), sizes.max(), 1), -np.inf)
-        logits[runs(0, sizes)] = np.log(np.maximum(guess, 1e-30))[:, None] if is_short else 0.0
+        logits[runs(0, sizes)] = np.log(np.maximum(guess, 1e-30))[:, None]
         drawn = (logits + rng.gumbel(size=(*logits.shape[:2], CHAINS))).argmax(1)
-        hottest = 1.0 if is_short else max(typical_field(sampler.graph, sampler.potentials, rng), 1.0)
-        chains = sampler.sweep(drawn, np.geomspace(hottest, 1.0, count), rng, clock).states
+        chains = sampler.sweep(drawn, np.ones(count), rng, clock).states
     return sampler.sweep(chains, np.ones(count), rng, clock, marginals=True)
 
 

@@ -81,7 +81,7 @@ class Schedule(NamedTuple):
         return np.array_split(coldness, min(count, sweeps))
 
 
-class _Leg(NamedTuple):
+class Leg(NamedTuple):
     """Some sweeps: the coldness that they ended at, their number, and the variance that they added to a log weight."""
 
     coldness: float
@@ -103,7 +103,7 @@ class Population:
     scores: Floats
     log_weights: Floats
     ancestors: Ints
-    legs: tuple[_Leg, ...] = ()
+    legs: tuple[Leg, ...] = ()
 
     @staticmethod
     def hot(sampler: Sampler, groups: int, size: int, rng: np.random.Generator) -> "Population":
@@ -171,17 +171,16 @@ class Population:
     def cooled(self, sampler: Sampler, leg: Floats, rng: np.random.Generator, clock: Clock) -> "Population":
         """The population after a sweep at each coldness of a leg."""
         before = self.resampled(rng, _DEGENERATE)
-        states, scores = before.states, [before.scores]
-        for coldness in leg:
-            states = sampler.sweep(states, np.array([1 / coldness]), rng, clock).states
-            scores.append(scores_of(sampler.graph, sampler.potentials, states))
+        swept = sampler.sweep(before.states, 1 / leg, rng, clock, scores=True)
+        assert swept.scores is not None
+        scores = before.scores + np.pad(swept.scores, ((1, 0), (0, 0)))
         gains = np.diff(leg, prepend=self.coldness) @ scores[:-1]
         return Population(
-            states,
+            swept.states,
             scores[-1],
             before.log_weights + gains.reshape(self.log_weights.shape),
             before.ancestors,
-            (*self.legs, _Leg(float(leg[-1]), len(leg), float(gains.var()))),
+            (*self.legs, Leg(float(leg[-1]), len(leg), float(gains.var()))),
         )
 
 
