@@ -86,11 +86,11 @@ def _drift(scores: Floats) -> float:
     return float(change.mean() ** 2 / noise)
 
 
-def tried(chains: Chains, clock: Clock) -> Trial:
+def tried(chains: Chains, clock: Clock, spacing: int = tuning.FIRST_SPACING) -> Trial:
     """Burns the chains in, with draws ever further apart until those are nearly independent or the time is up."""
     rounds, trial = tuning.TRIAL_ROUNDS, Trial()
     with contextlib.suppress(OutOfTime):
-        spacing = at_most(trial.spacing, clock.remaining / chains.seconds(clock) / (3 * rounds))
+        spacing = at_most(spacing, clock.remaining / chains.seconds(clock) / (3 * rounds))
         chains.advance(rounds * spacing, clock)
         while True:
             states, scores = _rounds(chains, rounds, lambda _, spacing=spacing: spacing, clock)

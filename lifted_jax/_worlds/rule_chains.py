@@ -14,6 +14,7 @@ from lifted_jax._worlds.reading import Worlds, state_type
 
 _ROUND = 8  # sweeps of a warm-up, after which the visits are planned again
 _ROUNDS, _MOST_ROUNDS = 4, 32  # if time allows, and to reach worlds that keep the hard rules
+_FIRST_SPACING = 2  # sweeps, which are slow here, of chains that are warm already
 
 
 class _RuleChains:
@@ -67,7 +68,8 @@ def rule_samples(
     chains = _RuleChains(sampler, marginals, work, clock)
     if not chains.is_feasible:
         return None
-    states, effective = thinned(chains, count, tried(chains, clock.part(tuning.TRIAL_SHARE)), clock)
+    trial = tried(chains, clock.part(tuning.TRIAL_SHARE), _FIRST_SPACING)
+    states, effective = thinned(chains, count, trial, clock)
     if not sampler.is_connected:
         warn(
             "Gibbs sampling changes one atom at a time, so hard rules may have kept it from some worlds",
