@@ -74,6 +74,12 @@ def test_the_effective_count_sees_modes_that_move_each_variable_only_a_little():
     assert effective_count(noise < 0.45 + 0.1 * (families % 2), families) == pytest.approx(20, rel=0.15)
 
 
+def test_swapping_all_the_states_does_not_hide_that_chains_are_stuck():
+    rng = np.random.default_rng(0)
+    states = np.tile(rng.integers(2, size=(100, 20)), 40) ^ rng.integers(2, size=800)
+    assert effective_count(states, np.arange(800) % 20) == pytest.approx(20, rel=0.15)
+
+
 def test_colours_come_as_often_as_a_small_field_asks(only_chains):
     """The bonds are so strong that only the three worlds of one colour count."""
     pairs, field = np.c_[np.triu_indices(12, 1)], np.array([0.0, 0.05, 0.1])
