@@ -97,7 +97,7 @@ def _drawn(
         chains = GroundChains(sampler, first, rng)
         if (trial := tried(chains, brief)).mixes:
             return thinned(chains, count, trial, clock), "gibbs"
-    if found := tempered_states(sampler, count, seconds / width, rng, clock.part(tuning.TEMPERING_SHARE)):
+    if found := tempered_states(sampler, count, seconds / width, rng, clock):
         chains = GroundChains(sampler, found[0], rng, found[1])
         chains.add_leaps(clock)
         return thinned(chains, count, Trial(), clock), "tempered"

@@ -17,6 +17,7 @@ from lifted_jax._worlds.reading import BATCH_ENTRIES
 _GROUPS = 8  # that never meet, so that a few families outlive any resampling
 _LEAST_CHAINS, _FIRST_SWEEPS = 32, 64
 _GROWTH = 4  # of the sweeps, from one cooling to the next
+_OVERRUN = 0.85  # of the time left may go to finishing a cooling that is slower than planned
 
 
 def _population(
@@ -25,6 +26,7 @@ def _population(
     """The last of ever slower coolings that left any possible world. They stop once `enough` chains count."""
     penalised, best = Penalised.of(sampler.graph, sampler.potentials), None
     penalty, sweeps, schedule = penalised.first_penalty, _FIRST_SWEEPS, None
+    planned, clock = clock.part(tuning.TEMPERING_SHARE), clock.part(_OVERRUN)
     with contextlib.suppress(OutOfTime):
         while True:
             sampler = penalised.sampler(penalty, clock) if penalised.constraints else sampler
@@ -34,7 +36,7 @@ def _population(
                 best = kept
                 if sweeps > _FIRST_SWEEPS and kept.effective >= enough:
                     break
-            affordable = 0.9 * sweeps * clock.remaining / (clock.busy - begin + 1e-6)
+            affordable = sweeps * planned.remaining / (clock.busy - begin + 1e-6)
             if affordable < sweeps or sweeps >= tuning.MOST_COOLING_SWEEPS:
                 break
             # A cooling that would leave too little for a slower one takes all the time.
@@ -48,7 +50,7 @@ def tempered_states(
     sampler: Sampler, count: int, seconds: float, rng: np.random.Generator, clock: Clock
 ) -> tuple[Ints, Ints] | None:
     """Up to `count` worlds and the ancestor of each, if there is time to cool chains. One sweeps in `seconds`."""
-    affordable = clock.remaining / seconds
+    affordable = tuning.TEMPERING_SHARE * clock.remaining / seconds
     if affordable < _LEAST_CHAINS * _GROWTH * _FIRST_SWEEPS:
         return None
     wanted = np.clip(2 ** math.ceil(math.log2(2 * count)), *tuning.TEMPERED_CHAINS)
