@@ -204,6 +204,7 @@ _FOR_THE_GAP = [
     _MOVES.when(costs.is_slow_to_try),
     *_exact(Turn.QUICK),
     _MOVES.unless(costs.is_slow_to_try),
+    replace(_MOVES, solvers=_plain("mean_field.satisfying:FirstSatisfying")),
     _AVERAGED,
     _FIRST_CLIQUES.when(rules.is_middling),
     _Rule("mean-field", rules.mean_field, _SUM).when(rules.is_middling),
@@ -218,7 +219,7 @@ _FOR_THE_GAP = [
     _DENSE_BP.when(costs.is_slow_to_eliminate),
     _Rule("beam", _plain("search.beams:FirstBeam"))
     .when(costs.is_slow_to_eliminate)
-    .unless(costs.is_dense_sum),
+    .unless(costs.needs_no_first_beam),
     *_exact(Turn.SLOW),
     # Bounds for models of a special form.
     _COUNTS.when(costs.grounds_first).unless(has_wide_counts),

@@ -71,6 +71,11 @@ def is_dense_sum(work: Workspace, clock: Clock) -> bool:
     )
 
 
+def needs_no_first_beam(work: Workspace, clock: Clock) -> bool:
+    """Whether no exact engine will keep the bounds waiting. Only a sum can be contracted past the widest order."""
+    return is_dense_sum(work, clock) or (work.task != "sum" and work.order(clock).entries == math.inf)
+
+
 def is_slow_to_order(work: Workspace, clock: Clock) -> bool:
     """Whether messages will give their bounds before an order could show if elimination fits."""
     # With counts, the Lagrangian bound passes those messages.

@@ -8,6 +8,7 @@ from oracle import random_case, tangle
 from scipy.special import logsumexp
 
 import lifted_jax as lj
+from lifted_jax._methods.mean_field.satisfying import FirstSatisfying
 from lifted_jax._methods.search.moves import FirstMoves
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -50,6 +51,17 @@ def test_hard_constraints_are_mended_and_the_free_choices_counted():
     colours = lj.FactorGraph([8] * 500, [lj.Factors(ends[ends[:, 0] != ends[:, 1]], different)])
     assert first(colours, "map").lower == 0
     assert 100 < first(colours, "sum").lower < 500 * math.log(8)
+
+
+def test_parities_are_satisfied_on_the_model_as_it_is():
+    rng = np.random.default_rng(0)
+    hidden, scopes = rng.integers(2, size=150), np.array([rng.choice(150, 3, False) for _ in range(60)])
+    parity = np.indices([2] * 3).sum(0) % 2
+    tables = np.where(parity == (hidden[scopes].sum(1) % 2)[:, None, None, None], 0.0, -np.inf)
+    work = Workspace(Problem(lj.FactorGraph([2] * 150, [lj.Factors(scopes, tables)]), "map"))
+    bounds = FirstSatisfying().step(None, work, Progress(), Clock(math.inf)).bounds
+    states = np.asarray(Assignment(work.model, None, bounds.witness))
+    assert bounds.lower == 0 and ((states - hidden)[scopes].sum(1) % 2 == 0).all()
 
 
 @pytest.mark.parametrize("task", ["sum", "map"])

@@ -12,10 +12,9 @@ from lifted_jax._ground.graph import Graph
 from lifted_jax._methods.search.conditionals import has_zeros
 from lifted_jax._methods.search.cooling import typical_field
 from lifted_jax._methods.search.sampler import Sampler
-from lifted_jax._methods.search.surroundings import around
+from lifted_jax._methods.search.surroundings import surrounded
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve import tuning
-from lifted_jax._solve.beliefs import Beliefs, one_hot
 from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.first_interval import FIRST_MOVES
 from lifted_jax._solve.problem import Workspace
@@ -74,13 +73,7 @@ class FirstMoves(Solver[None]):
         graph, bounds = work.graph(clock), Bounds()
         if graph.cost > tuning.MOVES_ENTRIES or not Sampler.suits(graph):
             return Refusal("single moves would be slow")
-        potentials, maximised = work.potentials(graph), work.maximised(graph)
         with clock.timing("optimise"):
-            for world in _worlds(graph, potentials, work.rng(), clock):
-                states = one_hot(graph.sizes, np.where(maximised, world, -1))
-                witness = (
-                    Beliefs(work.layout(graph, clock), states, self.name) if work.task != "sum" else None
-                )
-                value = around(graph, potentials, world, ~maximised)
-                bounds = merge(bounds, Bounds.below(*value, self.name, witness))
+            for world in _worlds(graph, work.potentials(graph), work.rng(), clock):
+                bounds = merge(bounds, surrounded(work, graph, world, self.name, clock))
         return Step(None, bounds, self.name, done=True)

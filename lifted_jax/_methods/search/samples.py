@@ -14,6 +14,7 @@ _HALVINGS = 24  # of a bisection, which then has the least mean to seven digits 
 _DEEPEST = 60.0  # nats under the samples' mean, where the search for a least mean ends
 _VARIANCE_INFLATION = 20  # a beam's variance v counts as v (1 + this × v)
 _TELLING_VARIANCE = 0.4  # a beam that measures more may be any number of nats off
+_AGREEING = 2.0  # standard errors, within which two estimates differ only by noise
 _TYPICAL_SPREAD = 0.15  # p (1 - p), until two beams can be compared
 
 
@@ -46,7 +47,7 @@ class Pool:
         marginals, weight: Likewise. The weight is the number of independent samples that they are worth.
         spread: The mean variance of a state's share in one such sample.
         probable: The confidence interval.
-        is_measured: Whether some beam was good enough to tell its own variance.
+        drift: How far the last telling beam was from those before it, beyond their noise.
     """
 
     estimate: float = 0.0
@@ -56,12 +57,12 @@ class Pool:
     spread: float = _TYPICAL_SPREAD
     probable: tuple[float, float] = (-math.inf, math.inf)
     rounds: int = 0
-    is_measured: bool = False
+    drift: float = math.inf
 
     @property
     def error(self) -> float:
         """The estimate's standard error, which is infinite until it is measured."""
-        return self.precision**-0.5 if self.is_measured else math.inf
+        return math.hypot(self.precision**-0.5, self.drift / 2)
 
     @property
     def marginal_error(self) -> float:
@@ -69,13 +70,15 @@ class Pool:
 
     def with_beam(self, estimate: float, variance: float, marginals: Floats, count: int) -> "Pool":
         """Adds a beam's estimate to the pool, and the marginals of this many samples from it."""
-        is_measured = self.is_measured or variance <= _TELLING_VARIANCE
+        is_telling, drift = variance <= _TELLING_VARIANCE, self.drift
         # A beam's measure of its variance levels off near 1, however far off it is.
         variance *= 1 + _VARIANCE_INFLATION * variance
         precision, weight = 1 / max(variance, 1e-20), 1 / (variance + 1 / count)
-        if (
-            self.precision
-        ):  # it is Z that they estimate with no bias, and the log of a poor one is far too low
+        if self.precision:
+            # A beam that has missed a mode does not know it. Only a wider one, which disagrees, shows that.
+            noise = _AGREEING * math.sqrt(1 / precision + 1 / self.precision)
+            drift = max(abs(estimate - self.estimate) - noise, 0.0) if is_telling else drift
+            # It is Z that they estimate with no bias, and the log of a poor one is far too low.
             weighted = self.estimate + math.log(self.precision), estimate + math.log(precision)
             estimate = float(np.logaddexp(*weighted)) - math.log(self.precision + precision)
         spread = self.spread
@@ -89,7 +92,7 @@ class Pool:
             marginals=marginals,
             weight=self.weight + weight,
             spread=spread,
-            is_measured=is_measured,
+            drift=drift,
         )
 
     def with_evidence(self, unbiased: float, log_weights: Floats, ceiling: float, rounding: float) -> "Pool":

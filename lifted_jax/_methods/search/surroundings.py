@@ -6,6 +6,10 @@ from lifted_jax._arrays import Bools, Floats, Ints, runs
 from lifted_jax._ground.graph import Graph
 from lifted_jax._ground.scoring import ground_terms, total
 from lifted_jax._numerics import INPUT_ROUNDINGS, ROUNDING
+from lifted_jax._runtime.clock import Clock
+from lifted_jax._solve.beliefs import Beliefs, one_hot
+from lifted_jax._solve.bounds import Bounds
+from lifted_jax._solve.problem import Workspace
 
 _ROUNDS = 6  # of Luby's algorithm, after which few variables are left that could join
 _FAINT = -40.0  # A state that loses more adds nothing, and its entries' size would only widen the allowance.
@@ -55,7 +59,7 @@ def _apart(graph: Graph, merits: Floats) -> Bools:
     return chosen
 
 
-def around(graph: Graph, potentials: Floats, world: Ints, summed: Bools) -> tuple[float, float]:
+def _around(graph: Graph, potentials: Floats, world: Ints, summed: Bools) -> tuple[float, float]:
     """The log of the mass of some worlds that differ from this one only in `summed` variables, and its allowance."""
     score, rounding = total(ground_terms(graph, potentials, world))
     if score == -np.inf or not summed.any():
@@ -68,3 +72,11 @@ def around(graph: Graph, potentials: Floats, world: Ints, summed: Bools) -> tupl
     roundings = graph.degrees + graph.sizes + _ROUNDINGS + INPUT_ROUNDINGS
     value = score + float((graph.copies * gains)[chosen].sum())
     return value, rounding + ROUNDING * (float((graph.copies * roundings * sizes)[chosen].sum()) + abs(value))
+
+
+def surrounded(work: Workspace, graph: Graph, world: Ints, source: str, clock: Clock) -> Bounds:
+    """The task's lower bound from a world of the ground graph, or of the narrow one, with its assignment."""
+    maximised = work.maximised(graph)
+    witness = Beliefs(work.layout(graph, clock), one_hot(graph.sizes, np.where(maximised, world, -1)), source)
+    value = _around(graph, work.potentials(graph), world, ~maximised)
+    return Bounds.below(*value, source, None if work.task == "sum" else witness)
