@@ -79,7 +79,7 @@ def test_learning_on_groups_finds_the_likelihoods_maximum():
 
 
 def test_auto_says_why_it_passed_methods_over():
-    *_, result = itertools.islice(lj.anytime(lj.examples.grid(16), task="map", max_entries=50_000), 3)
+    *_, result = itertools.islice(lj.anytime(lj.examples.grid(16), task="map", max_entries=50_000), 4)
     assert "limit (max_entries=) is 50,000" in result.passed_over["exact"]
     assert result.passed_over["cut"] == "the model is not binary and attractive"
     assert result.passed_over["stars"] == "the model is not a large pairwise one"
