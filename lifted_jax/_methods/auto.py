@@ -14,6 +14,7 @@ from lifted_jax._methods import costs, planner
 from lifted_jax._methods.averaged.suits import is_dense
 from lifted_jax._methods.counts.choosing import count_bounds, finest_counts, only_counts_serve
 from lifted_jax._methods.exact.cardinality import has_wide_counts, states_counts
+from lifted_jax._methods.exact.elimination import fits
 from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.independent import independent_atoms
 from lifted_jax._methods.exact.small_graph import known_small_graph
@@ -25,7 +26,7 @@ from lifted_jax._methods.planner import EnginePlan, Turn, loaded
 from lifted_jax._methods.rules import stage as rules
 from lifted_jax._methods.search.deriving import DerivingSampler, deriving_is_last, deriving_suits
 from lifted_jax._methods.search.method import searches
-from lifted_jax._methods.spectral.suiting import goes_first
+from lifted_jax._methods.spectral.suiting import goes_first, is_wider_than_a_grid
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
 from lifted_jax._solve.problem import TASKS, Workspace
@@ -121,6 +122,15 @@ def _mean_field(work: Workspace, clock: Clock) -> Solver:
     return solver(share=tuning.MEAN_FIELD_SHARE, gives_marginals=True, even_if_constrained=False)
 
 
+def _anneals_first(work: Workspace, clock: Clock) -> bool:
+    """Whether the model is too wide for elimination, beams and neighbourhoods, and has few states to sweep."""
+    if work.graph(clock).sizes.max(initial=0) > tuning.ANNEALED_STATES or not is_wider_than_a_grid(
+        work, clock
+    ):
+        return False
+    return not (costs.is_slow_to_eliminate(work, clock) and fits(work, clock))
+
+
 def _ends_on_rules(work: Workspace, clock: Clock) -> bool:
     return bool(rules.others_add_nothing(work, clock))
 
@@ -157,7 +167,7 @@ _CLIQUES = _Rule("cliques", _plain("exclusion.solver:Exclusion"), _SUM, [_PAIRWI
 _FIRST_CLIQUES = replace(_CLIQUES, needs=()).when(rules.are_exclusions)
 _LATER_CLIQUES = _CLIQUES.unless(rules.are_exclusions)
 _DENSE_BP = _Rule("bp", lambda work, clock: _propagation(clock, True), _SUM, [_LARGE_PAIRWISE])
-_ANNEALING = _Rule("annealing", _plain("search.spins:BinaryAnnealing"), _MAP, [_GROUNDABLE])
+_ANNEALING = _Rule("annealing", _plain("search.annealing:Annealing"), _MAP, [_GROUNDABLE])
 _LOW_RANK = _Rule("spectral", _plain("spectral.low_rank_solver:LowRankSolver", is_early=True), _MAP)
 _COUNT_HIERARCHY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy"), _SUM)
 _RULE_FIELD = _on_rules(_Rule("mean-field", rules.mean_field, _SUM))
@@ -214,6 +224,7 @@ _FOR_THE_GAP = [
     _COUNTS.when(costs.grounds_first).when(has_wide_counts),
     # On a wide, frustrated model of spins no local bound comes near this one.
     _LOW_RANK.when(goes_first),
+    _ANNEALING.when(_anneals_first),
     # An interval and marginals, to have while a slow exact engine works. A beam's first are those of one mode.
     _LATER_CLIQUES.when(costs.is_slow_to_eliminate),
     _DENSE_BP.when(costs.is_slow_to_eliminate),
@@ -232,7 +243,8 @@ _FOR_THE_GAP = [
     ),
     # Searches, which go on beside the general bounds.
     _together(
-        _Rule("search", searches, needs=[_GROUNDABLE, _SEARCHABLE]), _ANNEALING.unless(_SEARCHABLE.holds)
+        _Rule("search", searches, needs=[_GROUNDABLE, _SEARCHABLE]),
+        _ANNEALING.unless(_SEARCHABLE.holds).unless(_anneals_first),
     ),
     _BOUNDS,
 ]

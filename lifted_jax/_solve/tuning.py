@@ -295,6 +295,20 @@ DERIVING_ROUNDS = (
 FEWEST_DERIVED = 200  # Effective samples that give marginals. With fewer, even their error is a guess.
 ENOUGH_DERIVED = 40_000  # Effective samples, which leave a standard error of at most 0.0025.
 
+# Annealing, for MAP on ground models.
+
+ANNEALED_GRAPH_ENTRIES = 8_000_000  # A larger model leaves time for too few sweeps.
+ANNEALED_STATES = 16  # With more for a variable, sweeps are slow and neighbourhoods do better.
+ANNEALING_SHARE = 0.35  # Of the time limit, for one cooling, so that the upper bounds have their turn.
+ANNEALING_COMPILES = 4.5, 0.8  # Seconds left that repay compiling the sweeps, before JAX is loaded and after.
+FIRST_ANNEALING = (
+    600  # Sweeps. Fewer would seldom beat the first moves, and so would lose their claim on the time.
+)
+ANNEALING_GROWTH = 4  # In the sweeps of each round. The earlier rounds then take a third as long as the last.
+SWEEPS_A_VARIABLE = 20  # Slower coolings gain less than more of them do.
+ANNEALING_PATIENCE = 3  # Rounds in a row that find nothing better than the run has.
+FUSED_TABLES = 1_000_000  # In all the worlds that a round fuses, which then takes some tenths of a second.
+
 # The portfolio: how solvers that run together share the time.
 
 BEAM_PATIENCE = 0.4  # Of the time limit. A beam that takes longer is given up, so that others have a turn.

@@ -14,12 +14,19 @@ from lifted_jax._ground.graph import COUNTS
 from lifted_jax._ground.scoring import ground_terms
 from lifted_jax._methods.search.colouring import colours
 from lifted_jax._methods.search.sampler import KINDS, Sampler
+from lifted_jax._runtime import engine
 
 
 @pytest.fixture(params=["auto", "always"])
 def placement(request, monkeypatch):
     monkeypatch.setenv("LIFTED_JAX_COMPILE", request.param)
     return request.param
+
+
+@pytest.fixture
+def as_on_an_accelerator(monkeypatch):
+    monkeypatch.setenv("LIFTED_JAX_COMPILE", "always")
+    monkeypatch.setattr("lifted_jax._methods.search.sampler.has_accelerator", lambda: True)
 
 
 def tables_on(sizes, scopes, zeros=False):
@@ -79,6 +86,33 @@ def test_marginals_and_samples_follow_the_model(name, placement):
     assert np.isfinite(scores_of(sampler, states)).all() and not marginals[right == 0].round(20).any()
 
 
+@pytest.mark.parametrize("name", ["binary", "unequal with zeros"])
+def test_an_accelerators_layout_follows_the_model(name, as_on_an_accelerator):
+    sampler, rng = sampler_for(MODELS[name]()), np.random.default_rng(0)
+    start = np.zeros((len(sampler.graph.sizes), 100), int)
+    swept = sampler.sweep(start, np.ones(600), rng, CLOCK, marginals=True, scores=True)
+    np.testing.assert_allclose(swept.marginals.mean(1), enumerated(sampler), atol=0.02)
+    gains = scores_of(sampler, swept.states) - scores_of(sampler, start)
+    np.testing.assert_allclose(swept.scores[-1], gains, atol=1e-3)
+
+
+def test_metropolis_moves_keep_the_distribution(placement):
+    sampler, rng = sampler_for(MODELS["complete"]()), np.random.default_rng(0)
+    swept = sampler.sweep(
+        rng.integers(2, size=(5, 50)), np.full(2000, 1.5), rng, CLOCK, True, metropolis=True
+    )
+    np.testing.assert_allclose(swept.marginals.mean(1), enumerated(sampler, 1.5), atol=0.01)
+
+
+def test_a_cpu_runs_all_its_sweeps_as_one_function(monkeypatch):
+    """If XLA stopped heeding the mark, sweeps would be a hundred times slower."""
+    monkeypatch.setenv("LIFTED_JAX_COMPILE", "always")
+    sampler = sampler_for(MODELS["ising"]())
+    sampler.sweep(np.zeros((9, 3), int), np.ones(2), np.random.default_rng(0), CLOCK, scores=True)
+    text = next(reversed(engine._programs.values())).as_text()
+    assert "xla_cpu_small_call" in text and " while(" not in text[text.index("ENTRY") :]
+
+
 @pytest.mark.parametrize("name", ["ising", "unequal"])
 def test_each_chain_has_its_own_temperature(name, placement):
     sampler, ladder = sampler_for(MODELS[name]()), [0.7, 3.0]
@@ -122,7 +156,7 @@ def test_counts_are_swept_whole(rule, placement):
     np.testing.assert_allclose(found[1:60:2], lj.infer(model, lj.Exact()).marginals["A"], atol=0.01)
 
 
-def test_a_hub_and_its_leaves_share_a_padded_shape(placement):
+def test_a_hub_and_its_leaves_share_a_padded_shape(as_on_an_accelerator):
     """The hub's row is cut into pieces, and so is the colour of the leaves."""
     tables = np.random.default_rng(0).normal(0, 0.1, (300, 2, 2))
     edges = np.r_[np.c_[np.zeros(100, int), 1:101], np.c_[101:301, 102:302]]

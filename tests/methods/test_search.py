@@ -10,18 +10,18 @@ from families import STYLES, Strip
 from oracle import factor_case, grid_graph, people, tangle
 from properties import check
 from scipy.special import logsumexp
-from solvers import CLOCK, Only, workspace
+from solvers import CLOCK, Only, steps, workspace
 
 import lifted_jax as lj
 from lifted_jax._buckets.beam import search
 from lifted_jax._buckets.neighbourhoods import neighbourhood, solve
 from lifted_jax._ground.scoring import ground_scores
+from lifted_jax._methods.search.annealing import Annealing
 from lifted_jax._methods.search.cooling import Cooling, CoolingSchedule
 from lifted_jax._methods.search.fusion import fused
 from lifted_jax._methods.search.guides import guide_for
 from lifted_jax._methods.search.neighbourhoods import Neighbourhoods, SummedNeighbourhoods
 from lifted_jax._methods.search.samples import least_mean
-from lifted_jax._methods.search.spins import BinaryAnnealing
 
 TASKS = "sum", "map", "mmap"
 
@@ -141,14 +141,24 @@ def test_cooling_finds_the_best_of_many_states():
     case = tangle(0, zeros=0)
     work, rng = workspace(case.model, "map"), np.random.default_rng(0)
     graph = work.graph(CLOCK)
-    worlds, _ = Cooling.of(graph, work.potentials(graph), rng, CLOCK).worlds(CoolingSchedule(), rng, CLOCK)
+    worlds, _ = Cooling.of(graph, work.potentials(graph), rng, CLOCK).worlds(
+        CoolingSchedule(), 80, 60.0, rng, CLOCK
+    )
     assert ground_scores(graph, work.potentials(graph), worlds).max() == pytest.approx(case.value("map"))
 
 
 def test_annealing_finds_the_ground_state_of_a_dense_glass():
     pairs = list(itertools.combinations(range(14), 2))
     case = factor_case([2] * 14, [(pairs, np.random.default_rng(0).normal(size=(len(pairs), 2, 2)))])
-    assert check(case, Only(BinaryAnnealing()), "map").lower == pytest.approx(case.value("map"))
+    assert check(case, Only(Annealing()), "map").lower == pytest.approx(case.value("map"))
+
+
+def test_annealing_finds_a_planted_colouring():
+    edges = np.random.default_rng(0).integers(150, size=(1500, 2))
+    edges = edges[edges[:, 0] % 3 != edges[:, 1] % 3]
+    model = lj.FactorGraph([3] * 150, [lj.Factors(edges, -250.0 * np.eye(3))])
+    found = steps(Annealing(), workspace(model, "map"), 2)
+    assert found[-1].bounds.lower == pytest.approx(0, abs=1e-6)
 
 
 def test_the_estimate_is_written_as_pr(cli, write):

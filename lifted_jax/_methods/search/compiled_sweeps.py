@@ -1,4 +1,4 @@
-"""The sampler's sweeps as one compiled loop. The classes are padded to one shape, so its size is not the model's."""
+"""The sampler's sweeps on an accelerator: a few large kernels for each class, in one loop over classes of one shape."""
 
 from typing import Any, NamedTuple
 

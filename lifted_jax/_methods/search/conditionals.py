@@ -57,7 +57,7 @@ class Wanted(NamedTuple):
 
 
 def noise(bits: Any, is_binary: bool, temperature: Any, xp: Any) -> Any:
-    """What `update` compares with, from 32 random bits for each draw: logistic if `is_binary`, and else uniform."""
+    """What `drawn_states` compares with, from 32 random bits a draw: logistic if `is_binary`, and else uniform."""
     uniform = ((bits >> 9).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-23  # never 0 or 1
     return temperature * xp.log(uniform / (1 - uniform)) if is_binary else uniform
 

@@ -9,18 +9,22 @@ import numpy as np
 from lifted_jax._arrays import Floats, Ints
 from lifted_jax._ground.graph import Graph
 from lifted_jax._methods.search.conditionals import has_zeros
+from lifted_jax._methods.search.population import scores_of
 from lifted_jax._methods.search.sampler import CHAINS, Sampler
 from lifted_jax._runtime.clock import Clock
 
 _PROBES = 24  # entries of a large table stand for it in a typical field
-_HOTTEST = 1.2, 0.25, 0.6  # in typical fields, by turns, since models freeze at different temperatures
-_COLDEST = 0.08  # of that
-_REHEATED = 0.6, 0.25, 1.2, 0.1  # the same for a good start, of which the lower ones keep a part
+_HEAT = 0.6  # in typical fields, about which the first temperatures are spread at first
+_HEATS = 0.15, 5.0  # and ever after
+_SPREADS, _NARROWING = (1.0, 0.25), 0.6  # of their logs, at first and at least; and its factor in each round
+_SHAPE = (0.0, 0.92, 1.0), (1.0, 0.25, 0.05)  # the share of that temperature at these shares of the sweeps
+_STRETCHES, _LONGEST_STRETCH = 8, 4096  # in the time of a cooling, and the sweeps in one
+_REHEATED = 0.6, 0.25, 1.2, 0.1  # typical fields for a good start, by turns. The lower ones keep a part of it
 _QUENCHES = 4  # sweeps at most, with next to no temperature, leave few single moves that gain
 _SPINS, _MOST_CHAINS = 40_000, 64  # in all the chains of an Ising model
 _FEW_CHAINS = 4  # for any other
-_MOST_SWEEPS = 5000  # in a cooling that is then doubled
-_SHARE = 0.08  # of the time limit, for one cooling
+_COMPILED_CHAINS = 32  # are a vector for each of two cores
+_COMPILED_STATES = 4_000_000  # in all the chains, which the host holds in 8 bytes each
 
 
 def typical_field(graph: Graph, potentials: Floats, rng: np.random.Generator) -> float:
@@ -60,36 +64,67 @@ def reheated(sampler: Sampler, world: Ints, round: int, rng: np.random.Generator
 
 
 class CoolingSchedule(NamedTuple):
-    """How many coolings there have been, the last one's sweeps, and the seconds for each of those."""
+    """What the coolings so far have shown.
+
+    Attributes:
+        sweeps: In the last one, and `pace` the seconds for each of those.
+        heat: The first temperature, in typical fields, about which the best chains began.
+    """
 
     rounds: int = 0
     sweeps: int = 40
-    pace: float = 1e-9
+    pace: float = 0.0
+    heat: float = _HEAT
 
 
 @dataclass(frozen=True, eq=False)
 class Cooling:
-    """A sampler of a graph whose entries are in typical fields, which anneals ever more slowly from random starts."""
+    """A sampler of a graph whose entries are in typical fields, which anneals from random starts.
+
+    Models freeze at different temperatures. So each chain begins at its own, and the next cooling's are drawn
+    closer about those of the chains that did best.
+    """
 
     sampler: Sampler
 
     @staticmethod
-    def of(graph: Graph, potentials: Floats, rng: np.random.Generator, clock: Clock) -> "Cooling | None":
+    def of(
+        graph: Graph, potentials: Floats, rng: np.random.Generator, clock: Clock, may_load_jax: bool = False
+    ) -> "Cooling | None":
         """Lays out a graph, unless it does not suit a sampler or single moves would have zeros to cross."""
         if not Sampler.suits(graph) or has_zeros(graph, potentials):
             return None
-        return Cooling(Sampler(graph, potentials / typical_field(graph, potentials, rng), clock))
+        return Cooling(
+            Sampler(graph, potentials / typical_field(graph, potentials, rng), clock, may_load_jax)
+        )
+
+    @property
+    def chains(self) -> int:
+        variables = len(self.sampler.graph.sizes)
+        if self.sampler.may_load_jax:
+            return int(np.clip(_COMPILED_STATES // variables, 1, _COMPILED_CHAINS))
+        return min(math.ceil(_SPINS / variables), _MOST_CHAINS) if self.sampler.is_ising else _FEW_CHAINS
 
     def worlds(
-        self, schedule: CoolingSchedule, rng: np.random.Generator, clock: Clock
+        self, last: CoolingSchedule, sweeps: int, seconds: float, rng: np.random.Generator, clock: Clock
     ) -> tuple[Ints, CoolingSchedule]:
-        """Some assignments, a column each, and the schedule for the next time."""
-        begin, sizes = clock.busy, self.sampler.graph.sizes
-        count = min(math.ceil(_SPINS / len(sizes)), _MOST_CHAINS) if self.sampler.is_ising else _FEW_CHAINS
-        seconds = min(_SHARE * clock.limit, clock.remaining / 3)
-        sweeps = max(math.ceil(min(2 * schedule.sweeps, seconds / schedule.pace)), 1)
-        temperatures = _HOTTEST[schedule.rounds % len(_HOTTEST)] * np.linspace(1, _COLDEST, sweeps)
+        """Some assignments, the best column first, after these sweeps or as many as fit; and what that showed."""
+        sampler, sizes, count = self.sampler, self.sampler.graph.sizes, self.chains
         states = rng.integers(sizes[:, None], size=(len(sizes), count))
-        states = _annealed(self.sampler, states, temperatures, rng, clock)
-        pace = max(clock.busy - begin, 1e-9) / (sweeps + _QUENCHES)
-        return states, CoolingSchedule(schedule.rounds + 1, min(sweeps, _MOST_SWEEPS), pace)
+        spread = max(_SPREADS[0] * _NARROWING**last.rounds, _SPREADS[1])
+        heats = last.heat * np.exp(spread * (2 * (np.arange(count) + rng.random()) / count - 1))
+        # The schedule is cut into stretches, each sized by the pace of the last, so that it ends in time.
+        begin, done, progress, pace = clock.busy, 0, 0.0, last.pace
+        while progress < 1:
+            left, before = seconds - (clock.busy - begin), clock.busy
+            steps = max(min((1 - progress) * sweeps, left / pace if pace else math.inf), 1)
+            some = math.ceil(min(steps, seconds / (_STRETCHES * pace) if pace else 2, _LONGEST_STRETCH))
+            reached = progress + (1 - progress) * np.arange(1, some + 1) / steps
+            temperatures = np.outer(np.interp(reached, *_SHAPE), heats)
+            states = sampler.sweep(states, temperatures, rng, clock, metropolis=True).states
+            done, progress, pace = done + some, reached[-1] + 1e-9, max(clock.busy - before, 1e-9) / some
+        states = sampler.sweep(states, np.full(_QUENCHES, 1e-6), rng, clock, metropolis=True).states
+        order = np.argsort(-scores_of(sampler.graph, sampler.potentials, states), kind="stable")
+        heat = float(np.exp(np.log(heats[order[: math.ceil(count / 4)]]).mean()).clip(*_HEATS))
+        pace = max(clock.busy - begin, 1e-9) / (done + _QUENCHES)
+        return states[:, order], CoolingSchedule(last.rounds + 1, done, pace, heat)

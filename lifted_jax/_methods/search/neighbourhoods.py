@@ -35,6 +35,7 @@ _LARGEST = 2**7, 2**9, 2**11, 2**13  # entries in a table for one world. A stall
 _MOVES = 3  # in a round
 _NOISES = 0.03, 1.0  # the least and the most, as multiples of the typical field
 _MOVES_AN_ANNEALING = 1.5  # by their times
+_MOST_SWEEPS, _COOLING_SHARE = 10_000, 0.08  # in one annealing, and its share of the time limit
 _STEP_SECONDS = 0.4
 _BEAM_SHARE = 0.1  # of the time limit, for a pass over the tables
 _PATIENCE = 40  # fruitless rounds, beyond twice those up to the last gain
@@ -143,9 +144,10 @@ class Neighbourhoods(Solver[Incumbents]):
         if state.cooling is None or state.credit > 0 or state.moves % _MOVES != min(state.moves, 1):
             return state
         begin, rng = clock.elapsed, work.rng(state.moves, self.worlds, 0)
-        worlds, schedule = state.cooling.worlds(state.schedule, rng, clock)
-        scores = ground_scores(work.simplified(clock).graph, state.potentials, worlds)
-        worlds = worlds[:, np.argsort(scores)[1 - state.worlds.shape[1] :]]
+        sweeps = min(2 * state.schedule.sweeps, _MOST_SWEEPS)
+        seconds = min(_COOLING_SHARE * clock.limit, clock.remaining / 3)
+        worlds, schedule = state.cooling.worlds(state.schedule, sweeps, seconds, rng, clock)
+        worlds = worlds[:, : state.worlds.shape[1] - 1][:, ::-1]
         state = replace(state, schedule=schedule, credit=_MOVES_AN_ANNEALING * (clock.elapsed - begin))
         return self._joined(state, worlds, work, clock)
 
