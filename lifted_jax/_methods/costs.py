@@ -87,8 +87,8 @@ def is_slow_to_order(work: Workspace, clock: Clock) -> bool:
 
 
 def is_slow_to_try(work: Workspace, clock: Clock) -> bool:
-    """Whether even the quick exact engines may take long over the ground model."""
-    return work.graph(clock).tables > tuning.MOVES_TABLES
+    """Whether an assignment is wanted, and even the quick exact engines may take long over the ground model."""
+    return work.task != "sum" and not work.known_order and work.graph(clock).tables > tuning.MOVES_TABLES
 
 
 def suits_moves(work: Workspace, clock: Clock) -> bool:

@@ -10,6 +10,7 @@ from lifted_jax._solve.estimates import Estimate, best_of
 
 SETTLED = 1e-3  # the error at which sampled marginals are good enough to stop
 FAIRLY_SETTLED = 5e-3  # likewise, in a run that is for quick marginals
+_TIED = 1e-3  # of the precision, within which two scores differ only by rounding
 
 
 class BoundsCrossed(Exception):
@@ -165,6 +166,10 @@ def merge(old: Bounds, new: Bounds) -> Bounds:
     """
     above = new if new.upper < old.upper else old
     below = new if new.lower > old.lower or (new.lower == old.lower and new.witness) else old
+    if new.meet and 0 < old.lower - new.lower < _TIED * precision(
+        old.lower
+    ):  # an exact method has the credit
+        below = replace(new, lower=old.lower, lower_allowance=old.lower_allowance)
     if below.lower - above.upper > precision(above.upper):
         raise BoundsCrossed(
             f"the lower bound {below.lower:.12g} from {below.lower_from} is above "

@@ -271,7 +271,8 @@ SPARSE_FACTOR_ENTRIES = 3_000_000  # With more, a round takes tenths of a second
 
 # The first answer, from local moves.
 
-MOVES_SHARE, MOVES_SECONDS = 0.15, 0.4  # Of the time limit, and at most. The methods that follow do better.
+MOVES_SHARE = 0.15  # Of the time limit, since the methods that follow do better.
+MOVES_SECONDS = 0.03, 0.4  # The most for a small model, and for any.
 MOVES_SWEEPS = 200  # These come within 1% of the best known cuts, and ten times as many gain half of that.
 MOVES_ENTRIES = 10_000_000  # A model with more takes seconds to lay out, and messages label it sooner.
 RULE_MOVES_SHARE, RULE_MOVES_SECONDS = 0.7, 0.6  # On rules, where what follows takes seconds to compile.

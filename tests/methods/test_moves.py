@@ -17,6 +17,12 @@ from lifted_jax._solve.problem import Problem, Workspace
 from lifted_jax._solve.solver import Progress, Step
 
 
+@pytest.fixture(autouse=True)
+def _unhurried(monkeypatch):
+    monkeypatch.setattr(tuning, "MOVES_SECONDS", (600.0, 600.0))
+    monkeypatch.setattr(tuning, "RULE_MOVES_SECONDS", 600.0)
+
+
 def first(model, task, source="moves"):
     results = lj.anytime(model, task=task, time_limit=600)
     return next(each for each in results if each.trace[-1].event == source)
@@ -66,8 +72,7 @@ def test_parities_are_satisfied_on_the_model_as_it_is():
 
 @pytest.mark.parametrize("task", ["sum", "map"])
 @pytest.mark.parametrize("rule", ["-0.5 R(x, y) ^ R(y, z) ^ !R(x, z)", "R(x, y) ^ R(y, z) => R(x, z)."])
-def test_rules_get_a_mended_world_without_being_grounded(rule, task, monkeypatch):
-    monkeypatch.setattr(tuning, "RULE_MOVES_SECONDS", 600.0)
+def test_rules_get_a_mended_world_without_being_grounded(rule, task):
     rng = np.random.default_rng(0)
     entity = rng.integers(12, size=60)
     odds = rng.normal(np.where(entity[:, None] == entity, 1.5, -9.0), 2.0)

@@ -14,6 +14,7 @@ from lifted_jax._methods.search.cooling import typical_field
 from lifted_jax._methods.search.sampler import Sampler
 from lifted_jax._methods.search.surroundings import surrounded
 from lifted_jax._runtime.clock import Clock, OutOfTime
+from lifted_jax._runtime.pace import table_seconds
 from lifted_jax._solve import tuning
 from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.first_interval import FIRST_MOVES
@@ -54,7 +55,9 @@ def _worlds(graph: Graph, potentials: Floats, rng: np.random.Generator, clock: C
         before = clock.elapsed
         found = [sampler.sweep(found[0], quench[1:], rng, clock).states]
         pace = max(clock.elapsed - before, 1e-9) / (_QUENCHES - 1)
-        seconds = min(tuning.MOVES_SHARE * clock.limit, tuning.MOVES_SECONDS) - (clock.elapsed - begin)
+        # An exact engine takes several passes over the tables, so it is not held up by much.
+        seconds = max(graph.tables * table_seconds(clock) / 2, tuning.MOVES_SECONDS[0])
+        seconds = min(seconds, tuning.MOVES_SHARE * clock.limit, tuning.MOVES_SECONDS[1]) - (before - begin)
         sweeps = int(min(tuning.MOVES_SWEEPS, len(graph.sizes), seconds / pace - _QUENCHES))
         if sweeps > _QUENCHES:
             temperatures = np.append(_schedule(graph, potentials, sweeps), quench)
