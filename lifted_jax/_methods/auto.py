@@ -167,6 +167,7 @@ _CLIQUES = _Rule("cliques", _plain("exclusion.solver:Exclusion"), _SUM, [_PAIRWI
 _FIRST_CLIQUES = replace(_CLIQUES, needs=()).when(rules.are_exclusions)
 _LATER_CLIQUES = _CLIQUES.unless(rules.are_exclusions)
 _DENSE_BP = _Rule("bp", lambda work, clock: _propagation(clock, True), _SUM, [_LARGE_PAIRWISE])
+_COMPRESSED = _Rule("compressed", _plain("compressed.solver:Compressed"), _SUM, [_GROUNDABLE])
 _ANNEALING = _Rule("annealing", _plain("search.annealing:Annealing"), _MAP, [_GROUNDABLE])
 _LOW_RANK = _Rule("spectral", _plain("spectral.low_rank_solver:LowRankSolver", is_early=True), _MAP)
 _COUNT_HIERARCHY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy"), _SUM)
@@ -174,6 +175,10 @@ _RULE_FIELD = _on_rules(_Rule("mean-field", rules.mean_field, _SUM))
 _RULE_CHAINS = _Rule("gibbs", _plain("search.rule_gibbs:RuleGibbs"), _SUM)
 _PLANES = _on_rules(_Rule("planes", _plain("rules.planes:CuttingPlanes"), _MAP))
 _LAST_CHAINS = _Rule("gibbs", _plain("search.rule_gibbs:RuleGibbs", is_last=True), _SUM).when(_ends_on_rules)
+
+
+def _compressed_marginals(seconds: float) -> _Rule:
+    return replace(_COMPRESSED, solvers=_plain("compressed.solver:CompressedMarginals", most_seconds=seconds))
 
 
 def _deriving(work: Workspace, clock: Clock) -> list[Solver]:
@@ -225,6 +230,7 @@ _FOR_THE_GAP = [
     # On a wide, frustrated model of spins no local bound comes near this one.
     _LOW_RANK.when(goes_first),
     _ANNEALING.when(_anneals_first),
+    _COMPRESSED.when(costs.is_far_from_exact),
     # An interval and marginals, to have while a slow exact engine works. A beam's first are those of one mode.
     _LATER_CLIQUES.when(costs.is_slow_to_eliminate),
     _DENSE_BP.when(costs.is_slow_to_eliminate),
@@ -232,6 +238,7 @@ _FOR_THE_GAP = [
     .when(costs.is_slow_to_eliminate)
     .unless(costs.needs_no_first_beam),
     *_exact(Turn.SLOW),
+    _COMPRESSED.unless(costs.is_far_from_exact),
     # Bounds for models of a special form.
     _COUNTS.when(costs.grounds_first).unless(has_wide_counts),
     _LATER_CLIQUES.unless(costs.is_slow_to_eliminate),
@@ -269,6 +276,7 @@ _FOR_MARGINALS = [
     _on_rules(_RULE_CHAINS.unless(_ends_on_rules), _LAST_CHAINS),
     rules.others_add_nothing,
     _AVERAGED,
+    _compressed_marginals(tuning.QUICK_MARGINALS_SECONDS),
     _CLIQUES,
     _together(
         _Rule("bp", _checked_propagation, needs=[_GROUNDABLE]),
@@ -276,6 +284,7 @@ _FOR_MARGINALS = [
         _Rule("gibbs", _measured_gibbs, needs=_SWEEPABLE).unless(costs.is_quick_to_temper),
     ),
     *_exact(Turn.QUICK, Turn.SLOW),
+    _compressed_marginals(math.inf),
     _Rule("beam", _plain("search.beams:MarginalBeams"), needs=[_GROUNDABLE, _SEARCHABLE]),
     _counts_or_bounds,
 ]

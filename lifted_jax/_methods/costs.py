@@ -130,3 +130,10 @@ def is_slow_to_eliminate(work: Workspace, clock: Clock) -> bool:
         return worth_ordering(work, clock) and not is_quick(work, clock) and is_quick_to_search(work, clock)
 
     return work.once("slow to eliminate", decide, shared=False)
+
+
+def is_far_from_exact(work: Workspace, clock: Clock) -> bool:
+    """Whether the model has been ordered, and is so wide that an estimate need not wait for the slow exact engines."""
+    return work.has("orders") and work.once(
+        "far from exact", lambda: work.order(clock).entries > tuning.FAR_FROM_EXACT
+    )

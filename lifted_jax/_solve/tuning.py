@@ -84,6 +84,7 @@ LEARNING_VARIABLES = 30_000  # A database with more unknown atoms is too slow to
 
 # Compressed contraction.
 
+FAR_FROM_EXACT = 1e12  # Entries along an order, which no search for a contraction brings within a minute.
 COMPRESSED_NEIGHBOURS = 60  # Of a variable on average, counted once for each factor. A flat graph has fewer.
 COMPRESSED_WIDTH = 8  # Times the root of the variables, in a level. A folded lattice with diagonals has 4.
 COMPRESSED_CARRIED = (
