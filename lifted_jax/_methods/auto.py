@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from lifted_jax._errors import LimitError, Refusal
 from lifted_jax._methods import costs, planner
-from lifted_jax._methods.averaged.suits import is_dense
+from lifted_jax._methods.averaged.suits import is_dense_when_ground, is_long_listing
 from lifted_jax._methods.counts.choosing import count_bounds, finest_counts, only_counts_serve
 from lifted_jax._methods.exact.cardinality import has_wide_counts, states_counts
 from lifted_jax._methods.exact.elimination import fits
@@ -162,7 +162,7 @@ _SUM, _MAP = ["sum"], ["map"]
 _MOVES = _Rule("moves", _plain("search.moves:FirstMoves")).when(costs.suits_moves)
 _RULE_MOVES = _Rule("moves", _plain("rules.moves:RuleMoves")).when(costs.needs_rule_moves)
 _COUNTS = _Rule("counts", count_bounds, _SUM + _MAP)
-_AVERAGED = _Rule("averaged", _plain("averaged.solver:AveragedTables"), _SUM + _MAP).when(is_dense)
+_AVERAGED = _Rule("averaged", _plain("averaged.solver:AveragedTables"), _SUM + _MAP)
 _CLIQUES = _Rule("cliques", _plain("exclusion.solver:Exclusion"), _SUM, [_PAIRWISE])
 _FIRST_CLIQUES = replace(_CLIQUES, needs=()).when(rules.are_exclusions)
 _LATER_CLIQUES = _CLIQUES.unless(rules.are_exclusions)
@@ -214,13 +214,14 @@ _FOR_THE_GAP = [
     _PLANES,
     _on_rules(_LAST_CHAINS),
     rules.others_add_nothing,
+    _AVERAGED.when(is_long_listing),
     # What is exact at once.
     _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
     _MOVES.when(costs.is_slow_to_try),
     *_exact(Turn.QUICK),
     _MOVES.unless(costs.is_slow_to_try),
     replace(_MOVES, solvers=_plain("mean_field.satisfying:FirstSatisfying")),
-    _AVERAGED,
+    _AVERAGED.when(is_dense_when_ground),
     _FIRST_CLIQUES.when(rules.is_middling),
     _Rule("mean-field", rules.mean_field, _SUM).when(rules.is_middling),
     # Most later methods see wide counts only as adders.
@@ -272,10 +273,11 @@ _FOR_MARGINALS = [
     partitions_suffice,
     _on_rules(_FIRST_CLIQUES),
     _RULE_FIELD,
+    _AVERAGED.when(is_long_listing),
     *_exact(Turn.QUICK, Turn.SLOW, seconds=tuning.QUICK_MARGINALS_SECONDS),
     _on_rules(_RULE_CHAINS.unless(_ends_on_rules), _LAST_CHAINS),
     rules.others_add_nothing,
-    _AVERAGED,
+    _AVERAGED.when(is_dense_when_ground),
     _compressed_marginals(tuning.QUICK_MARGINALS_SECONDS),
     _CLIQUES,
     _together(

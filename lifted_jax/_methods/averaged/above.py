@@ -18,6 +18,7 @@ from lifted_jax._methods.spectral.eigenvalues import eigenvalue_ceiling
 from lifted_jax._runtime.clock import Clock
 
 _OUTLYING = 4.0  # times the root mean square of the others
+_LANCZOS_STEPS = 40  # They find the edge of a random spectrum to about a percent.
 _LEAST_CHANCE = 1e-9  # of a state in the product distribution, whose log is taken
 # Hölder's exponents, for the remainder and for the martingale. Each pair gives a bound.
 _POWERS, _MARTINGALE_POWERS = 1 + 2 ** np.arange(-3, 24, 0.25), 1 + 2 ** np.arange(-12, 2, 0.25)[:, None]
@@ -48,7 +49,9 @@ class Parts:
             return self.outlying
         scale = np.maximum(self.norms, max(1e-3 * self.norms.max(), 1e-100))
         roots = np.sqrt(scale).repeat(len(self.dense) // len(scale))
-        return self.outlying + scale * eigenvalue_ceiling(self.dense / np.outer(roots, roots), clock)
+        return self.outlying + scale * eigenvalue_ceiling(
+            self.dense / np.outer(roots, roots), clock, _LANCZOS_STEPS
+        )
 
 
 def parts(model: Averaged) -> tuple[Parts, Parts]:
@@ -90,7 +93,9 @@ def _chaos(dense: Floats, chances: Floats, clock: Clock) -> Floats:
     earlier = np.tril(dense) * np.outer(roots, roots)
     gram = earlier.T @ earlier
     trace = float(gram.trace()) * (1 + 1e-9) + 1e-200
-    top = (eigenvalue_ceiling((gram + gram.T) / 2, clock) if gram.any() else 0.0) + 1e-9 * trace
+    top = (
+        eigenvalue_ceiling((gram + gram.T) / 2, clock, _LANCZOS_STEPS) if gram.any() else 0.0
+    ) + 1e-9 * trace
     conjugate = _MARTINGALE_POWERS / (_MARTINGALE_POWERS - 1)
     reach = _MARTINGALE_POWERS * conjugate * _POWERS**2 * top
     # By convexity, -ln det(I - c × gram) is largest if every eigenvalue is 0 or the top one.

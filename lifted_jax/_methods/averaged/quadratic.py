@@ -16,8 +16,7 @@ from scipy import linalg
 from scipy.special import logsumexp, softmax
 
 from lifted_jax._arrays import Floats, Ints, groups, runs, totals
-from lifted_jax._buckets.simplified import Simplified
-from lifted_jax._ground.graph import Graph
+from lifted_jax._methods.averaged.suits import Source
 from lifted_jax._numerics import allowance
 from lifted_jax._runtime.clock import Clock
 
@@ -42,15 +41,12 @@ class Quadratic:
     """The variables of a graph that are in some table, as a quadratic form. The others are in its constant.
 
     Attributes:
-        core: If the graph is a model's core, the way back.
         variables: Their numbers in the graph.
         couplings: J, which is symmetric and is 0 within a variable.
         magnitude: The total size of the tables, which cancel in the change of basis.
     """
 
-    graph: Graph
-    potentials: Floats
-    core: Simplified | None
+    source: Source
     variables: Ints
     constant: float
     unary: Floats
@@ -58,10 +54,9 @@ class Quadratic:
     magnitude: float
 
     @staticmethod
-    def of(
-        graph: Graph, potentials: Floats, core: Simplified | None, maximised: bool, clock: Clock
-    ) -> "Quadratic | None":
+    def of(source: Source, maximised: bool, clock: Clock) -> "Quadratic | None":
         """The form of a graph whose tables are square and of one shape, unless a linked variable has a zero."""
+        graph, potentials = source.graph, source.potentials
         variables, alone = np.flatnonzero(graph.degrees), np.flatnonzero(graph.degrees == 0)
         count, states = len(variables), graph.blocks[0].shape[0]
         unary = potentials[graph.unary_of(variables)].reshape(count, states)
@@ -96,9 +91,7 @@ class Quadratic:
                     count, -1
                 )
         couplings = couplings.reshape(count * (states - 1), -1)
-        return Quadratic(
-            graph, potentials, core, variables, constant, unary, couplings + couplings.T, float(magnitude)
-        )
+        return Quadratic(source, variables, constant, unary, couplings + couplings.T, float(magnitude))
 
     @property
     def count(self) -> int:
@@ -114,22 +107,22 @@ class Quadratic:
 
     def allowance(self, size: float) -> float:
         """The rounding allowance of a value that adds terms of this total size to the model's own."""
-        roundings = 8 * (int(self.graph.degrees.max()) + self.count * self.states + self.states**2)
+        roundings = 8 * (int(self.source.graph.degrees.max()) + self.count * self.states + self.states**2)
         return float(allowance(roundings, 0.0, 4 * self.states**2 * (self.magnitude + size), 0.0))
 
     def marginals(self, own: Floats) -> Floats:
         """The graph's marginals by state, from a row for each of the form's variables."""
-        graph, found = self.graph, np.zeros(len(self.graph.unary))
+        graph, found = self.source.graph, np.zeros(len(self.source.graph.unary))
         for rows in groups(graph.sizes):
             places = runs(graph.first_state[rows], graph.sizes[rows])[1].reshape(len(rows), -1)
-            found[places] = softmax(self.potentials[graph.unary[places]], 1)
+            found[places] = softmax(self.source.potentials[graph.unary[places]], 1)
         found[graph.first_state[self.variables, None] + np.arange(self.states)] = own
         return found
 
     def world(self, own: Ints) -> Ints:
         """A world of the graph, in which the variables that are in no table have their best states."""
-        graph, found = self.graph, np.zeros(len(self.graph.sizes), np.int64)
+        graph, found = self.source.graph, np.zeros(len(self.source.graph.sizes), np.int64)
         for rows in groups(graph.sizes):
-            found[rows] = self.potentials[graph.unary_of(rows)].reshape(len(rows), -1).argmax(1)
+            found[rows] = self.source.potentials[graph.unary_of(rows)].reshape(len(rows), -1).argmax(1)
         found[self.variables] = own
         return found

@@ -14,7 +14,7 @@ from lifted_jax._methods.averaged import above, below
 from lifted_jax._methods.averaged.classes import ever_finer
 from lifted_jax._methods.averaged.model import Averaged, Solved, Value
 from lifted_jax._methods.averaged.quadratic import Quadratic
-from lifted_jax._methods.averaged.suits import dense_graph
+from lifted_jax._methods.averaged.suits import dense_source, is_long_listing
 from lifted_jax._methods.search.worlds import attained
 from lifted_jax._numerics import precision
 from lifted_jax._runtime.clock import Clock
@@ -61,7 +61,7 @@ def _whole(values: list[Value], form: Quadratic, maximised: bool = False) -> Val
     found = [each.value for each in values]
     value = max(found) if maximised else float(logsumexp(found))
     rounding = max(each.allowance for each in values)
-    return Value(value, rounding + (form.core.allowance(value) if form.core else 0.0))
+    return Value(value, rounding + (form.source.core.allowance(value) if form.source.core else 0.0))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,8 +72,8 @@ class AveragedTables(Solver[State]):
     name: str = "averaged"
 
     def init(self, work: Workspace, clock: Clock) -> State | Refusal:
-        maximised, found = work.task == "map", dense_graph(work, clock)
-        form = found and Quadratic.of(*found, maximised, clock)
+        maximised, found = work.task == "map", dense_source(work, clock)
+        form = found and Quadratic.of(found, maximised, clock)
         if not form:
             return Refusal("the model is not a dense pairwise one without zeros")
         seconds = min(tuning.AVERAGED_SHARE * clock.remaining, tuning.AVERAGED_SECONDS)
@@ -116,11 +116,20 @@ class AveragedTables(Solver[State]):
         mixed = np.tensordot(shares, marginals, 1)
         apart = np.square(marginals - mixed).mean((1, 2))
         error = math.sqrt(np.square(shares) @ (np.square(marginal_errors) + np.square(errors) * apart))
-        beliefs, core = None, form.core
+        beliefs, core = None, form.source.core
         if core is None or all(len(step.scope) <= 2 for step in core.removed):
             vector = core.marginals(form.marginals(mixed)) if core else form.marginals(mixed)
-            layout = work.layout(work.narrow(clock), clock)
-            beliefs = Beliefs(layout, vector, self.name, Trust.ESTIMATE, error=max(error, 1e-12))
+            beliefs = Beliefs(
+                form.source.layout,
+                vector,
+                self.name,
+                Trust.ESTIMATE,
+                error=max(error, 1e-12),
+                # Where they cannot be compared with another method's, these win if they have settled.
+                merit=1 / error if 0 < error <= FAIRLY_SETTLED else 0.0,
+                weighs_modes=error <= FAIRLY_SETTLED,
+                worth_pooling=not is_long_listing(work, clock),
+            )
             if state.modes[0].remainder_size + max(
                 each.solved.value.allowance for each in centred
             ) < precision(0.0):
@@ -191,7 +200,9 @@ class AveragedTables(Solver[State]):
         return state, merge(Bounds.above(*_whole(uppers, form, True), self.name), lower)
 
     def _attained(self, form: Quadratic, world: Ints, work: Workspace, clock: Clock) -> Bounds:
-        if form.core:
+        if form.source.core:
             return attained(work, world, self.name, clock)
-        witness = Beliefs(work.layout(form.graph, clock), one_hot(form.graph.sizes, world), self.name)
-        return Bounds.below(*total(ground_terms(form.graph, form.potentials, world)), self.name, witness)
+        witness = Beliefs(form.source.layout, one_hot(form.source.graph.sizes, world), self.name)
+        return Bounds.below(
+            *total(ground_terms(form.source.graph, form.source.potentials, world)), self.name, witness
+        )
