@@ -238,7 +238,8 @@ class Weighing(Solver[Weighed]):
     def step(self, state: Weighed, work: Workspace, progress: Progress, clock: Clock) -> Step[Weighed]:
         if state.held:
             return self._weigh(state.held, work, clock)
-        if (known := progress.bounds.marginals) and known.weighs_modes:  # from the other propagator
+        known = progress.bounds.marginals
+        if known and known.weighs_modes and known.source == self.name:  # from the other propagator
             return Step(state, Bounds(), "estimate", done=True)
         step: Step = self.propagator.step(state.own, work, progress, clock)
         is_due = step.done or (self.propagator.in_portfolio and step.bounds.estimate is not None)
