@@ -221,7 +221,8 @@ def _credited(member: Member, before: Bounds, after: Bounds, task: str) -> Membe
     if best is None or not best.is_measured:  # an estimator on trial may be the first to measure its error
         is_on_trial = member.last is not None and member.last.event == "estimate"
         return replace(member, narrowed=member.seconds) if is_on_trial else member
-    leads = best.source == member.solver.name and best.error > tuning.ACCURATE_NATS
+    enough = np.clip(tuning.TELLING_GAIN * after.width, tuning.ACCURATE_NATS, tuning.ROUGH_NATS)
+    leads = best.source == member.solver.name and best.error > enough
     return replace(member, answered=member.seconds if leads else _NEVER)
 
 

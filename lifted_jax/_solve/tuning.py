@@ -328,6 +328,7 @@ GAIN_FACTOR = 3.0  # Narrowing the interval multiplies a claim on the time by th
 TELLING_GAIN = 2e-3  # Of the width. A step that narrows the interval by less has gained nothing.
 CATCHING_UP = 0.25  # A bound that closes this much of its distance to the best in a step is gaining too.
 ACCURATE_NATS = 2e-3  # An estimate that is this close needs the time less than the bounds do.
+ROUGH_NATS = 0.05  # So does one that is this close, beside an interval that is hundreds of times as wide.
 
 # Finding rules: the front door.
 
