@@ -23,14 +23,14 @@ _DAMAGED = (
 )
 # On a CPU these nearly halve the time of compiling, and slow a small program down by little.
 _QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):
+    _QUICK["xla_cpu_use_fusion_emitters"] = False
 _SMALL = 2**20  # numbers in all of a program's arguments
 # For a function whose own loops are the work. Its callers share it among the cores themselves.
 _VECTORISED: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
-if jax.__version_info__ < (0, 11):
-    _QUICK["xla_cpu_use_fusion_emitters"] = _VECTORISED["xla_cpu_use_fusion_emitters"] = False
 _vectorised: set[Callable[..., Any]] = set()
 F = TypeVar("F", bound=Callable[..., Any])
 

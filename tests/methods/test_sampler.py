@@ -39,6 +39,10 @@ def tables_on(sizes, scopes, zeros=False):
 
 MIXED = [(0,), (3,), (0, 1), (1, 2, 3), (3, 4), (0, 2, 4, 5), (1, 5)]
 CANCELLING = [lj.Factors([[0, 1]], [[0, 0], [1e9, 1e9 + 1]]), lj.Factors([[0, 2]], [[1e9, 1e9 - 1], [0, 0]])]
+POTTS = [
+    lj.Factors([[0, 1], [1, 2], [2, 3], [0, 2]], np.multiply.outer([1.0, -0.7, 0.4, -2.0], np.eye(3))),
+    lj.Factors([[0], [3]], [[0.0, 1.0, -1.0], [0.5, 0.0, 0.0]]),
+]
 MODELS = {
     "ising": lambda: lj.FactorGraph([2] * 9, [lj.Factors(*grid_graph(3, 0.7))]),
     "complete": lambda: tables_on([2] * 5, list(itertools.combinations(range(5), 2))),
@@ -48,6 +52,7 @@ MODELS = {
     "unequal with zeros": lambda: tables_on([2, 3, 4, 2, 3, 2], MIXED, zeros=True),
     "single states": lambda: tables_on([2, 1, 2, 1, 2, 2, 1], MIXED),
     "many states": lambda: tables_on([40, 3, 2], [(0, 1), (1, 2), (0, 2)]),
+    "potts": lambda: lj.FactorGraph([3] * 4, POTTS),
     "cancelling": lambda: lj.FactorGraph([2] * 3, CANCELLING),
     "cancelling rows": lambda: lj.FactorGraph([2, 2, 2, 3], CANCELLING),
 }

@@ -23,7 +23,7 @@ _REHEATED = 0.6, 0.25, 1.2, 0.1  # typical fields for a good start, by turns. Th
 _QUENCHES = 4  # sweeps at most, with next to no temperature, leave few single moves that gain
 _SPINS, _MOST_CHAINS = 40_000, 64  # in all the chains of an Ising model
 _FEW_CHAINS = 4  # for any other
-_COMPILED_CHAINS = 32  # are a vector for each of two cores
+_COMPILED_CHAINS = 64, 32  # are a vector for each of two cores, for any model and for an Ising one
 _COMPILED_STATES = 4_000_000  # in all the chains, which the host holds in 8 bytes each
 
 
@@ -102,7 +102,7 @@ class Cooling:
     def chains(self) -> int:
         variables = len(self.sampler.graph.sizes)
         if self.sampler.may_load_jax:
-            return int(np.clip(_COMPILED_STATES // variables, 1, _COMPILED_CHAINS))
+            return int(np.clip(_COMPILED_STATES // variables, 1, _COMPILED_CHAINS[self.sampler.is_ising]))
         return min(math.ceil(_SPINS / variables), _MOST_CHAINS) if self.sampler.is_ising else _FEW_CHAINS
 
     def worlds(

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
+from scipy import sparse
 
 from lifted_jax._arrays import Floats, Ints, Sparse, runs, starts
 from lifted_jax._methods.search import conditionals
@@ -24,15 +25,14 @@ from lifted_jax._runtime import engine
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.lowering import vectorised
 
-_LANES = (
-    16,
-    32,
-)  # chains in a vector. The wider is quicker for each chain, but only if it leaves work for two cores
+# Chains in a vector. Half as many are quicker only for an Ising model, since LLVM unrolls the other updates badly.
+_LANES = 32
 _SWEEPS_A_CALL = 512  # at most, so that one program serves any number
 _WORK_A_CALL = 5e6  # terms of all its sweeps, so that the clock is read some tens of times a second
 _THREADED_WORK = 2e4  # Fewer terms take less time than waking a thread does.
 _UNROLLED = 4  # terms are added in one pass over the vector
 _FEW_ENTRIES = 64  # in an edge's rows are chosen among sooner than each chain looks its own up
+_LARGEST_REWARD = 1e3
 _FEW_STATES = 8  # are drawn from by straight-line code
 
 
@@ -45,7 +45,7 @@ class _Terms(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """The conditionals. `terms` are the couplings of an Ising model, or else the strides of each edge."""
+    """The conditionals. `terms` are the couplings of an Ising or a Potts model, or else the strides of each edge."""
 
     unary: Any
     terms: _Terms
@@ -71,6 +71,22 @@ def _terms(matrix: Sparse, in_a_loop: bool) -> _Terms:
     )
 
 
+def _potts_couplings(whole: Conditionals, rows: Floats | None, sizes: Ints) -> Sparse | None:
+    """What each neighbour adds to the state that it has itself, if that is all that the factors do."""
+    edges, states = whole.edges, int(sizes.max())
+    if edges is None or rows is None or states < 3 or (sizes < states).any():
+        return None
+    if (np.diff(edges.strides.indptr) != 1).any():
+        return None
+    tables, is_same = rows.reshape(-1, states, states), np.eye(states, dtype=bool)
+    same, other = tables[:, :1, :1], tables[:, :1, 1:2]
+    # A reward that stands for a hard equality would swallow the other terms.
+    if (tables != np.where(is_same, same, other)).any() or other.min() < -_LARGEST_REWARD:
+        return None
+    couplings = (same - other).ravel()[edges.first[:, 0] // states]
+    return sparse.csr_array((couplings, edges.strides.indices, whole.weights.indptr), (len(sizes),) * 2)
+
+
 def _at(array: Array, index: Any, axis: int = 0) -> Array:
     return lax.dynamic_index_in_dim(array, index, axis, keepdims=False, allow_negative_indices=False)
 
@@ -88,8 +104,12 @@ def _mixed(bits: Array) -> Array:
     return bits ^ (bits >> 15)
 
 
+def _for_each_chain(array: Array, chains: Array) -> Array:
+    return jnp.broadcast_to(array[..., None], (*array.shape, chains.shape[1]))
+
+
 def _product(terms: _Terms, row: Array, chains: Array, start: Array) -> Array:
-    """One row of the matrix times the chains, plus a number."""
+    """One row of the matrix times the chains, plus `start`. If that has states, so do the chains' indicators."""
 
     def add(group: Array, total: Array) -> Array:
         for term in range(terms.columns.shape[1]):
@@ -97,10 +117,15 @@ def _product(terms: _Terms, row: Array, chains: Array, start: Array) -> Array:
                 lax.dynamic_slice(array, (group, np.uint32(term)), (1, 1), allow_negative_indices=False)[0, 0]
                 for array in (terms.columns, terms.values)
             )
-            total += value * _at(chains, column).astype(total.dtype)
+            if start.ndim:
+                total += jnp.where(
+                    _at(chains, column) == np.arange(len(start), dtype=chains.dtype)[:, None], value, 0
+                )
+            else:
+                total += value * _at(chains, column).astype(total.dtype)
         return total
 
-    total = jnp.full(chains.shape[1], start)
+    total = _for_each_chain(start, chains)
     if terms.first is None:
         return add(row, total)
     return lax.fori_loop(_at(terms.first, row), _at(terms.first, row + 1), add, total)
@@ -115,14 +140,15 @@ def _log_conditionals(layout: _Layout, span: int, variable: Array, chains: Array
     def add(edge: Array, total: Array) -> Array:
         first, row = _at(layout.first_row, edge), _product(layout.terms, edge, chains, jnp.int32(0))
         if not span:
-            return total + layout.rows.take(first.astype(row.dtype) + row, 0, mode="clip").T
+            return total + layout.rows.take(first.astype(row.dtype) + row, 0, mode="clip")
         picked = _at(layout.rows, first)[..., None]
         for other in range(1, span):
             picked = jnp.where(row == other, _at(layout.rows, first + other)[..., None], picked)
         return total + picked
 
-    start = jnp.broadcast_to(unary[..., None], (*unary.shape, chains.shape[1]))
-    return lax.fori_loop(_at(layout.first_edge, variable), _at(layout.first_edge, variable + 1), add, start)
+    edges, start = (_at(layout.first_edge, variable + end) for end in (0, 1)), _for_each_chain(unary, chains)
+    # Rows that are looked up are added as they lie, with the states last.
+    return lax.fori_loop(*edges, add, start) if span else lax.fori_loop(*edges, add, start.T).T
 
 
 def _counted(layout: _Layout, variable: Array, chains: Array, change: Array) -> Array:
@@ -216,9 +242,10 @@ class SerialSweeps:
         edges, unary = whole.edges, whole.unary[:, 0]
         self._span, self._work = 0, (whole.weights.nnz + 4 * len(unary)) * unary[0].size
         self._dtype = np.int8 if sizes.max() < 128 and not (edges and edges.step is not None) else np.int32
-        if edges is None or rows is None:
+        self._is_ising, potts = edges is None, _potts_couplings(whole, rows, sizes)
+        if edges is None or potts is not None:
             # Only a loop keeps XLA from working the sum out again for each use, on a copy of the chains.
-            layout = _Layout(unary, _terms(whole.weights, in_a_loop=True))
+            layout = _Layout(unary, _terms(whole.weights if potts is None else potts, in_a_loop=True))
         else:
             counts = () if edges.step is None else (edges.counter.astype(np.uint32), edges.step[:, 0])
             span = 0 if counts else int((edges.strides @ (sizes - 1)).max()) + 1
@@ -231,7 +258,7 @@ class SerialSweeps:
         self, chains: np.ndarray, temperatures: Floats, wanted: Wanted, rng: np.random.Generator, clock: Clock
     ) -> tuple[np.ndarray, Any, Floats]:
         (count, _), width = temperatures.shape, chains.shape[1]
-        lanes = _LANES[width > _LANES[1]]
+        lanes = _LANES // 2 if self._is_ising and width <= _LANES else _LANES
         vectors = np.arange(math.ceil(width / lanes) * lanes).reshape(-1, lanes) % width
         temperatures = np.broadcast_to(temperatures, (count, width))
         most = int(np.clip(_WORK_A_CALL // self._work, 1, _SWEEPS_A_CALL))
