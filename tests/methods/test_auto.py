@@ -53,4 +53,4 @@ def test_messages_bound_a_dense_model_before_any_beam():
     pairs = np.transpose(np.triu_indices(90, 1))
     tables = np.random.default_rng(0).normal(size=(len(pairs), 2, 2)) / 50
     results = lj.anytime(lj.FactorGraph([2] * 90, [lj.Factors(pairs, tables)]), time_limit=600)
-    assert next(each.upper_from for each in results if each.upper_from != "range") == "trw"
+    assert next(each.upper_from for each in results if each.upper_from not in ("range", "averaged")) == "trw"

@@ -61,5 +61,8 @@ def test_cliques_go_before_slow_exact_methods_and_contracted_rules(size):
     text += "1 Cites(x, y) ^ Is(x, t) ^ Is(y, t)\n!(Is(x, s) ^ Is(x, t) ^ s != t)."
     ring = [(i, (i + 1) % size) for i in range(size)]
     found = lj.infer(lj.MLN.parse(people(size) + text).with_evidence("Cites", true=ring))
-    assert found.exact and [phase["event"] for phase in found.trace] == ["range", "eliminate"]
+    assert found.exact and [each.event for each in found.trace if each.event != "moves"] == [
+        "range",
+        "eliminate",
+    ]
     assert found.upper_from == "cliques"
