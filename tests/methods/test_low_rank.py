@@ -10,7 +10,7 @@ from solvers import CLOCK, own_upper, steps, workspace
 
 import lifted_jax as lj
 from lifted_jax._errors import accepted
-from lifted_jax._methods.spectral import low_rank
+from lifted_jax._methods.spectral import cholesky, low_rank
 from lifted_jax._methods.spectral.cholesky import Cholesky
 from lifted_jax._methods.spectral.conversion import ground_spins
 from lifted_jax._methods.spectral.eigenvalues import eigenvalue_ceiling
@@ -20,6 +20,11 @@ from lifted_jax._methods.spectral.suiting import goes_first
 from lifted_jax._solve import tuning
 
 _AGREE = np.array([[1.0, -1.0], [-1.0, 1.0]])
+
+
+@pytest.fixture
+def narrow_panels(monkeypatch):
+    monkeypatch.setattr(cholesky, "_PANEL", 64)
 
 
 def _edges(rng, count, degree, reach=None):
@@ -35,6 +40,7 @@ def _ising(edges, couplings, fields):
 @pytest.mark.parametrize(
     ("count", "degree", "reach"), [(3, 4, None), (800, 3, None), (800, 40, None), (900, 30, 60)]
 )
+@pytest.mark.usefixtures("narrow_panels")
 def test_a_proof_succeeds_just_above_the_eigenvalue_and_fails_just_below(count, degree, reach):
     rng = np.random.default_rng(degree)
     edges = _edges(rng, count, degree, reach)
@@ -117,14 +123,15 @@ def test_a_false_estimate_of_the_eigenvalue_cannot_falsify_the_bound(monkeypatch
         )
 
 
+@pytest.mark.usefixtures("narrow_panels")
 def test_thinned_spins_score_no_less_and_fit_their_budget():
     rng, count = np.random.default_rng(0), 1000
     edges = _edges(rng, count, 10)
     work = workspace(_ising(edges, rng.normal(size=len(edges)), np.zeros(count)), "map")
     spins = accepted(ground_spins(work, CLOCK, floor=False))
     point = low_rank.LowRank.start(spins, False, rng, CLOCK).swept(15, CLOCK)
-    thinned, plan = point.thinned(3e7, np.inf, CLOCK)
-    assert plan.flops <= 3e7 < Cholesky.of(spins.coupling, CLOCK).flops
+    thinned, plan = point.thinned(1e7, np.inf, CLOCK)
+    assert plan.flops <= 1e7 < Cholesky.of(spins.coupling, CLOCK).flops
     worlds = np.sign(point.vectors)
     before, after = (
         each.constant + (worlds * (each.coupling @ worlds)).sum(0) / 2 for each in (spins, thinned)

@@ -16,7 +16,8 @@ from lifted_jax._numerics import ROUNDING
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
 
-_PANEL = 256  # columns, which is enough for matrix products to run at full speed
+_PANEL = 512  # columns, which is enough for matrix products to run at full speed
+_PROBE = 256  # rows
 _LUBY_ROUNDS = 3  # later ones add few rows to an independent set
 
 
@@ -36,13 +37,13 @@ def _cheap_rows(pattern: Sparse, rng: np.random.Generator) -> Bools:
 def flop_pace(clock: Clock) -> float:
     """Seconds for each operation of a factorisation, from a product that takes a millisecond."""
     if "flop" not in clock.paces:
-        left, right, out = np.ones((3, _PANEL, _PANEL))
+        left, right, out = np.ones((3, _PROBE, _PROBE))
         times = []
         for _ in range(3):
             begin = clock.now()
             np.matmul(left, right, out=out)
             times.append(clock.now() - begin)
-        clock.paces["flop"] = max(min(times), 1e-6) / _PANEL**3  # the copies take as long again
+        clock.paces["flop"] = max(min(times), 1e-6) / _PROBE**3  # the copies take as long again
     return clock.paces["flop"]
 
 

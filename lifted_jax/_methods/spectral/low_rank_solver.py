@@ -14,7 +14,6 @@ from lifted_jax._methods.spectral.conversion import MOST_NODES, ground_spins
 from lifted_jax._methods.spectral.low_rank import LowRank, Trial
 from lifted_jax._methods.spectral.spins import Spins
 from lifted_jax._runtime.clock import Clock
-from lifted_jax._runtime.pace import host_pace
 from lifted_jax._solve import tuning
 from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.problem import Workspace
@@ -42,14 +41,6 @@ class Ascent:
     upper: float = math.inf
 
 
-def _sweep_seconds(spins: Spins, clock: Clock) -> float:
-    return (
-        (spins.coupling.nnz + tuning.COUPLINGS_A_ROW * len(spins.sizes))
-        * host_pace(clock)
-        / tuning.COUPLINGS_AN_ENTRY
-    )
-
-
 @dataclass(frozen=True, kw_only=True)
 class LowRankSolver(Solver[Ascent]):
     """The spectral bound on a ground model. Each round has twice the sweeps, and ends with a proof if that pays.
@@ -69,10 +60,6 @@ class LowRankSolver(Solver[Ascent]):
         """The first state for spins that are not tied."""
         if not len(spins.sizes):
             return Refusal("no spins are coupled")
-        if not self.required and tuning.FIRST_SPECTRAL_SWEEPS * _sweep_seconds(spins, clock) > (
-            tuning.SPECTRAL_SWEEPS_SHARE * clock.remaining
-        ):
-            return Refusal("the spectral bound would take too long")
         with on_one_thread(clock):
             return Ascent(LowRank.start(spins, work.task == "sum", work.rng(), clock))
 

@@ -16,7 +16,7 @@ from lifted_jax._methods.spectral.algebra import default_algebra
 from lifted_jax._methods.spectral.conversion import MOST_NODES, as_spins, ground_spins, not_spins
 from lifted_jax._methods.spectral.low_rank_solver import NEGLIGIBLE, Ascent, LowRankSolver, on_one_thread
 from lifted_jax._methods.spectral.spins import Spins
-from lifted_jax._methods.spectral.suiting import is_wider_than_a_grid
+from lifted_jax._methods.spectral.suiting import is_wider_than_a_grid, sweeps_in_time
 from lifted_jax._methods.spectral.triangles import Triangles
 from lifted_jax._numerics import floored
 from lifted_jax._runtime.clock import Clock
@@ -81,15 +81,11 @@ class SpectralSolver(Solver[Dual | Ascent]):
             tied = within_limits(self._tied_spins, work, population)
             if isinstance(tied, Spins) or not work.groundable(clock):
                 return tied
-        is_large = (work.graph(clock).degrees > 1).sum() > MOST_NODES
-        if (
-            is_large
-            and not self.required
-            and not (work.pairwise(clock) and is_wider_than_a_grid(work, clock))
-        ):
-            return Refusal(
-                "the model is large, and either not pairwise or narrow enough for local bounds to do better"
-            )
+        if not self.required and (work.graph(clock).degrees > 1).sum() > MOST_NODES:
+            if not (work.pairwise(clock) and is_wider_than_a_grid(work, clock)):
+                return Refusal("the model is large, and not a pairwise one that is wider than a grid")
+            if not sweeps_in_time(work, clock):
+                return Refusal("the spectral bound would take too long")
         return ground_spins(work, clock, floor=self.required)
 
     def init(self, work: Workspace, clock: Clock) -> Dual | Ascent | Refusal:

@@ -6,6 +6,7 @@ import numpy as np
 
 from lifted_jax._buckets.ordering import bandwidth
 from lifted_jax._runtime.clock import Clock
+from lifted_jax._runtime.pace import host_pace
 from lifted_jax._solve import tuning
 from lifted_jax._solve.problem import Workspace
 
@@ -17,8 +18,16 @@ def is_wider_than_a_grid(work: Workspace, clock: Clock) -> bool:
     return work.once("wider than a grid", lambda: bandwidth(graph) > most)
 
 
+def sweeps_in_time(work: Workspace, clock: Clock) -> bool:
+    """Whether the first round of sweeps by low rank would leave most of the time."""
+    degrees = work.graph(clock).degrees
+    couplings = degrees.sum() + tuning.COUPLINGS_A_ROW * np.count_nonzero(degrees)
+    entries = tuning.FIRST_SPECTRAL_SWEEPS * couplings / tuning.COUPLINGS_AN_ENTRY
+    return entries * host_pace(clock) < tuning.SPECTRAL_SWEEPS_SHARE * clock.remaining
+
+
 def goes_first(work: Workspace, clock: Clock) -> bool:
-    """Whether the model is a wide one of spins, with no zeros, whose couplings outweigh its fields."""
+    """Whether the model is a wide one of spins, with no zeros, whose couplings outweigh its fields and entropy."""
     model = work.pairwise(clock)
     if (
         model is None
@@ -31,4 +40,5 @@ def goes_first(work: Workspace, clock: Clock) -> bool:
     for ends, lean in zip(model.ends, (first - second, second - first), strict=True):
         fields += np.bincount(ends, (both - neither + lean)[model.template], model.variables)
     couplings = np.abs(neither + both - first - second)[model.template]
-    return np.abs(fields[model.degrees > 0]).sum() < couplings.sum() and is_wider_than_a_grid(work, clock)
+    alone = np.logaddexp(fields, -fields) if work.task == "sum" else np.abs(fields)
+    return alone[model.degrees > 0].sum() < couplings.sum() and is_wider_than_a_grid(work, clock)
