@@ -26,7 +26,7 @@ from lifted_jax._methods.planner import EnginePlan, Turn, loaded
 from lifted_jax._methods.rules import stage as rules
 from lifted_jax._methods.search.deriving import DerivingSampler, deriving_is_last, deriving_suits
 from lifted_jax._methods.search.method import searches
-from lifted_jax._methods.spectral.suiting import goes_first, is_wider_than_a_grid
+from lifted_jax._methods.spectral.suiting import goes_first, is_wider_than_a_grid, sweeps_in_time
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
 from lifted_jax._solve.problem import TASKS, Workspace
@@ -170,6 +170,7 @@ _DENSE_BP = _Rule("bp", lambda work, clock: _propagation(clock, True), _SUM, [_L
 _COMPRESSED = _Rule("compressed", _plain("compressed.solver:Compressed"), _SUM, [_GROUNDABLE])
 _ANNEALING = _Rule("annealing", _plain("search.annealing:Annealing"), _MAP, [_GROUNDABLE])
 _LOW_RANK = _Rule("spectral", _plain("spectral.low_rank_solver:LowRankSolver", is_early=True), _MAP)
+_SUMMED_LOW_RANK = replace(_LOW_RANK, tasks=_SUM)
 _COUNT_HIERARCHY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy"), _SUM)
 _RULE_FIELD = _on_rules(_Rule("mean-field", rules.mean_field, _SUM))
 _RULE_CHAINS = _Rule("gibbs", _plain("search.rule_gibbs:RuleGibbs"), _SUM)
@@ -229,7 +230,7 @@ _FOR_THE_GAP = [
     _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalitySearch"), _MAP).when(has_wide_counts),
     _COUNTS.when(costs.grounds_first).when(has_wide_counts),
     # On a wide, frustrated model of spins no local bound comes near this one.
-    _LOW_RANK.when(goes_first),
+    _LOW_RANK.when(goes_first).when(sweeps_in_time),
     _ANNEALING.when(_anneals_first),
     _COMPRESSED.when(costs.is_far_from_exact),
     # An interval and marginals, to have while a slow exact engine works. A beam's first are those of one mode.
@@ -246,6 +247,7 @@ _FOR_THE_GAP = [
     _together(
         _DENSE_BP.unless(costs.is_slow_to_eliminate),
         _Rule("trw", _plain("messages.reweighted:Reweighted"), _SUM, [_LARGE_PAIRWISE]),
+        _SUMMED_LOW_RANK.when(is_large).when(goes_first).when(sweeps_in_time),
         _Rule("stars", _plain("messages.labelling:DenseStars"), _MAP, [_LARGE_PAIRWISE]),
         *_exact(Turn.LATE),
     ),
