@@ -18,6 +18,12 @@ from lifted_jax._methods.exact.elimination import fits
 from lifted_jax._methods.exact.engine import Need, Request
 from lifted_jax._methods.exact.independent import independent_atoms
 from lifted_jax._methods.exact.small_graph import known_small_graph
+from lifted_jax._methods.exclusion.recognition import (
+    is_large_matching,
+    is_matching,
+    matching_suffices,
+    matching_sums,
+)
 from lifted_jax._methods.messages.tables import is_large
 from lifted_jax._methods.partitions.best import best_partition
 from lifted_jax._methods.partitions.model import partition_model
@@ -82,7 +88,12 @@ def _together(*parts: Stage) -> Stage:
 
 def _on_rules(*parts: Stage) -> Stage:
     """One stage of solvers that contract a network's formulas, for the models that gain by that."""
-    return lambda work, clock: _together(*parts)(work, clock) if rules.suits(work, clock) else []
+
+    def stage(work: Workspace, clock: Clock) -> Sequence[Solver | Skipped]:
+        gains = rules.suits(work, clock) and not is_matching(work, clock)
+        return _together(*parts)(work, clock) if gains else []
+
+    return stage
 
 
 def _plain(name: str, **options: Any) -> Callable[[Workspace, Clock], Solver]:
@@ -166,6 +177,8 @@ _AVERAGED = _Rule("averaged", _plain("averaged.solver:AveragedTables"), _SUM + _
 _CLIQUES = _Rule("cliques", _plain("exclusion.solver:Exclusion"), _SUM, [_PAIRWISE])
 _FIRST_CLIQUES = replace(_CLIQUES, needs=()).when(rules.are_exclusions)
 _LATER_CLIQUES = _CLIQUES.unless(rules.are_exclusions)
+_BEST_MATCHING = _Rule("matching", _plain("exclusion.stage:BestMatching"), _MAP).when(is_matching)
+_PERMANENT = _Rule("matching", matching_sums, _SUM).when(is_matching)
 _DENSE_BP = _Rule("bp", lambda work, clock: _propagation(clock, True), _SUM, [_LARGE_PAIRWISE])
 _COMPRESSED = _Rule("compressed", _plain("compressed.solver:Compressed"), _SUM, [_GROUNDABLE])
 _ANNEALING = _Rule("annealing", _plain("search.annealing:Annealing"), _MAP, [_GROUNDABLE])
@@ -202,6 +215,9 @@ _FOR_THE_GAP = [
     independent_atoms,
     partial(best_partition, True),
     *_exact(Turn.FIRST),
+    _BEST_MATCHING,
+    _PERMANENT.when(is_large_matching),
+    matching_suffices,
     _deriving,
     deriving_is_last,
     partial(best_partition, False),
@@ -220,11 +236,12 @@ _FOR_THE_GAP = [
     _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
     _MOVES.when(costs.is_slow_to_try),
     *_exact(Turn.QUICK),
+    _PERMANENT,
     _MOVES.unless(costs.is_slow_to_try),
     replace(_MOVES, solvers=_plain("mean_field.satisfying:FirstSatisfying")),
     _AVERAGED.when(is_dense_when_ground),
-    _FIRST_CLIQUES.when(rules.is_middling),
-    _Rule("mean-field", rules.mean_field, _SUM).when(rules.is_middling),
+    _FIRST_CLIQUES.when(rules.is_middling).unless(is_matching),
+    _Rule("mean-field", rules.mean_field, _SUM).when(rules.is_middling).unless(is_matching),
     # Most later methods see wide counts only as adders.
     _Rule("lagrangian", _lagrangian).when(states_counts),
     _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalitySearch"), _MAP).when(has_wide_counts),
@@ -269,6 +286,8 @@ def _counts_or_bounds(work: Workspace, clock: Clock) -> Sequence[Solver | Skippe
 _FOR_MARGINALS = [
     independent_atoms,
     *_exact(Turn.FIRST),
+    _PERMANENT.when(is_large_matching),
+    matching_suffices,
     _deriving,
     deriving_is_last,
     partition_bounds,
@@ -277,6 +296,7 @@ _FOR_MARGINALS = [
     _RULE_FIELD,
     _AVERAGED.when(is_long_listing),
     *_exact(Turn.QUICK, Turn.SLOW, seconds=tuning.QUICK_MARGINALS_SECONDS),
+    _PERMANENT,
     _on_rules(_RULE_CHAINS.unless(_ends_on_rules), _LAST_CHAINS),
     rules.others_add_nothing,
     _AVERAGED.when(is_dense_when_ground),

@@ -144,15 +144,15 @@ def _cases(tree: Tree) -> dict[bool, tuple[Conjunction, ...]] | None:
     return {truth: tuple(own) for truth, own in leaves.items()}
 
 
-def _without_universals(tree: Tree, truth: bool) -> Tree:
+def without_universals(tree: Tree, truth: bool) -> Tree:
     """The tree without the quantifiers that are universal where it must have this truth. No domain may be empty."""
     match tree:
         case logic.Not(body):
-            return logic.negate(_without_universals(body, not truth))
+            return logic.negate(without_universals(body, not truth))
         case logic.Or():
-            return logic.rebuild(tree, lambda part: _without_universals(part, truth))
+            return logic.rebuild(tree, lambda part: without_universals(part, truth))
         case logic.Exists(_, body) if not truth and not isinstance(tree, logic.Count):
-            return _without_universals(body, truth)
+            return without_universals(body, truth)
     return tree
 
 
@@ -161,7 +161,7 @@ def _rule_of(schema: Schema, atoms: Atoms) -> Rule | None:
     tree, domains = formula.tree, atoms.theory.domains
     sizes = {name: len(domains[formula.types[name]]) for name in sorted(formula.free)}
     if formula.hard and all(domains[kind] for kind in formula.types.values()):
-        tree = _without_universals(tree, True)
+        tree = without_universals(tree, True)
         freed = [name for name in logic.free_variables(tree) if name in formula.types.keys() - formula.free]
         # The names with a space are kept for the columns of joins.
         renamed = {name: name.replace(" ", "'") for name in freed}

@@ -113,7 +113,7 @@ def tying_by(
     family, relation = model.atoms.families[name], model.relations[name]
     pairs = zip(family.predicate.types, family.shape, strict=True)
     own = tuple(classes.get(kind, np.zeros(size, np.int64)) for kind, size in pairs)
-    if all(each is None for each in own) or (family.predicate.exclusive and name in model.unknown):
+    if all(each is None for each in own) or (model.exclusive(name) and name in model.unknown):
         return Tying.dense(family.shape)
     flat = relation.flat if listed is None else np.append(relation.flat, listed)
     if name in model.symmetric:

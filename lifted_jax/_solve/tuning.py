@@ -404,6 +404,23 @@ ROUNDS_A_PENALTY = 3  # What is left is found under the next penalty.
 NEWTON_STEPS = 12  # A refit from the last weights needs two to five.
 LONGEST_WEIGHT_STEP = 4.0  # Nats, for a rule that has no curvature yet.
 
+# Bipartite matchings.
+MATCHING_CONFLICTS = 30_000_000  # Zeros in a factor graph's pairwise tables, which take seconds to sort.
+MATCHING_RIVALS = 200_000  # Pairs of edges at one vertex, past which no ground method follows.
+EXACT_MATCHING_ROWS = 24  # Nor does one past these rows of a dense graph, whose subsets are too many.
+DENSE_ASSIGNMENT = 200**2, 4096**2  # Entries for SciPy, which is slow to import and cannot be stopped.
+DENSE_ASSIGNMENT_FILL = 16  # Entries for each edge, past which shortest paths on the edges are quicker.
+SCALING_RESIDUAL = 1e-5  # For each row. The bounds are then within about this of their best.
+SCALING_STEPS = 1000  # Where some edges all but exclude others, the residual falls only as 1 / steps.
+SCALING_SHARE = 0.15  # Of the time left, for each of the three iterations.
+MATCHING_STEP = 0.8  # Undamped messages go round a cycle for ever.
+MATCHING_BATCH_ENTRIES = 10_000_000  # Edges times draws in a step, which take under 0.1 s.
+LEAST_MATCHING_BATCH = 32  # Draws, below which Python's loop over the rows takes the time.
+LEAST_EFFECTIVE_MATCHINGS = 20  # With fewer, the spread of the weights does not measure the error.
+LEAST_EFFECTIVE_SHARE = 1e-3  # Below it, the weights' tail is too heavy for their spread to be trusted.
+MATCHING_ERROR = 0.01  # Nats, at which the sampling of matchings ends.
+MATCHING_SHARES = 0.1, 0.9  # Of the time left for sampling: if other methods follow, and if none does.
+
 # Learning on a partly labelled network, where held-out labels judge each step.
 HELD_OUT_FEWEST = 10  # labels, below which a fold says nothing
 HELD_OUT_FOLDS = 5  # at most. A fold keeps four fifths of the labels, so its network is like the whole one.

@@ -1,1 +1,1 @@
-"""Binary variables that exclude one another, taken as one categorical variable."""
+"""Variables that exclude one another: cliques taken as categorical variables, and bipartite matchings."""
