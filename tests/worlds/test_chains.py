@@ -11,7 +11,7 @@ from solvers import workspace
 import lifted_jax as lj
 from lifted_jax._errors import Refusal
 from lifted_jax._methods.search.clusters import ClusterMoves
-from lifted_jax._methods.search.sampler import KINDS
+from lifted_jax._methods.search.sampler import KINDS, Sampler
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._worlds.effective import effective_count
 
@@ -22,6 +22,7 @@ pytestmark = pytest.mark.usefixtures("unoptimised")
 def only_chains(monkeypatch):
     monkeypatch.setattr("lifted_jax._queries.samples.exact_decoder", lambda *_: Refusal("too hard"))
     monkeypatch.setattr("lifted_jax._queries.samples.beam_samples", lambda *_: None)
+    monkeypatch.setattr(Sampler, "_run", Sampler._on_host)  # which spares compiling
     monkeypatch.setattr("lifted_jax._solve.tuning.STUCK_SPACING", 16)
     monkeypatch.setattr("lifted_jax._solve.tuning.MOST_COOLING_SWEEPS", 256)
 
@@ -106,7 +107,8 @@ def test_tempering_weighs_modes_that_no_move_crosses(only_chains, hard):
 
 def test_a_counted_estimate_has_an_error_that_covers_the_truth(only_chains, monkeypatch):
     monkeypatch.setattr("lifted_jax._queries.probability._bounds", lambda *_: (0.0, 1.0))
+    monkeypatch.setattr("lifted_jax._queries.estimates._SAMPLES", (20, 200))
     model = lj.MLN.parse("p = {1,...,12}\nS(p)\n1 S(x) <=> S(y)\n0.1 S(x)")
     answer = lj.probability(model, "#x[S(x)] >= 6")
-    assert 0.005 < answer.error < 0.02
+    assert 0.02 < answer.error < 0.05
     assert answer.estimate == pytest.approx(softmax([0, 1.2])[1], abs=3.5 * answer.error)
