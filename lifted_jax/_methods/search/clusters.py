@@ -86,7 +86,8 @@ class ClusterMoves:
         entries = self._first + self._stride * rows.take(self._ends[0], 1) + rows.take(self._ends[1], 1)
         bonds = np.flatnonzero(rng.random(entries.shape, np.float32) < embedding.chance.take(entries))
         node = self._node + nodes * np.arange(len(rows), dtype=np.int32)[:, None]
-        cluster = _components(*(node.take(own, 1).take(bonds) for own in self._ends), len(rows) * nodes)[node]
+        tails, heads = (node.take(own, 1).take(bonds) for own in self._ends)
+        cluster = _components(tails, heads, len(rows) * nodes)[node]
         before, after = (
             np.hstack(ground_terms(self._rest, self._potentials, own)[1:]) for own in (rows, offers)
         )
