@@ -182,8 +182,7 @@ _PERMANENT = _Rule("matching", matching_sums, _SUM).when(is_matching)
 _DENSE_BP = _Rule("bp", lambda work, clock: _propagation(clock, True), _SUM, [_LARGE_PAIRWISE])
 _COMPRESSED = _Rule("compressed", _plain("compressed.solver:Compressed"), _SUM, [_GROUNDABLE])
 _ANNEALING = _Rule("annealing", _plain("search.annealing:Annealing"), _MAP, [_GROUNDABLE])
-_LOW_RANK = _Rule("spectral", _plain("spectral.low_rank_solver:LowRankSolver", is_early=True), _MAP)
-_SUMMED_LOW_RANK = replace(_LOW_RANK, tasks=_SUM)
+_LOW_RANK = _Rule("spectral", _plain("spectral.low_rank_solver:LowRankSolver", is_early=True), _SUM + _MAP)
 _COUNT_HIERARCHY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy"), _SUM)
 _RULE_FIELD = _on_rules(_Rule("mean-field", rules.mean_field, _SUM))
 _RULE_CHAINS = _Rule("gibbs", _plain("search.rule_gibbs:RuleGibbs"), _SUM)
@@ -264,7 +263,6 @@ _FOR_THE_GAP = [
     _together(
         _DENSE_BP.unless(costs.is_slow_to_eliminate),
         _Rule("trw", _plain("messages.reweighted:Reweighted"), _SUM, [_LARGE_PAIRWISE]),
-        _SUMMED_LOW_RANK.when(is_large).when(goes_first).when(sweeps_in_time),
         _Rule("stars", _plain("messages.labelling:DenseStars"), _MAP, [_LARGE_PAIRWISE]),
         *_exact(Turn.LATE),
     ),

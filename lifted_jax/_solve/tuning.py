@@ -261,6 +261,7 @@ COUPLINGS_A_ROW = 12  # In a sweep, a row's own work takes as long as this many 
 COUPLINGS_AN_ENTRY = 4  # And this many couplings take as long as an entry.
 SHIFT_SLACK, LEAST_SHIFT = 0.05, 1e-7  # Added to an estimated shift, since a failed proof is paid for twice.
 PROOF_SHARE = 0.3  # Of the time left, for one factorisation. A model that needs more loses some couplings.
+EARLY_SUM_PROOF_SHARE = 0.08  # Likewise for an early bound on ln Z, since the marginals wait for it.
 LONGEST_PROOF = 60.0  # Seconds, if there is no time limit.
 LEAST_PROOF_FLOPS = 2e9  # These take a twentieth of a second, which is never worth saving.
 PROOF_ENTRIES = 60_000_000  # Half a gigabyte, or a dense matrix of 11,000 rows.

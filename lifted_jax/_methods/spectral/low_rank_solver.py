@@ -80,13 +80,14 @@ class LowRankSolver(Solver[Ascent]):
         """The state with a plan for its proofs, unless a few sweeps show that other bounds will be lower."""
         point = state.point.swept(tuning.PROBING_SWEEPS, clock)
         spins = point.spins
-        # No local bound is below this, since each can satisfy every coupling at once with means of 0.
+        # A bound on single edges can satisfy every coupling at once, with means of 0.
         satisfied = spins.constant + tuning.FRUSTRATED_SHARE * abs(spins.coupling).sum() / 2
         if self.is_early and point.value > satisfied:
             return Refusal("the model is not frustrated enough for the spectral bound to go first")
         if not self.required and len(spins.sizes) > MOST_NODES and point.value > progress.bounds.upper:
             return Refusal("the spectral bound cannot be the lowest")
-        seconds = min(tuning.PROOF_SHARE * max(clock.remaining, 1e-3), tuning.LONGEST_PROOF)
+        share = tuning.EARLY_SUM_PROOF_SHARE if self.is_early and point.summing else tuning.PROOF_SHARE
+        seconds = min(share * max(clock.remaining, 1e-3), tuning.LONGEST_PROOF)
         entries = min(max(work.problem.max_entries or math.inf, MOST_NODES**2), tuning.PROOF_ENTRIES)
         flops = max(seconds / flop_pace(clock), tuning.LEAST_PROOF_FLOPS)
         thinned, plan = point.thinned(flops, entries, clock)
