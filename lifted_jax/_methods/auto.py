@@ -119,7 +119,9 @@ def _measured_gibbs(work: Workspace, clock: Clock) -> Solver:
 
 
 def _marginal_tempering(work: Workspace, clock: Clock) -> Solver:
-    return loaded("search.tempering:MarginalTempering", clock)(most_work=tuning.TEMPERED_WORK)
+    return loaded("search.tempering:MarginalTempering", clock)(
+        is_last=not costs.is_quick_to_search(work, clock)
+    )
 
 
 def _mini_buckets(work: Workspace, clock: Clock) -> list[Solver]:

@@ -20,7 +20,8 @@ def estimated(error):
 
 
 def test_an_answer_earns_most_and_no_gain_least():
-    assert weight([100, 100], estimated(0.1), estimated(0.05)) == 3
+    assert weight([100, 100], estimated(0.2), estimated(0.1)) == 3
+    assert weight([100, 100], estimated(0.2), estimated(0.04)) == 1 / 3
     assert weight([100, 100], after=Bounds(1.0, 100.0), task="map") == 3
     assert weight([100, 90], after=Bounds(0.0, 90.0)) == 1
     assert weight([100, 100]) == pytest.approx(1 / 3)

@@ -243,14 +243,22 @@ class Tempering(Solver[Tempered]):
 
 @dataclass(frozen=True, kw_only=True)
 class MarginalTempering(Tempering):
-    """Anneals until its groups agree on the marginals. It gives up once that looks like more than `most_work`."""
+    """Anneals until its groups agree on the marginals. It gives up once that looks like taking long.
+
+    It goes on if it `is_last`, with no beam to follow, unless hard constraints may hold its chains back.
+    """
 
     role: ClassVar[Role] = Role.ESTIMATE
     measuring: ClassVar[float] = 1.0
-    most_work: float = math.inf
+    is_last: bool = False
 
     def _verdict(self, state: Tempered, own: Bounds, known: Bounds, clock: Clock) -> tuple[bool, bool]:
         error = own.marginals.error if own.marginals else math.inf
-        settled = error <= FAIRLY_SETTLED
-        needed = state.work * (error / FAIRLY_SETTLED) ** 2
-        return settled or needed > self.most_work or state.work > self.most_work, settled
+        if error <= FAIRLY_SETTLED:
+            return True, True
+        if self.is_last and not state.penalised.constraints and own.marginals:
+            return False, False
+        growth = (error / FAIRLY_SETTLED) ** 2
+        return growth * state.work > tuning.TEMPERED_WORK or (
+            growth - 1
+        ) * state.seconds > clock.remaining, False
