@@ -3,14 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from lifted_jax._arrays import Floats, Ints, runs, starts
+from lifted_jax._arrays import Floats, Ints, groups, runs, starts
 from lifted_jax._ground.graph import Graph
-from lifted_jax._methods.compressed.sweeps import Sweep
+from lifted_jax._methods.compressed.sweeps import Copies, Sweep
 from lifted_jax._program.logs import LOWEST
 from lifted_jax._runtime.clock import Clock
 
@@ -134,7 +134,7 @@ class Transfers:
     """The operators that lead into each level and out of the last, and their transposes in the same order.
 
     Attributes:
-        variables: Level by level.
+        variables: Level by level. One that has copies comes again for each.
         largest: The most entries that the waiting variables' axes have together.
     """
 
@@ -155,7 +155,27 @@ def _largest(transfer: Transfer, sizes: Sequence[int]) -> float:
     return largest
 
 
-def transfers_of(weights: Weights, sweep: Sweep, clock: Clock) -> Transfers:
+def _with_copies(weights: Weights, sweep: Sweep) -> tuple[Weights, Copies]:
+    """The same model, with no factor that reaches over more than two levels."""
+    farthest, ends = (
+        sweep.level.copy(),
+        [sweep.level[scopes].max(1, keepdims=True) for scopes, *_ in weights.blocks],
+    )
+    for (scopes, *_), end in zip(weights.blocks, ends, strict=True):
+        np.maximum.at(farthest, scopes, end)
+    copies = Copies(sweep.level, sweep.place, farthest)
+    blocks = [
+        (copies.before(block[0], end), *block[1:]) for block, end in zip(weights.blocks, ends, strict=True)
+    ]
+    ones = [np.ones(len(weights.roots[variable])) for variable in copies.original[len(farthest) :]]
+    sizes = np.array([len(each) for each in ones], np.int64)
+    for rows in groups(sizes):
+        blocks.append((copies.links[rows], np.eye(sizes[rows[0]])[None], 0 * rows))
+    return replace(weights, roots=weights.roots + ones, blocks=blocks), copies
+
+
+def transfers_of(weights: Weights, along: Sweep, clock: Clock) -> Transfers:
+    weights, sweep = _with_copies(weights, along)
     variables = np.lexsort((sweep.place, sweep.level))[np.count_nonzero(sweep.level < 0) :]
     levels = [[], *np.split(variables, starts(np.bincount(sweep.level[variables]))[1:-1]), []]
     factors: list[list[Factor]] = [[] for _ in levels[1:]]
@@ -174,4 +194,4 @@ def transfers_of(weights: Weights, sweep: Sweep, clock: Clock) -> Transfers:
         backward.append(_transfer(both, before, between, weights.roots))
         sizes = [len(weights.roots[variable]) for variable in both]
         largest = max(largest, _largest(forward[-1], sizes), _largest(backward[-1], sizes))
-    return Transfers(forward, backward, variables, largest)
+    return Transfers(forward, backward, sweep.original[variables], largest)
