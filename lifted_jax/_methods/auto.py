@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from lifted_jax._errors import LimitError, Refusal
 from lifted_jax._methods import costs, planner
-from lifted_jax._methods.averaged.suits import is_dense_when_ground, is_long_listing
+from lifted_jax._methods.averaged.suits import goes_after_exact, goes_before_exact
 from lifted_jax._methods.counts.choosing import count_bounds, finest_counts, only_counts_serve
 from lifted_jax._methods.exact.cardinality import has_wide_counts, states_counts
 from lifted_jax._methods.exact.elimination import fits
@@ -232,7 +232,7 @@ _FOR_THE_GAP = [
     _PLANES,
     _on_rules(_LAST_CHAINS),
     rules.others_add_nothing,
-    _AVERAGED.when(is_long_listing),
+    _AVERAGED.when(goes_before_exact),
     # What is exact at once.
     _Rule("cut", _plain("messages.cuts:MinimumCut"), _MAP, [_PAIRWISE]),
     _MOVES.when(costs.is_slow_to_try),
@@ -240,7 +240,7 @@ _FOR_THE_GAP = [
     _PERMANENT,
     _MOVES.unless(costs.is_slow_to_try),
     replace(_MOVES, solvers=_plain("mean_field.satisfying:FirstSatisfying")),
-    _AVERAGED.when(is_dense_when_ground),
+    _AVERAGED.when(goes_after_exact),
     _FIRST_CLIQUES.when(rules.is_middling).unless(is_matching),
     _Rule("mean-field", rules.mean_field, _SUM).when(rules.is_middling).unless(is_matching),
     # Most later methods see wide counts only as adders.
@@ -294,12 +294,12 @@ _FOR_MARGINALS = [
     partitions_suffice,
     _on_rules(_FIRST_CLIQUES),
     _RULE_FIELD,
-    _AVERAGED.when(is_long_listing),
+    _AVERAGED.when(goes_before_exact),
     *_exact(Turn.QUICK, Turn.SLOW, seconds=tuning.QUICK_MARGINALS_SECONDS),
     _PERMANENT,
     _on_rules(_RULE_CHAINS.unless(_ends_on_rules), _LAST_CHAINS),
     rules.others_add_nothing,
-    _AVERAGED.when(is_dense_when_ground),
+    _AVERAGED.when(goes_after_exact),
     _compressed_marginals(tuning.QUICK_MARGINALS_SECONDS),
     _CLIQUES,
     _together(

@@ -101,7 +101,6 @@ COMPRESSED_ENTRIES = 50_000_000  # In the boundaries that are kept for the secon
 AVERAGED_COORDINATES = 4000  # Variables times states but one. A dense matrix over them takes 128 MB.
 AVERAGED_CLASSES = 16  # At most. A model is dense if it has the edges of so many equal cliques.
 LONG_LISTING = 100_000  # Tables, which take about half a second to ground.
-HANGING_DEGREE = 2  # A variable with no more tables is summed out first, as a relation's atoms are.
 ABOVE_NOISE = 1.3  # An eigenvalue this far past the edge of noise's spectrum shows further classes.
 REMAINDER_SHARE = 0.5  # Of the couplings' squares. With more left, other bounds do as well.
 FAINT_ROW = 0.2  # But under this norm of a row, the bounds on ln Z follow the remainder's second order.

@@ -10,7 +10,7 @@ from solvers import CLOCK, Only, steps, workspace
 import lifted_jax as lj
 from lifted_jax._errors import Refusal
 from lifted_jax._methods.averaged.solver import AveragedTables
-from lifted_jax._methods.averaged.suits import is_dense_when_ground
+from lifted_jax._methods.averaged.suits import goes_after_exact
 from lifted_jax._solve import tuning
 
 SPINS = np.array([-1.0, 1.0])
@@ -24,7 +24,7 @@ def any_remainder(monkeypatch):
 
 
 def noisy_blocks(seed, noise):
-    """A few shuffled classes, with tables in any order, some missing, some outlying, and a variable in none."""
+    """A few shuffled classes, with tables in any order, some missing, some outlying, and a leaf or a lone variable."""
     rng = np.random.default_rng(seed)
     states, count = [(2, 12), (2, 12), (3, 8), (4, 6)][seed % 4]
     label = rng.integers(1 + seed % 3, size=count)
@@ -32,6 +32,7 @@ def noisy_blocks(seed, noise):
     between += between.transpose(1, 0, 3, 2)
     pairs = rng.permuted(np.c_[np.triu_indices(count - 1, 1)], axis=1)
     pairs = pairs[rng.random(len(pairs)) >= 0.05 * (seed % 5 == 0)]
+    pairs = np.r_[pairs, [[count - 1, 0]]] if seed % 2 else pairs
     tables = between[tuple(label[pairs].T)] + noise * rng.normal(size=(len(pairs), states, states))
     tables[:2] += (seed % 7 == 0) * rng.normal(size=(2, states, states))
     return rng.choice([0.0, 0.3, 3.0]) * rng.normal(size=(count, states)), pairs, tables
@@ -107,16 +108,19 @@ def test_shuffled_blocks_are_found_despite_missing_and_outlying_edges():
     assert np.sort(np.bincount(found))[-3:].sum() > 60
 
 
-def test_a_network_with_soft_evidence_on_its_relation_is_averaged_in_its_core(any_remainder):
-    rules = "p = {0,...,7}\nS(p)\nC(p)\nF(p, p)\n1.1 S(x) => C(x)\n0.4 F(x, y) ^ S(x) => !S(y)\n0.3 S(x)"
+def test_a_network_with_soft_evidence_on_its_relation_has_its_leaves_summed_out(any_remainder):
+    rules = "p = {0,...,7}\nS(p)\nC(p)\nF(p, p)\nS(x) => C(x).\n0.4 F(x, y) ^ S(x) => !S(y)\n0.3 S(x)"
     model = lj.MLN.parse(rules).with_soft_evidence("F", np.random.default_rng(0).normal(0, 0.1, (8, 8)))
     for task in ("sum", "map"):
         exact, found = lj.infer(model, "exact", task=task), lj.infer(model, Only(AveragedTables()), task=task)
         assert found.lower - 1e-6 <= exact.upper <= found.upper + 1e-6 < found.lower + 0.2
+        if task == "sum":
+            for name in "SCF":
+                np.testing.assert_allclose(found.marginals[name], exact.marginals[name], atol=0.005)
 
 
 def test_sparse_models_zeros_and_spin_glasses_are_passed_over():
-    assert not is_dense_when_ground(workspace(lj.examples.grid(8, 1.0)), CLOCK)
+    assert not goes_after_exact(workspace(lj.examples.grid(8, 1.0)), CLOCK)
     rng, pairs = np.random.default_rng(0), np.c_[np.triu_indices(40, 1)]
     glass = ising(pairs, rng.normal(size=len(pairs)), np.zeros(40))
     exclusive = graph_of(np.zeros((40, 2)), pairs, np.array([[0.0, 0.0], [0.0, -np.inf]]))

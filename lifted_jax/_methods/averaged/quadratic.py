@@ -117,12 +117,12 @@ class Quadratic:
             places = runs(graph.first_state[rows], graph.sizes[rows])[1].reshape(len(rows), -1)
             found[places] = softmax(self.source.potentials[graph.unary[places]], 1)
         found[graph.first_state[self.variables, None] + np.arange(self.states)] = own
-        return found
+        return self.source.leaves.marginals(found) if self.source.leaves else found
 
     def world(self, own: Ints) -> Ints:
-        """A world of the graph, in which the variables that are in no table have their best states."""
+        """A world of the graph, in which the other variables have their best states."""
         graph, found = self.source.graph, np.zeros(len(self.source.graph.sizes), np.int64)
         for rows in groups(graph.sizes):
             found[rows] = self.source.potentials[graph.unary_of(rows)].reshape(len(rows), -1).argmax(1)
         found[self.variables] = own
-        return found
+        return self.source.leaves.world(found) if self.source.leaves else found

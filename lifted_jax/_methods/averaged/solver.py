@@ -15,7 +15,6 @@ from lifted_jax._methods.averaged.classes import ever_finer
 from lifted_jax._methods.averaged.model import Averaged, Solved, Value
 from lifted_jax._methods.averaged.quadratic import Quadratic
 from lifted_jax._methods.averaged.suits import dense_source, is_long_listing
-from lifted_jax._methods.search.worlds import attained
 from lifted_jax._numerics import precision
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import host_pace
@@ -61,7 +60,7 @@ def _whole(values: list[Value], form: Quadratic, maximised: bool = False) -> Val
     found = [each.value for each in values]
     value = max(found) if maximised else float(logsumexp(found))
     rounding = max(each.allowance for each in values)
-    return Value(value, rounding + (form.source.core.allowance(value) if form.source.core else 0.0))
+    return Value(value, rounding + form.source.allowance)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,24 +115,20 @@ class AveragedTables(Solver[State]):
         mixed = np.tensordot(shares, marginals, 1)
         apart = np.square(marginals - mixed).mean((1, 2))
         error = math.sqrt(np.square(shares) @ (np.square(marginal_errors) + np.square(errors) * apart))
-        beliefs, core = None, form.source.core
-        if core is None or all(len(step.scope) <= 2 for step in core.removed):
-            vector = core.marginals(form.marginals(mixed)) if core else form.marginals(mixed)
-            beliefs = Beliefs(
-                form.source.layout,
-                vector,
-                self.name,
-                Trust.ESTIMATE,
-                error=max(error, 1e-12),
-                # Where they cannot be compared with another method's, these win if they have settled.
-                merit=1 / error if 0 < error <= FAIRLY_SETTLED else 0.0,
-                weighs_modes=error <= FAIRLY_SETTLED,
-                worth_pooling=not is_long_listing(work, clock),
+        # Two variables of a mode have a covariance of about one over their number.
+        error += form.source.leaves.interaction() / form.count if form.source.leaves else 0.0
+        vector = shares @ np.array([form.marginals(own) for own in marginals])
+        beliefs = Beliefs(form.source.layout, vector, self.name, Trust.EXACT)
+        rounding = max(each.solved.value.allowance for each in centred)
+        if error + state.modes[0].remainder_size + rounding > precision(0.0):
+            error = max(error, 1e-12)
+            beliefs = replace(
+                beliefs, trust=Trust.ESTIMATE, error=error, worth_pooling=not is_long_listing(work, clock)
             )
-            if state.modes[0].remainder_size + max(
-                each.solved.value.allowance for each in centred
-            ) < precision(0.0):
-                beliefs = replace(beliefs, trust=Trust.EXACT, error=0.0)
+        if (
+            beliefs.error <= FAIRLY_SETTLED
+        ):  # so they outrank messages on a graph where the two cannot be compared
+            beliefs = replace(beliefs, weighs_modes=True, merit=1.0)
         estimate = Estimate(
             float(logsumexp(values)), self.name, max(float(np.linalg.norm(shares * errors)), 1e-12)
         )
@@ -196,13 +191,10 @@ class AveragedTables(Solver[State]):
         scores = (
             form.unary[np.arange(form.count), worlds].sum(1) + ((points @ form.couplings) * points).sum(1) / 2
         )
-        lower = self._attained(form, form.world(worlds[scores.argmax()]), work, clock)
+        lower = self._attained(form, form.world(worlds[scores.argmax()]))
         return state, merge(Bounds.above(*_whole(uppers, form, True), self.name), lower)
 
-    def _attained(self, form: Quadratic, world: Ints, work: Workspace, clock: Clock) -> Bounds:
-        if form.source.core:
-            return attained(work, world, self.name, clock)
-        witness = Beliefs(form.source.layout, one_hot(form.source.graph.sizes, world), self.name)
-        return Bounds.below(
-            *total(ground_terms(form.source.graph, form.source.potentials, world)), self.name, witness
-        )
+    def _attained(self, form: Quadratic, world: Ints) -> Bounds:
+        whole = form.source.leaves or form.source
+        witness = Beliefs(form.source.layout, one_hot(whole.graph.sizes, world), self.name)
+        return Bounds.below(*total(ground_terms(whole.graph, whole.potentials, world)), self.name, witness)

@@ -7,10 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from lifted_jax._arrays import Floats, Ints, join
-from lifted_jax._buckets.simplified import Simplified
 from lifted_jax._errors import Refusal, within_limits
-from lifted_jax._ground.graph import Block, Graph
-from lifted_jax._methods import costs
+from lifted_jax._ground.graph import Graph
+from lifted_jax._methods.averaged.leaves import Leaves, listed_block
 from lifted_jax._models.factor_graph import FactorGraph, Factors
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
@@ -19,12 +18,13 @@ from lifted_jax._solve.problem import GroundModel, Workspace
 
 
 class Source(NamedTuple):
-    """A dense graph. It is the model's `core` if that is given, and the `layout` is then that of the whole."""
+    """A dense graph. If the model's own has `leaves`, they have been summed out, to within the `allowance`."""
 
     graph: Graph
     potentials: Floats
-    core: Simplified | None
     layout: Layout
+    leaves: Leaves | None = None
+    allowance: float = 0.0
 
 
 def _is_dense(degrees: Ints, states: int) -> bool:
@@ -65,48 +65,60 @@ def is_long_listing(work: Workspace, clock: Clock) -> bool:
 
 def _as_listed(model: FactorGraph) -> Source:
     """A long listing as a graph in which no two entries share a form."""
-    sizes, blocks = model.domain_sizes, []
+    sizes = model.domain_sizes
     unary, keys = np.zeros((len(sizes), sizes[0])), np.arange(len(sizes))
     for each in _factors(model, 1):
         np.add.at(unary, each.scopes[:, 0], each._rows)
     parts = [np.zeros(1), unary]
-    for each in _factors(model, 2):
-        rows, count = each._rows, len(each.scopes)
-        forms = (sum(part.size for part in parts) + np.arange(rows.size)).reshape(-1, *each._shape)
-        roles = np.broadcast_to(np.arange(2), (len(rows), 2))
-        blocks.append(Block(forms, roles, np.arange(count) % max(len(rows), 1), each.scopes, np.ones(count)))
-        parts.append(rows)
+    blocks = [
+        listed_block(each._rows.reshape(-1, *each._shape), each.scopes, parts) for each in _factors(model, 2)
+    ]
     bare = Graph(
         sparse.csr_array((1, 1)), 0, keys, sizes, np.ones(len(keys)), 0 * keys, 1 + np.arange(unary.size), ()
     )
     layout = Layout(GroundModel(bare, None), bare.first_state)
-    return Source(replace(bare, blocks=tuple(blocks)), join(parts, float), None, layout)
+    return Source(replace(bare, blocks=tuple(blocks)), join(parts, float), layout)
 
 
-def _ground(work: Workspace, clock: Clock) -> Source | None:
-    """The ground graph if that is dense, or else its core if the rest hangs on single hubs or pairs of them."""
-    if not work.groundable(clock) or isinstance(graph := within_limits(work.graph, clock), Refusal):
-        return None
-    is_hub = graph.degrees > tuning.HANGING_DEGREE
-    if not _is_dense(graph.degrees[is_hub], 2) or any(block.wide for block in graph.blocks):
-        return None
-    hubs = join(is_hub[block.scopes].sum(1) for block in graph.blocks)
-    if hubs.max() > 2 or not _is_dense(np.full(is_hub.sum(), 2 * (hubs == 2).sum() / is_hub.sum()), 2):
-        return None
-    if graph.degrees[~is_hub].any() and costs.is_quick_to_search(work, clock):
-        core = within_limits(work.simplified, clock)
-        if not isinstance(core, Refusal) and _is_uniform(core.graph):
-            return Source(core.graph, core.potentials, core, work.layout(core.source, clock))
-    return (
-        Source(graph, work.potentials(graph), None, work.layout(graph, clock)) if _is_uniform(graph) else None
-    )
+def _neighbours(work: Workspace, clock: Clock) -> float:
+    """The mean number of neighbours in the ground graph without its leaves, or 0 unless that is dense and pairwise."""
+
+    def count() -> float:
+        if not work.groundable(clock) or isinstance(graph := within_limits(work.stated, clock), Refusal):
+            return 0.0
+        is_hub = graph.degrees > 1
+        if not _is_dense(graph.degrees[is_hub], 2) or any(block.wide for block in graph.blocks):
+            return 0.0
+        hubs = join(is_hub[block.scopes].sum(1) for block in graph.blocks)
+        degrees = np.full(is_hub.sum(), 2 * (hubs == 2).sum() / is_hub.sum())
+        return float(degrees[0]) if hubs.max() <= 2 and _is_dense(degrees, 2) else 0.0
+
+    return work.once("dense neighbours", count, shared=False)
 
 
-def is_dense_when_ground(work: Workspace, clock: Clock) -> bool:
-    return not is_long_listing(work, clock) and _ground(work, clock) is not None
+def goes_before_exact(work: Workspace, clock: Clock) -> bool:
+    """Whether the model is so wide, and has so many distinct numbers, that no ground engine is likely to be exact."""
+    if is_long_listing(work, clock):
+        return True
+    if _neighbours(work, clock) < tuning.DENSE_WIDTH:
+        return False
+    graph = work.stated(clock)
+    return graph.forms.shape[0] > 4 * graph.sizes[graph.degrees > 1].sum()
+
+
+def goes_after_exact(work: Workspace, clock: Clock) -> bool:
+    return not goes_before_exact(work, clock) and _neighbours(work, clock) > 0
 
 
 def dense_source(work: Workspace, clock: Clock) -> Source | None:
     if isinstance(work.model, FactorGraph) and is_long_listing(work, clock):
         return _as_listed(work.model)
-    return _ground(work, clock)
+    if not _neighbours(work, clock):
+        return None
+    graph = work.graph(clock)
+    found = Source(graph, work.potentials(graph), work.layout(graph, clock))
+    if (graph.degrees == 1).any():
+        leaves = Leaves(graph, found.potentials)
+        bare, potentials, allowance = leaves.removed(work.task == "map")
+        found = Source(bare, potentials, found.layout, leaves, allowance)
+    return found if _is_uniform(found.graph) else None
