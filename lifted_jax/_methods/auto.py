@@ -185,6 +185,7 @@ _DENSE_BP = _Rule("bp", lambda work, clock: _propagation(clock, True), _SUM, [_L
 _COMPRESSED = _Rule("compressed", _plain("compressed.solver:Compressed"), _SUM, [_GROUNDABLE])
 _ANNEALING = _Rule("annealing", _plain("search.annealing:Annealing"), _MAP, [_GROUNDABLE])
 _LOW_RANK = _Rule("spectral", _plain("spectral.low_rank_solver:LowRankSolver", is_early=True), _SUM + _MAP)
+_TEMPERING = _Rule("tempering", _plain("search.tempering:Tempering"), _SUM, _SWEEPABLE)
 _COUNT_HIERARCHY = _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalityHierarchy"), _SUM)
 _RULE_FIELD = _on_rules(_Rule("mean-field", rules.mean_field, _SUM))
 _RULE_CHAINS = _Rule("gibbs", _plain("search.rule_gibbs:RuleGibbs"), _SUM)
@@ -206,7 +207,7 @@ _BOUNDS = _together(
     _Rule("spectral", _plain("spectral.solver:SpectralSolver"), _SUM + _MAP),
     _Rule("hierarchy", _plain("hierarchy.solver:HierarchySolver"), _MAP, [_GROUNDABLE, _SMALL]),
     _Rule("bp", lambda work, clock: _propagation(clock, False), _SUM, [_GROUNDABLE]),
-    _Rule("tempering", _plain("search.tempering:Tempering"), _SUM, _SWEEPABLE),
+    _TEMPERING.unless(is_large),
     _Rule("gibbs", _plain("search.gibbs:Gibbs"), _SUM, _SWEEPABLE).unless(costs.is_quick_to_temper),
     _Rule("mean-field", _mean_field),
 )
@@ -270,6 +271,7 @@ _FOR_THE_GAP = [
     ),
     # Searches, which go on beside the general bounds.
     _together(
+        _TEMPERING.when(is_large),  # messages have loaded JAX, so there is nothing to spare by waiting
         _Rule("search", searches, needs=[_GROUNDABLE, _SEARCHABLE]),
         _ANNEALING.unless(_SEARCHABLE.holds).unless(_anneals_first),
     ),

@@ -87,8 +87,8 @@ def is_slow_to_order(work: Workspace, clock: Clock) -> bool:
 
 
 def is_slow_to_try(work: Workspace, clock: Clock) -> bool:
-    """Whether an assignment is wanted, and even the quick exact engines may take long over the ground model."""
-    return work.task != "sum" and not work.known_order and work.graph(clock).tables > tuning.MOVES_TABLES
+    """Whether even the quick exact engines may take long over the ground model."""
+    return not work.known_order and work.graph(clock).tables > tuning.MOVES_TABLES
 
 
 def suits_moves(work: Workspace, clock: Clock) -> bool:
@@ -100,6 +100,8 @@ def suits_moves(work: Workspace, clock: Clock) -> bool:
 
 def needs_rule_moves(work: Workspace, clock: Clock) -> bool:
     """Whether the first answer must come from a network's rules, since grounding them is slow."""
+    if work.task == "sum" and rules.are_exclusions(work, clock):  # their cliques are often exact as soon
+        return False
     return work.atoms is not None and (rules.suits(work, clock) or not work.groundable(clock))
 
 
