@@ -31,7 +31,7 @@ def _dwave(edges: np.ndarray, coupling: float) -> Run:
     import dimod
     from dwave.samplers import SimulatedAnnealingSampler
 
-    model = dimod.BQM.from_ising({}, dict.fromkeys(edges.tolist(), -coupling))
+    model = dimod.BQM.from_ising({}, dict.fromkeys(map(tuple, edges.tolist()), -coupling))
     return lambda betas: SimulatedAnnealingSampler().sample(
         model, beta_schedule_type="custom", beta_schedule=betas, seed=0
     )

@@ -6,6 +6,7 @@ so a world that breaks some constraints is mended by the same moves. With no zer
 """
 
 import math
+import sys
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -36,6 +37,7 @@ _MOVES = 3  # in a round
 _NOISES = 0.03, 1.0  # the least and the most, as multiples of the typical field
 _MOVES_AN_ANNEALING = 1.5  # by their times
 _MOST_SWEEPS, _COOLING_SHARE = 10_000, 0.08  # in one annealing, and its share of the time limit
+_COMPILED, _FEW_STATES = 1000, 8  # So many variables of so few states repay compiling their sweeps.
 _STEP_SECONDS = 0.4
 _BEAM_SHARE = 0.1  # of the time limit, for a pass over the tables
 _PATIENCE = 40  # fruitless rounds, beyond twice those up to the last gain
@@ -95,7 +97,10 @@ class Neighbourhoods(Solver[Incumbents]):
         potentials, rng = simplified.potentials, work.rng()
         count = min(self.worlds, _FEWEST_WORLDS + _STATES // len(graph.unary))
         worlds = rng.integers(graph.sizes[:, None], size=(len(graph.sizes), count))
-        cooling = work.once("cooling", lambda: Cooling.of(graph, potentials, rng, clock), shared=False)
+        compiles = "jax" in sys.modules and len(graph.sizes) >= _COMPILED and graph.sizes.max() <= _FEW_STATES
+        cooling = work.once(
+            "cooling", lambda: Cooling.of(graph, potentials, rng, clock, compiles), shared=False
+        )
         field = typical_field(graph, potentials, rng)
         return Incumbents(
             floored(potentials, graph.tables), worlds, worlds, field, cooling, CoolingSchedule()
