@@ -18,12 +18,12 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import table_seconds
 from lifted_jax._solve import tuning
 from lifted_jax._solve.beliefs import Beliefs, Trust
-from lifted_jax._solve.bounds import FAIRLY_SETTLED, SETTLED, Bounds
+from lifted_jax._solve.bounds import FAIRLY_SETTLED, SETTLED, Bounds, merge
 from lifted_jax._solve.estimates import Estimate
 from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
-_STEP_SECONDS = 0.7
+_STEP_SECONDS = 1.2
 _TELLING = 0.02  # An error in the marginals that belief propagation seldom beats on such graphs.
 _TABLES_A_VARIABLE = 6  # The first two rounds take as long for a variable as Python does for these.
 _GROWTH = 3.0  # Of the time from one round to the next: 1.3 while it is Python's, and up to 8 later.
@@ -104,6 +104,18 @@ class Compressed(Solver[Rounds]):
     def step(
         self, state: Rounds, work: Workspace, progress: Progress, clock: Clock
     ) -> Step[Rounds] | Refusal:
+        """Goes on from round to round, since a small model's are over before the next solver could be loaded."""
+        until, found = clock.elapsed + _STEP_SECONDS, Bounds()
+        while isinstance(step := self._worked(state, work, progress, clock), Step):
+            state, found = step.state, merge(found, step.bounds)
+            if step.done or clock.elapsed > until or clock.remaining < 2 * _STEP_SECONDS:
+                return replace(step, bounds=found)
+        return Step(state, found, "estimate", done=True) if found.estimate else step
+
+    def _worked(
+        self, state: Rounds, work: Workspace, progress: Progress, clock: Clock
+    ) -> Step[Rounds] | Refusal:
+        """Works until a round ends, or for a part of a step."""
         graph, turn, begin = work.narrow(clock), state.count % 2, clock.elapsed
         if turn == len(state.transfers):
             made = transfers_of(state.weights, state.sweeps[turn], clock)
@@ -113,7 +125,7 @@ class Compressed(Solver[Rounds]):
             return Refusal("its boundaries would take too much memory")
         try:
             with threadpool_limits(1, "blas"):  # threads only slow such small matrices
-                contraction = state.contraction.continued(transfers, _STEP_SECONDS, clock)
+                contraction = state.contraction.continued(transfers, _STEP_SECONDS / 2, clock)
         except Lost:
             return self._after(state, Bounds(), math.inf, False, clock)
         state = replace(state, contraction=contraction, seconds=state.seconds + clock.elapsed - begin)
