@@ -15,8 +15,10 @@ from lifted_jax._choosers import Random
 from lifted_jax._errors import InputError, LimitError, Refusal, check_number, require, within_limits
 from lifted_jax._formats.mln.query import as_text, parse_atom
 from lifted_jax._methods.costs import is_quick_to_search
+from lifted_jax._methods.exclusion.recognition import is_large_matching, is_matching
 from lifted_jax._methods.messages.tables import is_large
 from lifted_jax._methods.partitions.model import partition_model
+from lifted_jax._methods.planner import Turn
 from lifted_jax._methods.rules import stage as rules
 from lifted_jax._methods.search.deriving import derivations, must_derive
 from lifted_jax._models.atoms import OWN_STATE, Atoms
@@ -35,11 +37,12 @@ from lifted_jax._solve.solver import Method, Solver, Stage
 from lifted_jax._worlds.chains import Draws
 from lifted_jax._worlds.exact import exact_decoder
 from lifted_jax._worlds.independent import independent_samples
+from lifted_jax._worlds.matchings import matched_worlds
 from lifted_jax._worlds.partitions import moved_worlds
 from lifted_jax._worlds.paths import beam_samples
 from lifted_jax._worlds.reading import Worlds, assignment_of, check_size, named
 
-DEPENDENT = "beam", "gibbs", "tempered"
+DEPENDENT = "beam", "gibbs", "tempered", "matching"
 _GOOD_BEAM = 0.5  # of its samples count, so that chains could add little
 
 
@@ -56,7 +59,7 @@ class Samples:
 
     Attributes:
         exact: Whether they are independent draws from the model itself.
-        source: `exact`; `rounded`, where an exact method lost its precision; `beam`, `gibbs` or `tempered`,
+        source: `exact`; `rounded`, where an exact method lost its precision; `beam`, `gibbs`, `tempered` or `matching`,
             whose samples depend on one another; or `marginals`, which draws each variable alone.
         effective_count: How many independent samples they are worth, as measured. It is their number if they are exact.
         log_weights: None, since each sample counts the same.
@@ -221,11 +224,15 @@ def _on_rules(work: Workspace, count: int, runs: Runs) -> _Found | None:
 def _worlds(model: Model, count: int, runs: Runs) -> _Found:
     work, clock, chooser = Workspace(Problem(model, seed=runs.seed)), runs.clock, Random((runs.seed,))
     if runs.method.name != "search":
-        decoder = exact_decoder(work, count, clock)
+        # The later engines would list a large matching's exclusions.
+        is_hopeless = runs.method.name != "exact" and is_large_matching(work, clock)
+        decoder = exact_decoder(work, count, clock, [Turn.FIRST] if is_hopeless else tuple(Turn))
         if not isinstance(decoder, Refusal):
             return _Found(decoder.worlds(chooser, count), "exact" if decoder.exact else "rounded")
         if runs.method.name == "exact":
             raise decoder.error()
+        if is_matching(work, clock) and (matched := matched_worlds(work, count, clock)):
+            return _Found(matched[0], "matching", matched[1])
         if partitions := partition_model(work, clock):  # flips of single atoms cannot keep it transitive
             worlds, effective = moved_worlds(partitions, count, chooser, clock)
             return _Found(worlds, "gibbs", effective)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -116,9 +117,11 @@ def decoder_of(plan: Any, work: Workspace, count: int, clock: Clock) -> Decoder 
     return within_limits(GroupDecoder.of, work, count, clock)
 
 
-def exact_decoder(work: Workspace, count: int, clock: Clock) -> Decoder | Refusal:
+def exact_decoder(
+    work: Workspace, count: int, clock: Clock, turns: Sequence[planner.Turn] = tuple(planner.Turn)
+) -> Decoder | Refusal:
     """A decoder for `count` worlds at once, from the first of the planner's plans that keeps its precision."""
-    plans = planner.plans(work, Request(need=Need.WORLDS, time_limited=True), clock)
+    plans = planner.plans(work, Request(need=Need.WORLDS, time_limited=True), clock, turns)
     if (partitions := partition_model(work, clock)) and (partitions.is_dense or rules.suits(work, clock)):
         plans = itertools.islice(plans, 1)  # the engines after that of partitions would list the triples
     found = planner.first(

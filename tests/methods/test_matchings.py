@@ -215,3 +215,15 @@ def test_a_large_matching_with_no_world_is_refused():
     allowed[:30, 29:] = False
     with pytest.raises(lj.InputError, match="no world"):
         lj.infer(_network(0.0 * allowed, "M(a, b!)", COLUMNS).with_evidence("M", false=~allowed))
+
+
+@pytest.mark.parametrize("declared", ["M(a, b!)", "M(a, b)"])
+def test_samples_are_matchings_in_proportion_to_their_weights(declared):
+    # Only the first edge scores, so it is taken with the odds e^3 : 29.
+    scores = np.zeros((30, 30))
+    scores[0, 0] = 3.0
+    samples = lj.sample(_network(scores, declared, COLUMNS, "#k[M(x, k)] = 1."), 600)
+    worlds = samples["M"]
+    assert samples.source == "matching" and 550 < samples.effective_count <= 600
+    assert (worlds.sum(1) == 1).all() and (worlds.sum(2) == 1).all()
+    assert worlds[:, 0, 0].mean() == pytest.approx(np.exp(3) / (np.exp(3) + 29), abs=0.06)

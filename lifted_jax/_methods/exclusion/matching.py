@@ -127,8 +127,6 @@ class Matching:
     def read(self, chosen: Ints, name: str | None, keys: Ints) -> Ints:
         """By world and by key, the states of some variables, from the edge that each row takes in each world."""
         edge = self.edge_of(keys)
-        if not len(self.keys):
-            return np.zeros((len(chosen), len(keys)), np.int8)
         taken = chosen[:, self.graph.row[edge]]
         return (taken == edge).view(np.int8) if self.states is None else self.states[taken]
 

@@ -41,7 +41,8 @@ def is_large_matching(work: Workspace, clock: Clock) -> bool:
     if model.states is not None:  # A ground table has all the states of its variables.
         rivals = max(rivals, graph.rows * model.widest)
     is_wide = graph.rows > tuning.EXACT_MATCHING_ROWS and 4 * len(graph.row) > graph.rows * graph.columns
-    return is_wide or rivals > tuning.MATCHING_RIVALS or bool(rules.others_add_nothing(work, clock))
+    is_heavy = rivals > max(tuning.MATCHING_RIVALS, tuning.RIVALS_PER_EDGE * len(graph.row))
+    return is_wide or is_heavy or bool(rules.others_add_nothing(work, clock))
 
 
 def matching_sums(work: Workspace, clock: Clock) -> list[Solver]:

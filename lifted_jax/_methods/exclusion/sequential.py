@@ -31,6 +31,13 @@ def effective_size(log_weights: Floats) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
+def is_futile(effective: float, count: int) -> bool:
+    """Whether so few of `count` draws hold the weight that more would not help."""
+    return effective < tuning.LEAST_EFFECTIVE_SHARE * count or (
+        count >= tuning.TRIAL_MATCHINGS and effective < 1.5
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Proposal:
     """A row takes a free column in proportion to the `odds` of their edge.
@@ -54,7 +61,7 @@ class Proposal:
     @property
     def batch(self) -> int:
         """The draws that are made at once."""
-        return max(tuning.MATCHING_BATCH_ENTRIES // len(self.odds), tuning.LEAST_MATCHING_BATCH)
+        return int(np.clip(tuning.MATCHING_BATCH_ENTRIES // len(self.odds), *tuning.MATCHING_BATCH))
 
     def draws(self, count: int, rng: np.random.Generator, clock: Clock) -> Draws:
         graph, every = self.graph, np.arange(count)

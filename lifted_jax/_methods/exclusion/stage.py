@@ -20,7 +20,7 @@ from lifted_jax._methods.exclusion.assignment import (
 from lifted_jax._methods.exclusion.matching import Matching
 from lifted_jax._methods.exclusion.recognition import matching_model
 from lifted_jax._methods.exclusion.scaling import Scaled
-from lifted_jax._methods.exclusion.sequential import Draws, Proposal, effective_size
+from lifted_jax._methods.exclusion.sequential import Draws, Proposal, effective_size, is_futile
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
 from lifted_jax._solve.beliefs import Beliefs, Trust
@@ -106,38 +106,44 @@ class BestMatching(Solver[None]):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Permanent(Solver[None]):
-    """Both bounds on ln Z, with Bethe's marginals and estimate."""
+class Permanent(Solver[Floats]):
+    """Both bounds on ln Z: first at the scaled weights, and then at Bethe's, which give the marginals.
+
+    Its state is the best probabilities of the core's edges so far.
+    """
 
     role: ClassVar[Role] = Role.ALONE
     name: str = _NAME
 
-    def init(self, work: Workspace, clock: Clock) -> Refusal | None:
-        return None if Parts.of(work, clock).core.graph.rows else Refusal("there is only one matching")
+    def init(self, work: Workspace, clock: Clock) -> Floats | Refusal:
+        return np.zeros(0) if Parts.of(work, clock).core.graph.rows else Refusal("there is only one matching")
 
-    def step(self, state: None, work: Workspace, progress: Progress, clock: Clock) -> Step[None]:
-        parts = Parts.of(work, clock)
+    def step(self, state: Floats, work: Workspace, progress: Progress, clock: Clock) -> Step[Floats]:
+        parts, is_last = Parts.of(work, clock), len(state) > 0
         graph, best = parts.core.graph, parts.core.best
         with clock.timing("optimise"):
             scaled = guide(work, clock)
-            bethe = scaling.converged(scaling.bethe_steps(graph, scaled.prices), _deadline(clock), clock)
-            uppers = [permanent.entropy_bound(graph, scaled), permanent.soules_bound(graph, scaled.prices)]
-            clock.check()
-            uppers.append(permanent.bethe_upper_bound(graph, bethe))
-            if graph.optional.any():  # or else Soules's bound is the tighter
+            if is_last:
+                soules = permanent.soules_bound(graph, scaled.prices)
+                scaled = scaling.converged(scaling.bethe_steps(graph, scaled.prices), _deadline(clock), clock)
+                uppers = [soules, permanent.bethe_upper_bound(graph, scaled)]
+            else:
+                uppers = [permanent.entropy_bound(graph, scaled)]
+            if is_last and graph.optional.any():  # or else Soules's bound is the tighter
                 plain = scaling.converged(scaling.sinkhorn_steps(graph, best.prices), _deadline(clock), clock)
                 uppers.append(permanent.sinkhorn_bound(graph, plain.prices))
-            points = []
-            for each in [bethe] if bethe.residual < tuning.SCALING_RESIDUAL else [bethe, scaled]:
+            clock.check()
+            chances = permanent.consistent(graph, np.exp(scaled.logs), best.chosen)
+            lower = permanent.bethe_lower_bound(graph, chances)
+            if is_last and scaled.residual > tuning.SCALING_RESIDUAL:
                 clock.check()
-                chances = permanent.consistent(graph, np.exp(each.logs), best.chosen)
-                points.append((permanent.bethe_lower_bound(graph, chances), chances))
-            lower, chances = max(points, key=lambda point: point[0])
-        work.once("matching chances", lambda: chances, shared=False)
+                chances = chances if lower > permanent.bethe_lower_bound(graph, state) else state
+        if is_last:
+            work.once("matching chances", lambda: chances, shared=False)
         above = Bounds.above(*parts.whole(*min(uppers, key=sum)), parts.beliefs(chances))
         bounds = merge(above, Bounds.below(*parts.whole(*lower)))
         estimate = Estimate(max(bounds.lower, progress.bounds.lower), "bethe", math.inf)
-        return Step(None, replace(bounds, estimate=estimate), "scale", done=True)
+        return Step(chances, replace(bounds, estimate=estimate), "scale", done=is_last)
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,8 +204,7 @@ class MatchingSampler(Solver[_Sums]):
         done = clock.elapsed > state.until
         if effective < max(tuning.LEAST_EFFECTIVE_MATCHINGS, tuning.LEAST_EFFECTIVE_SHARE * count):
             # A few draws hold all the weight, so their spread says nothing of the error.
-            is_futile = effective < tuning.LEAST_EFFECTIVE_SHARE * count or (count > 100 and effective < 1.5)
-            return Step(state, Bounds(), "sample", done=done or is_futile)
+            return Step(state, Bounds(), "sample", done=done or is_futile(effective, count))
         parts = Parts.of(work, clock)
         value = parts.whole(state.top + math.log(np.exp(state.log_weights - state.top).mean()), 0.0)[0]
         error = math.sqrt(max(1 / effective - 1 / count, 1 / count**2))
