@@ -62,7 +62,8 @@ def as_spins(lifted: Lifted, potentials: Floats, summing: bool) -> Spins | Refus
                 strengths.append(flat @ signs.prod(0))
 
     sizes = totals(node, copies, len(kept))[kept]
-    one_way = summed(*join(pairs).reshape(-1, 2).T, join(strengths, float), (len(sizes),) * 2)
+    rows, columns = join(pairs).reshape(-1, 2).T
+    one_way = summed(rows, columns, join(strengths, float), (len(sizes),) * 2)
     coupling = (one_way + one_way.T).tocoo()
     coupling.data /= np.maximum(
         sizes[coupling.row] * (sizes[coupling.col] - (coupling.row == coupling.col)), 1

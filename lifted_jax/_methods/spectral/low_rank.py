@@ -146,7 +146,7 @@ class LowRank:
                 order = np.argsort(pairs.data * agreement - np.abs(pairs.data))
             share *= np.clip(excess**-tuning.THINNING_POWER, *tuning.THINNING)
             kept, dropped = np.split(order, [int(share * len(order))])
-            one_way = summed(pairs.row[kept], pairs.col[kept], pairs.data[kept], pairs.shape)
+            one_way = summed(pairs.row[kept], pairs.col[kept], pairs.data[kept], spins.coupling.shape)
             constant = self.spins.constant + float(np.abs(pairs.data[dropped]).sum())
             spins = replace(spins, coupling=one_way + one_way.T, constant=constant)
 
