@@ -288,9 +288,7 @@ MEAN_FIELD_SHARE = 0.4  # Of the upper bounds' time. It is more than usual, sinc
 QUICK_MARGINALS_SECONDS = 3.0  # Exact marginals that take longer wait until estimates have failed to settle.
 CHECKED_TABLES = 5000  # Sampling is cheap enough to check belief propagation on a model with no more tables.
 TEMPERED_ENTRIES = 100_000  # In a chain's sweep. With more, chains that carry on give marginals much sooner.
-TEMPERED_WORK = (
-    2e9  # A few seconds. Marginals that would need more come sooner from an exact engine or beams.
-)
+TEMPERED_WORK = 2e10  # Some seconds. Marginals that need more come sooner from an exact engine or beams.
 GIBBS_ROUNDS = 25  # Chains that need more are caught in modes, which they weigh wrongly, so beams take over.
 DERIVING_ROUNDS = (
     30  # Of sampling beside recursive rules. They take seconds, and show whether more would help.

@@ -181,8 +181,12 @@ class Tempering(Solver[Tempered]):
 
     def _reported(self, state: Tempered, work: Workspace, progress: Progress, clock: Clock) -> Step[Tempered]:
         value, known = state.value, progress.bounds
-        if value is None or value.value == -math.inf or state.rounds < _TRIAL_ROUNDS:
+        if value is None or value.value == -math.inf:
             return Step(state, Bounds(), "estimate", hint=progress.guess)
+        if state.rounds < _TRIAL_ROUNDS:
+            return Step(
+                state, Bounds(estimate=Estimate(value.value, self.name)), "estimate", hint=progress.guess
+            )
         # All the chains can miss a mode, and then agree. Only a bound shows that.
         is_refuted = abs(known.clipped(value.value) - value.value) > _REFUTED * value.error + SETTLED
         error = math.inf if is_refuted else value.error
