@@ -27,4 +27,19 @@ def dimers(bench: Bench) -> None:
         )
 
 
-TABLES = (dimers,)
+def cut_bounds(bench: Bench) -> None:
+    """The default's spectral bound on Gset's cuts, and the seconds from the call until it is found."""
+    import lifted_jax as lj
+
+    header("graph", "nodes", "best known cut", "bound", "seconds")
+    for name, best in ("G1", 11_624), ("G22", 13_359), ("G55", 10_299):
+        rows = np.loadtxt(bench.shared / f"data/optimisation/{name}.cut.gz", int, skiprows=1)
+        nodes, tables = int(rows[:, :2].max()), np.multiply.outer(rows[:, 2], 1 - np.eye(2))
+        result = lj.infer(
+            lj.FactorGraph([2] * nodes, [lj.Factors(rows[:, :2] - 1, tables)]), task="map", time_limit=10
+        )
+        last = [point for point in result.trace if point.event == "spectral"][-1]
+        row(name, f"{nodes:,}", f"{best:,}", f"{last.upper:,.1f}", last.seconds)
+
+
+TABLES = dimers, cut_bounds
