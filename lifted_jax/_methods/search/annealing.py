@@ -63,7 +63,7 @@ class Annealing(Solver[Annealed]):
         bounds = Bounds.below(score, rounding, self.name, work.assignment(best[:, 0], self.name, clock))
         is_gain = score > progress.bounds.lower + 2 * rounding + 1e-9
         fruitless = 0 if is_gain else state.fruitless + 1
-        agreeing = np.count_nonzero(scores >= score - rounding - 1e-9)
+        agreeing = int((scores >= score - rounding - 1e-9).sum())
         is_easy = not is_gain and agreeing > max(len(scores) / 2, 1)
         done = is_easy or fruitless >= tuning.ANNEALING_PATIENCE
         return Step(

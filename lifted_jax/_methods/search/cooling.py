@@ -118,7 +118,8 @@ class Cooling:
         while progress < 1:
             left, before = seconds - (clock.busy - begin), clock.busy
             steps = max(min((1 - progress) * sweeps, left / pace if pace else math.inf), 1)
-            some = math.ceil(min(steps, seconds / (_STRETCHES * pace) if pace else 2, _LONGEST_STRETCH))
+            stretch = max(seconds / (_STRETCHES * pace), 1) if pace else 2
+            some = math.ceil(min(steps, stretch, _LONGEST_STRETCH))
             reached = progress + (1 - progress) * np.arange(1, some + 1) / steps
             temperatures = np.outer(np.interp(reached, *_SHAPE), heats)
             states = sampler.sweep(states, temperatures, rng, clock, metropolis=True).states

@@ -146,9 +146,12 @@ def _log_conditionals(layout: _Layout, span: int, variable: Array, chains: Array
             picked = jnp.where(row == other, _at(layout.rows, first + other)[..., None], picked)
         return total + picked
 
-    edges, start = (_at(layout.first_edge, variable + end) for end in (0, 1)), _for_each_chain(unary, chains)
+    over_edges = partial(
+        lax.fori_loop, _at(layout.first_edge, variable), _at(layout.first_edge, variable + 1), add
+    )
+    start = _for_each_chain(unary, chains)
     # Rows that are looked up are added as they lie, with the states last.
-    return lax.fori_loop(*edges, add, start) if span else lax.fori_loop(*edges, add, start.T).T
+    return over_edges(start) if span else over_edges(start.T).T
 
 
 def _counted(layout: _Layout, variable: Array, chains: Array, change: Array) -> Array:
@@ -219,7 +222,7 @@ def _sweeps(
 
 
 @vectorised
-def serial_sweeps(*arguments: Any, span: int, **wanted: bool) -> tuple[Array, ...]:
+def serial_sweeps(*arguments: Any, span: int, **wanted: bool) -> Any:
     """The chains after some sweeps, the sum of their conditionals by variable, and each sweep's gains in score."""
     found = jax.jit(partial(_sweeps, Wanted(**wanted), span))(*arguments)
     return set_xla_metadata(found, xla_cpu_small_call="true", inlineable="false")
@@ -250,8 +253,12 @@ class SerialSweeps:
             counts = () if edges.step is None else (edges.counter.astype(np.uint32), edges.step[:, 0])
             span = 0 if counts else int((edges.strides @ (sizes - 1)).max()) + 1
             self._span = span if span * unary[0].size <= _FEW_ENTRIES and span <= 2 * _FEW_STATES else 0
-            firsts = (array.astype(np.uint32) for array in (whole.weights.indptr, edges.first[:, 0]))
-            layout = _Layout(unary, _terms(edges.strides, in_a_loop=False), *firsts, rows, *counts)
+            first_edge, first_row = (
+                array.astype(np.uint32) for array in (whole.weights.indptr, edges.first[:, 0])
+            )
+            layout = _Layout(
+                unary, _terms(edges.strides, in_a_loop=False), first_edge, first_row, rows, *counts
+            )
         self._layout = engine.upload(layout)
 
     def run(
