@@ -13,9 +13,10 @@ It runs in NumPy: nearly all its time is LAPACK's, on small matrices whose ranks
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import get_lapack_funcs
 
 from lifted_jax._arrays import Floats, join
 from lifted_jax._methods.compressed.transfers import Transfer, Transfers
@@ -24,6 +25,10 @@ from lifted_jax._runtime.clock import Clock
 _NOISE = 1e-15  # Singular values below this part of the largest are rounding.
 _EXACT_BONDS = 4  # Up to this many times the bond, a QR decomposition is quicker than an early truncation.
 _EARLY_BONDS = 2  # An early truncation is blind to the factors ahead, so it keeps this many times the bond.
+
+_gesdd, _gesvd, _geqrf, _orgqr = cast(
+    Any, get_lapack_funcs(("gesdd", "gesvd", "geqrf", "orgqr"), dtype=np.float64)
+)  # NumPy's wrappers cost as much as a small decomposition
 
 Boundary = list[Floats]  # by site: its left bond, its variable's states and its right bond
 
@@ -70,9 +75,9 @@ def _passed(
 
 
 def _svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
-    *found, failed = lapack.dgesdd(matrix, full_matrices=0)
+    *found, failed = _gesdd(matrix, full_matrices=0)
     if failed:
-        *found, failed = lapack.dgesvd(matrix, full_matrices=0)
+        *found, failed = _gesvd(matrix, full_matrices=0)
     if failed:
         raise Lost
     return found[0], found[1], found[2]
@@ -82,7 +87,7 @@ def _basis(matrix: Floats, bond: int) -> Floats:
     """Orthonormal columns that span the matrix's, or its leading ones if they are too many."""
     rows, columns = matrix.shape
     if columns < rows and columns <= _EXACT_BONDS * bond:
-        return lapack.dorgqr(*lapack.dgeqrf(matrix)[:2])[0]
+        return _orgqr(*_geqrf(matrix)[:2])[0]
     if rows <= _EARLY_BONDS * bond or rows <= columns <= _EXACT_BONDS * bond:
         return np.eye(rows)
     if columns <= rows:

@@ -175,8 +175,8 @@ def _least(sweeps: list[Sweep]) -> float:
 
 def _crossing_sweeps(adjacency: Sparse, sizes: Ints, clock: Clock) -> list[Sweep]:
     """The cheapest sweep of a connected graph, and the cheapest at a wide angle to it."""
-    points = _plane(adjacency, adjacency, clock)
-    found = _candidates(adjacency, adjacency, points, sizes, clock)
+    lengths, points = adjacency, _plane(adjacency, adjacency, clock)
+    found = _candidates(adjacency, lengths, points, sizes, clock)
     if sizes.mean() ** _KNOTTED < _least(found) <= _HOPELESS:
         for _ in range(2):  # the first plane is bent by the short cuts themselves
             lengths = _stretched(adjacency, points)

@@ -170,7 +170,7 @@ def _with_copies(weights: Weights, sweep: Sweep) -> tuple[Weights, Copies]:
     ones = [np.ones(len(weights.roots[variable])) for variable in copies.original[len(farthest) :]]
     sizes = np.array([len(each) for each in ones], np.int64)
     for rows in groups(sizes):
-        blocks.append((copies.links[rows], np.eye(sizes[rows[0]])[None], 0 * rows))
+        blocks.append((copies.links[rows], np.eye(sizes[rows].item(0))[None], 0 * rows))
     return replace(weights, roots=weights.roots + ones, blocks=blocks), copies
 
 
