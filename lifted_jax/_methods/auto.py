@@ -22,7 +22,6 @@ from lifted_jax._methods.exclusion.recognition import (
     is_large_matching,
     is_matching,
     matching_suffices,
-    matching_sums,
 )
 from lifted_jax._methods.messages.tables import is_large
 from lifted_jax._methods.partitions.best import best_partition
@@ -148,6 +147,10 @@ def _ends_on_rules(work: Workspace, clock: Clock) -> bool:
     return bool(rules.others_add_nothing(work, clock))
 
 
+def _matching_sums(work: Workspace, clock: Clock) -> list[Solver]:
+    return loaded("exclusion.stage:matching_sums", clock)(work, clock)
+
+
 def _lagrangian(work: Workspace, clock: Clock) -> Solver:
     return loaded("lagrangian.solver:Lagrangian", clock)(stages=Auto().stages())
 
@@ -180,7 +183,7 @@ _CLIQUES = _Rule("cliques", _plain("exclusion.solver:Exclusion"), _SUM, [_PAIRWI
 _FIRST_CLIQUES = replace(_CLIQUES, needs=()).when(rules.are_exclusions)
 _LATER_CLIQUES = _CLIQUES.unless(rules.are_exclusions)
 _BEST_MATCHING = _Rule("matching", _plain("exclusion.stage:BestMatching"), _MAP).when(is_matching)
-_PERMANENT = _Rule("matching", matching_sums, _SUM).when(is_matching)
+_PERMANENT = _Rule("matching", _matching_sums, _SUM).when(is_matching)
 _DENSE_BP = _Rule("bp", lambda work, clock: _propagation(clock, True), _SUM, [_LARGE_PAIRWISE])
 _COMPRESSED = _Rule("compressed", _plain("compressed.solver:Compressed"), _SUM, [_GROUNDABLE])
 _ANNEALING = _Rule("annealing", _plain("search.annealing:Annealing"), _MAP, [_GROUNDABLE])

@@ -157,8 +157,8 @@ def _scored_groups(each: Factors | Cardinality, scores: _Scores) -> _Groups | No
     scores.add(2 * scopes + 1, ones)
     if base.any():
         scores.add(2 * scopes + 1, -base[:, None])
-    flags = (np.broadcast_to(flag, len(scopes)) for flag in (none > -np.inf, excludes))
-    return _Groups(members.ravel(), np.full(len(scopes), scopes.shape[1]), *flags)
+    optional, excludes = (np.broadcast_to(flag, len(scopes)) for flag in (none > -np.inf, excludes))
+    return _Groups(members.ravel(), np.full(len(scopes), scopes.shape[1]), optional, excludes)
 
 
 def _cliques(pairs: Ints, count: int) -> _Groups | None:
@@ -191,7 +191,10 @@ def _binary_edges(model: FactorGraph, joint: list[Factors | Cardinality], clock:
         if found.sizes[0] == 2:
             is_pair = found.optional & found.excludes
             pairs.append(found.members.reshape(-1, 2)[is_pair])
-            found = _Groups(found.members[np.repeat(~is_pair, 2)], *(own[~is_pair] for own in found[1:]))
+            kept = ~is_pair
+            found = _Groups(
+                found.members[kept.repeat(2)], found.sizes[kept], found.optional[kept], found.excludes[kept]
+            )
         parts.append(found)
     if (cliques := _cliques(np.concatenate(pairs), count)) is None:
         return None

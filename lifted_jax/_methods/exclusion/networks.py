@@ -138,7 +138,7 @@ def _excluded(tree: Tree, atoms: Atoms, family: Family) -> set[tuple[int, ...]] 
     own = _own(tree, family.predicate.name)
     if logic.quantified(tree) or len(own) != 2 or not all(map(_has_distinct_variables, own)):
         return None
-    pairs = list(zip(own[0].terms, own[1].terms, strict=True))
+    pairs: list[tuple[logic.Term, ...]] = list(zip(own[0].terms, own[1].terms, strict=True))
     if len({term for pair in pairs for term in pair}) != sum(len(set(pair)) for pair in pairs):
         return None
     comparisons = {}

@@ -42,7 +42,7 @@ def soules_bound(graph: Bipartite, prices: Floats) -> tuple[float, float]:
 
     logits, degrees, terms = raised(graph.score, -prices[graph.column]), np.diff(graph.first), [prices]
     for rows in groups(degrees):
-        terms += by_row(logits[graph.first[rows, None] + np.arange(degrees[rows[0]])])
+        terms += by_row(logits[graph.first[rows, None] + np.arange(int(degrees[rows[0]]))])
     if spare := graph.columns - graph.rows:
         terms += [spare * each for each in by_row(-prices[None, graph.optional])]
         terms.append(np.array(-math.lgamma(spare + 1)))

@@ -11,7 +11,7 @@ from lifted_jax._models.factor_graph import FactorGraph
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
 from lifted_jax._solve.problem import Workspace
-from lifted_jax._solve.solver import Skipped, Solver
+from lifted_jax._solve.solver import Skipped
 
 
 def matching_model(work: Workspace, clock: Clock) -> Matching | None:
@@ -43,17 +43,6 @@ def is_large_matching(work: Workspace, clock: Clock) -> bool:
     is_wide = graph.rows > tuning.EXACT_MATCHING_ROWS and 4 * len(graph.row) > graph.rows * graph.columns
     is_heavy = rivals > max(tuning.MATCHING_RIVALS, tuning.RIVALS_PER_EDGE * len(graph.row))
     return is_wide or is_heavy or bool(rules.others_add_nothing(work, clock))
-
-
-def matching_sums(work: Workspace, clock: Clock) -> list[Solver]:
-    """The solvers for a matching's ln Z."""
-    with clock.timing(None):
-        from lifted_jax._methods.exclusion import stage
-    return [
-        stage.BestMatching(),
-        stage.Permanent(),
-        stage.MatchingSampler(is_last=is_large_matching(work, clock)),
-    ]
 
 
 def matching_suffices(work: Workspace, clock: Clock) -> list[Skipped]:

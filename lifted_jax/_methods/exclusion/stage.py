@@ -18,7 +18,7 @@ from lifted_jax._methods.exclusion.assignment import (
     summed,
 )
 from lifted_jax._methods.exclusion.matching import Matching
-from lifted_jax._methods.exclusion.recognition import matching_model
+from lifted_jax._methods.exclusion.recognition import is_large_matching, matching_model
 from lifted_jax._methods.exclusion.scaling import Scaled
 from lifted_jax._methods.exclusion.sequential import Draws, Proposal, effective_size, is_futile
 from lifted_jax._runtime.clock import Clock
@@ -29,6 +29,11 @@ from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Progress, Role, Solver, Step
 
 _NAME = "matching"
+
+
+def matching_sums(work: Workspace, clock: Clock) -> list[Solver]:
+    """The solvers for a matching's ln Z."""
+    return [BestMatching(), Permanent(), MatchingSampler(is_last=is_large_matching(work, clock))]
 
 
 class Parts(NamedTuple):
