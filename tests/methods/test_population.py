@@ -17,6 +17,12 @@ from lifted_jax._solve.bounds import Bounds
 from lifted_jax._solve.solver import Progress
 
 
+@pytest.fixture(autouse=True)
+def on_the_host(monkeypatch):
+    """These models are swept sooner than a sweep is compiled."""
+    monkeypatch.setattr(CLOCK, "compiling_is_over", True)
+
+
 def colourings():
     """Weighted colourings of a wheel, with a state that a unary table forbids and tables far from 0."""
     rng = np.random.default_rng(0)
