@@ -51,7 +51,7 @@ def test_an_unfinished_result_can_be_pickled(model, task):
 
 def test_messages_bound_a_dense_model_before_any_beam():
     pairs = np.transpose(np.triu_indices(90, 1))
-    tables = np.random.default_rng(0).normal(size=(len(pairs), 2, 2)) / 10  # too unlike to be averaged
-    results = lj.anytime(lj.FactorGraph([2] * 90, [lj.Factors(pairs, tables)]), time_limit=600)
+    tables = np.random.default_rng(0).normal(size=(len(pairs), 3, 3)) / 10  # too unlike to be averaged
+    results = lj.anytime(lj.FactorGraph([3] * 90, [lj.Factors(pairs, tables)]), time_limit=600)
     sources = (each.upper_from for each in itertools.islice(results, 40))
     assert next(source for source in sources if source != "range") == "trw"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from lifted_jax._arrays import Floats, Ints, find
 from lifted_jax._buckets.tallies import Tally
@@ -115,7 +115,7 @@ def sampled(
     counts = solved.solution.states(Random((int(rng.integers(2**31)),)), np.arange(count), clock)
     worlds = solved.twins.worlds(counts, rng, clock)
     rest = model.remainders(worlds, centre)
-    weights, value = softmax(rest), float(logsumexp(rest)) - math.log(count)
+    weights, value = softmax(rest), float(np.logaddexp.reduce(rest)) - math.log(count)
     excess = weights - 1 / count
     # A state that is too rare to be drawn can still move a result by about this.
     unseen = 4 * float(np.abs(model.remainder).max()) / count

@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import linalg
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from lifted_jax._arrays import Floats, Ints, groups, runs, totals
 from lifted_jax._methods.averaged.suits import Source
@@ -64,7 +64,7 @@ class Quadratic:
         magnitude = abs(constant) + np.abs(unary).sum() + count * states
         for rows in groups(graph.sizes[alone]):
             own = potentials[graph.unary_of(alone[rows])].reshape(len(rows), -1)
-            values = own.max(1) if maximised else logsumexp(own, 1)
+            values = own.max(1) if maximised else np.logaddexp.reduce(own, 1)
             constant += (graph.copies[alone[rows]] * values).sum()
             magnitude += graph.copies[alone[rows]] @ (np.abs(values) + own.shape[1])
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from lifted_jax._arrays import Floats, Ints
 from lifted_jax._errors import Refusal
@@ -58,7 +58,7 @@ class State:
 def _whole(values: list[Value], form: Quadratic, maximised: bool = False) -> Value:
     """The model's value from those of its modes."""
     found = [each.value for each in values]
-    value = max(found) if maximised else float(logsumexp(found))
+    value = max(found) if maximised else float(np.logaddexp.reduce(found))
     rounding = max(each.allowance for each in values)
     return Value(value, rounding + form.source.allowance)
 
@@ -130,7 +130,7 @@ class AveragedTables(Solver[State]):
         ):  # so they outrank messages on a graph where the two cannot be compared
             beliefs = replace(beliefs, weighs_modes=True, merit=1.0)
         estimate = Estimate(
-            float(logsumexp(values)), self.name, max(float(np.linalg.norm(shares * errors)), 1e-12)
+            float(np.logaddexp.reduce(values)), self.name, max(float(np.linalg.norm(shares * errors)), 1e-12)
         )
         return replace(state, centred=centred), Bounds(estimate=estimate, marginals=beliefs)
 
