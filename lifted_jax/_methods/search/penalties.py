@@ -58,7 +58,7 @@ class Penalised:
                 forms[zeros] = sum(map(len, bases)) + np.arange(zeros.sum())
                 bases.append(base[zeros])
                 faults.append(fault[zeros])
-                constraints += int(zeros.any(1)[block.template].sum())
+                constraints += int(zeros.sum(1).astype(bool)[block.template].sum())
                 block = replace(block, templates=forms.reshape(block.templates.shape))
             blocks.append(block)
         graph = replace(graph, blocks=tuple(blocks)) if constraints else graph

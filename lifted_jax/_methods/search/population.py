@@ -29,9 +29,8 @@ def scores_of(graph: Graph, potentials: Floats, states: Ints) -> Floats:
     if not any(block.wide for block in graph.blocks):
         return ground_scores(graph, potentials, states)
     parts = np.array_split(states.T, math.ceil(graph.cost * states.shape[1] / _SCORED_ENTRIES))
-    return join(
-        (sum(term.sum(-1) for term in ground_terms(graph, potentials, part)) for part in parts), float
-    )
+    sums = (sum(term.sum(-1) for term in ground_terms(graph, potentials, part)) for part in parts)
+    return join(map(np.asarray, sums), float)
 
 
 def log_mean(logs: Floats) -> Floats:

@@ -87,7 +87,7 @@ def _grown(state: Tempered, population: Population, clock: Clock) -> tuple[int, 
 
 
 def _restored(saved: Saved) -> Measure:
-    return Measure(*(np.asarray(saved[name])[()] for name in Measure._fields))
+    return Measure._make(np.asarray(saved[name])[()] for name in Measure._fields)
 
 
 def _can_test(layout: Layout, known: Beliefs | None) -> bool:
