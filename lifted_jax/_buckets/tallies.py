@@ -67,7 +67,9 @@ class Tally:
             clock.check()
             yield (joint := self.share(position) * total)
             length = len(total) - offsets[-1]
-            total = sum(joint[state, offset : offset + length] for state, offset in enumerate(offsets))
+            total = np.sum(
+                [joint[state, offset : offset + length] for state, offset in enumerate(offsets)], 0
+            )
 
     def draw(self, chosen: Ints, rng: np.random.Generator, clock: Clock) -> Ints:
         """The members' states, a row each, in worlds with these states of the class's variable."""

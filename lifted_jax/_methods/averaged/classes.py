@@ -111,7 +111,7 @@ def ever_finer(
 ) -> Iterator[tuple[Averages, float]]:
     """Averages over one class and then over more, each with the share of the couplings' squares that it leaves."""
     couplings = _clipped(couplings, count)
-    averages, whole = _averaged(couplings, np.zeros(count, np.int64))[0], np.linalg.norm(couplings)
+    averages, whole = _averaged(couplings, np.zeros(count, np.int64))[0], float(np.linalg.norm(couplings))
     remainder = averages.remainder(couplings)
     for _ in range(tuning.AVERAGED_CLASSES):
         clock.check()
