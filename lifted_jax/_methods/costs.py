@@ -13,6 +13,7 @@ from lifted_jax._methods.exact.elimination import is_quick, seconds_needed, wort
 from lifted_jax._methods.exact.forest import is_large_forest
 from lifted_jax._methods.messages.tables import is_large
 from lifted_jax._methods.rules import stage as rules
+from lifted_jax._methods.search.gibbs import sweep_entries
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import table_seconds
 from lifted_jax._solve import tuning
@@ -110,12 +111,6 @@ def is_quick_to_search(work: Workspace, clock: Clock) -> bool:
     if not work.groundable(clock) or isinstance(graph := within_limits(work.narrow, clock), Refusal):
         return False
     return graph.tables * table_seconds(clock) <= tuning.SEARCH_PASS_SHARE * clock.limit
-
-
-def sweep_entries(work: Workspace, clock: Clock) -> int:
-    """About how many table entries one chain reads in a sweep of the ground model."""
-    graph = work.stated(clock)
-    return int((graph.degrees.sum() + len(graph.sizes)) * graph.sizes.max(initial=0))
 
 
 def is_quick_to_temper(work: Workspace, clock: Clock) -> bool:

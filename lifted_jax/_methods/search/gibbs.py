@@ -23,6 +23,12 @@ _ROUNDS = 12  # where sampling only shares a run with the bounds
 _LEAST_ROUNDS = 3  # from which an error is measured
 
 
+def sweep_entries(work: Workspace, clock: Clock) -> int:
+    """About how many table entries one chain reads in a sweep of the ground model."""
+    graph = work.stated(clock)
+    return int((graph.degrees.sum() + len(graph.sizes)) * graph.sizes.max(initial=0))
+
+
 def sampler_of(graph: Graph, work: Workspace, clock: Clock) -> Sampler | None:
     """The sampler of one of the workspace's graphs, unless that does not suit one or its sweeps would be slow."""
     if not Sampler.suits(graph) or (graph.degrees.sum() + len(graph.sizes)) * graph.sizes.max() > _MOST_WORK:

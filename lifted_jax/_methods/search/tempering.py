@@ -7,9 +7,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from lifted_jax._errors import Refusal
-from lifted_jax._methods.costs import sweep_entries
 from lifted_jax._methods.search import measures
-from lifted_jax._methods.search.gibbs import sampler_of
+from lifted_jax._methods.search.gibbs import sampler_of, sweep_entries
 from lifted_jax._methods.search.measures import Measure
 from lifted_jax._methods.search.penalties import Penalised
 from lifted_jax._methods.search.population import LEGS, Population, Schedule
