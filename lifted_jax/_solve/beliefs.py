@@ -45,7 +45,7 @@ class Layout:
 
 
 class Trust(IntEnum):
-    """Kinds of marginals, from the least accurate. docs/performance.md has the errors behind this order."""
+    """Kinds of marginals, from the least accurate. The benchmark `auto.marginals` prints their errors."""
 
     GUESS = 0  # a start for a solver, or an assignment: never a result's marginals
     UPPER_BOUND = 1
