@@ -33,6 +33,7 @@ _NEXT_LITERAL = re.compile(rf"(?:^|\s*+and\b\s*+|{_OR}){_LITERAL}")
 _DECLARES = re.compile(
     r"^[^\S\n]*+domain[^\S\n]++\w++[^\S\n]++-?\d|\Apredicate[^\S\n]++[\w{}]++(?!\s*\()", re.MULTILINE
 )
+_TYPED = re.compile(r"\(\s*+[a-z]")
 _EXAMPLES = {
     "domain": "a domain, such as domain Person 10 {ann, bo}",
     "predicate": "a predicate, such as predicate knows(Person, Person) 0.2 0.8",
@@ -46,6 +47,8 @@ def is_forclift(source: Source) -> bool:
     first = text.partition("\n")[0].strip()
     factor = _FACTOR.fullmatch(first)
     weighted = factor and factor["true"] and first[0].islower() and first[:2] not in ("c ", "p ")
+    # With no domain before it, `sick(person) 2 1` can only be a declaration in a `.mln` file.
+    weighted = weighted and not _TYPED.search(text)
     return bool(_DECLARES.search(text) or _CONDITIONAL.fullmatch(first) or weighted)
 
 

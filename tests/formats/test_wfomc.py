@@ -230,8 +230,8 @@ def test_alchemy_files_are_never_taken_for_another_format(write, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("\\forall X: (P(X) &\n LEQ(X,X))\nd = 2", ":2: LEQ is WFOMC's linear order"),
-        ("1 PRED2(X,Y) -> P(X)\nd = 2", ":1: PRED2 is WFOMC's linear order"),
+        ("\\forall X: (P(X) & LEQ(X))\nd = 2", ":1: LEQ belongs to WFOMC's linear order"),
+        ("1 PRED0(X,Y) -> P(X)\nd = 2", ":1: PRED0 is no predecessor"),
         ("\\forall X: (P(X))\nd = 2\n1 -1 P", ":3: the weight -1 is negative"),
         ("\\forall X: (P(X))\nd = 2\n|p| = 1", ":3: p is in no formula; the nearest is 'P'"),
         ("\\forall X: (P(X))\nd = 2\nP(d2)", ":3: d2 is neither a variable"),

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from lifted_jax._errors import InputError, shown
+from lifted_jax._formats import forclift_mln
 from lifted_jax._formats.lexicon import NOTE
 from lifted_jax._formats.mln.declarations import Declarations
 from lifted_jax._formats.mln.dialects import Dialect, marked_variables
@@ -32,7 +33,8 @@ def read_mln(sources: list[Source], databases: list[Source], options: Options) -
         cause = f"unknown semantics {shown(options.semantics)}"
         raise InputError(f"{cause}; choose one of {', '.join(SEMANTICS)}")
     vocabulary, included, settings = Vocabulary(), Includes(sources), Settings()
-    others = [own for own in included.statements if own[2][0] != NOTE[0] or not settings.take(*own)]
+    common = forclift_mln.restated(included.statements) or included.statements
+    others = [own for own in common if own[2][0] != NOTE[0] or not settings.take(*own)]
     dialect = Dialect(settings.choices.get("dialect") if options.dialect is None else options.dialect)
     is_marked = bool(marked_variables(text for _, _, text in others))
     vocabulary.odd = is_marked or dialect.name == "pracmln"

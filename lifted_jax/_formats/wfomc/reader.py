@@ -10,6 +10,7 @@ from lifted_jax._formats.options import Options
 from lifted_jax._formats.source import Source
 from lifted_jax._formats.translation import UNSIGNED, Translation, opening
 from lifted_jax._formats.wfomc.counts import SELECTOR, Constraint
+from lifted_jax._formats.wfomc.orders import add_order
 from lifted_jax._formats.wfomc.sentences import Sentences
 from lifted_jax._formats.wfomc.tokens import COMPARATORS, END, INTEGER, NAME, NUMBER, Tokens
 from lifted_jax._models.mln import MLN
@@ -62,6 +63,7 @@ class _WfomcReader:
         after_domain, tokens.cursor = tokens.cursor, 0
         while tokens.cursor < self.domain_start:
             self.rule()
+        add_order(self.translation, self.sentences.kind, tokens.lines[0])
         tokens.cursor = after_domain
         while tokens.peek() != END:
             if tokens.peek() in ("|", "(") or (tokens.at_number() and tokens.peek(1) == "|"):

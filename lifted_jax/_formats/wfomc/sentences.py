@@ -13,7 +13,6 @@ from lifted_jax._formats.wfomc.tokens import COMPARATORS, INTEGER, NAME, Tokens
 from lifted_jax._models.names import nearest
 
 _CONNECTIVES = (("<->", "<=>"), ("->", "=>"), ("|", "v"), ("&", "^"))
-_ORDER = re.compile(r"LEQ|PRED\d*|CIRCULAR_PRED")
 _VARIABLE = re.compile("[A-Z]")
 
 
@@ -176,12 +175,7 @@ class Sentences:
         return replace(self.quantified("FORALL", "x", body), parts=body.conjuncts)
 
     def predicate(self) -> str:
-        line = self.tokens.line
-        name = self.tokens.take(NAME, "a predicate")
-        if _ORDER.fullmatch(name):
-            cause = f"{name} is WFOMC's linear order, and models with one are not read"
-            raise self.translation.error(f"{cause}; if it is an ordinary predicate, rename it", line)
-        return name
+        return self.tokens.take(NAME, "a predicate")
 
     def atom(self) -> Sentence:
         tokens, line = self.tokens, self.tokens.line
