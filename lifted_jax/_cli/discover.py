@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from lifted_jax._cli.options import check_outputs, model_options, paths, read_options
+from lifted_jax._cli.report import dialect_lines
 from lifted_jax._cli.signals import handling
 from lifted_jax._formats.read import read
 from lifted_jax._queries.export import check_markov_logic, write
@@ -40,7 +41,7 @@ def discover(**given: Any) -> None:
     with handling(signal.SIG_IGN):
         write(found, args.output)
     click.echo(f"Wrote {len(found.weights):,} formulas to {args.output} after {clock.elapsed:.1f} s\n")
-    click.echo(f"{'weight':>12}  formula")
+    click.echo("\n".join([*dialect_lines(model), f"{'weight':>12}  formula"]))
     for weight, formula in zip(found.weights[:_SHOWN], found.formulas, strict=False):
         click.echo(f"{weight:12.5g}  {formula}")
     if len(found.weights) > _SHOWN:

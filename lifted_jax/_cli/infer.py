@@ -8,10 +8,11 @@ from typing import Any
 import click
 
 import lifted_jax.plot as plot
+from lifted_jax._cli.flag_tables import INFER
 from lifted_jax._cli.options import check_outputs, model_options, note_semantics, paths, read_options
-from lifted_jax._cli.other_flags import INFER, TranslatingCommand, was_given
+from lifted_jax._cli.other_flags import TranslatingCommand, flagged, was_given
 from lifted_jax._cli.questions import Answers, Questions
-from lifted_jax._cli.report import summary
+from lifted_jax._cli.report import dialect_lines, summary
 from lifted_jax._cli.result_files import result_lines
 from lifted_jax._cli.signals import handling
 from lifted_jax._files import replacing
@@ -73,6 +74,8 @@ _EXPLAIN_HELP = "List the groundings that push an atom, or the factors that push
 @click.option("--resume", metavar="FILE", help="Carry on from a checkpoint, with its task and method.")
 def infer(**given: Any) -> None:
     """Bound ln Z or the MAP value of one UAI, BIF, CNF, WFOMC or Forclift file, or of MLN files read as one."""
+    if _is_tuffys() and not given["task"] and not _needs_a_sum(given) and not given["resume"]:
+        given["task"] = "map"
     args = SimpleNamespace(**given)
     clock = Clock(args.time_limit, click.get_current_context().obj)
     with clock.timing("read"):
@@ -82,7 +85,7 @@ def infer(**given: Any) -> None:
     method = make_method(args.method or "auto", **options) if chosen else None
     questions = Questions.of(model, _query(args), args)
     if answers := questions.without_a_run(clock):
-        click.echo("\n".join(answers.lines()))
+        click.echo("\n".join([*dialect_lines(model), *answers.lines()]))
         note_semantics(model)
         return
     # The main run and each question have equal shares of the time.
@@ -97,6 +100,17 @@ def infer(**given: Any) -> None:
     with handling(signal.SIG_IGN):
         _report(args, result, answers)
     note_semantics(model)
+
+
+def _is_tuffys() -> bool:
+    """Whether the command line is Tuffy's, whose default is the best world, written as its true atoms."""
+    return bool((choice := flagged()) and choice.dialect == "tuffy")
+
+
+def _needs_a_sum(given: dict[str, Any]) -> bool:
+    """Whether one of our own flags rules out the task `map`."""
+    method = make_method(given["method"] or "auto")
+    return given["until"] == "marginals" or "map" not in method.tasks
 
 
 def _query(args: SimpleNamespace) -> list[str]:
@@ -134,7 +148,8 @@ def _report(args: SimpleNamespace, result: Result, answers: Answers) -> None:
             file.write(json.dumps(answers.added_to(result.to_dict()), allow_nan=False) + "\n")
     if args.result_path is not None:
         with replacing(args.result_path) as file:
-            file.writelines(result_lines(result, args.result_path, true_only=was_given("-m")))
+            true_only = was_given("-m") or was_given("-mapOutput", "positive") or _is_tuffys()
+            file.writelines(result_lines(result, args.result_path, true_only))
             file.writelines(f"{text} {value:.6g}\n" for text, value in answers.estimates.items())
     if args.plot_path is not None:
         picture, (ax,) = figure()

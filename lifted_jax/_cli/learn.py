@@ -2,14 +2,16 @@
 
 import math
 import signal
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import click
 
+from lifted_jax._cli.flag_tables import LEARN
 from lifted_jax._cli.options import check_outputs, model_options, note_semantics, paths, read_options
-from lifted_jax._cli.other_flags import LEARN, TranslatingCommand, was_given
-from lifted_jax._cli.report import note
+from lifted_jax._cli.other_flags import TranslatingCommand, flagged, was_given
+from lifted_jax._cli.report import dialect_lines, note
 from lifted_jax._cli.signals import handling
 from lifted_jax._errors import InputError
 from lifted_jax._formats.read import read
@@ -35,7 +37,7 @@ _PRIOR_HELP = "Of each weight.  [default: 2, or 100 if generative]"
 @click.option("-o", "--output", required=True, metavar="FILE", help="Where to write the model.")
 @click.option("-g", "--generative", is_flag=True, help="Model all predicates that are not declared closed.")
 @click.option("--prior", type=float, metavar="STDDEV", help=_PRIOR_HELP)
-@click.option("--unit-clauses/--no-unit-clauses", default=True, show_default=True, help="Add base rates.")
+@click.option("--unit-clauses/--no-unit-clauses", default=None, help="Add base rates.  [default: yes]")
 @click.option("--objective", type=click.Choice(OBJECTIVES), default="auto", show_default=True)
 @click.option("--method", type=click.Choice(list(METHODS)), default="auto", show_default=True)
 @click.option("--open", "-ow", multiple=True, metavar="P,Q", help="Unlisted atoms of these are hidden.")
@@ -51,6 +53,8 @@ def learn(**given: Any) -> None:
     check_markov_logic(args.output)
     if args.generative and was_given("-d"):
         raise InputError("-d asks for discriminative learning, and -g for generative; give one")
+    if args.unit_clauses is None:  # Tuffy and LoMRF add none
+        args.unit_clauses = not (choice := flagged()) or choice.dialect == "alchemy"
     models, databases = _files(args)
     model = read(models, **read_options(args))
     training = prepare(
@@ -61,6 +65,8 @@ def learn(**given: Any) -> None:
         write(fitted, args.output)
     stop = "it converged" if report.converged else "it had not converged"
     click.echo(f"Wrote {len(fitted.weights)} weights to {args.output} after {clock.elapsed:.1f} s: {stop}")
+    for line in dialect_lines(model):
+        click.echo(line)
     if report.objective == "held-out":
         click.echo(f"Brier's score on held-out labels: {-report.value:.4f}")
     else:
@@ -90,6 +96,11 @@ def learn(**given: Any) -> None:
 def _files(args: SimpleNamespace) -> tuple[list[str], list[list[str]]]:
     """The model's files, and those of each database."""
     models = paths(args.models + args.inputs)
+    if (choice := flagged()) and choice.dialect == "lomrf":  # it takes a folder of databases too
+        listed = (sorted(Path(own).glob("*.db")) or [own] for own in paths(args.train))
+        databases = [str(path) for own in listed for path in own]
+        is_online = was_given("-alg", "cda") or was_given("-alg", "adagrad")  # these take a file at a time
+        return models, [[path] for path in databases] if is_online else [databases]
     if not was_given("-multipleDatabases"):
         return models, [paths((text,)) for text in args.train]
     databases, constants = paths(args.train), models[1:]

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from lifted_jax._cli.other_flags import flagged
 from lifted_jax._cli.report import note
 from lifted_jax._errors import InputError
 from lifted_jax._files import check_writable
@@ -18,15 +19,16 @@ from lifted_jax._models.model import Model
 from lifted_jax._models.theory import SEMANTICS
 
 _TIME_HELP = "Seconds from process start."
+_DIALECT_HELP = "Read the files as this tool does.  [default: the one whose flags or syntax are used]"
 _OPTIONS = (
     click.argument("models", metavar="MODEL...", nargs=-1),
     click.option("-i", "inputs", multiple=True, metavar="MODEL", help="The same as MODEL."),
     click.option(
         "--semantics",
         type=click.Choice(SEMANTICS),
-        help="Whether a formula is one feature, or shares its weight among its clauses.  [default: formula]",
+        help="Whether a formula is one feature, or shares its weight among its clauses.  [default: the dialect's]",
     ),
-    click.option("--dialect", type=click.Choice(DIALECTS), help="Read the files as this tool does."),
+    click.option("--dialect", type=click.Choice(DIALECTS), help=_DIALECT_HELP),
     click.option("--time-limit", type=float, default=60.0, show_default=True, help=_TIME_HELP),
     click.option("--seed", type=int, default=0, show_default=True),
 )
@@ -39,12 +41,16 @@ def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def read_options(args: SimpleNamespace) -> dict[str, Any]:
-    return {"open": args.open, "closed": args.closed, "semantics": args.semantics, "dialect": args.dialect}
+    return {name: getattr(args, name) for name in ("open", "closed", "semantics", "dialect")} | {
+        "flagged": flagged()
+    }
 
 
 def note_semantics(model: Model, learning: bool = False) -> None:
-    """Tells the user if the other semantics would give another answer."""
-    if isinstance(model, MLN) and (formula := first_to_differ(model, learning)):
+    """Tells the user if nothing has chosen a dialect, and the other semantics would give another answer."""
+    if not isinstance(model, MLN) or model._theory.dialect_from:
+        return
+    if formula := first_to_differ(model, learning):
         whole = model._theory.semantics == "formula"
         other, how = ("alchemy", "is one feature") if whole else ("formula", "is split into clauses")
         note(f"{formula.place}: {shorten(formula.text)} {how}; --semantics {other} gives another answer")

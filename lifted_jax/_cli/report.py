@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import click
 import numpy as np
 
+from lifted_jax._formats.mln.dialects import TOOLS
 from lifted_jax._models.mln import MLN
-from lifted_jax._models.model import has_constraints
+from lifted_jax._models.model import Model, has_constraints
 from lifted_jax._models.queried import too_large
 from lifted_jax._solve.marginals import Listing
 from lifted_jax._solve.result import Result
@@ -50,9 +51,18 @@ def summary(result: Result) -> str:
     lines.append(f"{stopped}: {_STOPS[result.stop or '']}")
     if result._run.portfolio.unsettled and result.stop == "time_limit":
         lines.append("The messages had not converged.")
+    lines += dialect_lines(model)
     if isinstance(model, MLN) and model.closed:
         lines.append(f"Closed predicates: {', '.join(model.closed)}")
     return "\n".join([*lines, *_why_not_exact(result), *_missing(result), *_listing(result)])
+
+
+def dialect_lines(model: Model) -> list[str]:
+    """The line that names a model's dialect and what chose it, if it has one."""
+    if not isinstance(model, MLN) or not (theory := model._theory).dialect:
+        return []
+    how = "is one feature" if theory.semantics == "formula" else "shares its weight among its clauses"
+    return [f"Dialect: {TOOLS[theory.dialect]}, chosen by {theory.dialect_from}; a formula {how}"]
 
 
 def _guesses(result: Result) -> Iterator[str]:

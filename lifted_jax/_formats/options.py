@@ -2,6 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Choice(NamedTuple):
+    """A dialect, and the option, flag or mark that chose it."""
+
+    dialect: str
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -13,3 +21,4 @@ class Options:
     closed: str | Iterable[str] = ()
     semantics: str | None = None
     dialect: str | None = None
+    flagged: Choice | None = None  # by another tool's flag to the command; only Markov logic files heed it

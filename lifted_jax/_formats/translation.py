@@ -9,6 +9,7 @@ from decimal import Decimal
 from lifted_jax import _limits
 from lifted_jax._errors import InputError, LimitError, argument
 from lifted_jax._formats.lexicon import plural, shorten
+from lifted_jax._formats.mln.dialects import NONE
 from lifted_jax._formats.mln.query import items
 from lifted_jax._formats.mln.reader import check_sizes, read_mln
 from lifted_jax._formats.options import Options
@@ -45,7 +46,7 @@ class Translation:
             raise InputError(f"a {tool} model is one file; give evidence apart from it", sources[1].name)
         self.source = sources[0]
         for name in ("semantics", "dialect"):
-            if (value := getattr(options, name)) not in (None, "formula"):
+            if (value := getattr(options, name)) not in (None, "formula", NONE):
                 raise InputError(
                     f"{argument(name, value)} does not apply to a {tool} model", self.source.name
                 )
@@ -125,7 +126,7 @@ class Translation:
         model = read_mln(
             [self.source.part([*self._declarations, *self._rules])],
             [self.source.part(self._facts), *databases],
-            replace(self.options, open=sorted(opened)),
+            replace(self.options, open=sorted(opened), dialect=NONE),
         )
         theory = model._theory
         check_sizes(theory.domains, self.sizes, self.source.name)

@@ -192,6 +192,8 @@ class Theory:
     unsplit: tuple[Formula, ...] = ()
     shares: tuple[int, ...] = ()
     dialect: str | None = None
+    dialect_from: str | None = None  # the option, flag or mark that chose it, or that chose to have none
+    prac_grammar: bool = False  # whether it had `?x` variables, with which pracmln binds ^ tighter than v
     # A ground literal with no weight in a model file, and its place.
     first_fact: tuple[str, str] | None = None
     text_facts: Mapping[str, Facts] = field(default_factory=dict)  # those that the model's own files state

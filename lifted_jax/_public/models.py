@@ -209,12 +209,14 @@ def read(
         model: A path or several. The content decides the format, not the name.
         evidence: Databases, or a factor graph's evidence files, which are merged.
         query: Predicates and atoms, or a factor graph's variables; `"@path"` reads them from a
-            file. With a query, a predicate that has evidence and is not queried is closed.
+            file. With a query, a predicate that has evidence and is not queried is closed, except
+            in Tuffy's and pracmln's dialects.
         open: Predicates whose unlisted atoms are unknown, whatever the other rules say.
         closed: Predicates whose unlisted atoms are false, whatever the other rules say.
-        semantics: `"formula"`, the default, makes each formula one feature.
-            `"alchemy"` shares its weight among its clauses.
+        semantics: `"formula"` makes each formula one feature. `"alchemy"` shares its weight among its
+            clauses, and is the default in the dialects `"alchemy"` and `"lomrf"`.
         dialect: `"alchemy"`, `"tuffy"`, `"pracmln"` or `"lomrf"`, to read the files as that tool does.
+            By default, syntax that only one tool has chooses that tool, which `"none"` prevents.
             docs/formats.md has what each changes.
 
     Raises:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from lifted_jax._models.mln import MLN
 from lifted_jax._solve.marginals import Assignment, Listing, Marginals
 from lifted_jax._solve.run import Phase, Run
 from lifted_jax._tables import table
@@ -100,6 +101,10 @@ class Result:
             if public[name] is not None:
                 public[name] = listing = public[name]._listing()
                 public |= {"listed_above": listing.above} if listing.above else {}
+        if isinstance(model := self._run.problem.model, MLN) and model._theory.dialect:
+            public |= {
+                name: getattr(model._theory, name) for name in ("dialect", "dialect_from", "semantics")
+            }
         public = {name: plain(value) for name, value in public.items()}
         trace = [{name: plain(value) for name, value in phase.items()} for phase in self.trace]
         return {"format": FORMAT, **public, "trace": trace}

@@ -10,20 +10,23 @@ from typing import NamedTuple
 
 from lifted_jax._errors import InputError, argument, shown, speaks_of_flags, warn
 from lifted_jax._formats.lexicon import NAME, ODD_WORD, WORD, is_variable, shorten, unquoted
-from lifted_jax._formats.mln.formula import CHAIN, LEVEL, MIXED, REACH, Grammar, Parsed
-from lifted_jax._formats.mln.terms import edited
+from lifted_jax._formats.mln.formula import CHAIN, LEVEL, MIXED, REACH, Parsed
+from lifted_jax._formats.mln.terms import Grammar, edited
 from lifted_jax._formats.mln.vocabulary import Vocabulary
 from lifted_jax._models.names import QUOTED, quoted
 
 _GRAMMARS = {
     "alchemy": Grammar(groups_left=True),
-    "tuffy": Grammar(),
+    "tuffy": Grammar(real_division=True, loose_remainder=True),
     "lomrf": Grammar(groups_left=True, one_level=True),
     "pracmln": Grammar(near_quantifiers=True, or_first=True),
 }
-DIALECTS = tuple(_GRAMMARS)
+TOOLS = {"alchemy": "Alchemy", "tuffy": "Tuffy", "lomrf": "LoMRF", "pracmln": "pracmln"}
+NONE = "none"  # asks for no dialect, whatever the flags and marks
+DIALECTS = (*TOOLS, NONE)
 _MARKED = re.compile(r"[(,]\s*\+?\?(\w+)")
 _MAY_DIFFER = re.compile(r"(?i:exist|forall)|=>.*=>|^(?=.*\^).*\bv\b")
+_DIVIDES = re.compile(r"[/%]|divide")
 _ATOM = re.compile(rf'{QUOTED}|({NAME})\(((?:{QUOTED}|[^()"])*)\)')
 _ODD_ARGUMENT = re.compile(rf"{QUOTED}|(?:^|(?<=[,=]))\s*({ODD_WORD})(?=\s*(?:,|$))")
 _ODD_OPERAND = re.compile(rf"{QUOTED}|(?<==)\s*(?!/=)({ODD_WORD})")
@@ -35,6 +38,11 @@ _FORMULAS = {
     REACH: ("pracmln ends a quantifier at its bracket, and here it reaches to the end", "pracmln"),
     MIXED: ("pracmln's standard grammar binds v tighter than ^, and here ^ binds tighter", "pracmln"),
 }
+
+
+def semantics_of(dialect: str | None) -> str:
+    """Alchemy and LoMRF share a formula's weight among its clauses."""
+    return "alchemy" if dialect in ("alchemy", "lomrf") else "formula"
 
 
 def marked_variables(texts: Iterable[str]) -> set[str]:
@@ -59,14 +67,19 @@ class _Ambiguity(NamedTuple):
 
 @dataclass
 class Dialect:
-    """The tool that was named, if any, and the first of each kind of thing that others would read differently."""
+    """The tool that was chosen, if any, and the first of each kind of thing that others would read differently."""
 
     name: str | None
+    prac_grammar: bool = False  # whether the model has `?x` variables
     ambiguities: dict[str, _Ambiguity] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.name not in (None, *DIALECTS):
             raise InputError(f"unknown dialect {shown(self.name)}; choose one of {', '.join(DIALECTS)}")
+
+    @property
+    def tool(self) -> str | None:
+        return None if self.name == NONE else self.name
 
     def note_ambiguity(self, kind: str, difference: str, dialect: str, place: str, likely: bool) -> None:
         earlier = self.ambiguities.get(kind)
@@ -91,15 +104,16 @@ class Dialect:
     def translated(self, text: str, vocabulary: Vocabulary, place: str, marked: set[str]) -> str:
         """Rewrites a formula in the syntax that no dialect changes.
 
-        Only pracmln writes `?x`, so a file with one needs no dialect for its grammar.
+        The `marked` variables are those that its file writes as `?x`, which every dialect reads.
         """
-        if not (marked or self.name == "pracmln" or _MAY_DIFFER.search(text)):
-            return text
         grammar = _GRAMMARS.get(self.name or "", Grammar())
+        divides = grammar.real_division and _DIVIDES.search(text)
+        if not (marked or divides or self.name == "pracmln" or _MAY_DIFFER.search(text)):
+            return text
+        if marked or self.prac_grammar:
+            grammar = replace(grammar, or_first=False)
         if marked:
-            grammar = replace(
-                grammar, marked=True, or_first=False, near_quantifiers=self.name in (None, "pracmln")
-            )
+            grammar = replace(grammar, marked=True, near_quantifiers=self.tool in (None, "pracmln"))
             text = _with_odd_constants_quoted(text, vocabulary)
         parsed = Parsed(text, vocabulary, place, grammar)
         if constants := marked & {new.strip('"') for _, new in parsed.edits if new[0] == '"'}:

@@ -5,13 +5,21 @@ The tree's terms are as they were written: words, and `Call`s of functions and a
 
 import itertools
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import NoReturn
 
 from lifted_jax import _limits
 from lifted_jax._errors import InputError, LimitError
 from lifted_jax._formats.lexicon import is_variable, shorten
-from lifted_jax._formats.mln.terms import AFTER_A_TERM, BUILT_IN, END, RELATIONS, UNEQUAL, Span, TermParser
+from lifted_jax._formats.mln.terms import (
+    AFTER_A_TERM,
+    BUILT_IN,
+    END,
+    RELATIONS,
+    UNEQUAL,
+    Grammar,
+    Span,
+    TermParser,
+)
 from lifted_jax._formats.mln.vocabulary import Vocabulary
 from lifted_jax._models import logic
 from lifted_jax._models.computed import TESTS
@@ -25,25 +33,6 @@ _TIMES = "* real"  # the token for a `*` before a real predicate, which is neith
 CHAIN, LEVEL, REACH, MIXED = "chain", "level", "reach", "mixed"
 
 
-@dataclass(frozen=True)
-class Grammar:
-    """How a tool's grammar differs from this one.
-
-    Attributes:
-        groups_left: `a => b => c` is `(a => b) => c`.
-        one_level: `a <=> b => c` is `(a <=> b) => c`.
-        near_quantifiers: A quantifier takes only the next operand.
-        or_first: `v` binds tighter than `^`.
-        marked: Only `?x` is a variable.
-    """
-
-    groups_left: bool = False
-    one_level: bool = False
-    near_quantifiers: bool = False
-    or_first: bool = False
-    marked: bool = False
-
-
 class Parsed(TermParser):
     """A formula's tree, with the places in its text that templates fill.
 
@@ -52,8 +41,7 @@ class Parsed(TermParser):
     """
 
     def __init__(self, text: str, vocabulary: Vocabulary, place: str, grammar: Grammar | None = None) -> None:
-        self.grammar = grammar or Grammar()
-        super().__init__(text, vocabulary, place, self.grammar.marked)
+        super().__init__(text, vocabulary, place, grammar or Grammar())
         self.atoms = self.quantifiers = 0
         self.choices: dict[Span, list[str]] = {}  # for `*P` and for `P|Q`
         self.whole: set[str] = set()  # the predicates with a `+` before them
@@ -103,11 +91,6 @@ class Parsed(TermParser):
         name, terms = self.word("a real predicate"), self.arguments()
         self.vocabulary.predicate(name, len(terms), self.place, real=True)
         self.multipliers.append(Atom(name, terms))
-
-    def bracket(self, first: int) -> None:
-        """Adds the edits that put brackets round the tokens read since `first`."""
-        start, end = self.spans[first][0], self.spans[self.cursor - 1][1]
-        self.edits += ((start, start), "("), ((end, end), ")")
 
     def equivalence(self) -> Tree:
         depth, first = self.depth, self.cursor

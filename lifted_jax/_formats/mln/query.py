@@ -98,7 +98,7 @@ def parse_formula(text: object, theory: Theory, place: str) -> Formula:
             atom, {term: kind for term, kind in typed if isinstance(term, str)}, False, text, place
         )
     vocabulary = Vocabulary.of(theory)
-    dialect = Dialect(theory.dialect)
+    dialect = Dialect(theory.dialect, theory.prac_grammar)
     spelled = dialect.translated(_with_quotes(text, theory), vocabulary, place, marked_variables([text]))
     parsed = Parsed(spelled, vocabulary, place)
     if parsed.plus or parsed.choices:

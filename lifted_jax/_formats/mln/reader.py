@@ -11,14 +11,15 @@ from lifted_jax._errors import InputError, shown
 from lifted_jax._formats import forclift_mln
 from lifted_jax._formats.lexicon import NOTE
 from lifted_jax._formats.mln.declarations import Declarations
-from lifted_jax._formats.mln.dialects import Dialect, marked_variables
+from lifted_jax._formats.mln.dialects import NONE, Dialect, marked_variables, semantics_of
 from lifted_jax._formats.mln.includes import Includes
+from lifted_jax._formats.mln.marks import chosen
 from lifted_jax._formats.mln.query import parse_query, predicates_in
 from lifted_jax._formats.mln.rules import with_rules
 from lifted_jax._formats.mln.settings import Settings
 from lifted_jax._formats.mln.statements import Statements
 from lifted_jax._formats.mln.vocabulary import Vocabulary
-from lifted_jax._formats.options import Options
+from lifted_jax._formats.options import Choice, Options
 from lifted_jax._formats.source import Source
 from lifted_jax._models.derivations import settled, stated
 from lifted_jax._models.logic import Atom
@@ -33,10 +34,13 @@ def read_mln(sources: list[Source], databases: list[Source], options: Options) -
         cause = f"unknown semantics {shown(options.semantics)}"
         raise InputError(f"{cause}; choose one of {', '.join(SEMANTICS)}")
     vocabulary, included, settings = Vocabulary(), Includes(sources), Settings()
-    common = forclift_mln.restated(included.statements) or included.statements
+    restated = forclift_mln.restated(included.statements)
+    common = restated or included.statements
     others = [own for own in common if own[2][0] != NOTE[0] or not settings.take(*own)]
-    dialect = Dialect(settings.choices.get("dialect") if options.dialect is None else options.dialect)
+    recorded = settings.dialect or (Choice(NONE, "Forclift's syntax") if restated else None)
+    choice = chosen(options, recorded, others)
     is_marked = bool(marked_variables(text for _, _, text in others))
+    dialect = Dialect(choice.dialect if choice else None, is_marked or "grammar" in settings.choices)
     vocabulary.odd = is_marked or dialect.name == "pracmln"
     # Declarations are read first: declared constants lead their domain, wherever they stand.
     declarations = Declarations(vocabulary)
@@ -69,8 +73,10 @@ def read_mln(sources: list[Source], databases: list[Source], options: Options) -
         vocabulary.predicates,
         (),
         soft_offsets=dict(statements.offsets),
-        semantics=options.semantics or settings.choices.get("semantics", "formula"),
-        dialect=dialect.name,
+        semantics=options.semantics or settings.choices.get("semantics", semantics_of(dialect.name)),
+        dialect=dialect.tool,
+        dialect_from=choice.cause if choice else None,
+        prac_grammar=dialect.prac_grammar,
         first_fact=statements.first_fact,
         text_facts=text_facts,
         declared_types=frozenset(sizes.keys() - settings.growing()),
@@ -90,8 +96,9 @@ def read_mln(sources: list[Source], databases: list[Source], options: Options) -
     if posteriors and model._theory.formulas:
         difference = "pracmln takes a probability in a database to fix the marginal, and here it is a prior"
         place = next(place for p, place in probabilities.values() if 0 < p < 1)
-        dialect.note_ambiguity("probability", difference, "pracmln", place, likely=is_marked)
-    _note_if_closed(model._theory, dialect, is_marked)
+        dialect.note_ambiguity("probability", difference, "pracmln", place, likely=False)
+    if not choice:
+        _note_if_closed(model._theory, dialect)
     dialect.report()
     return model
 
@@ -133,10 +140,9 @@ def _with_probabilities(model: MLN, statements: Statements, domains: Mapping[str
     return settled(statements.evidence.with_priors(regrown(model, before), before.predicates))
 
 
-def _note_if_closed(theory: Theory, dialect: Dialect, is_marked: bool) -> None:
+def _note_if_closed(theory: Theory, dialect: Dialect) -> None:
     """Notes the predicates with unlisted atoms that a tool would open or close, and this reader would not."""
-    other = "pracmln" if is_marked else "tuffy"
-    for name in (other, "alchemy"):
+    for name in ("tuffy", "alchemy"):
         differing = set(theory.closed) ^ set(replace(theory, dialect=name).closed)
         if own := [p for p in theory.predicates if p in differing and _has_unlisted(theory, p)]:
             difference = (

@@ -4,13 +4,14 @@ from collections import defaultdict
 
 from lifted_jax._errors import InputError
 from lifted_jax._formats.lexicon import NOTE, shorten, words
-from lifted_jax._formats.mln.dialects import DIALECTS
+from lifted_jax._formats.mln.dialects import DIALECTS, NONE
 from lifted_jax._formats.mln.query import items, parse_atom, predicates_in
+from lifted_jax._formats.options import Choice
 from lifted_jax._formats.source import Source
 from lifted_jax._models.logic import Atom
 from lifted_jax._models.theory import SEMANTICS, Theory
 
-_CHOICES = {"semantics": SEMANTICS, "dialect": DIALECTS, "domains": ("fixed",)}
+_CHOICES = {"semantics": SEMANTICS, "dialect": DIALECTS, "domains": ("fixed",), "grammar": ("prac",)}
 _LISTS = ("query", "open", "closed", "given", "growing")
 PROBABILITY_NOTES = ("probability", "share")  # for one from Python, and one from a database
 
@@ -32,6 +33,7 @@ class Settings:
 
     def __init__(self) -> None:
         self.choices: dict[str, str] = {}
+        self.dialect: Choice | None = None
         self.standard: set[str] = set()
         self._lists: dict[str, list[tuple[str, str]]] = defaultdict(list)  # with their places
 
@@ -44,12 +46,15 @@ class Settings:
             if value not in _CHOICES[key]:
                 cause = f"unknown {key} {shorten(value)}; choose one of {', '.join(_CHOICES[key])}"
                 raise InputError(cause, source.place(line))
-            if (earlier := self.choices.setdefault(key, value)) != value:
+            if key == "dialect":
+                self.standard.add(source.name)
+                if self.dialect is None or self.dialect.dialect == NONE:
+                    self.dialect = Choice(value, f"the note at {source.place(line)}")
+            # A file with no dialect can be read beside one that names a tool.
+            if value != NONE and (earlier := self.choices.setdefault(key, value)) != value:
                 raise InputError(
                     f"this sets {key} to {value}, after {earlier}; remove one", source.place(line)
                 )
-            if key == "dialect":
-                self.standard.add(source.name)
         return key in _LISTS or key in _CHOICES
 
     def growing(self) -> set[str]:

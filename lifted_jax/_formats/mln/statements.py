@@ -283,7 +283,7 @@ class Statements:
 
     def _is_on_evidence(self, head: str, sign: str, body: str, place: str) -> bool:
         """Whether a rule is Tuffy's. `:-` is LoMRF's too, for a definite clause."""
-        if sign == ":=" or self.dialect.name:
+        if sign == ":=" or self.dialect.tool:
             return sign == ":=" or self.dialect.name == "tuffy"
         predicate = self.vocabulary.predicates.get(head.split("(")[0].strip())
         outside = re.sub(r"\([^()]*\)", "", unquoted(body))
@@ -327,7 +327,11 @@ class Statements:
         prior = _PRIOR.match(head)
         written = head[prior.end() if prior else 0 :].strip()
         head, body = written.lstrip("$"), body.strip().removesuffix(".")
-        text = f"{body} => {head.lstrip('+')}"
+        conclusion = f" => {head.lstrip('+')}"
+        if self.dialect.name == "tuffy" and not self._standard:  # for its arithmetic
+            text = self.dialect.translated(body + conclusion, self.vocabulary, place, set())
+            body = text.rpartition(" => ")[0]
+        text = body + conclusion
         parsed = Parsed(text, self.vocabulary, place)
         tree = Parsed(head, self.vocabulary, place).tree
         if not isinstance(tree, Atom) or logic.quantified(parsed.tree) or parsed.plus or parsed.choices:

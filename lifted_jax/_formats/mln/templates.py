@@ -68,8 +68,8 @@ def plus_types(rule: Rule, vocabulary: Vocabulary, parsed: Parsed | None = None)
         return {}
     parsed = parsed or Parsed(rule.text, vocabulary, rule.place)
     types = elaborate(parsed.tree, rule.text, rule, vocabulary).types
-    if rule.unique and (not set(rule.unique) <= set(parsed.plus) or len({types[v] for v in rule.unique}) > 1):
-        raise InputError("#unique needs variables of one type that have a + in the next formula", rule.place)
+    if not set(rule.unique) <= set(parsed.plus):
+        raise InputError("#unique needs variables that have a + in the next formula", rule.place)
     return {name: types[name] for name in parsed.plus}
 
 
@@ -98,9 +98,11 @@ def expand_rule(rule: Rule, vocabulary: Vocabulary) -> Iterator[tuple[Formula, f
     if count > _limits.EXPANSIONS:
         cause = f"+ and * make {count:,} formulas of this, and the limit is {_limits.EXPANSIONS:,}"
         raise LimitError(cause, rule.place)
+    # As in pracmln, only variables of one type can stand for each other.
+    ordered = [pair for pair in itertools.combinations(rule.unique, 2) if types[pair[0]] == types[pair[1]]]
     for positions in itertools.product(*(range(len(names)) for names in domains.values())):
         position = dict(zip(domains, positions, strict=True))
-        if any(position[one] > position[other] for one, other in itertools.pairwise(rule.unique)):
+        if any(position[one] > position[other] for one, other in ordered):
             continue
         constants = [(span, as_constant(domains[v][position[v]])) for v in domains for span in parsed.free[v]]
         if rule.weight_from:

@@ -32,6 +32,29 @@ Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
+class Grammar:
+    """How a tool's grammar differs from this one.
+
+    Attributes:
+        groups_left: `a => b => c` is `(a => b) => c`.
+        one_level: `a <=> b => c` is `(a <=> b) => c`.
+        near_quantifiers: A quantifier takes only the next operand.
+        or_first: `v` binds tighter than `^`.
+        marked: Only `?x` is a variable.
+        real_division: A quotient of integers is not rounded.
+        loose_remainder: `%` binds as `+` does.
+    """
+
+    groups_left: bool = False
+    one_level: bool = False
+    near_quantifiers: bool = False
+    or_first: bool = False
+    marked: bool = False
+    real_division: bool = False
+    loose_remainder: bool = False
+
+
+@dataclass(frozen=True)
 class Call:
     function: str
     terms: tuple[Any, ...]
@@ -53,13 +76,13 @@ def edited(text: str, edits: Iterable[tuple[Span, str]]) -> str:
 
 
 class TermParser:
-    """A cursor over the tokens. If they are `marked`, only `?x` is a variable."""
+    """A cursor over the tokens."""
 
-    def __init__(self, text: str, vocabulary: Vocabulary, place: str, marked: bool) -> None:
+    def __init__(self, text: str, vocabulary: Vocabulary, place: str, grammar: Grammar) -> None:
         self.text = text
         self.vocabulary = vocabulary
         self.place = place
-        self.marked = marked
+        self.grammar = grammar
         self.spans = [*self._spans(), *[(len(text), len(text))] * 2]
         self.tokens = [_SIGNS.get(text[start:end], text[start:end]) for start, end in self.spans]
         self.cursor = self.depth = 0
@@ -76,7 +99,7 @@ class TermParser:
         for match in matches:
             word, start = match[0], match.start()
             head, *rest = word.split("-")
-            if rest and all(rest) and word not in self.vocabulary.predicates and not self.marked:
+            if rest and all(rest) and word not in self.vocabulary.predicates and not self.grammar.marked:
                 left = is_variable(head) if head else last == ")" or (is_variable(last) and last != "v")
                 right = all(part.isdecimal() or (is_variable(part) and part in known) for part in rest)
                 if left and right:
@@ -121,6 +144,11 @@ class TermParser:
         if self.depth > _limits.NESTING:
             raise LimitError(f"the formula is nested more than {_limits.NESTING} deep; split it", self.place)
 
+    def bracket(self, first: int) -> None:
+        """Adds the edits that put brackets round the tokens read since `first`."""
+        start, end = self.spans[first][0], self.spans[self.cursor - 1][1]
+        self.edits += ((start, start), "("), ((end, end), ")")
+
     def after_brackets(self, ahead: int = 0) -> str:
         """The token after the bracket that closes the one here, or so many tokens ahead."""
         depth = 0
@@ -135,7 +163,7 @@ class TermParser:
         word = standard = self.word(expected)
         if word[0] == "?":
             standard = word[1:] if is_variable(word[1:]) else f"_{word[1:]}"
-        elif self.marked and is_variable(word):
+        elif self.grammar.marked and is_variable(word):
             standard = f'"{word}"'
             self.vocabulary.bare.add(word)
         if standard != word:
@@ -150,13 +178,29 @@ class TermParser:
             self.expect(")", "',' or ')'")
         return tuple(terms)
 
-    def term(self, signs: tuple[str, ...] = ("+", "-")) -> Any:
-        """A sum of products, or with their signs a product of primaries."""
-        depth = self.depth
-        operand = (lambda: self.term(("*", "/", "%"))) if "+" in signs else self.primary
-        term = operand()
-        while sign := self.accept(*signs):
-            term = Call(sign, (term, operand()))
+    def term(self) -> Any:
+        """A sum of products."""
+        depth, first = self.depth, self.cursor
+        term, last = self.factors(), ""
+        while (sign := self.token) in ("+", "-") or (sign == "%" and self.grammar.loose_remainder):
+            if sign == "%" and last in ("+", "-"):
+                self.bracket(first)
+            self.cursor += 1
+            second = self.cursor
+            term, last = Call(sign, (term, self.factors())), sign
+            if sign == "%" and self.cursor > second + 1:
+                self.bracket(second)
+            self.descend()
+        self.depth = depth
+        return term
+
+    def factors(self) -> Any:
+        """A product of primaries."""
+        depth, term = self.depth, self.primary()
+        while sign := self.accept("*", "/", *(() if self.grammar.loose_remainder else ("%",))):
+            if sign == "/" and self.grammar.real_division:
+                self.edits.append((self.spans[self.cursor - 1], "* 1.0 /"))
+            term = Call(sign, (term, self.primary()))
             self.descend()
         self.depth = depth
         return term
@@ -170,10 +214,12 @@ class TermParser:
         elif self.tokens[self.cursor + 1] == "(" and self.token != "+":
             self.descend()
             name = self.word("a function")
-            terms = self.arguments()
+            inside, terms = self.spans[self.cursor][1], self.arguments()
             signs = {2: _FUNCTIONS, 1: _STEPS}.get(len(terms), {})
             if name not in self.vocabulary.predicates and name in signs:
                 term = Call(signs[name], (*terms, "1")[:2])
+                if term.function == "/" and self.grammar.real_division:
+                    self.edits.append(((inside, inside), "1.0 * "))
             elif name not in self.vocabulary.predicates and (name, len(terms)) in FUNCTIONS:
                 term = Call(name, terms)
             else:

@@ -12,6 +12,7 @@ import numpy as np
 from lifted_jax._arrays import find_rows
 from lifted_jax._formats.lexicon import NOTE, as_constant, as_word
 from lifted_jax._formats.mln.database import SIGNS, is_ground_literal
+from lifted_jax._formats.mln.dialects import NONE, semantics_of
 from lifted_jax._formats.mln.settings import PROBABILITY_NOTES
 from lifted_jax._models.derivations import stated
 from lifted_jax._models.logic import Atom
@@ -47,9 +48,10 @@ def _note(key: str, text: str) -> str:
 
 
 def _settings(theory: Theory) -> Iterator[str]:
-    if theory.dialect:
-        yield _note("dialect", theory.dialect)
-    if theory.semantics != "formula":
+    yield _note("dialect", theory.dialect or NONE)  # so that no mark or flag chooses another
+    if theory.dialect == "pracmln" and theory.prac_grammar:
+        yield _note("grammar", "prac")
+    if {theory.semantics, semantics_of(theory.dialect)} != {"formula"}:
         yield _note("semantics", theory.semantics)
     if theory.query is not None:
         yield _note("query", ", ".join(_pattern(theory, atom) for atom in theory.query))
