@@ -14,9 +14,11 @@ from lifted_jax._cli.other_flags import TranslatingCommand, flagged, was_given
 from lifted_jax._cli.report import dialect_lines, note
 from lifted_jax._cli.signals import handling
 from lifted_jax._errors import InputError
+from lifted_jax._formats.mln.query import predicates_in
 from lifted_jax._formats.read import read
 from lifted_jax._methods.catalogue import METHODS, make_method
 from lifted_jax._methods.options import OBJECTIVES
+from lifted_jax._models.mln import MLN
 from lifted_jax._queries.export import check_markov_logic, write
 from lifted_jax._runtime.clock import Clock
 
@@ -57,8 +59,11 @@ def learn(**given: Any) -> None:
         args.unit_clauses = not (choice := flagged()) or choice.dialect == "alchemy"
     models, databases = _files(args)
     model = read(models, **read_options(args))
+    query = args.query
+    if isinstance(model, MLN) and any("/" in text for text in query):  # LoMRF's P/2
+        query = sorted(predicates_in(query, model._theory))
     training = prepare(
-        model, databases, args.query or None, args.generative, args.prior, args.unit_clauses, args.seed, clock
+        model, databases, query or None, args.generative, args.prior, args.unit_clauses, args.seed, clock
     )
     fitted, report = train(training, args.objective, make_method(args.method), None, None, True)
     with handling(signal.SIG_IGN):

@@ -17,13 +17,14 @@ import numpy as np
 
 from lifted_jax import _limits
 from lifted_jax._arrays import Ints, find, join, runs, starts
-from lifted_jax._errors import InputError, Refusal, within_limits
+from lifted_jax._errors import InputError, Refusal, argument, within_limits
 from lifted_jax._files import PathLike, check_writable, replacing
+from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
 from lifted_jax._numerics import precision
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust
 from lifted_jax._solve.bounds import Bounds, Estimate
-from lifted_jax._solve.digests import digest, first_digest, reading, shares_first_digest
+from lifted_jax._solve.digests import alike, digest, first_digest, reading, shares_first_digest
 from lifted_jax._solve.first_interval import FIRST_INTERVAL
 from lifted_jax._solve.marginals import Index, Marginals, MissingKey
 from lifted_jax._solve.portfolio import Portfolio
@@ -166,11 +167,14 @@ def load(path: PathLike, model: Model, method_named: Callable[..., Method]) -> S
                 f"this checkpoint has format {header['format']}; upgrade lifted_jax to read it", name
             )
         is_first = header["format"] == 1
-        if header["model"] != (first_digest if is_first else digest)(model):
-            raise InputError(
-                "this checkpoint belongs to another model, evidence or query; give the same, or start afresh",
-                name,
+        if header["model"] not in map(first_digest if is_first else digest, alike(model)):
+            cause = (
+                "this checkpoint belongs to another model, evidence or query; give the same, or start afresh"
             )
+            if isinstance(model, MLN) and model._theory.dialect:
+                none, whole = argument("dialect", "none"), argument("semantics", "formula")
+                cause += f". If it was made with no dialect, pass {none}, and if with whole formulas, {whole}"
+            raise InputError(cause, name)
         run = _run(header, arrays, model, method_named(header["method"], **header["options"]))
         is_of_model = not shares_first_digest(model) if is_first else header["reading"] == reading(model)
         return Stored(run, is_of_model, header["state"] != _UNSOUND_STATE)

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,13 @@ def digest(model: Model) -> str:
         if theory.real:
             rest.append({name: theory.numbers(name).digest.hex() for name in theory.real})
     return _hashed([first_digest(model), rest])
+
+
+def alike(model: Model) -> Iterator[Model]:
+    """Yields the model and, if sharing weights splits none of its formulas, the same with each as one feature."""
+    yield model
+    if not isinstance(model, FactorGraph) and model._theory.unsplit == model._theory.formulas:
+        yield model._with(_theory=replace(model._theory, semantics="formula", unsplit=(), shares=()))
 
 
 def reading(model: Model) -> str:

@@ -21,6 +21,10 @@ MARGINALS = "P(A) 0.731059\nP(B) 0.119203\n"
         ("-p", {"stop": "settled"}, MARGINALS),
         ("-marginal", {"stop": "settled"}, MARGINALS),
         ("-infer marginal", {"stop": "settled"}, MARGINALS),
+        ("-inferType map -mapOutput positive", {"task": "map", "dialect": "lomrf"}, "P(A)\n"),
+        ("-timeout 50", {"task": "map", "dialect": "tuffy"}, "P(A)\n"),
+        ("-timeout 50 --until marginals", {"task": "sum"}, MARGINALS),
+        ("-timeout 50 --method bp", {"task": "sum"}, MARGINALS),
         ("-infer MAP", {"task": "map"}, "P(A) 1\nP(B) 0\n"),
         ("-bp", {"method": "bp"}, MARGINALS),
         ("-bp --method exact", {"method": "exact"}, MARGINALS),
@@ -35,8 +39,9 @@ def test_infer_does_what_a_flag_asks_for(cli, write, flags, fields, text):
 @pytest.mark.parametrize(
     "line",
     [
-        "-mln m -evidence e -queryFile q -cw R -ow Q -result r",
-        "-i m -e e -query P -cwa R/1 -owa Q/1 -r r",
+        "-mln m -evidence e -queryFile q -marginal -closedWorld R -ow Q -result r",
+        "-i m -e e -q P -cwa R/1 -owa Q/1 -r r",
+        "--input m --evidence e --query P/1 --closed-world-assumption R/1 -owa Q/1 --result r",
         "-im -ee -fq -cw R -ow Q -rr",
     ],
 )
@@ -62,7 +67,9 @@ def test_flags_that_are_not_needed_share_one_line(cli, write):
         ("infer m -maxSeconds soon", "-maxSeconds needs a number"),
         ("infer m -maxStep 5", "-maxSteps"),
         ("infer m -infer fast", "LoMRF's -infer needs map or marginal"),
-        ("infer m -ilpSolver gurobi", "No such option '-ilpSolver'"),
+        ("infer m -inference gurobi", "No such option '-inference'"),
+        ("infer m -lazy -marginal", "-lazy is Alchemy's, but -marginal is Tuffy's"),
+        ("infer m -dual", "Tuffy's -dual asks for two tasks"),
         ("infer m -resume saved", "--resume"),
         ("learn m -t a -output o", "--output"),
         ("learn m -t a -o o -time-limit 5", "--time-limit"),

@@ -75,10 +75,11 @@ SPELLINGS = [
 
 @pytest.mark.parametrize(("dialect", "written", "plain"), SPELLINGS)
 def test_a_spelling_means_what_it_does_in_its_tool(dialect, written, plain, tmp_path):
-    model, expected = lj.MLN.parse(HEAD + written, dialect=dialect), lj.MLN.parse(HEAD + plain)
+    model = lj.MLN.parse(HEAD + written, dialect=dialect, semantics="formula")
+    expected = lj.MLN.parse(HEAD + plain)
     same(model, expected)
     lj.write(model, tmp_path / "m.mln")
-    same(lj.read(tmp_path / "m.mln", dialect="tuffy"), expected)  # whose grammar is the default's
+    same(lj.read(tmp_path / "m.mln", dialect="tuffy"), expected)
 
 
 def random_chain(rng):
