@@ -13,7 +13,7 @@ from lifted_jax._errors import InputError
 from lifted_jax._files import check_writable
 from lifted_jax._formats.lexicon import shorten
 from lifted_jax._formats.mln.clausal import first_to_differ
-from lifted_jax._formats.mln.dialects import DIALECTS
+from lifted_jax._formats.mln.dialects import DIALECTS, TOOLS
 from lifted_jax._models.mln import MLN
 from lifted_jax._models.model import Model
 from lifted_jax._models.theory import SEMANTICS
@@ -47,10 +47,17 @@ def read_options(args: SimpleNamespace) -> dict[str, Any]:
 
 
 def note_semantics(model: Model, learning: bool = False) -> None:
-    """Tells the user if nothing has chosen a dialect, and the other semantics would give another answer."""
-    if not isinstance(model, MLN) or model._theory.dialect_from:
+    """Says if a file overrode a flag's dialect, or if none was chosen and the other semantics would matter."""
+    if not isinstance(model, MLN):
         return
-    if formula := first_to_differ(model, learning):
+    if cause := model._theory.dialect_from:
+        if (
+            (flag := flagged())
+            and flag.dialect != model._theory.dialect
+            and not cause.startswith("--dialect")
+        ):
+            note(f"{flag.cause} is {TOOLS[flag.dialect]}'s, but {cause} decides how the model is read")
+    elif formula := first_to_differ(model, learning):
         whole = model._theory.semantics == "formula"
         other, how = ("alchemy", "is one feature") if whole else ("formula", "is split into clauses")
         note(f"{formula.place}: {shorten(formula.text)} {how}; --semantics {other} gives another answer")

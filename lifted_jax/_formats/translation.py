@@ -132,6 +132,7 @@ class Translation:
         check_sizes(theory.domains, self.sizes, self.source.name)
         # The others are open anyway, and in training data their unlisted atoms should be false.
         needed = theory.declared_open & (asked | theory.facts.keys())
+        theory = replace(theory, dialect_from="the file's format")
         return model._with(_theory=replace(theory, declared_open=frozenset(needed), fixed_domains=True))
 
 
