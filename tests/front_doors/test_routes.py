@@ -220,7 +220,7 @@ def test_what_was_derived_follows_the_facts():
         found = lj.infer(model).marginals
         return found["Two(A, C)"], round(found["Same(A, C)"], 9)
 
-    model = lj.MLN.parse(PATHS + "E(A, B)").with_evidence({"E(B, C)": True})
+    model = lj.MLN.parse(PATHS + "E(A, B)", dialect="none").with_evidence({"E(B, C)": True})
     assert derived(model) == (1, 0.3)
     for cut, expected in (
         (model.with_evidence({"E(A, B)": False}), (0, 0)),

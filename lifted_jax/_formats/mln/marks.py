@@ -41,7 +41,7 @@ _SIGN = re.compile(r"[:=#@|\[?*]|\.\s")
 _OURS = r"^(?:real|listed)\s+\w+\s*[(=]|#\w+(?:\s*,\s*\w+)*\s*\["
 # A file with syntax that a tool cannot read was written for this reader, whatever it borrows from that tool.
 _FOREIGN = {
-    "pracmln": _OURS,
+    "pracmln": rf"{_OURS}|\)\s*:[-=]",
     "alchemy": rf"{_OURS}|:-",
     "tuffy": rf"{_OURS}|^\w+\s*=\s*\{{|<=>|^[^\[]*\^|\bFORALL\s",
     "lomrf": rf"{_OURS}|^\*|\w!\s*[,)]|^[!?]?\w+\((?:\s*[A-Z\d]\w*\s*,?)++\)$",
