@@ -11,7 +11,8 @@ import numpy as np
 
 from lifted_jax._arrays import Floats
 from lifted_jax._errors import InputError
-from lifted_jax._formats.bif import ROW_TOLERANCE
+from lifted_jax._formats.bif import AS_WRITTEN
+from lifted_jax._formats.graphs import ROW_ROUNDING, ROW_TOLERANCE
 from lifted_jax._models.factor_graph import FactorGraph, Factors
 from lifted_jax._models.names import bare
 
@@ -27,10 +28,13 @@ class _Table(NamedTuple):
 def bif_text(graph: FactorGraph) -> str:
     """The network without its hard evidence. Variables with no names are V0, V1, ..., and such states 0, 1, ..."""
     names, states = _spellings(graph)
-    lines = ["network unknown {\n}\n"]
+    tables = _conditionals(graph)
+    # Reading would otherwise normalise these rows, and so change the model.
+    rounded = any(np.abs(np.exp(logs).sum(-1) - 1).max() > ROW_ROUNDING / 2 for _, logs in tables)
+    lines = ["network unknown {\n", f'  property "{AS_WRITTEN}";\n' * rounded, "}\n"]
     for name, own in zip(names, states, strict=True):
         lines.append(f"variable {name} {{\n  type discrete [ {len(own)} ] {{ {', '.join(own)} }};\n}}\n")
-    for (*parents, child), logs in _conditionals(graph):
+    for (*parents, child), logs in tables:
         given = f" | {', '.join(names[parent] for parent in parents)}" if parents else ""
         lines.append(f"probability ( {names[child]}{given} ) {{\n")
         cases = itertools.product(*(states[parent] for parent in parents))

@@ -14,6 +14,8 @@ from lifted_jax._formats.source import Source
 
 LOG_OF_ZERO = -1e300  # stands for -inf in a file of logs, since C++ streams cannot read that word
 MOST_AXES = 60  # of one table
+ROW_TOLERANCE = 0.02 + 1e-12  # on the sum of a row of probabilities, for files with two decimals
+ROW_ROUNDING = 1e-13  # a sum this near to 1 differs only by the rounding of floats
 
 
 def only_source(sources: list[Source], options: Options, kind: str) -> Source:

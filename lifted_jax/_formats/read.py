@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lifted_jax._errors import InputError
-from lifted_jax._formats import bif, dimacs, uai
+from lifted_jax._formats import bif, dimacs, uai, xmlbif
 from lifted_jax._formats.forclift import is_forclift, read_forclift
 from lifted_jax._formats.mln.reader import read_mln
 from lifted_jax._formats.options import Options
@@ -30,6 +30,7 @@ FORMATS = (
     Format(uai.is_uai, uai.read_uai),
     Format(dimacs.is_dimacs, dimacs.read_dimacs),
     Format(bif.is_bif, bif.read_bif),
+    Format(xmlbif.is_xmlbif, xmlbif.read_xmlbif),
     Format(is_forclift, read_forclift),
     Format(is_wfomc, read_wfomc),
     Format(lambda _: True, _read_markov_logic),

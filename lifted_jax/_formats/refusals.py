@@ -33,7 +33,6 @@ _BINARY = (
 )
 # These are for the text without its comments. No pattern fits valid Markov logic, and the first that fits counts.
 _TEXT = (
-    (r"\A(?=<)(?s:.*?)<(?i:BIF)\b", "XMLBIF", _TO_BIF),
     (r"\A(?=<)(?s:.*?)<smile\b", "GeNIe's XDSL", _TO_BIF),
     (r"\A(?=<)(?s:.*?)<ProbModelXML\b", "OpenMarkov's PGMX", _TO_BIF),
     (r"\A(?=<)(?s:.*?)<instance\b", "XCSP", _TO_UAI),
@@ -47,6 +46,7 @@ _TEXT = (
     (r"\Ap\s+wcnf\s+\d|\A(?:(?:h|\d+)(?: +-?[1-9]\d*)+ +0(?:\s+|\Z)){2}", "DIMACS WCNF", _TO_UAI),
     (r"\Ap\s+(?:edge|col)\s+\d", "a DIMACS graph", _TO_UAI),
     (r"\A\* *#variable=", "OPB", _TO_UAI),
+    (r"\A(?i:CAUSAL)\s+\d+\s", "a CAUSAL UAI file", "write its equations as the tables of a BAYES file"),
     (r"\A(?:ID|LIMID)\s+\d+\s+\d", "a UAI influence diagram", _ANY),
     (r"\A\S+(?: +\d+){4} *\n\s*-?\d+\s", "WCSP", _TO_UAI),
     (r"\A\d+ *\n *\n\s*\d+ *\n\d[\d ]*\n\d", "libDAI's .fg", _TO_UAI),

@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import unicodedata
 import zlib
 from collections.abc import Iterable
@@ -13,6 +14,17 @@ from lifted_jax._errors import InputError, LimitError
 from lifted_jax._files import PathLike
 
 Paths = PathLike | Iterable[PathLike]
+
+_LATIN_XML = re.compile(rb"""<\?xml[^>]*?encoding\s*=\s*["'](iso-8859-15?|windows-1252)["']""", re.IGNORECASE)
+
+
+def _decoded(data: bytes) -> str:
+    try:
+        return data.decode("utf-8")
+    except UnicodeDecodeError:
+        if declared := _LATIN_XML.match(data):
+            return data.decode(declared[1].decode())
+        raise
 
 
 def _check_size(size: int, name: str) -> None:
@@ -46,7 +58,7 @@ class Source:
                 with gzip.open(io.BytesIO(data)) as stream:
                     _check_size(stream.seek(_limits.UNPACKED_BYTES + 1), name)  # seeking keeps nothing
                 data = gzip.decompress(data)
-            return Source.of(name, data.decode("utf-8"))
+            return Source.of(name, _decoded(data))
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise InputError("this is not UTF-8 text; save the file as UTF-8", f"{name}:{line}") from None

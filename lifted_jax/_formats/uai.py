@@ -1,4 +1,4 @@
-"""UAI models, evidence and queries. BAYES tables are taken as written."""
+"""UAI models, evidence and queries."""
 
 import math
 import os
@@ -16,6 +16,7 @@ from lifted_jax._formats.lexicon import plural, shorten
 from lifted_jax._formats.mln.query import items
 from lifted_jax._formats.options import Options
 from lifted_jax._formats.source import Source
+from lifted_jax._formats.uai_orders import conditionals, field_scopes
 from lifted_jax._formats.uai_tables import UaiNumbers, full_tables, tables_of_exceptions, tables_of_runs
 from lifted_jax._models.factor_graph import FactorGraph, Factors
 
@@ -59,13 +60,11 @@ def _parse_tables(source: Source) -> tuple[Ints, list[Factors]]:
         cause = f"the variables have over {limit:,} states in all, which is the limit"
         raise LimitError(cause, numbers.place(1))
     scopes, shapes = [], []
-    by_shape: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for factor in range(numbers.integer("the number of factors")):
         arity = numbers.integer(f"the arity of factor {factor}", 0, MOST_AXES)
         what = f"a variable of factor {factor}"
         scopes.append([numbers.integer(what, 0, count - 1) for _ in range(arity)])
         shape = tuple([sizes[variable] for variable in scopes[-1]])
-        by_shape[shape].append(factor)
         shapes.append(shape)
         entries += math.prod(shape)
         if entries > limit:
@@ -75,11 +74,21 @@ def _parse_tables(source: Source) -> tuple[Ints, list[Factors]]:
     if extra := numbers.tokens[numbers.cursor :]:
         amount = f"{len(extra)} {plural('token', len(extra))}"
         warn(f"ignored {amount} after the tables, from {shorten(extra[0])}", numbers.place())
-    factors = []
-    for shape, members in by_shape.items():
-        tables = logs[first[members, None] + np.arange(math.prod(shape))]
-        factors.append(Factors([scopes[factor] for factor in members], tables.reshape(len(members), *shape)))
-    return np.array(sizes, np.int64), factors
+    if kind == "MARKOV":
+        scopes = field_scopes(source, scopes)
+    by_shape: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    for factor, scope in enumerate(scopes):
+        by_shape[tuple([sizes[variable] for variable in scope])].append(factor)
+    tables = [
+        logs[first[members, None] + np.arange(math.prod(shape))].reshape(len(members), *shape)
+        for shape, members in by_shape.items()
+    ]
+    if kind == "BAYES":
+        tables = conditionals(source, sizes, scopes, list(by_shape.values()), tables)
+    return np.array(sizes, np.int64), [
+        Factors([scopes[factor] for factor in members], stack)
+        for members, stack in zip(by_shape.values(), tables, strict=True)
+    ]
 
 
 def parse_evidence(sources: list[Source], sizes: Ints) -> dict[int, int]:

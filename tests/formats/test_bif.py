@@ -168,7 +168,7 @@ def test_each_fault_in_evidence_is_named(cli, write, evidence, message):
     ("old", "new", "message"),
     [
         ("0.2, 0.8", "2, 8", "m:9: the table of Rain sums to 10"),
-        ("no };", 'no }; property "observed no";', "-e"),
+        ("no };", 'no }; property "observed maybe";', "m:4: this property is not taken as evidence"),
     ],
 )
 def test_what_other_tools_would_read_otherwise_gets_a_warning(cli, write, old, new, message):
@@ -182,6 +182,69 @@ def test_names_with_spaces_and_intervals_need_no_quotes(cli, write):
     result = json.loads(Path("j").read_text())
     assert done.exit_code == 0 and result["marginals"] == {"Rain today": pytest.approx([0.2, 0.8])}
     assert result["probability_bounds"] == {"Rain today=(0,1]": pytest.approx([0.8, 0.8])}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_states_may_hold_signs_with_no_quotes(write, seed):
+    signs = [
+        "a|b",
+        "|",
+        "x;y",
+        '5"',
+        '6"',
+        'say "hi"',
+        "[1;2)",
+        "[2;3[",
+        "f(x);y",
+        "a | b",
+        '"open',
+        "a b",
+        "c",
+    ]
+    rng = random.Random(seed)
+    states = {name: rng.sample(signs, 3) for name in "ABC"}
+    table = np.random.default_rng(seed).dirichlet(np.ones(3), (3, 3))
+    lines = [
+        f"variable {name} {{\n type discrete [ 3 ] {{ {', '.join(own)} }};\n}}"
+        for name, own in states.items()
+    ]
+    lines += [f"probability ( {name} ) {{ table 0.5, 0.25, 0.25 ; }}" for name in "AB"]
+    lines += ["probability ( C | A, B ) {"]
+    for a, b in np.ndindex(3, 3):
+        lines.append(f"( {states['A'][a]}, {states['B'][b]} ) {', '.join(map(repr, table[a, b].tolist()))};")
+    text = "\n".join([*lines, "}"])
+    model = lj.read(write("m", f"network n {{\n property a;\n{text}\n}}" if seed % 2 else text))
+    lj.write(model, "again.bif")
+    for graph in (model, lj.read("again.bif")):
+        assert list(map(list, graph.states)) == list(states.values())
+        assert np.exp(graph.tables[-1][0]) == pytest.approx(table)
+
+
+def test_an_enclosing_network_must_be_closed(write):
+    with pytest.raises(lj.InputError, match="cut short"):
+        lj.read(write("m", RAIN.replace("{\n}", "{", 1)))
+
+
+@pytest.mark.parametrize("third", ["0.33, 0.33, 0.33", "0.34, 0.34, 0.34"])
+def test_rounded_rows_are_normalised(write, third):
+    result = lj.infer(lj.read(write("m", RAIN.replace("0.0, 0.25, 0.75", third))))
+    assert result.upper == pytest.approx(0, abs=1e-9) and result.marginals["Rain"] == pytest.approx(
+        [0.2, 0.8]
+    )
+
+
+def test_a_rounded_row_that_we_write_reads_back_as_it_was(write):
+    lj.write(lj.read(write("m", "BAYES 1 3 1 1 0 3 0.33 0.33 0.33")), "m.bif")
+    assert lj.infer(lj.read("m.bif")).upper == pytest.approx(np.log(0.99))
+
+
+@pytest.mark.parametrize("note", ['"observed wet"', "observed wet", 'observed "wet"'])
+def test_observed_is_evidence_that_a_file_replaces(write, note):
+    write("m", RAIN.replace("wet };", f"wet }}; property {note} ;"))
+    assert lj.infer(lj.read("m")).marginals["Rain"] == pytest.approx([0.6, 0.4])
+    assert lj.infer(lj.read("m", write("e", "Grass=dry"))).upper == pytest.approx(np.log(0.4))
+    lj.write(lj.read("m"), "again.bif", "seen")
+    assert lj.infer(lj.read("again.bif", "seen")).upper == pytest.approx(np.log(0.25))
 
 
 def test_a_star_stands_for_every_state(write):

@@ -48,7 +48,10 @@ def test_uai_evidence_with_or_without_a_sample_count(write, evidence):
 
 
 def test_bayes_tables_are_taken_as_written(write):
-    assert ln_z(lj.read(write("m", UAI.replace("MARKOV", "BAYES")))) == pytest.approx(np.log(24))
+    with pytest.warns(
+        UserWarning, match="neither the standard order nor pgmpy's .a row of factor 1 sums to 9"
+    ):
+        assert ln_z(lj.read(write("m", UAI.replace("MARKOV", "BAYES")))) == pytest.approx(np.log(24))
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ FILES = {
     "WCSP": b"queens 2 2 1 9\n2 2\n2 0 1 0 1\n0 0 9\n",
     "CFN": b'# two\n{ "problem": { "name": "q", "mustbe": "<9" },\n "variables": {"a": 2} }',
     "DIMACS WCNF": b"c no header\nh 1 -2 0\n3 2 0\n",
-    "XMLBIF": b'<?xml version="1.0"?>\n<!-- one -->\n<BIF VERSION="0.3">\n<NETWORK/></BIF>',
+    "CAUSAL UAI": b"CAUSAL\n2\n2 2\n2\n1 0\n2 0 1\n2\n0.5 0.5\n2\n1 0\n",
     "XDSL": b'<?xml version="1.0" encoding="ISO-8859-1"?>\n<smile version="1.0" id="Zo\xeb"/>',
     "Hugin NET": b'% one\nnet\n{\n}\nnode A\n{\n states = ("a" "b");\n}\n',
     "DSC": b'belief network "unknown"\nnode A {\n type : discrete [ 2 ] = { "a", "b" };\n}\n',
