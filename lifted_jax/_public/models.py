@@ -201,7 +201,7 @@ def read(
     semantics: str | None = None,
     dialect: str | None = None,
 ) -> MLN | FactorGraph:
-    """Reads one UAI, BIF, CNF, WFOMC or Forclift file, or Markov logic files as one model, plain or gzipped.
+    """Reads a UAI, BIF, XMLBIF, CNF, WFOMC or Forclift file, or MLN files as one model, plain or gzipped.
 
     A file from `write` records these options, and those given here override it.
 
