@@ -12,6 +12,13 @@ from lifted_jax._runtime.clock import Clock
 from lifted_jax._runtime.pace import check_time_for
 
 _AXIS_COST = 30  # of finding components, for each axis of a factor, in entries of elimination
+_FEW = 1e-3  # of the graph, in components that may be copies, does not repay colouring all of it
+
+
+def _has_few_copies(graph: Graph, component: Ints) -> bool:
+    """Whether nearly all of the graph lies in components that no other matches in its variables and axes."""
+    size = np.bincount(component, graph.degrees + 1).astype(int)
+    return size[np.bincount(size)[size] > 1].sum() < _FEW * size.sum()
 
 
 def fold(graph: Graph, late: Bools, clock: Clock) -> tuple[Graph, Ints]:
@@ -21,7 +28,7 @@ def fold(graph: Graph, late: Bools, clock: Clock) -> tuple[Graph, Ints]:
     """
     check_time_for(_AXIS_COST * graph.degrees.sum(), clock)
     count, component = sparse.csgraph.connected_components(graph.adjacency, directed=False)
-    if count < 3:
+    if count < 3 or _has_few_copies(graph, component):
         return graph, np.arange(len(graph.sizes))
     clock.check()
     colour = stable_colouring(graph, classes(np.column_stack([late, graph.kinds, graph.sizes]))[1], clock)

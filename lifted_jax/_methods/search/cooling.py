@@ -24,7 +24,7 @@ _QUENCHES = 4  # sweeps at most, with next to no temperature, leave few single m
 _SPINS, _MOST_CHAINS = 40_000, 64  # in all the chains of an Ising model
 _FEW_CHAINS = 4  # for any other
 _COMPILED_CHAINS = 64, 32  # are a vector for each of two cores, for any model and for an Ising one
-_COMPILED_STATES = 4_000_000  # in all the chains, which the host holds in 8 bytes each
+_COMPILED_STATES = 1_000_000  # in all the chains. A large model gains more by sweeps than by chains
 
 
 def typical_field(graph: Graph, potentials: Floats, rng: np.random.Generator) -> float:
