@@ -31,7 +31,12 @@ from lifted_jax._methods.planner import EnginePlan, Turn, loaded
 from lifted_jax._methods.rules import stage as rules
 from lifted_jax._methods.search.deriving import DerivingSampler, deriving_is_last, deriving_suits
 from lifted_jax._methods.search.method import searches
-from lifted_jax._methods.spectral.suiting import goes_first, is_wider_than_a_grid, sweeps_in_time
+from lifted_jax._methods.spectral.suiting import (
+    goes_first,
+    is_wider_than_a_grid,
+    sweeps_at_once,
+    sweeps_in_time,
+)
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
 from lifted_jax._solve.problem import TASKS, Workspace
@@ -252,8 +257,9 @@ _FOR_THE_GAP = [
     _Rule("hierarchy", _plain("hierarchy.cardinality:CardinalitySearch"), _MAP).when(has_wide_counts),
     _COUNTS.when(costs.grounds_first).when(has_wide_counts),
     # On a wide, frustrated model of spins no local bound comes near this one.
-    _LOW_RANK.when(goes_first).when(sweeps_in_time),
+    _LOW_RANK.when(goes_first).when(sweeps_at_once),
     _ANNEALING.when(_anneals_first),
+    _LOW_RANK.when(goes_first).unless(sweeps_at_once).when(sweeps_in_time),
     _COMPRESSED.when(costs.is_far_from_exact),
     # An interval and marginals, to have while a slow exact engine works. A beam's first are those of one mode.
     _LATER_CLIQUES.when(costs.is_slow_to_eliminate),

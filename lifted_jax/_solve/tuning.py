@@ -255,7 +255,10 @@ PROBING_SWEEPS = 15  # These bring the relaxation within a few percent of its va
 FIRST_SPECTRAL_SWEEPS = 60  # These bring the bound within about a percent of it.
 SPECTRAL_ROUNDS = 6  # After two thousand sweeps, what is left is due to the rank.
 SPECTRAL_TOLERANCE = 0.01  # Of the interval. A bound that can gain no more leaves the time to others.
-SPECTRAL_SWEEPS_SHARE = 0.25  # Of the time left, for the first round.
+SPECTRAL_SWEEPS_SHARE = 0.15  # Of the time left, for the first round. Planning its proof takes as long again.
+SPECTRAL_AT_ONCE_SHARE = (
+    0.02  # Of the time limit. After a longer first round, annealing would have too little.
+)
 COUPLINGS_A_ROW = 12  # In a sweep, a row's own work takes as long as this many of its couplings.
 COUPLINGS_AN_ENTRY = 4  # And this many couplings take as long as an entry.
 SHIFT_SLACK, LEAST_SHIFT = 0.05, 1e-7  # Added to an estimated shift, since a failed proof is paid for twice.

@@ -18,12 +18,21 @@ def is_wider_than_a_grid(work: Workspace, clock: Clock) -> bool:
     return work.once("wider than a grid", lambda: bandwidth(graph) > most)
 
 
-def sweeps_in_time(work: Workspace, clock: Clock) -> bool:
-    """Whether the first round of sweeps by low rank would leave most of the time."""
+def _first_round_seconds(work: Workspace, clock: Clock) -> float:
     degrees = work.graph(clock).degrees
     couplings = degrees.sum() + tuning.COUPLINGS_A_ROW * np.count_nonzero(degrees)
     entries = tuning.FIRST_SPECTRAL_SWEEPS * couplings / tuning.COUPLINGS_AN_ENTRY
-    return entries * host_pace(clock) < tuning.SPECTRAL_SWEEPS_SHARE * clock.remaining
+    return work.once("spectral seconds", lambda: entries * host_pace(clock), shared=False)
+
+
+def sweeps_at_once(work: Workspace, clock: Clock) -> bool:
+    """Whether the sweeps by low rank are so quick that they and their proof need not wait for a search."""
+    return _first_round_seconds(work, clock) < tuning.SPECTRAL_AT_ONCE_SHARE * clock.limit
+
+
+def sweeps_in_time(work: Workspace, clock: Clock) -> bool:
+    """Whether the first round of sweeps by low rank would leave most of the time."""
+    return _first_round_seconds(work, clock) < tuning.SPECTRAL_SWEEPS_SHARE * clock.remaining
 
 
 def goes_first(work: Workspace, clock: Clock) -> bool:
