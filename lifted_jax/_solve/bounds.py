@@ -96,7 +96,9 @@ class Bounds:
 
     def within(self, gap: float, needs_marginals: bool) -> bool:
         """Whether the interval is this narrow, as far as floats of its size can tell, and the answers are in."""
-        if needs_marginals and (self.marginals is None or self.marginals.error > SETTLED):
+        # A run that accepts a wide interval waits no longer for marginals than a run that is for them.
+        enough = min(max(gap, SETTLED), FAIRLY_SETTLED)
+        if needs_marginals and (self.marginals is None or self.marginals.error > enough):
             return False
         # Beside a huge ln Z, bounds can meet while the marginals still have much to gain.
         if needs_marginals and self.marginals and self.marginals.trust < Trust.ESTIMATE:
