@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from lifted_jax._errors import Refusal, combined, within_limits
+from lifted_jax._lift.counting.orders.axioms import find_order
 from lifted_jax._methods import costs
 from lifted_jax._methods.counts.choosing import has_nested_counts, only_counts_serve
 from lifted_jax._methods.exact.cardinality import CountElimination, has_wide_counts
@@ -174,6 +175,10 @@ def _is_large_database(work: Workspace, request: Request) -> bool:
 def _counting_turn(work: Workspace, request: Request, clock: Clock) -> Turn:
     if work.problem.stacked and not work.population(clock):
         return Turn.QUICK
+    if work.atoms and find_order(
+        work.atoms.theory
+    ):  # grounded, its transitivity ties every atom to every other
+        return Turn.FIRST
     return Turn.QUICK if costs.is_quick_to_ground(work, clock) else Turn.FIRST
 
 

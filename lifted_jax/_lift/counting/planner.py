@@ -70,6 +70,7 @@ class Planner:
         self.tape = tape
         self.support = support
         self.patience = patience
+        self.most_factors = MOST_FACTORS
         self.tallies = dict(tallies)  # those still to do, by the counted predicate
         self.clusters = Clusters(tape, sizes)
         self.variables = self.clusters.variables
@@ -85,8 +86,8 @@ class Planner:
         if unused:
             tensor = self.tape.scale(tensor, self.clusters.groundings(unused, used))
         self.factors.append(tensor)
-        if len(self.factors) > MOST_FACTORS:
-            raise LimitError(f"counting needs over {MOST_FACTORS} factors")
+        if len(self.factors) > self.most_factors:
+            raise LimitError(f"counting needs over {self.most_factors} factors")
 
     def plan(self) -> Tensor:
         """Eliminates everything, and returns the scalar that is left."""

@@ -4,6 +4,7 @@ import math
 
 from lifted_jax._errors import LimitError, Refusal, within_limits
 from lifted_jax._lift.counting.definitions import Definitions
+from lifted_jax._lift.counting.orders.axioms import find_order
 from lifted_jax._lift.counting.planner import MOST_FACTORS
 from lifted_jax._lift.counting.program import CountingProgram
 from lifted_jax._lift.counting.recursion import TooLong
@@ -52,11 +53,22 @@ def plan(
     if len(theory.formulas) > _MOST_FORMULAS or len(theory.predicates) > MOST_FACTORS:
         return Refusal(f"counting takes at most {_MOST_FORMULAS:,} formulas and {MOST_FACTORS} predicates")
 
+    order = find_order(theory)
+    if order and (task != "sum" or exhaustive):
+        return Refusal("counting along an order gives ln Z and marginals, but no worlds")
+
     def program(rewritten: Theory, skolemise: bool, patience: float) -> CountingProgram | Refusal:
         tape = Tape(max_entries or _TABLE_ENTRIES, max_entries or _TOTAL_ENTRIES, clock)
         try:  # A limit shows only when the tape, deep in the planning, reaches it.
             return CountingProgram(
-                theory, Definitions(rewritten, skolemise), value_count, task, tape, patience, exhaustive
+                theory,
+                Definitions(rewritten, skolemise),
+                value_count,
+                task,
+                tape,
+                patience,
+                exhaustive,
+                order,
             )
         except LimitError as error:
             return (LongRecursion if isinstance(error, TooLong) else Refusal)(str(error))
@@ -70,6 +82,8 @@ def plan(
                 break
         return found  # pyright: ignore
 
+    if order:
+        return program(order.rest, False, patience)
     skolemised = within_limits(Definitions, theory, skolemise=True)
     if isinstance(skolemised, Refusal):
         return skolemised

@@ -13,11 +13,13 @@ from lifted_jax._ground.grounding import evidence_terms, weight_positions
 from lifted_jax._ground.terms import NOTHING
 from lifted_jax._lift.counting.definitions import CountedBody, Definitions, Sum
 from lifted_jax._lift.counting.operations import Backend, Tracked
+from lifted_jax._lift.counting.orders.axioms import Order
+from lifted_jax._lift.counting.orders.rule import count_along
 from lifted_jax._lift.counting.planner import Planner, Stuck
-from lifted_jax._lift.counting.slots import Slot, Variable
+from lifted_jax._lift.counting.slots import Slot, Variable, orbit
 from lifted_jax._lift.counting.support import Support
 from lifted_jax._lift.counting.tally import Tally
-from lifted_jax._lift.counting.tape import Known, Tape
+from lifted_jax._lift.counting.tape import Known, Tape, Tensor
 from lifted_jax._lift.parfactors import Lifter, base_clusters, base_tuples, can_lift
 from lifted_jax._lift.partition import Constants, Partition
 from lifted_jax._lift.selection import Selection, Wanted
@@ -28,6 +30,7 @@ from lifted_jax._models.theory import FALSE, TRUE, Formula, Theory
 from lifted_jax._numerics import LOG_ZERO
 
 _MOST_SINGLED_OUT = 40
+_MOST_ORDERED_FACTORS = 3000  # along an order, each is read once and never joined
 _MOST_TUPLES = 2000  # of base clusters, in one formula
 
 
@@ -36,6 +39,7 @@ class CountingProgram:
 
     A *probe* is added to one state of every atom of an orbit, so its derivative is an expected count.
     `definitions` are those of the `stated` theory or of a rewriting. A recursion may take `patience` entries.
+    With an `order`, they are those of the rest of the theory, and the plan gives only sums.
 
     Attributes:
         maximising: Whether it is for MAP or marginal MAP.
@@ -59,6 +63,7 @@ class CountingProgram:
         tape: Tape,
         patience: float,
         exhaustive: bool,
+        order: Order | None = None,
     ) -> None:
         theory = definitions.theory
         formulas = [*theory.formulas, *definitions.negative]
@@ -96,6 +101,8 @@ class CountingProgram:
 
         tallies = {body.name: self._tally(body) for body in definitions.bodies.values()}
         self.planner = Planner(tape, self._support(), self.base.sizes.tolist(), tallies, patience)
+        if order:
+            self.planner.most_factors = _MOST_ORDERED_FACTORS
         whole = Partition(self.base.cluster, np.arange(len(self.base.sizes)))
         for group in parfactors:
             for row, example in zip(*whole.tuples(group.bases), strict=True):
@@ -109,7 +116,7 @@ class CountingProgram:
         for total in definitions.sums:
             self._add_sum(total, tallies)
         try:
-            self.result = self.planner.plan()
+            self.result = self._along(order) if order else self.planner.plan()
         except Stuck as stuck:
             raise _blame(formulas, stuck.names) from None
         self.cost = tape.cost
@@ -142,6 +149,19 @@ class CountingProgram:
     def run(self, backend: Backend, vector: Tracked, constants: Sequence[Any]) -> Tracked:
         """The tape's result. JAX takes the constants as arguments, since it is slow to compile them in."""
         return self.tape.run(backend, vector, constants, [self.result.step])[self.result.step]
+
+    def _along(self, order: Order) -> Tensor:
+        ordered, observed = set(), {}
+        for name in (order.name, *order.steps):
+            for example in self.constants.examples(name, self.base):
+                variables = self._logical_variables(example)
+                ordered |= {cluster for cluster, _ in variables}
+                if (state := self._state(name, example)) != OWN_STATE:
+                    observed[orbit(Slot(name, variables))] = state
+        return count_along(order, self.planner, ordered, observed)
+
+    def _state(self, name: str, arguments: Ints) -> int:
+        return int(self._lifter.observed[name].lookup(self.constants.local(name, arguments)[None])[0])
 
     def _check_sizes(self, formulas: list[Formula]) -> None:
         cause = "this {} has too many atoms, variables or kinds of individual to count"
@@ -177,7 +197,7 @@ class CountingProgram:
         index: list[Any] = []
         axes = []
         for name, arguments in atoms:
-            state = int(self._lifter.observed[name].lookup(self.constants.local(name, arguments)[None])[0])
+            state = self._state(name, arguments)
             index.append(slice(None) if state == OWN_STATE else state)
             if state == OWN_STATE:
                 axes.append(Slot(name, self._logical_variables(arguments)))

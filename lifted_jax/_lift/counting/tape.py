@@ -154,6 +154,12 @@ class Tape:
         self.vector_length = max(self.vector_length, int(index.max(initial=0)) + 1)
         return self._record(_Step(Take(0, index), [_VECTOR]), _sizes(Known(axes, index)))
 
+    def index_of(self, tensor: Tensor) -> np.ndarray | None:
+        """The places in the vector that a tensor reads, if it is an input."""
+        step = self.steps[tensor.step]
+        is_input = isinstance(step, _Step) and step.operands == [_VECTOR]
+        return np.asarray(step.operation.index) if is_input else None  # pyright: ignore
+
     def add(self, parts: Sequence[Tensor]) -> Tensor:
         if len(parts) == 1:
             return parts[0]

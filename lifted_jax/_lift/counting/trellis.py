@@ -63,12 +63,16 @@ class Trellis(NamedTuple):
         # The first row keeps the labels from being empty.
         every = np.concatenate([np.zeros((1, rows[0].shape[1]), np.int64), *rows])
         distinct, label = classes(every)
+        label = label[1:].astype(np.int32)
+        return Trellis.of_arcs(sources, targets, [label[part] for part in labels]), nodes, every[distinct]
+
+    @staticmethod
+    def of_arcs(sources: list[Ints], targets: list[Ints], labels: list[Ints]) -> "Trellis":
+        """From arcs that are in order already. `sources` has an array for each level."""
         windows = _windows(sources)
         padding = np.zeros(windows[:, 1].max(initial=1), np.int32)
-        label = label[1:].astype(np.int32)
-        arrays = sources, targets, [label[part] for part in labels]
-        source, target, label = (join([*parts, padding], np.int32) for parts in arrays)
-        return Trellis(source, target, label, windows), nodes, every[distinct]
+        source, target, label = (join([*parts, padding], np.int32) for parts in (sources, targets, labels))
+        return Trellis(source, target, label, windows)
 
     def path(
         self, weights: Floats, values: Floats, node: int, pick: Callable[[Floats], int]

@@ -1,0 +1,1 @@
+"""Lifted counting over an unknown linear order."""
