@@ -30,6 +30,9 @@ def test_the_code_on_a_page_runs(page, write, cli):
             exec(compile(code, str(page), "exec"), names)
         elif language == "mln":
             assert lj.infer(lj.MLN.parse(code)).exact
+        elif language == "xml":
+            write("network.xml", code)
+            assert lj.infer(lj.read("network.xml")).exact
         elif language == "yaml":
             write("sweep.yaml", code)
         elif language == "sh":
