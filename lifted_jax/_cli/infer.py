@@ -73,7 +73,7 @@ _EXPLAIN_HELP = "List the groundings that push an atom, or the factors that push
 @click.option("--checkpoint", metavar="FILE", help="Write the run's state after each phase.")
 @click.option("--resume", metavar="FILE", help="Carry on from a checkpoint, with its task and method.")
 def infer(**given: Any) -> None:
-    """Bound ln Z or the MAP value of one UAI, BIF, CNF, WFOMC or Forclift file, or of MLN files read as one."""
+    """Bound ln Z or the MAP value of one UAI, BIF, XMLBIF, CNF, WFOMC or Forclift file, or of MLN files."""
     if _is_tuffys() and not given["task"] and not _needs_a_sum(given) and not given["resume"]:
         given["task"] = "map"
     args = SimpleNamespace(**given)

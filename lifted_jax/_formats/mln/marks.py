@@ -1,5 +1,6 @@
 """The marks that show a file to be one tool's, and the choice of a dialect from those and from what the user said."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -70,12 +71,12 @@ def chosen(options: Options, recorded: Choice | None, statements: Sequence[State
         return Choice(options.dialect, argument("dialect", options.dialect))
     if recorded:
         return recorded
-    first, *rest = [*filter(None, [options.flagged]), *_marks(statements)] or [None]
-    for other in rest:
-        if first and other.dialect != first.dialect:
+    found = [*filter(None, [options.flagged]), *_marks(statements)]
+    for first, other in itertools.pairwise(found):
+        if other.dialect != first.dialect:
             cause = (
                 f"{first.cause} is {TOOLS[first.dialect]}'s, but {other.cause} is {TOOLS[other.dialect]}'s"
             )
             one, two, neither = (argument("dialect", name) for name in (first.dialect, other.dialect, NONE))
             raise InputError(f"{cause}, and they read a model differently; pass {one}, {two} or {neither}")
-    return first
+    return found[0] if found else None
