@@ -166,7 +166,7 @@ def _cliques(pairs: Ints, count: int) -> _Groups | None:
 
     Two edges that meet a third are at the same end of it just if they meet each other.
     """
-    low, high = _distinct_pairs(*pairs.T, count)
+    low, high = _distinct_pairs(pairs[:, 0], pairs[:, 1], count)
     flat, own, other = low * count + high, np.append(low, high), np.append(high, low)
     example = np.full(count, count)
     np.minimum.at(example, own, other)

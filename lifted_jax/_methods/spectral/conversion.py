@@ -63,7 +63,7 @@ def as_spins(lifted: Lifted, potentials: Floats, summing: bool) -> Spins | Refus
 
     sizes = totals(node, copies, len(kept))[kept]
     rows, columns = join(pairs).reshape(-1, 2).T
-    one_way = summed(rows, columns, join(strengths, float), (len(sizes),) * 2)
+    one_way = summed(rows, columns, join(strengths, float), (len(sizes), len(sizes)))
     coupling = (one_way + one_way.T).tocoo()
     coupling.data /= np.maximum(
         sizes[coupling.row] * (sizes[coupling.col] - (coupling.row == coupling.col)), 1
