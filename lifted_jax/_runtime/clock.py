@@ -27,6 +27,7 @@ class Clock:
         paces: Measured seconds for a unit of each kind of work.
         device: The platform that compiled work has run on. Until some has, it is the host's.
         compiling_is_over: Whether a compilation has been refused for lack of time.
+        is_strict: Whether a compilation is left at the deadline. Otherwise it is awaited a little longer.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Clock:
         self.compilations = 0
         self.longest_compilation = 0.0
         self.compiling_is_over = False
+        self.is_strict = False
         self._due = math.inf
         self._counted = 0.0  # by `timing`, imports included
 
@@ -78,6 +80,15 @@ class Clock:
             yield
         finally:
             self._due = before
+
+    @contextmanager
+    def strictly(self, is_strict: bool = True) -> Iterator[None]:
+        """Makes the clock strict for a while, where an answer does not hang on what is compiled."""
+        before, self.is_strict = self.is_strict, self.is_strict or is_strict
+        try:
+            yield
+        finally:
+            self.is_strict = before
 
     @contextmanager
     def timing(self, activity: str | None) -> Iterator[None]:

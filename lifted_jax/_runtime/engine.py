@@ -19,7 +19,7 @@ from lifted_jax._runtime.pace import host_pace
 _KEPT_PROGRAMS = 64  # in memory, so that a long session does not grow without end
 _LATE = 0.3  # of the time limit is left
 _ENTRIES_A_COMPILATION = 6e7  # take the host as long as a slow compilation
-_GRACE = 1.25  # seconds past the deadline, for which a compilation is awaited
+_GRACE = 1.25  # seconds past the deadline, for which a run that lacks an answer awaits a compilation
 _programs: OrderedDict[Hashable, Any] = OrderedDict()
 _pending: dict[Hashable, Future] = {}
 _slow: set[Callable[..., Any]] = set()
@@ -103,7 +103,8 @@ def _program(
         if key not in _pending and _is_too_late_to_compile(function, clock):
             clock.compiling_is_over = True
             raise OutOfTime
-        begin, patience = clock.now(), clock.remaining + 0.05 * clock.limit + _GRACE
+        grace = 0.0 if clock.is_strict else 0.05 * clock.limit + _GRACE
+        begin, patience = clock.now(), clock.remaining + grace
         with clock.timing("compile"):
             _pending[key] = _pending.get(key) or _start_compiling(function, arguments, static)
             wait([_pending[key]], min(patience, TIMEOUT_MAX))

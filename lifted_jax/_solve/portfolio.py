@@ -166,6 +166,13 @@ def _has_answer(bounds: Bounds, work: Workspace) -> bool:
     return {bounds.lower_from, bounds.upper_from}.isdisjoint(FIRST_ANSWERS)
 
 
+def _may_end(bounds: Bounds, work: Workspace) -> bool:
+    """Whether the run has enough to show that no step is worth passing its deadline for."""
+    if work.task == "sum":
+        return bounds.marginals is not None and _has_answer(bounds, work)
+    return bounds.witness is not None and bounds.upper_from not in FIRST_ANSWERS
+
+
 def _choose(portfolio: Portfolio, clock: Clock) -> int | None:
     """The member whose turn it is. With none, it is the next stage's."""
     if (search := _due_search(portfolio, clock)) is not None:
@@ -291,7 +298,7 @@ def _step(portfolio: Portfolio, index: int, work: Workspace, clock: Clock) -> tu
     limit = clock.limit if is_awaited and clock.limit else math.inf
     try:
         # Any solver may be the first to ground the model, and so to find it past a limit.
-        with clock.allowing(solver.patience * limit):
+        with clock.allowing(solver.patience * limit), clock.strictly(_may_end(progress.bounds, work)):
             given = solver, portfolio.saved, work, clock
             state = member.last.state if member.last else within_limits(_start, *given)
             begin, given = clock.busy, (state, work, progress, clock)

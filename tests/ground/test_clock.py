@@ -164,3 +164,17 @@ def test_a_run_leaves_a_slow_compilation_to_a_later_one(monkeypatch):
     released.set()
     assert engine.run(Clock(np.inf), slow, np.ones(1)) == 4
     assert traces == [True]
+
+
+def test_a_strict_clock_does_not_await_a_compilation_past_its_deadline(monkeypatch):
+    monkeypatch.setattr(engine, "_GRACE", 60.0)
+    released, clock = threading.Event(), Clock(0.01)
+
+    def slow(x):
+        released.wait(5)
+        return x + 4
+
+    with pytest.raises(OutOfTime), clock.strictly():
+        engine.run(clock, slow, np.ones(1))
+    released.set()
+    assert engine.run(clock, slow, np.ones(1)) == 5
