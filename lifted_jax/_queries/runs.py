@@ -76,16 +76,28 @@ class Runs:
 
         If its own time gives none, the run goes on into the question's time, as far as the first ones.
         """
-        options = {"until": "marginals", "seed": self.seed}
-        result = self._ended(last(results(model, self.method, self.clock, **options)))
-        whole = self
+        result, whole = self._settled(model), self
         while whole.whole:
             whole = whole.whole
-        if result.marginals is None and result.stop == "time_limit" and whole.clock.remaining > 0:
-            more = results(model, self.method, whole.clock, resume=result, **options)
-            result = self._ended(next(each for each in more if each.stop or each.marginals is not None))
-        if result.marginals is None:
+        if (marginals := whole._first_marginals(model, result)) is None:
             raise LimitError(f"no marginals were found in time; raise {argument('time_limit')}")
+        return marginals
+
+    def guess(self, model: Model, share: float) -> Marginals | None:
+        """Marginals from this share of the time, or the first from twice as much. Some time is always left."""
+        spare = self.part(2 * share)
+        own = spare.part(0.5)
+        with own.clock.strictly(), spare.clock.strictly():
+            return spare._first_marginals(model, own._settled(model))
+
+    def _settled(self, model: Model) -> Result:
+        return self._ended(last(results(model, self.method, self.clock, until="marginals", seed=self.seed)))
+
+    def _first_marginals(self, model: Model, result: Result) -> Marginals | None:
+        """The result's marginals or, if its time gave none, the first that it finds in this time."""
+        if result.marginals is None and result.stop == "time_limit" and self.clock.remaining > 0:
+            more = results(model, self.method, self.clock, resume=result, until="marginals", seed=self.seed)
+            result = self._ended(next(each for each in more if each.stop or each.marginals is not None))
         return result.marginals
 
     def best(self, model: Model, gap: float = 1e-6) -> Result:

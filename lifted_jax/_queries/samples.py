@@ -30,7 +30,8 @@ from lifted_jax._models.queried import free_shape, instances
 from lifted_jax._models.theory import UNKNOWN
 from lifted_jax._queries.runs import Runs, in_time, without_masks
 from lifted_jax._runtime.clock import OutOfTime
-from lifted_jax._solve.beliefs import Trust
+from lifted_jax._solve import tuning
+from lifted_jax._solve.beliefs import Beliefs, Trust
 from lifted_jax._solve.marginals import MissingKey
 from lifted_jax._solve.problem import Problem, Workspace
 from lifted_jax._solve.solver import Method, Solver, Stage
@@ -267,8 +268,13 @@ def _on_ground(work: Workspace, count: int, runs: Runs) -> tuple[Draws, str]:
         return paths, "exact"
     from lifted_jax._worlds.gibbs import gibbs_samples, refreshed  # needs JAX
 
+    def guess() -> Beliefs | None:
+        has_time = clock.remaining > min(tuning.ANNEALING_COMPILES)  # the messages behind it are compiled
+        marginals = runs.guess(work.model, tuning.GUESS_SHARE) if has_time else None
+        return None if marginals is None else marginals._beliefs
+
     if paths is None:
-        found = gibbs_samples(work, count, lambda: runs.part(0.3).marginals(work.model)._beliefs, clock)
+        found = gibbs_samples(work, count, guess, clock)
         assert found is not None
         return found
     if not is_asked and paths.effective < _GOOD_BEAM * count:

@@ -144,6 +144,7 @@ RULE_CHAINS_TRUSTED = 0.02  # Samples with this error beat belief propagation, w
 # Samples from chains. Their memory is the number of successive draws that are worth one independent sample.
 
 TRIAL_CHAINS, TRIAL_ROUNDS = 32, 8  # measure a memory to about a quarter of itself.
+GUESS_SHARE = 0.35  # Of the time left, for the chains' start. Twice that still leaves time to draw.
 TRIAL_SHARE = 0.35  # Of the time left, since the samples themselves take about as long again.
 FIRST_SPACING, MOST_SPACING = 8, 512  # Sweeps between draws. Chains that need more are better tempered.
 SHORT_MEMORY = 1.5  # Draws that are twice as far apart as these are all but independent.

@@ -8,7 +8,7 @@ import numpy as np
 from lifted_jax._arrays import Bools, Floats, Ints, runs
 from lifted_jax._errors import LimitError, argument, warn, within_limits
 from lifted_jax._ground.graph import Graph
-from lifted_jax._methods.search.sampler import Sampler
+from lifted_jax._methods.search.sampler import Sampler, has_time_to_compile
 from lifted_jax._program.logs import drawn, softmax
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._solve import tuning
@@ -41,7 +41,9 @@ def refreshed(work: Workspace, samples: Ints, clock: Clock) -> Ints:
     if not Sampler.suits(graph := swept_graph(work, clock)):
         return samples
     with contextlib.suppress(OutOfTime):
-        chains = GroundChains(Sampler(graph, work.potentials(graph), clock, True), samples, work.rng(1))
+        chains = GroundChains(
+            Sampler(graph, work.potentials(graph), clock, has_time_to_compile(clock)), samples, work.rng(1)
+        )
         samples = chains.states  # which change in place
         chains.add_leaps(clock)
         chains.advance(at_most(2 * tuning.FIRST_SPACING, clock.remaining / chains.seconds(clock) / 2), clock)
@@ -49,19 +51,20 @@ def refreshed(work: Workspace, samples: Ints, clock: Clock) -> Ints:
 
 
 def gibbs_samples(
-    work: Workspace, count: int, marginals: Callable[[], Beliefs] | None, clock: Clock
+    work: Workspace, count: int, marginals: Callable[[], Beliefs | None] | None, clock: Clock
 ) -> tuple[Draws, str] | None:
     """Samples by variable of the ground graph, and their source.
 
     Chains that neither mix nor can be tempered start from the `marginals`, or without those there are no samples.
-    From a random start, a large model's chain may stay in a phase of no weight.
+    From a random start, a large model's chain may stay in a phase of no weight, so that start is a last resort.
     """
     graph = swept_graph(work, clock)
     tied = Tied.of(graph, work.potentials(graph))
 
-    def guess() -> Floats:
-        assert marginals is not None
-        found = _by_state(work, marginals(), clock)
+    def guess() -> Floats | None:
+        if marginals is None or (beliefs := marginals()) is None:
+            return None
+        found = _by_state(work, beliefs, clock)
         return tied.of_leaders(found) if tied else found
 
     own = Workspace(Problem(tied.model, seed=work.problem.seed, ties="identity")) if tied else work
@@ -71,7 +74,7 @@ def gibbs_samples(
 
 
 def _drawn(
-    work: Workspace, count: int, guess: Callable[[], Floats] | None, clock: Clock
+    work: Workspace, count: int, guess: Callable[[], Floats | None] | None, clock: Clock
 ) -> tuple[Draws, str] | None:
     graph, rng = swept_graph(work, clock), work.rng(1)
     potentials = work.potentials(graph)
@@ -85,7 +88,7 @@ def _drawn(
         raise LimitError(
             "Gibbs sampling cannot take a wide clause, or very unequal tables, with variables of many states"
         )
-    sampler = Sampler(graph, potentials, clock, may_load_jax=True)
+    sampler = Sampler(graph, potentials, clock, has_time_to_compile(clock))
     width = batch_width(sampler, max(tuning.TRIAL_CHAINS, count // (4 * tuning.TRIAL_ROUNDS)))
     # Any states show the pace, but only possible ones can be tried.
     seconds = GroundChains(sampler, np.zeros((len(graph.sizes), width), np.int64), rng).seconds(clock)
@@ -109,7 +112,10 @@ def _drawn(
         chains.states.copy(),
         thinned(chains, count, tried(chains, clock.part(tuning.TRIAL_SHARE)), clock),
     )
-    if not np.isfinite(potentials).all():
+    if marginals is None:
+        cause = "there was no time to find where the chains should start, so they may not weigh the modes"
+        warn(f"{cause}; raise {argument('time_limit')}", "the samples")
+    elif not np.isfinite(potentials).all():
         moved = (draws.states != first[:, np.arange(count) % width]).any(1)
         _warn_if_stuck(graph, moved, marginals[: len(graph.unary)], count)
     return draws, "gibbs"

@@ -1,6 +1,5 @@
 """Simulated annealing, for a model that is too wide for neighbourhoods or has too many tables for them."""
 
-import sys
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,6 +11,7 @@ from lifted_jax._ground.scoring import ground_terms, total
 from lifted_jax._methods.search.cooling import Cooling, CoolingSchedule
 from lifted_jax._methods.search.fusion import fused
 from lifted_jax._methods.search.population import scores_of
+from lifted_jax._methods.search.sampler import has_time_to_compile
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
 from lifted_jax._solve.bounds import Bounds
@@ -40,7 +40,7 @@ class Annealing(Solver[Annealed]):
         graph = work.graph(clock)
         if graph.cost > tuning.ANNEALED_GRAPH_ENTRIES:
             return Refusal("its sweeps would be slow")
-        compiles = clock.remaining > tuning.ANNEALING_COMPILES["jax" in sys.modules]
+        compiles = has_time_to_compile(clock)
         if (cooling := Cooling.of(graph, work.potentials(graph), work.rng(), clock, compiles)) is None:
             return Refusal("annealing alone is for models with small tables and no zeros")
         return Annealed(cooling, CoolingSchedule(sweeps=tuning.FIRST_ANNEALING // tuning.ANNEALING_GROWTH))

@@ -5,6 +5,7 @@ This module loads JAX only for sweeps that are compiled.
 
 import itertools
 import math
+import sys
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from lifted_jax._methods.search.conditionals import Conditionals, Edges, Wanted,
 from lifted_jax._runtime import pace
 from lifted_jax._runtime.clock import Clock, OutOfTime
 from lifted_jax._runtime.placement import has_accelerator, prefers_compiled
+from lifted_jax._solve import tuning
 
 # The kinds of block that it takes. Single moves could not cross the hard tables that otherwise stand for a count.
 KINDS = CLAUSAL | {Kind.COUNT}
@@ -40,6 +42,11 @@ class Swept(NamedTuple):
     residual: Floats
     marginals: Floats | None
     scores: Floats | None
+
+
+def has_time_to_compile(clock: Clock) -> bool:
+    """Whether compiled sweeps would make up, in the time that is left, for loading JAX and compiling them."""
+    return clock.remaining > tuning.ANNEALING_COMPILES["jax" in sys.modules]
 
 
 class Sampler:
