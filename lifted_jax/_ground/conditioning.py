@@ -20,7 +20,7 @@ from lifted_jax._models import logic
 from lifted_jax._models.atoms import Relation
 from lifted_jax._models.bindings import UNBOUND, Bindings, Join
 from lifted_jax._models.logic import Atom, Tree
-from lifted_jax._models.theory import UNKNOWN
+from lifted_jax._models.theory import FALSE, TRUE, UNKNOWN
 from lifted_jax._runtime.clock import Clock
 
 _FEW_ROWS = 20_000  # in a join that is quicker to list than to plan again
@@ -77,6 +77,11 @@ class Conditioner:
             if not pending:
                 residuals[tree].append(rows)
                 return
+            if not unknown and (tally := self._tally(pending, needed - {*keep, *rows.values})):
+                for status, count in tally.items():
+                    decided = logic.assign(tree, {pending[0]: bool(status)})
+                    walk(decided, Bindings(rows.values, rows.count * count), {*rows.values}, unknown)
+                return
 
             def branch(atom: Atom, status: int, rows: Bindings) -> None:
                 if status == UNKNOWN:
@@ -91,6 +96,20 @@ class Conditioner:
             rows = Bindings(start.values, start.count.astype(dtype))
             walk(tree, rows, {*variables, *start.values}, frozenset())
         return residuals
+
+    def _tally(self, pending: list[Atom], variables: set[str]) -> dict[int, int]:
+        """How many groundings give a lone atom each status, if it has many exceptions and is never unknown.
+
+        Its terms must be just these `variables`, which no row binds.
+        """
+        atom, relation = pending[0], self.relations[pending[0].predicate]
+        if len(pending) > 1 or len(relation.flat) < _FEW_ROWS or {*atom.terms} != variables:
+            return {}
+        if len(atom.terms) > len(variables):  # a repeated variable picks out some of the exceptions
+            return {}
+        tally = {int(status): int((relation.status == status).sum()) for status in (FALSE, TRUE, UNKNOWN)}
+        tally[relation.default] += math.prod(self.sizes[name] for name in variables) - len(relation.status)
+        return {} if tally[UNKNOWN] else {status: count for status, count in tally.items() if count}
 
     def _decide(
         self, tree: Tree, pending: list[Atom], rows: Bindings, branch: Callable[[Atom, int, Bindings], None]

@@ -39,6 +39,7 @@ from lifted_jax._methods.spectral.suiting import (
 )
 from lifted_jax._runtime.clock import Clock
 from lifted_jax._solve import tuning
+from lifted_jax._solve.first_interval import FirstWorld
 from lifted_jax._solve.problem import TASKS, Workspace
 from lifted_jax._solve.solver import Method, Skipped, Solver, Stage
 
@@ -223,6 +224,7 @@ _BOUNDS = _together(
 _FOR_THE_GAP = [
     # What needs no grounding.
     independent_atoms,
+    _Rule("moves", lambda work, clock: FirstWorld()).when(costs.has_many_facts),
     partial(best_partition, True),
     *_exact(Turn.FIRST),
     _BEST_MATCHING,

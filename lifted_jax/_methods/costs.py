@@ -99,6 +99,12 @@ def suits_moves(work: Workspace, clock: Clock) -> bool:
     return not is_large_forest(work, clock)
 
 
+def has_many_facts(work: Workspace, clock: Clock) -> bool:
+    """Whether a network lists so many facts that it should have a world before any engine is tried."""
+    facts = work.atoms.theory.facts.values() if work.atoms else ()
+    return sum(len(each.atoms) for each in facts) > tuning.MANY_FACTS
+
+
 def needs_rule_moves(work: Workspace, clock: Clock) -> bool:
     """Whether the first answer must come from a network's rules, since grounding them is slow."""
     if work.task == "sum" and rules.are_exclusions(work, clock):  # their cliques are often exact as soon

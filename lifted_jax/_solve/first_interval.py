@@ -4,6 +4,7 @@ Each factor or formula lies between its least and its greatest value, and what i
 variables. The score of any one world is a lower bound too.
 """
 
+import contextlib
 import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -23,6 +24,7 @@ from lifted_jax._models.reals import count_ranges
 from lifted_jax._models.theory import TRUE
 from lifted_jax._numerics import MARGINAL_TOLERANCE, allowance, precision
 from lifted_jax._runtime.clock import Clock, OutOfTime
+from lifted_jax._solve import tuning
 from lifted_jax._solve.beliefs import Beliefs, Layout, Trust, one_hot
 from lifted_jax._solve.bounds import Bounds, merge
 from lifted_jax._solve.problem import Workspace
@@ -52,6 +54,21 @@ class FirstInterval(Solver[None]):
         ):  # one world has all of Z
             bounds = replace(bounds, marginals=replace(bounds.witness, trust=Trust.EXACT))
         return Step(None, bounds, FIRST_INTERVAL, cost=1, done=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FirstWorld(Solver[None]):
+    """The sparsest world of a network with so many facts that any method takes seconds to look at them."""
+
+    role: ClassVar[Role] = Role.ALONE
+    name: str = FIRST_INTERVAL
+
+    def step(self, state: None, work: Workspace, progress: Progress, clock: Clock) -> Step[None] | Refusal:
+        own = Clock(min(tuning.RULE_MOVES_SHARE * clock.remaining, tuning.RULE_MOVES_SECONDS), now=clock.now)
+        if progress.bounds.witness is None:
+            with contextlib.suppress(OutOfTime, Contradiction), clock.timing("structure"):
+                return Step(None, sparsest_world(work, own), FIRST_INTERVAL, done=True)
+        return Refusal("its sparsest world adds nothing")
 
 
 def opening(work: Workspace, clock: Clock) -> list[Solver]:

@@ -282,6 +282,7 @@ MOVES_SECONDS = 0.03, 0.4  # The most for a small model, and for any.
 MOVES_SWEEPS = 200  # These come within 1% of the best known cuts, and ten times as many gain half of that.
 MOVES_ENTRIES = 10_000_000  # A model with more takes seconds to lay out, and messages label it sooner.
 RULE_MOVES_SHARE, RULE_MOVES_SECONDS = 0.7, 0.6  # On rules, where what follows takes seconds to compile.
+MANY_FACTS = 1_000_000  # With more, even the search for an exact engine takes a second.
 MOVES_CUTS = 50_000  # A world that breaks more groundings is not mended in that time.
 MOVES_TABLES = 2000  # With fewer, even a failed try at elimination is over in a few tenths of a second.
 

@@ -85,3 +85,16 @@ def test_rules_get_a_mended_world_without_being_grounded(rule, task):
         broken = (true @ true * (1 - true)).sum()
         assert result.lower == pytest.approx((odds * true).sum() - 0.5 * broken)
         assert not (broken and rule.endswith("."))
+
+
+@pytest.mark.parametrize("task", ["sum", "map"])
+def test_a_network_with_many_facts_has_a_world_before_any_engine_is_tried(task, monkeypatch):
+    monkeypatch.setattr("lifted_jax._solve.tuning.MANY_FACTS", 1000)
+    links = np.random.default_rng(0).random((300, 300)) < 0.4
+    rules = "0.5 L(x, y) ^ (C(x) <=> C(y))\n0.25 !L(x, y) ^ !C(x)\n2 L(x, x) ^ !C(x)\n-1 L(x, y) v C(y)"
+    model = lj.MLN.parse("p = {0, ..., 299}\nC(p)\n*L(p, p)\n" + rules).with_evidence("L", true=links)
+    results = lj.anytime(model, task=task)
+    first = next(results)
+    scored = first if task == "map" and first.assignment else next(results)
+    all_false = -0.5 * links.sum() + 0.25 * (~links).sum() + 2 * links.trace()
+    assert scored.lower_from == "range" and scored.lower == pytest.approx(all_false)

@@ -59,7 +59,10 @@ class Joiner:
         """The product of the tables, summed over all variables but those to `keep`. The smallest join goes first."""
         tables = without_private([Bindings(t.values, t.count) for t in tables or [EVERYTHING]], keep)
         while len(tables) > 1:
+            self.conditioner.clock.check()
             join = min(itertools.starmap(Join, itertools.combinations(tables, 2)), key=lambda join: join.size)
             others = [table for table in tables if table is not join.left and table is not join.right]
-            tables = without_private([*others, self._listed(join)], keep)
+            joined = self._listed(join)
+            self.conditioner.clock.check()
+            tables = without_private([*others, joined], keep)
         return tables[0]
