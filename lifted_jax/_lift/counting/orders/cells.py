@@ -198,7 +198,7 @@ class Cells:
 
     def _agrees(self, given: Mapping[Slot, int], names: Renaming) -> bool:
         """Whether the evidence on the order's own predicates allows these states."""
-        atoms = ((orbit(rename(slot, names)), state) for slot, state in given.items())
+        atoms: Any = ((orbit(rename(slot, names)), state) for slot, state in given.items())
         return all(self._observed.get(atom, state) == state for atom, state in atoms)
 
     def _charge(self, rows: int, kept: int) -> None:

@@ -188,7 +188,7 @@ class Placing:
         for constant in (*near, (place, self._near_kind[cell], needs)):
             if place - constant[0] < self._reach or (self._order.circular and not constant[0]):
                 kept = (*kept, constant)
-            elif (kind := self._type(*constant[1:])) is None:
+            elif (kind := self._type(constant[1], constant[2])) is None:
                 return None
             else:
                 far = _with(far, kind, 1)
