@@ -1,5 +1,6 @@
 """Published values. These read the public models from beside the checkout."""
 
+import contextlib
 import itertools
 import json
 from pathlib import Path
@@ -25,7 +26,10 @@ COUNTED = json.loads((FILES / "reference.json").read_text()) if FILES.is_dir() e
 
 def read(name):
     evidence = REFERENCE[name]["evidence"]
-    return lj.read(UAI / name, evidence and UAI / evidence)
+    # This network's tables have its evidence multiplied in.
+    is_unnormalised = name == "pedigree1.uai"
+    with pytest.warns(UserWarning, match="neither") if is_unnormalised else contextlib.nullcontext():
+        return lj.read(UAI / name, evidence and UAI / evidence)
 
 
 @pytest.mark.parametrize("name", REFERENCE)
