@@ -22,6 +22,7 @@ def interrupt(*_: Any) -> None:
 def handling(handler: Any) -> Iterator[None]:
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = [signal.signal(number, handler) for number in numbers]
+    INTERRUPTED.clear()  # an earlier signal must not stop the pooling of marginals as they are written
     try:
         yield
     finally:
