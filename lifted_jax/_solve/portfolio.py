@@ -166,11 +166,13 @@ def _has_answer(bounds: Bounds, work: Workspace) -> bool:
     return {bounds.lower_from, bounds.upper_from}.isdisjoint(FIRST_ANSWERS)
 
 
-def _may_end(bounds: Bounds, work: Workspace) -> bool:
+def _may_end(portfolio: Portfolio, work: Workspace) -> bool:
     """Whether the run has enough to show that no step is worth passing its deadline for."""
+    bounds = portfolio.progress.bounds
     if work.task == "sum":
         return bounds.marginals is not None and _has_answer(bounds, work)
-    return bounds.witness is not None and bounds.upper_from not in FIRST_ANSWERS
+    is_searched = any(member.solver.role == Role.SEARCH for member in portfolio.members)
+    return bounds.witness is not None and (is_searched or bounds.upper_from not in FIRST_ANSWERS)
 
 
 def _choose(portfolio: Portfolio, clock: Clock) -> int | None:
@@ -298,7 +300,7 @@ def _step(portfolio: Portfolio, index: int, work: Workspace, clock: Clock) -> tu
     limit = clock.limit if is_awaited and clock.limit else math.inf
     try:
         # Any solver may be the first to ground the model, and so to find it past a limit.
-        with clock.allowing(solver.patience * limit), clock.strictly(_may_end(progress.bounds, work)):
+        with clock.allowing(solver.patience * limit), clock.strictly(_may_end(portfolio, work)):
             given = solver, portfolio.saved, work, clock
             state = member.last.state if member.last else within_limits(_start, *given)
             begin, given = clock.busy, (state, work, progress, clock)
