@@ -86,6 +86,8 @@ class TranslatingCommand(click.Command):
         for name, value in itertools.pairwise(rest):
             if name in ("-q", "--query", "-ne") and _SIGNATURES.fullmatch(value):
                 owners[f"{name} {value}"] = ("lomrf",)
+        if "-g" in rest and "-ne" in rest:  # LoMRF has only the second, and the first is ours too
+            owners["-g -ne"] = ("alchemy",)
         ctx.meta[_FLAGGED] = _choice(owners, any(word.split("=")[0] == "--dialect" for word in rest))
         if unneeded := [name for name in given if ours[name] is None]:
             verb = "is" if len(unneeded) == 1 else "are"

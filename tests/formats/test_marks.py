@@ -147,3 +147,11 @@ def test_tuffy_and_lomrf_learn_with_no_unit_clauses(cli, write, flags):
     done = cli("learn", "-i", "m", *flags.split(), "--prior", "inf", "--objective", "pseudo")
     assert "Dialect: " in done.stdout
     assert lj.read("o").weights.tolist() == pytest.approx([math.log(2)], abs=1e-3)
+
+
+def test_alchemys_generative_learner_models_only_the_predicates_it_names(cli, write):
+    write("m", "P(t)\nQ(t)\n0 !Q(x) v P(x)"), write("a.db", "P(A)\nP(B)\nQ(A)\nQ(B)\nQ(C)")
+    flags = "-g -i m -t a.db -o o -ne P --no-unit-clauses --prior inf"
+    done = cli("learn", *flags.split())
+    assert "Dialect: Alchemy" in done.stdout
+    assert lj.read("o").weights.tolist() == pytest.approx([math.log(2)], abs=1e-3)
