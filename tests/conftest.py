@@ -33,7 +33,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """By default, leaves out the slow tests and the later half of each range of seeds. Chosen seeds all stay."""
+    """By default, leaves out the slow tests and all but a third of each range of seeds. Chosen seeds all stay."""
     if config.getoption("--thorough") or "LIFTED_JAX_SEEDS" in os.environ:
         return
     seeded = {item: getattr(item, "callspec", None) for item in items}
@@ -43,7 +43,7 @@ def pytest_collection_modifyitems(config, items):
         seeds[item.function].add(seed)
     ranges = {test: len(own) for test, own in seeds.items() if own == set(range(len(own)))}
     left = {
-        item for item, seed in seeded.items() if item.function in ranges and 2 * seed >= ranges[item.function]
+        item for item, seed in seeded.items() if item.function in ranges and 3 * seed >= ranges[item.function]
     }
     left |= {item for item in items if item.get_closest_marker("slow")}
     config.hook.pytest_deselected(items=list(left))

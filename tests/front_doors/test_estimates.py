@@ -10,7 +10,9 @@ import pytest
 from scipy.special import softmax
 
 import lifted_jax as lj
+from lifted_jax._errors import Refusal
 from lifted_jax._lift.likeness import constants_likeness, likeness, relation
+from lifted_jax._methods.compressed.solver import Compressed
 from lifted_jax._models.atoms import Atoms
 from lifted_jax._queries import probability
 from lifted_jax._runtime.clock import Clock, OutOfTime
@@ -72,11 +74,14 @@ def test_modes_are_weighed_in_each_component(parts, states, scrambled):
     assert result.estimate == pytest.approx(lj.infer(model).upper, abs=0.05 * parts)
 
 
+@pytest.mark.parametrize("source", [pytest.param("compressed", marks=pytest.mark.slow), "bp"])
 @pytest.mark.parametrize(("states", "scrambled"), [(2, True), (3, False)])
-def test_a_large_models_marginals_settle_on_all_its_modes(states, scrambled):
+def test_a_large_models_marginals_settle_on_all_its_modes(states, scrambled, source, monkeypatch):
+    if source == "bp":  # as on a graph that is not flat
+        monkeypatch.setattr(Compressed, "init", lambda *given: Refusal("it is left out"))
     model, truth = magnets(np.random.default_rng(0), 2, 45, states, scrambled)
     result = lj.infer(model, until="marginals")
-    assert (result.stop, result.marginals_from) == ("settled", "bp")
+    assert (result.stop, result.marginals_from) == ("settled", source)
     np.testing.assert_allclose(table(result), truth, atol=0.01)
 
 

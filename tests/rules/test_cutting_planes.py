@@ -22,6 +22,7 @@ ORDER = "B(i, i)\n!B(x, x).\nB(x, y) ^ B(y, z) => B(x, z).\nx != y => B(x, y) v 
 def alone(monkeypatch):
     """The default method has only its cutting planes, however small the model."""
     monkeypatch.setattr(stage, "suits", lambda *given: True)
+    monkeypatch.setattr(auto, "is_matching", lambda *given: False)
     monkeypatch.setattr(auto, "_FOR_THE_GAP", [auto._PLANES])
 
 
