@@ -108,7 +108,9 @@ class Compressed(Solver[Rounds]):
         until, found = clock.elapsed + _STEP_SECONDS, Bounds()
         while isinstance(step := self._worked(state, work, progress, clock), Step):
             state, found = step.state, merge(found, step.bounds)
-            if step.done or clock.elapsed > until or clock.remaining < 2 * _STEP_SECONDS:
+            # Near the limit an answer is handed over. A first round has none yet, and so goes on.
+            is_late = clock.remaining < 2 * _STEP_SECONDS and state.count > 0
+            if step.done or clock.elapsed > until or is_late:
                 return replace(step, bounds=found)
         return Step(state, found, "estimate", done=True) if found.estimate else step
 
@@ -136,10 +138,10 @@ class Compressed(Solver[Rounds]):
             return Step(state, Bounds(), "estimate")
         new = _finished(graph, state.weights, transfers, contraction)
         last, state = state.last, replace(state, last=new)
-        if last is None:
-            return self._after(
-                state, Bounds(estimate=Estimate(new.value, self.name, math.inf)), math.inf, False, clock
-            )
+        if last is None:  # nothing has checked these yet, so any other estimate displaces them
+            rough = Beliefs(work.layout(graph, clock), new.marginals, self.name, Trust.MEAN_FIELD)
+            bounds = Bounds(estimate=Estimate(new.value, self.name, math.inf), marginals=rough)
+            return self._after(state, bounds, math.inf, False, clock)
         # The larger bond is better, unless its sweep met a mode that was lost to rounding.
         best = last if new.doubt > max(last.doubt, SETTLED) else new
         error = max(abs(new.value - last.value), best.doubt, precision(best.value))
