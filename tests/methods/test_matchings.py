@@ -227,3 +227,12 @@ def test_samples_are_matchings_in_proportion_to_their_weights(declared):
     assert samples.source == "matching" and 550 < samples.effective_count <= 600
     assert (worlds.sum(1) == 1).all() and (worlds.sum(2) == 1).all()
     assert worlds[:, 0, 0].mean() == pytest.approx(np.exp(3) / (np.exp(3) + 29), abs=0.06)
+
+
+def test_one_choice_among_many_is_exact():
+    u = np.random.default_rng(0).normal(size=600)
+    only_one = lj.Cardinality(np.arange(600), np.where(np.arange(601) == 1, 0, -np.inf))
+    result = lj.infer(
+        lj.FactorGraph([2] * 600, [lj.Factors(np.arange(600)[:, None], np.c_[0 * u, u]), only_one])
+    )
+    assert result.exact and result.upper == pytest.approx(np.logaddexp.reduce(u))

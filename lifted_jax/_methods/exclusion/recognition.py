@@ -14,6 +14,12 @@ from lifted_jax._solve.problem import Workspace
 from lifted_jax._solve.solver import Skipped
 
 
+def _is_stars(model: Matching) -> bool:
+    """Whether no edge has rivals at both ends. The choices are then independent, and other engines are exact."""
+    row, column = model.graph.row, model.graph.column
+    return not ((np.bincount(row)[row] > 1) & (np.bincount(column)[column] > 1)).any()
+
+
 def matching_model(work: Workspace, clock: Clock) -> Matching | None:
     """The problem as a matching, if all of it is one."""
 
@@ -22,7 +28,7 @@ def matching_model(work: Workspace, clock: Clock) -> Matching | None:
             found = graph_matching(work.model, clock)
         else:
             found = within_limits(network_matching, work, clock)
-        return found if isinstance(found, Matching) and found.graph.rows else None
+        return found if isinstance(found, Matching) and not _is_stars(found) else None
 
     is_plain = work.task != "mmap" and work.problem.ties != "none"
     return work.once("matching", build, shared=False) if is_plain else None
