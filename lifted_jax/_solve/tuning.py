@@ -411,6 +411,7 @@ LONGEST_WEIGHT_STEP = 4.0  # Nats, for a rule that has no curvature yet.
 MATCHING_CONFLICTS = 30_000_000  # Zeros in a factor graph's pairwise tables, which take seconds to sort.
 MATCHING_RIVALS = 200_000  # Pairs of edges at one vertex, past which no ground method follows.
 RIVALS_PER_EDGE = 32  # With fewer they may still follow, since a sparse graph can be narrow.
+NARROW_MATCHING = 4  # Vertices on the smaller side, whose subsets are few however long the other side is.
 EXACT_MATCHING_ROWS = 24  # None follows past these rows of a dense graph, whose subsets are too many.
 DENSE_ASSIGNMENT = 200**2, 4096**2  # Entries for SciPy, which is slow to import and cannot be stopped.
 DENSE_ASSIGNMENT_FILL = 16  # Entries for each edge, past which shortest paths on the edges are quicker.

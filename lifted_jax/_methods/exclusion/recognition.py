@@ -52,6 +52,9 @@ def is_large_matching(work: Workspace, clock: Clock) -> bool:
 
 
 def matching_suffices(work: Workspace, clock: Clock) -> list[Skipped]:
-    """The last stage of a large matching."""
-    refusal = Refusal("the matching has too many pairs of rival edges")
-    return [Skipped("wmb", refusal, is_last=True)] * is_large_matching(work, clock)
+    """The last stage of a large matching, unless it is so narrow that an exact engine may follow."""
+    if (model := matching_model(work, clock)) is None or not is_large_matching(work, clock):
+        return []
+    if work.task == "sum" and min(model.graph.rows, model.graph.columns) <= tuning.NARROW_MATCHING:
+        return []
+    return [Skipped("wmb", Refusal("the matching has too many pairs of rival edges"), is_last=True)]
