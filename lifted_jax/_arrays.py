@@ -158,7 +158,7 @@ def summed(rows: Ints, cols: Ints, values: Floats, shape: tuple[int, int]) -> Sp
 
 
 def accurately_summed(rows: Ints, cols: Ints, values: Floats, shape: tuple[int, int]) -> Sparse:
-    """As `summed`, with each entry accurate to its own size, however its terms cancel.
+    """Adds the values into a sparse matrix, each entry accurate to its own size however its terms cancel.
 
     The values are cut into bands of bits that are narrow enough to add up exactly (Rump, Ogita and Oishi 2008).
     """

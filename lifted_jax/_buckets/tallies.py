@@ -60,7 +60,7 @@ class Tally:
         return np.concatenate([1.0 - later.sum(0, keepdims=True), later])
 
     def backwards(self, of_counts: Floats, clock: Clock) -> Iterator[Floats]:
-        """For each member from the last, the joint probability of its state and the total up to and with it."""
+        """Yields the joint probability of a member's state and the total that includes it, last member first."""
         total, offsets = np.zeros(self.shares[-1].shape[1]), self.steps.tolist()
         total[self.counts @ self.steps] = of_counts
         for position in reversed(range(len(self.members))):

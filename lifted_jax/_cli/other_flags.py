@@ -39,7 +39,7 @@ def _whose(dialects: tuple[str, ...]) -> str:
 
 
 def _choice(owners: Mapping[str, tuple[str, ...]], is_overridden: bool) -> Choice | None:
-    """From the tools that have each flag. Those with the fewest tools come first, since they say the most."""
+    """Chooses the one tool that has all the flags, if any. Flags that fewer tools share are weighed first."""
     left, causes = set(TOOLS), []
     for name, dialects in sorted(owners.items(), key=lambda pair: len(pair[1])):
         if not left.intersection(dialects):

@@ -140,7 +140,7 @@ class Pairs:
 
 
 def _onward_walks(graph: Multigraph, chain: Chain) -> list[np.ndarray]:
-    """For each step of the chain and for its end, how many ways there are to finish from each constant."""
+    """Counts the ways to finish the chain from each constant, before each of its steps and at its end."""
     ways = [np.ones(graph.size, np.float32)]
     for step in chain[::-1]:
         ways.insert(0, graph.matrix(step) @ ways[0])

@@ -20,7 +20,7 @@ _MOST_PAIRS = 10_000_000  # that are listed. Past this, any two variables of a d
 
 
 def linked_pairs(training: Training, clock: Clock) -> list[Ints] | None:
-    """For each example, two rows with the keys of the variables that share a grounding, if those can be listed."""
+    """Lists each example's pairs of variables that share a grounding, as two rows of keys, unless too many."""
     pairs = within_limits(_pairs, training, clock)
     return None if isinstance(pairs, Refusal) else pairs
 

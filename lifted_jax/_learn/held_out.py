@@ -32,7 +32,7 @@ _NOTHING = np.zeros(0, np.int64)
 
 
 def _summed(by_state: Floats, first: Ints) -> Floats:
-    """For each state, the sum over its variable's states. Those begin at `first`."""
+    """Gives each state the sum over all the states of its variable, which begin at `first`."""
     return np.add.reduceat(by_state, first).repeat(np.diff(first, append=len(by_state)))
 
 
@@ -92,7 +92,7 @@ class _Candidate:
 
     @cached_property
     def mistakes(self) -> Floats:
-        """For each held-out label, 1 if some other state is likelier and otherwise 0."""
+        """Marks each held-out label with 1 if some other state is likelier, and otherwise with 0."""
         network, wrong = self.stage.network, []
         for found, held in zip(self.inferred, self.stage.folds, strict=True):
             own = np.add.reduceat(found.probabilities * network.allowed, network.first)

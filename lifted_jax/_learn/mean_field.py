@@ -246,7 +246,7 @@ def _total(answers: list[Question]) -> float:
 
 
 def _base_rates(training: Training) -> Iterator[tuple[int, str, int]]:
-    """For each predicted predicate with a formula for its base rate, that weight's position, the name and its sign."""
+    """Yields the weight's position, the predicate and the sign of each formula that is a predicted base rate."""
     theory, left = training.model._theory, set(training.learned)
     for i, formula in enumerate(own for own in theory.formulas if not own.hard):
         atom, sign = (formula.tree.body, -1) if isinstance(formula.tree, logic.Not) else (formula.tree, 1)
